@@ -1,0 +1,52 @@
+"""Run the benchmarks, and print their tables or write them into docs/performance.md."""
+
+import argparse
+import datetime
+import importlib
+import os
+import platform
+import re
+from pathlib import Path
+
+import numpy as np
+
+import tfcy
+from bench import report, workloads
+
+SUITES = ("calls", "startup")
+PAGE = workloads.ROOT / "docs" / "performance.md"
+
+
+def machine():
+    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return (
+        f"{processor[1] if processor else platform.machine()}, {os.cpu_count()} cores, "
+        f"{platform.system()} {platform.machine()}, Python {platform.python_version()}, "
+        f"NumPy {np.__version__}, TensorFlow {tfcy.runtime_info().version}, {datetime.date.today()}"
+    )
+
+
+def write_section(name, text):
+    pattern = f"(<!-- {name} -->\n).*?(<!-- end -->)"
+    page, count = re.subn(pattern, lambda m: f"{m[1]}{text}\n{m[2]}", PAGE.read_text(), flags=re.S)
+    assert count == 1, f"{PAGE} has no section {name}"
+    PAGE.write_text(page)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
+    parser.add_argument("--write", action="store_true", help="update docs/performance.md")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.suites) - set(SUITES):
+        parser.error(f"no such suite: {', '.join(unknown)}")
+    sections = {"machine": machine()}
+    print(sections["machine"])
+    for name in arguments.suites or SUITES:
+        sections[name] = report.target_table(importlib.import_module(f"bench.{name}").rows())
+        print(f"\n{sections[name]}", flush=True)
+    for name, text in sections.items() if arguments.write else ():
+        write_section(name, text)
+
+
+main()

@@ -1,0 +1,99 @@
+"""The models and inputs that the benchmarks share. Models are built once, under build/bench."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+
+import tfcy
+
+ROOT = Path(__file__).parent.parent
+CACHE = ROOT / "build" / "bench"
+
+
+def _dense(*sizes):
+    import keras
+
+    hidden = [keras.layers.Dense(size, activation="relu") for size in sizes[1:-1]]
+    return keras.Sequential([keras.Input(sizes[:1], name="x"), *hidden, keras.layers.Dense(10)])
+
+
+def _mobilenet():
+    import keras
+
+    image = keras.Input((224, 224, 3), name="x")
+    model = keras.applications.MobileNetV2(
+        weights=None, input_tensor=image, classifier_activation=None
+    )
+    # Untrained statistics would shrink every output to zero, and any rival would agree on that.
+    for layer in model.layers:
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.momentum = 0.0
+    model(np.random.default_rng(0).random((8, 224, 224, 3), np.float32), training=True)
+    return model
+
+
+_KERAS_MODELS = {
+    "small": lambda: _dense(32, 64, 64, 10),
+    "wide": lambda: _dense(512, 1024, 1024, 10),
+    "mobilenet": _mobilenet,
+}
+
+
+def saved_model(name):
+    path = CACHE / name
+    if not (path / "saved_model.pb").exists():
+        import keras
+
+        keras.utils.set_random_seed(0)
+        _KERAS_MODELS[name]().export(str(path), verbose=False)
+    return str(path)
+
+
+def placed(shape, offset=0):
+    """Return random float32 values that start `offset` bytes after a 64-byte boundary."""
+    nbytes = int(np.prod(shape)) * 4
+    array = tfcy.empty(nbytes + offset, np.uint8)[offset:].view(np.float32).reshape(shape)
+    np.random.default_rng(0).random(out=array, dtype=np.float32)
+    return array
+
+
+def ordinary(shape):
+    """Return an array placed as malloc usually places them: 16 bytes off."""
+    return placed(shape, 16)
+
+
+def one_op_graph(op_type):
+    """Return a graph that computes `y` from the float32 vector `x`."""
+    graph = tfcy.Graph()
+    x = graph.add_op("Placeholder", [], {"dtype": np.float32, "shape": [None]}, "x").outputs[0]
+    return graph, x, graph.add_op(op_type, [x], {}, "y").outputs[0]
+
+
+def tf_session(graph, **config):
+    """Return TensorFlow's own session on the same graph, and that graph."""
+    import tensorflow as tf
+
+    with tf.Graph().as_default() as tf_graph:
+        graph_def = tf.compat.v1.GraphDef.FromString(graph.as_graph_def().SerializeToString())
+        tf.import_graph_def(graph_def, name="")
+    return tf.compat.v1.Session(graph=tf_graph, config=tf.compat.v1.ConfigProto(**config))
+
+
+@functools.cache
+def _floor_module():
+    import pyximport
+
+    pyximport.install(
+        build_dir=str(CACHE / "floor"),
+        setup_args={"include_dirs": [np.get_include()]},
+        language_level=3,
+    )
+    from bench import floor
+
+    return floor
+
+
+def floor(plan, array):
+    """Return the C floor for a callable or a signature's plan, as a rival."""
+    return functools.partial(_floor_module().run, plan, array, 1)

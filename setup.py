@@ -1,0 +1,32 @@
+"""Compiles every .pyx file in tfcy/. The rest of the metadata is in pyproject.toml."""
+
+import os
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+extensions = [
+    Extension(
+        f"tfcy.{source.stem}",
+        [source.as_posix()],
+        include_dirs=[numpy.get_include()],
+        define_macros=[
+            ("NPY_NO_DEPRECATED_API", "NPY_1_22_API_VERSION"),
+            ("NPY_TARGET_VERSION", "NPY_1_22_API_VERSION"),  # the first with allocator hooks
+        ],
+        extra_compile_args=["-g0"] if "CFLAGS" not in os.environ else [],
+        libraries=["dl"] if source.stem == "_runtime" else [],
+    )
+    for source in sorted(Path("tfcy").glob("*.pyx"))
+]
+
+setup(
+    ext_modules=cythonize(
+        extensions,
+        build_dir="build/cython",
+        compiler_directives={"language_level": 3, "auto_pickle": False},
+    ),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)

@@ -1,0 +1,6 @@
+from tfcy._plan cimport Plan
+
+
+cdef class Callable(Plan):
+    cdef readonly object traits
+    cdef object __weakref__

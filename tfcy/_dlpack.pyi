@@ -1,0 +1,6 @@
+from typing import Any
+
+import numpy as np
+
+def to_array(value: Any) -> np.ndarray[Any, Any]: ...
+def to_capsule(array: np.ndarray[Any, Any], options: dict[str, Any]) -> object: ...

@@ -1,0 +1,50 @@
+cimport cython
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t
+
+cimport numpy as cnp
+
+from tfcy._capi cimport TF_DataType, TF_Tensor
+from tfcy._ownership cimport MAX_RANK, Layout, TensorOwner
+
+
+cdef enum:
+    INLINE_RANK = 5
+
+
+cdef enum Custody:
+    FOR_ONE_RUN  # the run only reads the value: share it, or copy it to a staging buffer
+    AS_LONG_AS_NEEDED  # a `Tensor` holds it: share it, or copy it to memory of its own
+    PRIVATE  # TensorFlow may keep or overwrite it: always copy
+
+
+cdef struct Feed:
+    TF_Tensor* tensor
+    PyObject* source  # a reference to what holds the memory
+    void* data
+    Custody custody
+    bint borrowed  # `tensor` belongs to `source`
+    Layout layout
+    int64_t inline_dims[INLINE_RANK]
+
+
+cdef class TensorHolder:
+    cdef TensorOwner owner
+
+
+@cython.final
+cdef class FeedSpec:
+    cdef readonly str label
+    cdef readonly cnp.dtype dtype
+    cdef readonly tuple shape
+    cdef TF_DataType code
+    cdef Custody custody
+    cdef int rank
+    cdef int64_t dims[MAX_RANK]
+
+
+cdef int prepare(Feed* feed, value, FeedSpec spec) except -1
+cdef bint open_feed(Feed* feed) noexcept nogil
+cdef void close_feed(Feed* feed) noexcept nogil
+cdef void discard(Feed* feed) noexcept
+cdef str copy_reason(cnp.ndarray array, FeedSpec spec)

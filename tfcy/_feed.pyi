@@ -1,0 +1,19 @@
+from typing import Any, final
+
+import numpy as np
+from typing_extensions import disjoint_base
+
+@disjoint_base
+class TensorHolder: ...
+
+@final
+class FeedSpec:
+    def __new__(
+        cls, label: str, code: int, shape: tuple[int | None, ...] | None, private: bool
+    ) -> FeedSpec: ...
+    @property
+    def label(self) -> str: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def shape(self) -> tuple[int | None, ...] | None: ...

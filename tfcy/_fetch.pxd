@@ -1,0 +1,14 @@
+cimport numpy as cnp
+
+from tfcy._capi cimport TF_Tensor
+
+
+cdef enum Sharing:
+    MAYBE_SHARED  # other tensors may hold the buffer, but none writes to it while we do
+    MAYBE_MUTABLE  # a reference variable may hold it, and changes it in place
+    READ_ONLY  # it may be a mapped file
+
+
+cdef bint claim(TF_Tensor** result, Sharing sharing) noexcept nogil
+cdef cnp.ndarray to_array(TF_Tensor** result)
+cdef cnp.ndarray take_array(TF_Tensor* tensor)

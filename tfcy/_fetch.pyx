@@ -1,0 +1,78 @@
+"""The one path from a tensor that TensorFlow returned to an array that the caller owns."""
+
+from cpython.ref cimport Py_INCREF
+from libc.stdint cimport int64_t
+
+cimport numpy as cnp
+
+from tfcy._capi cimport TF_RESOURCE, TF_STRING, TF_VARIANT, TF_TensorData, TF_TensorMaybeMove
+from tfcy._ownership cimport (
+    MAX_RANK,
+    Layout,
+    TensorOwner,
+    array_on,
+    copy_tensor,
+    delete_tensor,
+    own,
+    read_layout,
+)
+from tfcy._stats cimport count_tensors
+from tfcy._strings cimport decode_strings
+
+from tfcy.errors import InvalidArgumentError, UnimplementedError
+
+cnp.import_array()
+
+
+cdef bint claim(TF_Tensor** result, Sharing sharing) noexcept nogil:
+    """Replace `result[0]` by a copy if anything else holds its buffer. False: out of memory.
+
+    Call it while the run's feeds still exist: without them, a slice of a caller's array would
+    look like memory that nothing else holds.
+    """
+    cdef TF_Tensor* tensor = result[0]
+    cdef Layout layout
+    cdef int64_t dims[MAX_RANK]
+    if not read_layout(tensor, &layout, dims) or layout.nbytes == 0:
+        return True
+    if layout.dtype == TF_RESOURCE or layout.dtype == TF_VARIANT:
+        return True
+    if layout.dtype == TF_STRING and sharing != MAYBE_MUTABLE:
+        return True  # `to_array` copies strings anyway
+    if sharing != READ_ONLY and TF_TensorMaybeMove(tensor) != NULL:
+        return True
+    result[0] = copy_tensor(tensor)
+    delete_tensor(tensor)
+    return result[0] != NULL
+
+
+cdef cnp.ndarray to_array(TF_Tensor** result):
+    """Turn a claimed tensor into an array. It takes over `result[0]`, and sets that to NULL."""
+    cdef TF_Tensor* tensor = result[0]
+    cdef Layout layout
+    cdef int64_t dims[MAX_RANK]
+    cdef bint fits = read_layout(tensor, &layout, dims)
+    result[0] = NULL
+    cdef TensorOwner owner = own(tensor, layout.nbytes)
+    if not fits:
+        raise UnimplementedError(f"a result has rank {layout.rank}; NumPy's limit is {MAX_RANK}")
+    if layout.dtype == TF_RESOURCE or layout.dtype == TF_VARIANT:
+        raise InvalidArgumentError("a resource or variant tensor has no value outside a graph")
+    if layout.dtype == TF_STRING:
+        return decode_strings(tensor, &layout)
+    if layout.nbytes == 0:
+        return array_on(&layout, NULL, True)
+    cdef cnp.ndarray array = array_on(&layout, TF_TensorData(tensor), True)
+    Py_INCREF(owner)
+    cnp.PyArray_SetBaseObject(array, owner)
+    return array
+
+
+cdef cnp.ndarray take_array(TF_Tensor* tensor):
+    """Take over a new tensor that came from somewhere other than a run."""
+    count_tensors(1)
+    with nogil:
+        claim(&tensor, MAYBE_SHARED)
+    if tensor == NULL:
+        raise MemoryError("no memory for a copy of the tensor")
+    return to_array(&tensor)

@@ -1,0 +1,73 @@
+"""Where libtensorflow may be, and why it would not load."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+from tfcy.errors import FailedPreconditionError, NotFoundError
+
+LIBRARY_NAMES = (
+    ("libtensorflow_cc.2.dylib", "libtensorflow.2.dylib")
+    if sys.platform == "darwin"
+    else ("libtensorflow_cc.so.2", "libtensorflow.so.2")
+)
+
+
+def package_folder(name: str) -> Path | None:
+    """Return the folder of an installed top-level package, without importing it."""
+    spec = PathFinder.find_spec(name)
+    folders = list(spec.submodule_search_locations or ()) if spec else []
+    return Path(folders[0]) if folders else None
+
+
+def library_in(folder: Path) -> Path | None:
+    # The C library goes first: conda's libtensorflow_cc, beside it, is a second copy.
+    return next((folder / n for n in reversed(LIBRARY_NAMES) if (folder / n).is_file()), None)
+
+
+def resolve_given(path: str | os.PathLike[str], origin: str) -> Path:
+    """Return the library that the user named: a file, its folder or its installation prefix."""
+    given = Path(path).expanduser()
+    found = given if given.is_file() else library_in(given) or library_in(given / "lib")
+    if found is None:
+        raise NotFoundError(
+            f"{origin} names {str(given)!r}, which is neither a file nor a folder with "
+            f"{' or '.join(LIBRARY_NAMES)} in it"
+        )
+    return found.resolve()
+
+
+def default_folders() -> Iterator[tuple[str, Path | None]]:
+    """Yield each place to search, in order, with the word for it."""
+    yield "wheel", package_folder("tensorflow")
+    for prefix in dict.fromkeys(filter(None, (sys.prefix, os.environ.get("CONDA_PREFIX")))):
+        yield "conda", Path(prefix, "lib")
+
+
+def not_found() -> NotFoundError:
+    places = [
+        "TFCY_LIBRARY (not set)",
+        *(str(folder or "the tensorflow package (not installed)") for _, folder in default_folders()),
+        f"the system's library path, for {' and '.join(LIBRARY_NAMES)}",
+    ]
+    return NotFoundError(
+        "tfcy found no TensorFlow library. It looked in:\n  "
+        + "\n  ".join(places)
+        + '\nInstall one with `pip install ".[cpu]"` in tfcy\'s source folder or with '
+        "`pip install tensorflow`, or set TFCY_LIBRARY to the path of a libtensorflow."
+    )
+
+
+def load_failure(path: Path, reason: str) -> FailedPreconditionError:
+    message = f"cannot load the TensorFlow library {str(path)!r}: {reason}"
+    if "CXXABI" in reason or "GLIBCXX" in reason:
+        message += (
+            "\nIt needs a newer libstdc++ than the one that this process has loaded. Use the "
+            "Python of the library's own environment, or start Python with "
+            f"LD_PRELOAD={path.parent / 'libstdc++.so.6'}"
+        )
+    return FailedPreconditionError(message)

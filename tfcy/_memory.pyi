@@ -1,0 +1,3 @@
+ALIGNED_HANDLER: object
+
+def set_numpy_handler(capsule: object) -> object: ...

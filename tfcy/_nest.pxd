@@ -1,0 +1,17 @@
+cimport cython
+
+from tfcy._capi cimport TF_Tensor
+
+
+@cython.final
+cdef class Nest:
+    cdef int kind
+    cdef int index
+    cdef tuple children
+    cdef tuple keys
+    cdef object factory
+
+    cdef object pack(self, TF_Tensor** results)
+
+
+cdef int add_fingerprint(fetches, list tokens, int depth) except -1

@@ -1,0 +1,84 @@
+"""What an op may do besides computing its outputs from its inputs."""
+
+from __future__ import annotations
+
+import enum
+import re
+from typing import Any
+
+
+class Effect(enum.IntFlag):
+    NONE = 0
+    KEEPS_INPUT = enum.auto()
+    """It may hold on to an input's buffer after the run, or write into it."""
+    STATE = enum.auto()
+    """It uses a resource variable, a table or a random stream, which one session holds."""
+    WRITES = enum.auto()
+    """It may change a variable or a table, or anything else that outlives the run."""
+    REFERENCE = enum.auto()
+    """It has reference edges, as TensorFlow 1 variables do."""
+    SWITCH = enum.auto()
+    """It is TensorFlow 1 control flow."""
+    BRANCH = enum.auto()
+    """It is a functional conditional."""
+    UNBOUNDED = enum.auto()
+    """It may compute for any length of time, as a loop does."""
+    BLOCKS = enum.auto()
+    """It may wait for another op or another run."""
+    MAPPED = enum.auto()
+    """Its output is a read-only mapping of a file."""
+
+
+UNKNOWN = Effect.KEEPS_INPUT | Effect.WRITES | Effect.BLOCKS
+
+# The first pattern that matches an op's whole name gives its effects. An op that no pattern
+# matches has none if it is stateless, and is UNKNOWN otherwise.
+_PATTERNS = [
+    (Effect.NONE, "(Stateful)?PartitionedCall|Assert|Print(V2)?|CheckNumerics(V2)?|Timestamp"),
+    (Effect.NONE, "Empty|DeepCopy|GuaranteeConst|DeviceIndex|StatelessRandomGetAlg"),
+    (Effect.NONE, "Restore(V2|Slice)?|LoadAndRemapMatrix"),
+    (Effect.WRITES, "Save(V2|Slices)?|MergeV2Checkpoints|WriteFile"),
+    (Effect.STATE, "VarHandleOp|ReadVariableOp|VarIsInitializedOp|VariableShape|DisableCopyOnRead"),
+    (Effect.STATE, "ResourceGather(Nd)?|(Anonymous)?(Mutable(Dense)?)?HashTable(OfTensors)?(V2)?"),
+    (Effect.STATE, "LookupTable(Find|Size|Export)(V2)?"),
+    (Effect.STATE, "Random(Uniform(Int)?|StandardNormal|Gamma|Poisson(V2)?|Shuffle|Crop)"),
+    (Effect.STATE, "(Parameterized)?TruncatedNormal|Multinomial|SampleDistortedBoundingBox(V2)?"),
+    (Effect.STATE | Effect.WRITES, "Assign(Add|Sub)VariableOp|DestroyResourceOp"),
+    (Effect.STATE | Effect.WRITES, r"Resource((Sparse)?Apply\w+|Scatter\w+|StridedSliceAssign)"),
+    (Effect.STATE | Effect.WRITES, "ResourceCountUpTo|Rng(ReadAnd)?Skip|LookupTableRemoveV2"),
+    (Effect.STATE | Effect.WRITES | Effect.KEEPS_INPUT, "AssignVariableOp"),
+    (Effect.STATE | Effect.WRITES | Effect.KEEPS_INPUT, "LookupTable(Import|Insert)(V2)?"),
+    (Effect.STATE | Effect.WRITES | Effect.KEEPS_INPUT, "InitializeTable(FromTextFile)?(V2)?"),
+    (Effect.KEEPS_INPUT, "Inplace(Add|Sub|Update)|_ParallelConcatUpdate"),
+    (Effect.NONE, "Variable(V2)?|IsVariableInitialized|RefIdentity|(Destroy)?TemporaryVariable"),
+    (Effect.WRITES, r"Assign(Add|Sub)|(Sparse)?Apply[A-Z]\w+|CountUpTo|StridedSliceAssign"),
+    (Effect.WRITES, "Scatter(Nd)?(Add|Sub|Mul|Div|Min|Max|Update)"),
+    (Effect.WRITES | Effect.KEEPS_INPUT, "Assign"),
+    (Effect.SWITCH, "(Ref)?(Switch|Merge)|_SwitchN|RefSelect|ControlTrigger"),
+    (Effect.SWITCH | Effect.UNBOUNDED, "(Ref)?(Enter|Exit|NextIteration)|LoopCond"),
+    # These live only as long as their run, and come with the loops of TensorFlow 1.
+    (Effect.SWITCH, r"TensorArray\w*|Stack(Push|Pop|Close)?(V2)?"),
+    (Effect.BRANCH, "(Stateless)?(If|Case)"),
+    (Effect.UNBOUNDED, "(Stateless)?While|For|MapDefun|SymbolicGradient|XlaCallModule"),
+    (Effect.MAPPED, "ImmutableConst"),
+    # Registered as stateless, which they are not.
+    (UNKNOWN, "Batch|Unbatch(Grad)?|PyFuncStateless"),
+]
+_RESOURCE = 20
+
+
+def function_attrs(op_def: Any) -> tuple[str, ...]:
+    return tuple(attr.name for attr in op_def.attr if attr.type in ("func", "list(func)"))
+
+
+def effects_of(op_def: Any) -> Effect:
+    """Return the effects of a registered op itself, without those of the functions it calls."""
+    args = [*op_def.input_arg, *op_def.output_arg]
+    references = Effect.REFERENCE if any(arg.is_ref for arg in args) else Effect.NONE
+    for effects, pattern in _PATTERNS:
+        if re.fullmatch(pattern, op_def.name):
+            return effects | references
+    uses_handles = references or any(arg.type == _RESOURCE for arg in args)
+    if op_def.is_stateful or uses_handles or function_attrs(op_def):
+        return UNKNOWN | references
+    return Effect.NONE

@@ -1,0 +1,32 @@
+from tfcy._capi cimport TF_Buffer, TF_Status, TF_Tensor
+from tfcy._feed cimport Feed
+from tfcy._fetch cimport Sharing
+from tfcy._nest cimport Nest
+from tfcy._session cimport Route
+from tfcy._status cimport Scratch
+
+
+cdef enum Outcome:
+    DONE
+    FAILED  # the status says why
+    REFUSED  # the engine says why
+    NO_MEMORY
+
+
+cdef class Plan:
+    cdef readonly Route route
+    cdef readonly tuple specs
+    cdef Nest nest
+    cdef Scratch feed_ports, fetch_ports, targets
+    cdef int feed_count, fetch_count, target_count
+    cdef Sharing sharing
+    cdef str context
+
+    cdef int bind(self, request, Feed* feeds) except -1
+    cdef Outcome step(
+        self, Route route, Feed* feeds, TF_Tensor** inputs, TF_Tensor** results,
+        TF_Buffer* metadata, TF_Status* status,
+    ) noexcept nogil
+    cdef object failure(self, Outcome outcome, Route route, Feed* feeds, TF_Status* status)
+    cdef object run(self, request, Route route, TF_Buffer* metadata)
+    cdef list run_many(self, requests)

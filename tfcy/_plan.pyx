@@ -1,0 +1,242 @@
+"""A fixed set of feeds, fetches and targets, resolved once, and the loop that runs it."""
+
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.pythread cimport PyThread_get_thread_ident
+from libc.stdlib cimport calloc, free
+from libc.string cimport memset
+from posix.time cimport clock_gettime, clockid_t, timespec
+
+from tfcy cimport _capi as c
+from tfcy._feed cimport FeedSpec, close_feed, discard, open_feed, prepare
+from tfcy._fetch cimport MAYBE_MUTABLE, MAYBE_SHARED, READ_ONLY, claim
+from tfcy._graph cimport GraphHandle
+from tfcy._ownership cimport delete_tensor, release_arrays
+from tfcy._stats cimport count_tensors
+from tfcy._status cimport Status, error_from
+
+import threading
+
+from tfcy.errors import InvalidArgumentError, OpError, _in_context
+
+
+cdef extern from *:
+    """
+    #ifndef CLOCK_MONOTONIC_COARSE
+    #define CLOCK_MONOTONIC_COARSE CLOCK_MONOTONIC
+    #endif
+    """
+    const clockid_t CLOCK_MONOTONIC_COARSE
+
+
+cdef enum:
+    STACK_PORTS = 8
+    SIGNAL_CHECK_MILLISECONDS = 100
+
+cdef unsigned long main_thread = threading.main_thread().ident
+
+
+cdef inline long long milliseconds() noexcept nogil:
+    cdef timespec now
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now)
+    return now.tv_sec * 1000LL + now.tv_nsec // 1000000
+
+
+cdef struct Workspace:  # for one or more requests
+    Feed* feeds
+    TF_Tensor** results
+    TF_Tensor** inputs
+
+
+cdef int allocate(Workspace* space, Plan plan, size_t requests) except -1:
+    cdef size_t feeds = requests * plan.feed_count, results = requests * plan.fetch_count
+    space.feeds = <Feed*>calloc(
+        1, feeds * sizeof(Feed) + (results + plan.feed_count + 1) * sizeof(TF_Tensor*)
+    )
+    if space.feeds == NULL:
+        raise MemoryError()
+    space.results = <TF_Tensor**>(space.feeds + feeds)
+    space.inputs = space.results + results
+    return 0
+
+
+cdef void clear(Workspace* space, Plan plan, size_t requests) noexcept:
+    cdef size_t i
+    for i in range(requests * plan.fetch_count):
+        delete_tensor(space.results[i])
+    for i in range(requests * plan.feed_count):
+        discard(&space.feeds[i])
+    release_arrays()
+
+
+cdef object at_index(error, Py_ssize_t index):
+    """Make `error` say which request of a batch it is about."""
+    if isinstance(error, OpError):
+        error = _in_context(error, f"item {index} of the batch")
+    else:
+        error = MemoryError(f"item {index} of the batch: {error}")
+    error.index = index
+    return error
+
+
+cdef class Plan:
+    """Takes a sequence with one value for each feed. `context` begins each error from a run."""
+
+    def __cinit__(
+        self,
+        Route route not None,
+        list feeds not None,
+        list specs not None,
+        list fetches not None,
+        list targets not None,
+        Nest nest not None,
+        *,
+        bint mutable_results,
+        bint read_only_results,
+        str context,
+        **_for_subclasses,
+    ):
+        cdef GraphHandle graph = route.engine.graph
+        self.route = route
+        self.specs = tuple([<FeedSpec?>spec for spec, _ in zip(specs, feeds, strict=True)])
+        self.nest = nest
+        self.feed_ports, self.feed_count = graph.outputs(feeds), len(feeds)
+        self.fetch_ports, self.fetch_count = graph.outputs(fetches), len(fetches)
+        self.targets, self.target_count = graph.operations(targets), len(targets)
+        self.sharing = (
+            READ_ONLY if read_only_results else MAYBE_MUTABLE if mutable_results else MAYBE_SHARED
+        )
+        self.context = context
+
+    cdef int bind(self, request, Feed* feeds) except -1:
+        """Prepare one feed for each of `specs` from `request`."""
+        if not isinstance(request, (tuple, list)):
+            raise InvalidArgumentError(
+                f"expected a tuple with one value for each feed, got {type(request).__name__}"
+            )
+        cdef tuple values = tuple(request)
+        cdef int i
+        if len(values) != self.feed_count:
+            labels = ", ".join([spec.label for spec in self.specs])
+            raise InvalidArgumentError(
+                f"expected {self.feed_count} value(s) ({labels}), got {len(values)}"
+            )
+        for i in range(self.feed_count):
+            prepare(&feeds[i], values[i], <FeedSpec>self.specs[i])
+        return 0
+
+    cdef Outcome step(
+        self, Route route, Feed* feeds, TF_Tensor** inputs, TF_Tensor** results,
+        TF_Buffer* metadata, TF_Status* status,
+    ) noexcept nogil:
+        """Run one prepared request. Whatever the outcome, the caller owns `results`."""
+        cdef int i
+        for i in range(self.feed_count):
+            if not open_feed(&feeds[i]):
+                return NO_MEMORY
+            inputs[i] = feeds[i].tensor
+        if not route.engine.enter():
+            return REFUSED
+        if self.fetch_count or self.target_count:  # TensorFlow refuses a run with nothing to do
+            c.TF_SessionRun(
+                route.engine.ptr, route.options,
+                <c.TF_Output*>self.feed_ports.ptr, inputs, self.feed_count,
+                <c.TF_Output*>self.fetch_ports.ptr, results, self.fetch_count,
+                <const c.TF_Operation**>self.targets.ptr, self.target_count,
+                metadata, status,
+            )
+        route.engine.leave()
+        if c.TF_GetCode(status) != c.TSL_OK:
+            for i in range(self.fetch_count):
+                count_tensors(results[i] != NULL)
+            return FAILED
+        count_tensors(self.fetch_count)
+        for i in range(self.fetch_count):
+            if not claim(&results[i], self.sharing):
+                return NO_MEMORY
+        for i in range(self.feed_count):
+            if feeds[i].layout.dims != NULL:  # strings stay: a result may hold views of them
+                close_feed(&feeds[i])
+        return DONE
+
+    cdef object failure(self, Outcome outcome, Route route, Feed* feeds, TF_Status* status):
+        if outcome == REFUSED:
+            return route.engine.refusal()
+        if outcome == NO_MEMORY:
+            return MemoryError("no memory for a copy of an input or a result")
+        if not self.context:
+            return error_from(status)
+        shapes = [
+            f"{self.specs[i].label} of shape "
+            f"{tuple([feeds[i].layout.dims[axis] for axis in range(feeds[i].layout.rank)])}"
+            for i in range(min(self.feed_count, STACK_PORTS))
+            if feeds[i].layout.dims != NULL
+        ]
+        given = f", given {', '.join(shapes)}" if shapes else ""
+        return _in_context(error_from(status), self.context + given)
+
+    cdef object run(self, request, Route route, TF_Buffer* metadata):
+        cdef Feed stack_feeds[STACK_PORTS]
+        cdef TF_Tensor* stack_results[STACK_PORTS]
+        cdef TF_Tensor* stack_inputs[STACK_PORTS]
+        cdef Workspace space = Workspace(&stack_feeds[0], &stack_results[0], &stack_inputs[0])
+        if self.feed_count > STACK_PORTS or self.fetch_count > STACK_PORTS:
+            allocate(&space, self, 1)
+        else:
+            memset(stack_feeds, 0, self.feed_count * sizeof(Feed))
+            memset(stack_results, 0, sizeof(stack_results))
+        cdef Outcome outcome
+        cdef TF_Status* status = c.TF_NewStatus()
+        try:
+            self.bind(request, space.feeds)
+            with nogil:
+                outcome = self.step(
+                    route, space.feeds, space.inputs, space.results, metadata, status
+                )
+            if outcome != DONE:
+                raise self.failure(outcome, route, space.feeds, status)
+            return self.nest.pack(space.results)
+        finally:
+            clear(&space, self, 1)
+            c.TF_DeleteStatus(status)
+            if space.feeds != stack_feeds:
+                free(space.feeds)
+
+    cdef list run_many(self, requests):
+        cdef tuple items = tuple(requests)
+        cdef Py_ssize_t i = 0, count = len(items)
+        cdef Status status = Status()
+        cdef Outcome outcome = DONE
+        cdef bint handles_signals = <unsigned long>PyThread_get_thread_ident() == main_thread
+        cdef long long next_check = milliseconds() + SIGNAL_CHECK_MILLISECONDS
+        cdef Workspace space
+        allocate(&space, self, count)
+        try:
+            # Every request is checked before the first runs, so a bad one has no side effects.
+            try:
+                for i in range(count):
+                    self.bind(items[i], space.feeds + i * self.feed_count)
+            except (OpError, MemoryError) as error:
+                raise at_index(error, i) from error.__cause__
+            with nogil:
+                for i in range(count):
+                    outcome = self.step(
+                        self.route, space.feeds + i * self.feed_count, space.inputs,
+                        space.results + i * self.fetch_count, NULL, status.ptr,
+                    )
+                    if outcome != DONE:
+                        break
+                    if handles_signals and milliseconds() >= next_check:
+                        with gil:
+                            PyErr_CheckSignals()
+                        next_check = milliseconds() + SIGNAL_CHECK_MILLISECONDS
+            if outcome != DONE:
+                raise at_index(
+                    self.failure(
+                        outcome, self.route, space.feeds + i * self.feed_count, status.ptr
+                    ),
+                    i,
+                )
+            return [self.nest.pack(space.results + i * self.fetch_count) for i in range(count)]
+        finally:
+            clear(&space, self, count)
+            free(space.feeds)

@@ -1,0 +1,16 @@
+from tfcy._plan cimport Plan
+
+
+cdef class NamedPlan(Plan):
+    cdef tuple names
+    cdef tuple splitters
+    cdef dict defaults
+    cdef frozenset accepted
+
+    cdef object wrong_names(self, dict given)
+
+
+cdef class SignatureBase:
+    cdef NamedPlan _cached_plan
+
+    cdef NamedPlan plan(self)

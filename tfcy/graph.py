@@ -1,0 +1,329 @@
+"""`Graph`, and the `Operation`s and `Output`s in it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NoReturn
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from tfcy import _attrs, _formats, _names, _nest, dtypes, protos
+from tfcy._graph import GraphHandle, Node
+from tfcy._messages import format_shape, list_names
+from tfcy.errors import InvalidArgumentError, NotFoundError, OpError, _in_context, _UnknownNameError
+from tfcy.specs import Shape
+
+
+class Operation:
+    """A node of a graph. Get one from the graph; there is one object for each op."""
+
+    __slots__ = ("__weakref__", "_graph", "_node")
+
+    def __init__(self, graph: Graph, node: Node) -> None:
+        self._graph = graph
+        self._node = node
+
+    @property
+    def graph(self) -> Graph:
+        return self._graph
+
+    @property
+    def name(self) -> str:
+        return self._node.name
+
+    @property
+    def type(self) -> str:
+        return self._node.type
+
+    @property
+    def device(self) -> str:
+        return self._node.device
+
+    @property
+    def inputs(self) -> list[Output]:
+        return [self._graph._output(node, index) for node, index in self._node.inputs()]
+
+    @property
+    def outputs(self) -> list[Output]:
+        return [self._graph._output(self._node, i) for i in range(self._node.output_count)]
+
+    @property
+    def control_inputs(self) -> list[Operation]:
+        return [self._graph._operation(node) for node in self._node.control_inputs()]
+
+    @property
+    def node_def(self) -> Any:
+        return protos.NodeDef.FromString(self._node.node_def())
+
+    @property
+    def op_def(self) -> Any:
+        return protos.OpDef.FromString(self._graph._handle.op_def(self.type))
+
+    def get_attr(self, name: str) -> Any:
+        """Return an attribute: bytes, a number, a dtype, a shape, an array or a list of them."""
+        return _attrs.decode(self._node, name)
+
+    def __repr__(self) -> str:
+        return f"<tfcy.Operation {self.name!r} type={self.type}>"
+
+
+class Output:
+    """A value that an op computes when a session runs it."""
+
+    __slots__ = ("__weakref__", "_graph", "_port")
+
+    def __init__(self, graph: Graph, node: Node, index: int) -> None:
+        self._graph = graph
+        self._port = node, index
+
+    @property
+    def graph(self) -> Graph:
+        return self._graph
+
+    @property
+    def op(self) -> Operation:
+        return self._graph._operation(self._port[0])
+
+    @property
+    def value_index(self) -> int:
+        return self._port[1]
+
+    @property
+    def name(self) -> str:
+        return f"{self._port[0].name}:{self._port[1]}"
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return dtypes._from_code(self._port[0].output_type(self._port[1]))
+
+    @property
+    def shape(self) -> Shape:
+        """The static shape. None stands for a dimension, or a rank, that is not known."""
+        return self._port[0].output_shape(self._port[1])
+
+    def consumers(self) -> list[Operation]:
+        return [self._graph._operation(node) for node in self._port[0].consumers(self._port[1])]
+
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        raise InvalidArgumentError(
+            f"the graph output {self.name!r} has no value until it is run. To connect it to "
+            "another graph, use import_graph_def(input_map=...)"
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"<tfcy.Output {self.name!r} shape={format_shape(self.shape)} "
+            f"dtype={dtypes._name(self.dtype)}>"
+        )
+
+
+_nest.register_leaf(Operation)
+_nest.register_leaf(Output)
+
+
+class Graph:
+    """A dataflow graph. It only grows, and may do so while sessions run it."""
+
+    def __init__(self) -> None:
+        self._handle = GraphHandle()
+        # Weak, so that a graph is freed as soon as nothing uses it, without a collection.
+        self._elements: WeakValueDictionary[object, Any] = WeakValueDictionary()
+        self._op_defs: dict[str, Any] = {}
+        self._name_counts: dict[str, int] = {}
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Graph:
+        """Read the graph in a model file. Unlike `tfcy.load`, this restores no variables."""
+        graph = cls()
+        graph.import_graph_def(_formats.read(path).select(None).graph_def)
+        return graph
+
+    def get_operations(self) -> list[Operation]:
+        return [self._operation(node) for node in self._handle.nodes()]
+
+    def get_operation_by_name(self, name: str) -> Operation:
+        op_name, index = _names.split_tensor_name(name)
+        if index is not None:
+            raise InvalidArgumentError(f"{name!r} names a tensor; its op is {op_name!r}")
+        return self._operation(self._find(name))
+
+    def get_tensor_by_name(self, name: str) -> Output:
+        op_name, index = _names.split_tensor_name(name)
+        node = self._find(op_name)
+        if index is None:
+            raise InvalidArgumentError(f"{name!r} names an op; its first output is '{name}:0'")
+        return self._output(node, index)
+
+    def as_graph_def(self) -> Any:
+        """Return the graph as a `tfcy.protos.GraphDef`."""
+        return protos.GraphDef.FromString(self._handle.to_graph_def())
+
+    def import_graph_def(
+        self,
+        graph_def: object,
+        input_map: Mapping[str, Output | Operation] | None = None,
+        return_elements: Iterable[str] | None = None,
+        name: str | None = None,
+    ) -> list[Any] | None:
+        """Add the ops of a GraphDef, and return those that `return_elements` names.
+
+        `input_map` replaces tensors of `graph_def` by outputs of this graph, and its '^name' keys
+        replace control inputs. `name` is a prefix for the new ops. A name that is taken gets a
+        suffix. After an error, the graph has no new ops.
+        """
+        data = protos._serialize(graph_def, "GraphDef")
+        if isinstance(return_elements, str):
+            raise InvalidArgumentError("return_elements must be a list of names, not one name")
+        wanted = [_names.split_tensor_name(element) for element in return_elements or ()]
+        tensors, controls = self._split_input_map(input_map or {})
+        if not data:
+            raise _formats.not_a_graph_def(data)
+        if input_map:
+            _check_mapped_names(data, input_map)
+        try:
+            elements = self._handle.import_graph_def(
+                data, name or "", tensors, controls, wanted
+            )
+        except InvalidArgumentError as error:
+            if error.message == "Invalid GraphDef":
+                raise _formats.not_a_graph_def(data) from None
+            raise
+        if return_elements is None:
+            return None
+        return [
+            self._operation(node) if index is None else self._output(node, index)
+            for node, index in elements
+        ]
+
+    def add_op(
+        self,
+        op_type: str,
+        inputs: Iterable[Output | Sequence[Output]] = (),
+        attrs: Mapping[str, object] | None = None,
+        name: str | None = None,
+        *,
+        control_inputs: Iterable[Operation] = (),
+        device: str = "",
+    ) -> Operation:
+        """Add one op. `inputs` has an `Output`, or a list of them, for each argument of the op.
+
+        Attributes that follow from the inputs may be left out. A name that is taken gets a suffix.
+        """
+        try:
+            op_def = self._op_def(op_type)
+            _names.check_op_name(name or op_type.lstrip("_"))
+            _names.check_device(device)
+            ports = self._input_ports(op_def, inputs)
+            controls = [self._own(op, Operation, "a control input")._node for op in control_inputs]
+            encoded = _attrs.encode_all(op_def, attrs or {})
+            with self._handle.lock:
+                unique = self._unique_name(name or op_type.lstrip("_"))
+                node = self._handle.add_node(op_type, unique, ports, controls, encoded, device)
+        except OpError as error:
+            raise _in_context(error, f"cannot add op {op_type!r}") from None
+        return self._operation(node)
+
+    def __repr__(self) -> str:
+        return f"<tfcy.Graph with {len(self._handle.nodes())} ops>"
+
+    def _find(self, name: str) -> Node:
+        node = self._handle.find(name)
+        if node is None:
+            raise _UnknownNameError(f"the graph has no op named {name!r}")
+        return node
+
+    def _operation(self, node: Node) -> Operation:
+        with self._handle.lock:
+            return self._elements.setdefault(node, Operation(self, node))  # type: ignore[no-any-return]
+
+    def _output(self, node: Node, index: int) -> Output:
+        if index >= node.output_count:
+            raise _UnknownNameError(
+                f"the op {node.name!r} has {node.output_count} output(s), so there is no "
+                f"'{node.name}:{index}'"
+            )
+        with self._handle.lock:
+            return self._elements.setdefault((node, index), Output(self, node, index))  # type: ignore[no-any-return]
+
+    def _element(self, item: object, role: str) -> Operation | Output:
+        """Resolve a name or an object that stands for an op or an output of this graph."""
+        if not isinstance(item, str):
+            return self._own(item, (Output, Operation), role)  # type: ignore[no-any-return]
+        op_name, index = _names.split_tensor_name(item)
+        node = self._find(op_name)
+        return self._operation(node) if index is None else self._output(node, index)
+
+    def _own(self, item: Any, kinds: type | tuple[type, ...], role: str) -> Any:
+        if not isinstance(item, kinds):
+            names = [kind.__name__ for kind in (kinds if isinstance(kinds, tuple) else (kinds,))]
+            got = f"{type(item).__module__}.{type(item).__name__}".removeprefix("builtins.")
+            raise InvalidArgumentError(f"{role} must be a tfcy.{' or '.join(names)}, got {got}")
+        element: Any = item
+        if element.graph is not self:
+            raise InvalidArgumentError(f"{role}, {element.name!r}, belongs to another graph")
+        return element
+
+    def _op_def(self, op_type: str) -> Any:
+        if not isinstance(op_type, str) or op_type not in self._op_defs:
+            try:
+                self._op_defs[op_type] = protos.OpDef.FromString(self._handle.op_def(op_type))
+            except NotFoundError:
+                raise NotFoundError("no op of this type is registered") from None
+        return self._op_defs[op_type]
+
+    def _unique_name(self, name: str) -> str:
+        unique = name
+        while self._handle.find(unique) is not None:
+            self._name_counts[name] = count = self._name_counts.get(name, 0) + 1
+            unique = f"{name}_{count}"
+        return unique
+
+    def _input_ports(self, op_def: Any, inputs: Iterable[Any]) -> list[Any]:
+        if not isinstance(inputs, Iterable):
+            raise InvalidArgumentError(f"inputs must be a list, got {type(inputs).__name__}")
+        inputs = list(inputs)
+        if len(inputs) != len(op_def.input_arg):
+            raise InvalidArgumentError(
+                f"expected {len(op_def.input_arg)} input(s) "
+                f"({list_names(arg.name for arg in op_def.input_arg)}), got {len(inputs)}"
+            )
+        ports: list[Any] = []
+        for arg, item in zip(op_def.input_arg, inputs, strict=True):
+            role = f"input {arg.name!r}"
+            if not (arg.number_attr or arg.type_list_attr):
+                ports.append(self._own(item, Output, role)._port)
+            elif isinstance(item, list | tuple):
+                ports.append([self._own(part, Output, role)._port for part in item])
+            else:
+                raise InvalidArgumentError(f"{role} must be a list, got {type(item).__name__}")
+        return ports
+
+    def _split_input_map(
+        self, input_map: Mapping[str, Any]
+    ) -> tuple[list[tuple[str, int, tuple[Node, int]]], list[tuple[str, Node]]]:
+        tensors, controls = [], []
+        for key, value in input_map.items():
+            role = f"input_map[{key!r}]"
+            if isinstance(key, str) and key.startswith("^"):
+                controls.append((key[1:], self._own(value, Operation, role)._node))
+            else:
+                op_name, index = _names.split_tensor_name(key)
+                tensors.append((op_name, index or 0, self._own(value, Output, role)._port))
+        return tensors, controls
+
+
+def _check_mapped_names(data: bytes, keys: Iterable[str]) -> None:
+    """Refuse the keys that TensorFlow would ignore, before it changes the graph."""
+    nodes = protos._parse(data, "GraphDef").node
+    names = {node.name for node in nodes}
+    read = {reference for node in nodes for reference in node.input}
+    unused = [
+        key
+        for key in keys
+        if _names.producer_name(key) not in names
+        or (_names.split_tensor_name(key)[1] and key not in read)
+    ]
+    if unused:
+        raise _UnknownNameError(f"input_map has {list_names(unused)}, which graph_def does not use")

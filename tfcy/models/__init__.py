@@ -1,0 +1,1 @@
+"""Loading models, and calling them by their signatures."""

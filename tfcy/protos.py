@@ -1,0 +1,65 @@
+"""TensorFlow's protobuf messages, such as `GraphDef`, `ConfigProto` and `RunOptions`.
+
+They live in a pool of their own, so they never clash with those of TensorFlow's Python package.
+The two kinds have the same wire format, and tfcy accepts either.
+"""
+
+from __future__ import annotations
+
+import threading
+from pathlib import Path
+from typing import Any
+
+from tfcy.errors import InvalidArgumentError
+
+_lock = threading.Lock()
+_descriptor_pool: Any = None
+
+
+def _pool() -> Any:
+    global _descriptor_pool
+    with _lock:
+        if _descriptor_pool is None:
+            from google.protobuf import descriptor_pb2, descriptor_pool
+
+            pool = descriptor_pool.DescriptorPool()
+            data = Path(__file__).with_name("_descriptors.pb").read_bytes()
+            for file in descriptor_pb2.FileDescriptorSet.FromString(data).file:
+                pool.Add(file)  # type: ignore[no-untyped-call]
+            _descriptor_pool = pool
+    return _descriptor_pool
+
+
+def __getattr__(name: str) -> Any:
+    if not name[:1].isupper():
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from google.protobuf import message_factory
+
+    try:
+        descriptor = _pool().FindMessageTypeByName(f"tensorflow.{name}")
+    except KeyError:
+        raise AttributeError(f"TensorFlow has no message {name!r} that tfcy knows") from None
+    return globals().setdefault(name, message_factory.GetMessageClass(descriptor))
+
+
+def _serialize(value: Any, message_name: str) -> bytes:
+    """Return the bytes of an argument that should be a message of this name."""
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    actual = getattr(getattr(value, "DESCRIPTOR", None), "name", message_name)
+    if not hasattr(value, "SerializeToString") or actual != message_name:
+        raise InvalidArgumentError(
+            f"expected a {message_name} or its bytes, got {type(value).__name__}"
+        )
+    return bytes(value.SerializeToString())
+
+
+def _parse(value: Any, message_name: str) -> Any:
+    """Return a copy of an argument that should be a message of this name. None is an empty one."""
+    from google.protobuf.message import DecodeError
+
+    cls = globals().get(message_name) or __getattr__(message_name)
+    try:
+        return cls() if value is None else cls.FromString(_serialize(value, message_name))
+    except DecodeError:
+        raise InvalidArgumentError(f"the bytes are not a serialized {message_name}") from None

@@ -1,0 +1,188 @@
+"""`Session`: runs parts of a graph."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from tfcy import _executors, _threads, dtypes, protos
+from tfcy._analysis import Analyser, Port, Traits
+from tfcy._callable import Callable, SessionBase
+from tfcy._feed import FeedSpec
+from tfcy._graph import Node
+from tfcy._messages import list_names
+from tfcy._nest import Nest
+from tfcy._op_effects import Effect
+from tfcy._plan import Plan
+from tfcy._session import Route
+from tfcy.errors import InvalidArgumentError
+from tfcy.graph import Graph, Operation, Output
+from tfcy.specs import Shape
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+_PlanT = TypeVar("_PlanT", bound=Plan)
+
+
+class Device(NamedTuple):
+    name: str
+    device_type: str
+    memory_limit_bytes: int
+
+
+class Input(NamedTuple):
+    """A tensor to feed, with the words for it in errors and the shape that values must have."""
+
+    tensor: Output
+    label: str
+    shape: Shape
+
+
+class Session(SessionBase):
+    """Runs a graph and holds its variables. Any number of threads may share it.
+
+    `executor` is 'auto', or one of 'single', 'inline' and 'pool'. `config` is a `ConfigProto`.
+    `timeout` is the default for every run, in seconds.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        intra_op_threads: int | None = None,
+        inter_op_threads: int | None = None,
+        executor: str = "auto",
+        config: object = None,
+        target: str = "",
+        *,
+        timeout: float | None = None,
+    ) -> None:
+        if not isinstance(graph, Graph):
+            raise InvalidArgumentError(f"graph must be a tfcy.Graph, got {type(graph).__name__}")
+        settings = protos._parse(config, "ConfigProto")
+        executor = _executors.take_executor(settings, executor)
+        _threads.configure(settings, intra_op_threads, inter_op_threads)
+        self._graph = graph
+        self._analyser = Analyser(graph._handle)
+        self._router = _executors.Router(graph._handle, settings, target, executor, timeout)
+
+    @property
+    def graph(self) -> Graph:
+        return self._graph
+
+    @property
+    def executor(self) -> str:
+        """The setting. What 'auto' chose is the `executor` of each callable and signature."""
+        return self._router.executor
+
+    @property
+    def closed(self) -> bool:
+        return self._router.closed
+
+    def list_devices(self) -> list[Device]:
+        return [Device(*device) for device in self._router.devices()]
+
+    def make_callable(
+        self,
+        fetches: object,
+        feed_list: Iterable[Output | str] | None = None,
+        *,
+        options: object = None,
+        timeout: float | None = None,
+    ) -> Callable:
+        """Return a function that takes a value for each of `feed_list` and computes `fetches`."""
+        if isinstance(feed_list, str | Output):
+            raise InvalidArgumentError("feed_list must be a list, even of one feed")
+        tensors = [self._feedable(feed) for feed in feed_list or ()]
+        inputs = [Input(tensor, f"feed {tensor.name!r}", tensor.shape) for tensor in tensors]
+        return self._plan(Callable, fetches, inputs, options=options, timeout=timeout)
+
+    def close(self) -> None:
+        """Cancel the runs that wait, let the others finish, and free the session."""
+        self._router.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _feedable(self, feed: object) -> Output:
+        element = self._graph._element(feed, "a feed")
+        if isinstance(element, Output):
+            return element
+        if len(element.outputs) != 1:
+            raise InvalidArgumentError(f"the feed {element.name!r} is an op, not one tensor")
+        return element.outputs[0]
+
+    def _settle(self, runs: Iterable[tuple[list[Output], list[Output]]]) -> None:
+        """Before the first run with state, say that the graph is complete and what will be run."""
+        sizes = [
+            self._analyser.traits([t._port for t in feeds], [t._port for t in fetches], []).size
+            for feeds, fetches in runs
+        ]
+        whole = self._analyser.traits([], [], self._graph._handle.nodes())
+        self._router.settle(whole.effects, max(sizes, default=whole.size))
+
+    def _run_untimed(self, fetches: object, feeds: Mapping[Output, object]) -> Any:
+        """Run once, for tfcy's own purposes, free of the timeout that is meant for calls."""
+        inputs = [Input(tensor, f"feed {tensor.name!r}", None) for tensor in feeds]
+        return self._plan(Callable, fetches, inputs, timeout=math.inf)(*feeds.values())
+
+    def _route(self, traits: Traits, options: object, timeout: float | None) -> Route:
+        return self._router.route(traits, options, timeout)
+
+    def _plan(
+        self,
+        kind: type[_PlanT],
+        fetches: object,
+        inputs: Sequence[Input],
+        *,
+        options: object = None,
+        timeout: float | None = None,
+        context: str = "",
+        **for_kind: Any,
+    ) -> _PlanT:
+        """Resolve, check and route one kind of run."""
+        outputs: list[Port] = []
+        targets: dict[Node, None] = {}
+
+        def number(fetch: object) -> int | None:
+            element = self._graph._element(fetch, "a fetch")
+            if isinstance(element, Operation):
+                targets[element._node] = None
+                return None
+            if element.dtype in (dtypes.resource, dtypes.variant):
+                raise InvalidArgumentError(
+                    f"cannot fetch {element.name!r}: a {dtypes._name(element.dtype)} tensor has "
+                    "no value outside the graph. Fetch an op that reads it."
+                )
+            outputs.append(element._port)
+            return len(outputs) - 1
+
+        nest = Nest(fetches, number)
+        feeds = [item.tensor._port for item in inputs]
+        if len(set(feeds)) < len(feeds):
+            counts = Counter(item.tensor.name for item in inputs)
+            twice = [name for name, count in counts.items() if count > 1]
+            raise InvalidArgumentError(f"{list_names(twice)} is fed more than once")
+        traits = self._analyser.traits(feeds, outputs, targets)
+        specs = [
+            FeedSpec(label, dtypes._to_code(tensor.dtype), shape, tensor._port in traits.exposed)
+            for tensor, label, shape in inputs
+        ]
+        return kind(
+            self._route(traits, options, timeout),
+            feeds,
+            specs,
+            outputs,
+            list(targets),
+            nest,
+            mutable_results=Effect.REFERENCE in traits.effects,
+            read_only_results=Effect.MAPPED in traits.effects,
+            context=context,
+            traits=traits,
+            **for_kind,
+        )
