@@ -16,7 +16,7 @@ extensions = [
             ("NPY_NO_DEPRECATED_API", "NPY_1_22_API_VERSION"),
             ("NPY_TARGET_VERSION", "NPY_1_22_API_VERSION"),  # the first with allocator hooks
         ],
-        extra_compile_args=["-g0"] if "CFLAGS" not in os.environ else [],
+        extra_compile_args=[] if "CFLAGS" in os.environ else ["-g0", "-fno-plt"],
         libraries=["dl"] if source.stem == "_runtime" else [],
     )
     for source in sorted(Path("tfcy").glob("*.pyx"))

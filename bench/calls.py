@@ -23,8 +23,8 @@ def _signature_rivals(name, x):
         ours(x=x)["output_0"], theirs(x=tensor)["output_0"], rtol=1e-3, atol=1e-4
     )
     return ours, {
-        "tfcy": looped(lambda: ours(x=x)),
-        "TensorFlow": looped(lambda: theirs(x=tensor)["output_0"].numpy()),
+        "tfcy": looped("signature(x=x)", signature=ours, x=x),
+        "TensorFlow": looped("signature(x=x)['output_0'].numpy()", signature=theirs, x=tensor),
     }
 
 
@@ -43,16 +43,17 @@ def one_op():
     # -1 runs on the calling thread, which is TensorFlow's fastest setting here.
     theirs = workloads.tf_session(graph, inter_op_parallelism_threads=-1)
     tf_x, tf_y = map(theirs.graph.get_tensor_by_name, ("x:0", "y:0"))
-    for label, value in (("ordinary", workloads.ordinary(16)), ("aligned", workloads.placed(16))):
+    for label, make in (("ordinary", workloads.ordinary), ("aligned", workloads.placed)):
+        value = make(16)
         np.testing.assert_array_equal(step(value), theirs.run(tf_y, {tf_x: value}))
-        requests = [(value,)] * BATCH
+        requests = [(make(16),) for _ in range(BATCH)]
         result = race(
             {
-                "callable": looped(lambda value=value: step(value)),
-                "batch": looped(lambda requests=requests: step.run_batch(requests)),
+                "callable": looped("step(a)", step=step, a=value),
+                "batch": looped("step.run_batch(requests)", step=step, requests=requests),
                 "floor": workloads.floor(step, value),
-                "run": looped(lambda value=value: session.run(y, {x: value})),
-                "TensorFlow": looped(lambda value=value: theirs.run(tf_y, {tf_x: value})),
+                "run": looped("s.run(y, {x: a})", s=session, x=x, y=y, a=value),
+                "TensorFlow": looped("s.run(y, {x: a})", s=theirs, x=tf_x, y=tf_y, a=value),
             }
         )
         result.rounds["batch"] = [seconds / BATCH for seconds in result.rounds["batch"]]
@@ -74,18 +75,24 @@ def large_arrays():
     feed, fetch = session.make_callable(size, [x]), session.make_callable(negated, [x])
     theirs = workloads.tf_session(graph, inter_op_parallelism_threads=-1)
     their_feed = theirs.make_callable("y:0", ["x:0"])
-    tiny, aligned, misaligned = workloads.placed(16), workloads.placed(LARGE), workloads.ordinary(LARGE)
+    tiny, aligned, misaligned = (
+        workloads.placed(16),
+        workloads.placed(LARGE),
+        workloads.ordinary(LARGE),
+    )
     assert feed(misaligned) == their_feed(misaligned) == LARGE
 
     copied = _bytes_copied(lambda: feed(aligned)), _bytes_copied(lambda: fetch(aligned))
     for measure, count in zip(("aligned 64 MiB feed", "64 MiB fetch"), copied, strict=True):
         yield Row(measure, "", "", f"{count} bytes copied", "0", count == 0)
-    result = race({"tfcy": looped(lambda: feed(aligned)), "64 bytes": looped(lambda: feed(tiny))})
+    result = race(
+        {"tfcy": looped("f(a)", f=feed, a=aligned), "64 bytes": looped("f(a)", f=feed, a=tiny)}
+    )
     yield within("aligned 64 MiB feed", result, "tfcy", "64 bytes", 2)
     result = race(
         {
-            "tfcy": looped(lambda: feed(misaligned)),
-            "TensorFlow": looped(lambda: their_feed(misaligned)),
+            "tfcy": looped("f(a)", f=feed, a=misaligned),
+            "TensorFlow": looped("f(a)", f=their_feed, a=misaligned),
         }
     )
     yield faster("misaligned 64 MiB feed", result, "tfcy", "TensorFlow", 3)

@@ -2,21 +2,16 @@
 
 import statistics
 import time
+import timeit
 from dataclasses import dataclass
-from itertools import repeat
 
 ROUNDS = 31
 TURN_SECONDS = 0.03
 
 
-def looped(function):
-    """Turn `function()` into a rival: something that takes how many times to run."""
-
-    def rival(count):
-        for _ in repeat(None, count):
-            function()
-
-    return rival
+def looped(statement, **names):
+    """Turn a statement into a rival: something that takes how many times to run."""
+    return timeit.Timer(statement, "import gc; gc.enable()", globals=names).timeit
 
 
 def _seconds(rival, count):

@@ -29,7 +29,7 @@ def _mobilenet():
     for layer in model.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = 0.0
-    model(np.random.default_rng(0).random((8, 224, 224, 3), np.float32), training=True)
+    model([np.random.default_rng(0).random((8, 224, 224, 3), np.float32)], training=True)
     return model
 
 

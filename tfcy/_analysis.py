@@ -46,6 +46,20 @@ def upstream(
     return seen
 
 
+def inside_loop(node: Node) -> bool:
+    """Tell whether `node` gives its outputs once for each turn of a TensorFlow 1 loop."""
+    depth = 0
+    seen = set()
+    while depth >= 0 and node not in seen:
+        seen.add(node)
+        depth += node.type in ("Exit", "RefExit")
+        depth -= node.type in ("Enter", "RefEnter")
+        # All of a node's inputs are in one loop, so any path back that is no back edge will do.
+        before = [port[0] for port in node.inputs()] + node.control_inputs()
+        node = next((other for other in before if "NextIteration" not in other.type), node)
+    return depth < 0
+
+
 def called_functions(attrs: Iterable[Any]) -> Iterator[str]:
     for attr in attrs:
         if attr.HasField("func"):

@@ -1,8 +1,11 @@
 """The compiled entry points of a session: its callables, and `run` with its cache of them."""
 
+from cpython.object cimport PyObject
+
 from tfcy._nest cimport add_fingerprint
 from tfcy._session cimport Route
 from tfcy._status cimport Buffer
+from tfcy._vectorcall cimport PyVectorcall_NARGS, call_by_tuple, enable_vectorcall
 
 from collections.abc import Mapping
 
@@ -18,9 +21,11 @@ cdef class Callable(Plan):
 
     def __cinit__(self, *_plan, traits, **_options):
         self.traits = traits
+        self.vectorcall = <void*>call_in_place
+        enable_vectorcall(self, Callable, &self.vectorcall)
 
     def __call__(self, *values):
-        return self.run(values, self.route, NULL)
+        return self.run(values, NULL, self.route, NULL)
 
     def run_batch(self, requests):
         """Run each tuple of values in order, in one release of the GIL, and list the results.
@@ -33,6 +38,12 @@ cdef class Callable(Plan):
     def executor(self):
         """How it runs: 'single', 'inline' or 'pool'."""
         return self.route.executor
+
+
+cdef object call_in_place(Callable self, PyObject** args, size_t flags, PyObject* names):
+    if names == NULL and PyVectorcall_NARGS(flags) == self.feed_count:
+        return self.run((), args, self.route, NULL)
+    return call_by_tuple(self, args, flags, names)
 
 
 cdef class SessionBase:
@@ -79,14 +90,14 @@ cdef class SessionBase:
         if options is not None or timeout is not None:
             route = <Route?>self._route(plan.traits, options, timeout)
         if run_metadata is None:
-            return plan.run(values, route, NULL)
+            return plan.run(values, NULL, route, NULL)
         if not hasattr(run_metadata, "ParseFromString"):
             raise InvalidArgumentError(
                 "run_metadata must be a RunMetadata message to fill, such as "
                 f"tfcy.protos.RunMetadata(), got {type(run_metadata).__name__}"
             )
         cdef Buffer metadata = Buffer()
-        results = plan.run(values, route, metadata.ptr)
+        results = plan.run(values, NULL, route, metadata.ptr)
         run_metadata.ParseFromString(metadata.read())
         return results
 

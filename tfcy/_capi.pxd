@@ -695,7 +695,7 @@ cdef void (*TF_ServerStop)(TF_Server* server, TF_Status* status) noexcept nogil
 cdef void (*TF_ServerJoin)(TF_Server* server, TF_Status* status) noexcept nogil
 cdef const char* (*TF_ServerTarget)(TF_Server* server) noexcept nogil
 cdef void (*TF_DeleteServer)(TF_Server* server) noexcept nogil
-cdef void (*TF_RegisterLogListener)(void (*listener)(const char* ) noexcept nogil) noexcept nogil
+cdef void (*TF_RegisterLogListener)(void (*listener)(const char*) noexcept nogil) noexcept nogil
 cdef void (*TF_RegisterFilesystemPlugin)(
     const char* plugin_filename, TF_Status* status
 ) noexcept nogil

@@ -204,7 +204,7 @@ def _check_objects(array: Array, dtype: DType) -> Array:
         _check_integers(min(integers), max(integers), dtype)
         return np.array(integers, np.int64 if min(integers) < 0 else np.uint64).reshape(array.shape)
     try:
-        plain = array.astype({"b": bool, "i": int, "f": float, "c": complex}[kind])
+        plain: Array = array.astype({"b": bool, "i": int, "f": float, "c": complex}[kind])
     except OverflowError:
         raise _overflow(max(array.flat, key=abs), dtype) from None
     return check_cast(plain, dtype)

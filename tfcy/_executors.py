@@ -112,7 +112,9 @@ class Router:
         return self._closed
 
     def _choose(self, traits: Traits, run_options: Any) -> str:
-        if self.executor == "single" or (self._state_is_in_single and Effect.STATE in traits.effects):
+        if self.executor == "single" or (
+            self._state_is_in_single and Effect.STATE in traits.effects
+        ):
             self._check_single(traits.effects, run_options)
             return "single"
         if run_options.timeout_in_ms:

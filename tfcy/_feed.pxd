@@ -18,10 +18,20 @@ cdef enum Custody:
     PRIVATE  # TensorFlow may keep or overwrite it: always copy
 
 
+cdef struct Spare:  # a small tensor that serves run after run
+    TF_Tensor* tensor
+    void* data
+    int rank
+    int64_t dims[INLINE_RANK]
+
+
 cdef struct Feed:
     TF_Tensor* tensor
     PyObject* source  # a reference to what holds the memory
+    PyObject* pinned  # the same, while `tensor` owns that reference
     void* data
+    Spare* spare  # it owns `tensor`, if there is one
+    void** spare_slot  # where that waits between runs
     Custody custody
     bint borrowed  # `tensor` belongs to `source`
     Layout layout
@@ -39,6 +49,8 @@ cdef class FeedSpec:
     cdef readonly tuple shape
     cdef TF_DataType code
     cdef Custody custody
+    cdef size_t itemsize
+    cdef void* spare
     cdef int rank
     cdef int64_t dims[MAX_RANK]
 

@@ -20,13 +20,15 @@ from tfcy._memory cimport ALIGNMENT, LARGE_BYTES, block_new, block_staged
 from tfcy._ownership cimport (
     array_on,
     copy_tensor,
+    delete_and_unpin,
     delete_tensor,
     read_layout,
     tensor_on_array,
     tensor_on_block,
 )
-from tfcy._stats cimport count_copy
+from tfcy._stats cimport count_copy, count_tensors
 from tfcy._strings cimport encode_strings, flatten_strings
+from tfcy._sync cimport atomic_swap_pointer
 
 from tfcy._convert import as_array, check_cast, copy_into, view_as
 from tfcy._messages import format_shape
@@ -37,6 +39,7 @@ cnp.import_array()
 
 # A broadcast array can claim any size. Below this, no size in bytes wraps around.
 cdef size_t MAX_ELEMENTS = 2**56
+cdef size_t SPARE_BYTES = 8192
 
 
 cdef class TensorHolder:
@@ -62,6 +65,10 @@ cdef class FeedSpec:
             raise InvalidArgumentError(f"{label} has rank {self.rank}; the limit is {MAX_RANK}")
         for axis in range(self.rank):
             self.dims[axis] = -1 if shape[axis] is None else shape[axis]
+        self.itemsize = self.dtype.itemsize
+
+    def __dealloc__(self):
+        delete_spare(<Spare*>self.spare)
 
 
 cdef int prepare(Feed* feed, value, FeedSpec spec) except -1:
@@ -162,7 +169,7 @@ cdef int set_layout(Feed* feed, cnp.ndarray array, FeedSpec spec) except -1:
     # The dimensions are copied because another thread may reshape the array in place.
     cdef int axis, rank = cnp.PyArray_NDIM(array)
     cdef int64_t* dims = feed.inline_dims
-    cdef size_t itemsize = cnp.PyDataType_ELSIZE(spec.dtype), count = 1
+    cdef size_t count = 1
     if rank > INLINE_RANK:
         dims = <int64_t*>malloc(rank * sizeof(int64_t))
         if dims == NULL:
@@ -170,8 +177,9 @@ cdef int set_layout(Feed* feed, cnp.ndarray array, FeedSpec spec) except -1:
     for axis in range(rank):
         dims[axis] = cnp.PyArray_DIM(array, axis)
         count *= dims[axis]
-    feed.layout = Layout(spec.code, rank, dims, count * itemsize)
+    feed.layout = Layout(spec.code, rank, dims, count * spec.itemsize)
     feed.custody = spec.custody
+    feed.spare_slot = &spec.spare
     if count > MAX_ELEMENTS:
         raise MemoryError(f"{spec.label}: no memory for {count} elements")
     return 0
@@ -188,9 +196,52 @@ cdef int refer_to(Feed* feed, cnp.ndarray array, FeedSpec spec) except -1:
 cdef void* open_on_block(Feed* feed) noexcept nogil:
     """Give `feed` a tensor with memory of its own, and return that memory, or NULL."""
     cdef size_t nbytes = feed.layout.nbytes
-    cdef void* block = block_staged(nbytes) if feed.custody == FOR_ONE_RUN else block_new(nbytes)
+    cdef bint for_one_run = feed.custody == FOR_ONE_RUN
+    if for_one_run and nbytes <= SPARE_BYTES and feed.layout.rank <= INLINE_RANK:
+        return open_on_spare(feed)
+    cdef void* block = block_staged(nbytes) if for_one_run else block_new(nbytes)
     feed.tensor = tensor_on_block(&feed.layout, block)
     return block
+
+
+# Making and deleting a tensor costs more than copying a small input into one. So each input keeps
+# its last small tensor for the next value of that shape. It is not counted as a live tensor.
+
+cdef void* open_on_spare(Feed* feed) noexcept nogil:
+    cdef Spare* spare = <Spare*>atomic_swap_pointer(feed.spare_slot, NULL)
+    cdef int axis
+    cdef bint fits = spare != NULL and spare.rank == feed.layout.rank
+    for axis in range(feed.layout.rank):
+        fits = fits and spare.dims[axis] == feed.layout.dims[axis]
+    if not fits:
+        delete_spare(spare)
+        spare = new_spare(&feed.layout)
+        if spare == NULL:
+            return NULL
+    feed.spare, feed.tensor = spare, spare.tensor
+    return spare.data
+
+
+cdef Spare* new_spare(const Layout* layout) noexcept nogil:
+    cdef Spare* spare = <Spare*>malloc(sizeof(Spare))
+    if spare == NULL:
+        return NULL
+    spare.data = block_new(layout.nbytes)
+    spare.tensor = tensor_on_block(layout, spare.data)
+    if spare.tensor == NULL:
+        free(spare)
+        return NULL
+    count_tensors(-1)
+    spare.rank = layout.rank
+    memcpy(spare.dims, layout.dims, layout.rank * sizeof(int64_t))
+    return spare
+
+
+cdef void delete_spare(Spare* spare) noexcept nogil:
+    if spare != NULL:
+        count_tensors(1)
+        delete_tensor(spare.tensor)
+        free(spare)
 
 
 cdef bint open_feed(Feed* feed) noexcept nogil:
@@ -205,10 +256,8 @@ cdef bint open_feed(Feed* feed) noexcept nogil:
         and not (is_bool and has_odd_bools(<uint8_t*>feed.data, nbytes))
     ):
         feed.tensor = tensor_on_array(&feed.layout, feed.data, feed.source)
-        if feed.tensor == NULL:
-            return False
-        feed.source = NULL
-        return True
+        feed.pinned, feed.source = feed.source, NULL
+        return feed.tensor != NULL
     cdef void* block = open_on_block(feed)
     if block == NULL:
         return False
@@ -221,7 +270,14 @@ cdef bint open_feed(Feed* feed) noexcept nogil:
 
 
 cdef void close_feed(Feed* feed) noexcept nogil:
-    if not feed.borrowed:
+    if feed.tensor == NULL:
+        return
+    if feed.pinned != NULL:
+        if delete_and_unpin(feed.tensor, feed.pinned):
+            feed.source = feed.pinned
+    elif feed.spare != NULL:
+        delete_spare(<Spare*>atomic_swap_pointer(feed.spare_slot, feed.spare))
+    elif not feed.borrowed:
         delete_tensor(feed.tensor)
     feed.tensor = NULL
 

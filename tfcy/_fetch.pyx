@@ -5,7 +5,14 @@ from libc.stdint cimport int64_t
 
 cimport numpy as cnp
 
-from tfcy._capi cimport TF_RESOURCE, TF_STRING, TF_VARIANT, TF_TensorData, TF_TensorMaybeMove
+from tfcy._capi cimport (
+    TF_RESOURCE,
+    TF_STRING,
+    TF_VARIANT,
+    TF_TensorData,
+    TF_TensorElementCount,
+    TF_TensorMaybeMove,
+)
 from tfcy._ownership cimport (
     MAX_RANK,
     Layout,
@@ -31,6 +38,8 @@ cdef bint claim(TF_Tensor** result, Sharing sharing) noexcept nogil:
     look like memory that nothing else holds.
     """
     cdef TF_Tensor* tensor = result[0]
+    if sharing != READ_ONLY and TF_TensorMaybeMove(tensor) != NULL:
+        return True
     cdef Layout layout
     cdef int64_t dims[MAX_RANK]
     if not read_layout(tensor, &layout, dims) or layout.nbytes == 0:
@@ -39,8 +48,6 @@ cdef bint claim(TF_Tensor** result, Sharing sharing) noexcept nogil:
         return True
     if layout.dtype == TF_STRING and sharing != MAYBE_MUTABLE:
         return True  # `to_array` copies strings anyway
-    if sharing != READ_ONLY and TF_TensorMaybeMove(tensor) != NULL:
-        return True
     result[0] = copy_tensor(tensor)
     delete_tensor(tensor)
     return result[0] != NULL
@@ -71,8 +78,9 @@ cdef cnp.ndarray to_array(TF_Tensor** result):
 cdef cnp.ndarray take_array(TF_Tensor* tensor):
     """Take over a new tensor that came from somewhere other than a run."""
     count_tensors(1)
-    with nogil:
-        claim(&tensor, MAYBE_SHARED)
+    if TF_TensorElementCount(tensor):  # unlike a run's, an empty one has no buffer to ask about
+        with nogil:
+            claim(&tensor, MAYBE_SHARED)
     if tensor == NULL:
         raise MemoryError("no memory for a copy of the tensor")
     return to_array(&tensor)

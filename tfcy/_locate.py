@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from importlib.machinery import PathFinder
@@ -51,7 +52,10 @@ def default_folders() -> Iterator[tuple[str, Path | None]]:
 def not_found() -> NotFoundError:
     places = [
         "TFCY_LIBRARY (not set)",
-        *(str(folder or "the tensorflow package (not installed)") for _, folder in default_folders()),
+        *(
+            str(folder or "the tensorflow package (not installed)")
+            for _, folder in default_folders()
+        ),
         f"the system's library path, for {' and '.join(LIBRARY_NAMES)}",
     ]
     return NotFoundError(
@@ -64,10 +68,11 @@ def not_found() -> NotFoundError:
 
 def load_failure(path: Path, reason: str) -> FailedPreconditionError:
     message = f"cannot load the TensorFlow library {str(path)!r}: {reason}"
-    if "CXXABI" in reason or "GLIBCXX" in reason:
+    too_old = re.search(r"([^/\s]+): version `[^']*' not found", reason)
+    if too_old and (path.parent / too_old[1]).exists():
         message += (
-            "\nIt needs a newer libstdc++ than the one that this process has loaded. Use the "
+            f"\nIt needs a newer {too_old[1]} than the one that this process has loaded. Use the "
             "Python of the library's own environment, or start Python with "
-            f"LD_PRELOAD={path.parent / 'libstdc++.so.6'}"
+            f"LD_PRELOAD={path.parent / too_old[1]}"
         )
     return FailedPreconditionError(message)

@@ -60,6 +60,13 @@ cdef int add_fingerprint(fetches, list tokens, int depth) except -1:
     return 0
 
 
+def leaves(fetches):
+    """List the leaves in the order in which `Nest` visits them."""
+    found = []
+    Nest(fetches, found.append)
+    return found
+
+
 def from_arguments(cls, children):
     return cls(*children)
 

@@ -21,6 +21,7 @@ cdef struct Layout:
 
 cdef TF_Tensor* tensor_on_block(const Layout* layout, void* block) noexcept nogil
 cdef TF_Tensor* tensor_on_array(const Layout* layout, void* data, PyObject* array) noexcept nogil
+cdef bint delete_and_unpin(TF_Tensor* tensor, PyObject* array) noexcept nogil
 cdef TF_Tensor* new_string_tensor(int rank, const int64_t* dims, size_t count) noexcept nogil
 cdef TF_Tensor* copy_tensor(const TF_Tensor* tensor) noexcept nogil
 cdef bint read_layout(const TF_Tensor* tensor, Layout* layout, int64_t* dims) noexcept nogil

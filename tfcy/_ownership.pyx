@@ -48,20 +48,46 @@ cdef extern from "numpy/arrayobject.h":
     )
 
 
+cdef extern from *:
+    """
+    static _Thread_local PyObject *tfcy_unpinning;
+    """
+    PyObject* unpinning "tfcy_unpinning"  # the array whose tensor this thread is deleting now
+
+
 cdef struct Pin:
     PyObject* array
     void* next
 
 
-# Pins that TensorFlow is done with. Its deallocators run on any thread and at any time, even after
-# the interpreter has gone, so they may not take the GIL: they push here, and Python threads pop.
+# Arrays that TensorFlow is done with. Its deallocators run on any thread and at any time, even
+# after the interpreter has gone, so they may not take the GIL: they push here, and Python pops.
 cdef void* released_pins = NULL
 
 
-cdef void queue_release(void* data, size_t nbytes, void* pin) noexcept nogil:
-    (<Pin*>pin).next = atomic_load_pointer(&released_pins)
-    while not atomic_replace_pointer(&released_pins, &(<Pin*>pin).next, pin):
+cdef void release_array(void* data, size_t nbytes, void* array) noexcept nogil:
+    global unpinning
+    if array == unpinning:
+        unpinning = NULL
+        return
+    cdef Pin* pin = <Pin*>malloc(sizeof(Pin))
+    if pin == NULL:
+        return  # the array stays alive, which is all that can be done here
+    pin[0] = Pin(<PyObject*>array, atomic_load_pointer(&released_pins))
+    while not atomic_replace_pointer(&released_pins, &pin.next, pin):
         pass
+
+
+cdef bint delete_and_unpin(TF_Tensor* tensor, PyObject* array) noexcept nogil:
+    """Delete a tensor on `array`. True: nothing else held it, and the reference is the caller's."""
+    global unpinning
+    unpinning = array
+    delete_tensor(tensor)
+    if unpinning != NULL:
+        unpinning = NULL
+        return False
+    atomic_add(&counters.pinned_arrays, -1)
+    return True
 
 
 cpdef void release_arrays() noexcept:
@@ -100,14 +126,10 @@ cdef TF_Tensor* tensor_on_block(const Layout* layout, void* block) noexcept nogi
 
 
 cdef TF_Tensor* tensor_on_array(const Layout* layout, void* data, PyObject* array) noexcept nogil:
-    """Wrap an array's aligned memory. On success the tensor owns the caller's reference."""
-    cdef Pin* pin = <Pin*>malloc(sizeof(Pin))
-    if pin == NULL:
-        return NULL
-    pin.array = array
+    """Wrap an array's aligned memory. The tensor takes over the caller's reference."""
     atomic_add(&counters.pinned_arrays, 1)
     return counted(TF_NewTensor(
-        layout.dtype, layout.dims, layout.rank, data, layout.nbytes, queue_release, pin
+        layout.dtype, layout.dims, layout.rank, data, layout.nbytes, release_array, array
     ))
 
 
@@ -172,14 +194,17 @@ cdef TF_Tensor* copy_strings(const TF_Tensor* tensor, const Layout* layout) noex
     return copy
 
 
-cdef list descriptors = [None] * 64
+cdef PyObject* descriptors[100]  # by TF_DataType, whose reference types start at 100
 
 
 cdef cnp.ndarray array_on(const Layout* layout, void* data, bint writable):
     """Return an array that views `data` without owning it. NULL gives a new array."""
-    descriptor = descriptors[layout.dtype]
-    if descriptor is None:
-        descriptor = descriptors[layout.dtype] = _from_code(<int>layout.dtype)
+    cdef unsigned int code = <unsigned int>layout.dtype % 100
+    if descriptors[code] == NULL:
+        descriptor = _from_code(code)
+        Py_INCREF(descriptor)
+        descriptors[code] = <PyObject*>descriptor
+    descriptor = <object>descriptors[code]
     cdef int flags = 0
     if data != NULL:
         flags = cnp.NPY_ARRAY_CARRAY if writable else cnp.NPY_ARRAY_CARRAY_RO

@@ -1,3 +1,5 @@
+from cpython.object cimport PyObject
+
 from tfcy._capi cimport TF_Buffer, TF_Status, TF_Tensor
 from tfcy._feed cimport Feed
 from tfcy._fetch cimport Sharing
@@ -17,10 +19,12 @@ cdef class Plan:
     cdef readonly Route route
     cdef readonly tuple specs
     cdef Nest nest
-    cdef Scratch feed_ports, fetch_ports, targets
+    cdef Scratch feed_ports, fetch_ports, echoes, targets
     cdef int feed_count, fetch_count, target_count
+    cdef int result_count  # the fetches, and then the feeds that are echoed
     cdef Sharing sharing
     cdef str context
+    cdef void* idle_status
 
     cdef int bind(self, request, Feed* feeds) except -1
     cdef Outcome step(
@@ -28,5 +32,5 @@ cdef class Plan:
         TF_Buffer* metadata, TF_Status* status,
     ) noexcept nogil
     cdef object failure(self, Outcome outcome, Route route, Feed* feeds, TF_Status* status)
-    cdef object run(self, request, Route route, TF_Buffer* metadata)
+    cdef object run(self, request, PyObject** values, Route route, TF_Buffer* metadata)
     cdef list run_many(self, requests)

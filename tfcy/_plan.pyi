@@ -15,6 +15,7 @@ class Plan:
         feeds: list[tuple[Node, int]],
         specs: list[FeedSpec],
         fetches: list[tuple[Node, int]],
+        echoes: list[int],
         targets: list[Node],
         nest: Nest,
         *,

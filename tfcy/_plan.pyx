@@ -1,3 +1,4 @@
+# cython: boundscheck=False, wraparound=False, cdivision=True
 """A fixed set of feeds, fetches and targets, resolved once, and the loop that runs it."""
 
 from cpython.exc cimport PyErr_CheckSignals
@@ -10,9 +11,10 @@ from tfcy cimport _capi as c
 from tfcy._feed cimport FeedSpec, close_feed, discard, open_feed, prepare
 from tfcy._fetch cimport MAYBE_MUTABLE, MAYBE_SHARED, READ_ONLY, claim
 from tfcy._graph cimport GraphHandle
-from tfcy._ownership cimport delete_tensor, release_arrays
+from tfcy._ownership cimport copy_tensor, delete_tensor, release_arrays
 from tfcy._stats cimport count_tensors
 from tfcy._status cimport Status, error_from
+from tfcy._sync cimport atomic_swap_pointer
 
 import threading
 
@@ -48,7 +50,7 @@ cdef struct Workspace:  # for one or more requests
 
 
 cdef int allocate(Workspace* space, Plan plan, size_t requests) except -1:
-    cdef size_t feeds = requests * plan.feed_count, results = requests * plan.fetch_count
+    cdef size_t feeds = requests * plan.feed_count, results = requests * plan.result_count
     space.feeds = <Feed*>calloc(
         1, feeds * sizeof(Feed) + (results + plan.feed_count + 1) * sizeof(TF_Tensor*)
     )
@@ -61,7 +63,7 @@ cdef int allocate(Workspace* space, Plan plan, size_t requests) except -1:
 
 cdef void clear(Workspace* space, Plan plan, size_t requests) noexcept:
     cdef size_t i
-    for i in range(requests * plan.fetch_count):
+    for i in range(requests * plan.result_count):
         delete_tensor(space.results[i])
     for i in range(requests * plan.feed_count):
         discard(&space.feeds[i])
@@ -87,6 +89,7 @@ cdef class Plan:
         list feeds not None,
         list specs not None,
         list fetches not None,
+        list echoes not None,
         list targets not None,
         Nest nest not None,
         *,
@@ -101,11 +104,18 @@ cdef class Plan:
         self.nest = nest
         self.feed_ports, self.feed_count = graph.outputs(feeds), len(feeds)
         self.fetch_ports, self.fetch_count = graph.outputs(fetches), len(fetches)
+        self.echoes, self.result_count = Scratch(len(echoes), sizeof(int)), len(fetches + echoes)
+        for i, position in enumerate(echoes):
+            (<int*>self.echoes.ptr)[i] = range(self.feed_count)[position]
         self.targets, self.target_count = graph.operations(targets), len(targets)
         self.sharing = (
             READ_ONLY if read_only_results else MAYBE_MUTABLE if mutable_results else MAYBE_SHARED
         )
         self.context = context
+
+    def __dealloc__(self):
+        if self.idle_status != NULL:
+            c.TF_DeleteStatus(<TF_Status*>self.idle_status)
 
     cdef int bind(self, request, Feed* feeds) except -1:
         """Prepare one feed for each of `specs` from `request`."""
@@ -113,7 +123,7 @@ cdef class Plan:
             raise InvalidArgumentError(
                 f"expected a tuple with one value for each feed, got {type(request).__name__}"
             )
-        cdef tuple values = tuple(request)
+        cdef tuple values = request if type(request) is tuple else tuple(request)
         cdef int i
         if len(values) != self.feed_count:
             labels = ", ".join([spec.label for spec in self.specs])
@@ -153,6 +163,10 @@ cdef class Plan:
         for i in range(self.fetch_count):
             if not claim(&results[i], self.sharing):
                 return NO_MEMORY
+        for i in range(self.fetch_count, self.result_count):
+            results[i] = copy_tensor(inputs[(<int*>self.echoes.ptr)[i - self.fetch_count]])
+            if results[i] == NULL:
+                return NO_MEMORY
         for i in range(self.feed_count):
             if feeds[i].layout.dims != NULL:  # strings stay: a result may hold views of them
                 close_feed(&feeds[i])
@@ -174,20 +188,28 @@ cdef class Plan:
         given = f", given {', '.join(shapes)}" if shapes else ""
         return _in_context(error_from(status), self.context + given)
 
-    cdef object run(self, request, Route route, TF_Buffer* metadata):
+    cdef object run(self, request, PyObject** values, Route route, TF_Buffer* metadata):
+        """Run `request`, or, if `values` is not NULL, exactly one of those for each feed."""
+        cdef int i
         cdef Feed stack_feeds[STACK_PORTS]
         cdef TF_Tensor* stack_results[STACK_PORTS]
         cdef TF_Tensor* stack_inputs[STACK_PORTS]
         cdef Workspace space = Workspace(&stack_feeds[0], &stack_results[0], &stack_inputs[0])
-        if self.feed_count > STACK_PORTS or self.fetch_count > STACK_PORTS:
+        if self.feed_count > STACK_PORTS or self.result_count > STACK_PORTS:
             allocate(&space, self, 1)
         else:
             memset(stack_feeds, 0, self.feed_count * sizeof(Feed))
             memset(stack_results, 0, sizeof(stack_results))
-        cdef Outcome outcome
-        cdef TF_Status* status = c.TF_NewStatus()
+        cdef Outcome outcome = DONE
+        cdef TF_Status* status = <TF_Status*>atomic_swap_pointer(&self.idle_status, NULL)
+        if status == NULL:
+            status = c.TF_NewStatus()
         try:
-            self.bind(request, space.feeds)
+            if values == NULL:
+                self.bind(request, space.feeds)
+            else:
+                for i in range(self.feed_count):
+                    prepare(&space.feeds[i], <object>values[i], <FeedSpec>self.specs[i])
             with nogil:
                 outcome = self.step(
                     route, space.feeds, space.inputs, space.results, metadata, status
@@ -197,7 +219,10 @@ cdef class Plan:
             return self.nest.pack(space.results)
         finally:
             clear(&space, self, 1)
-            c.TF_DeleteStatus(status)
+            if outcome != FAILED:  # it still says OK, so the next run can have it
+                status = <TF_Status*>atomic_swap_pointer(&self.idle_status, status)
+            if status != NULL:
+                c.TF_DeleteStatus(status)
             if space.feeds != stack_feeds:
                 free(space.feeds)
 
@@ -221,7 +246,7 @@ cdef class Plan:
                 for i in range(count):
                     outcome = self.step(
                         self.route, space.feeds + i * self.feed_count, space.inputs,
-                        space.results + i * self.fetch_count, NULL, status.ptr,
+                        space.results + i * self.result_count, NULL, status.ptr,
                     )
                     if outcome != DONE:
                         break
@@ -236,7 +261,7 @@ cdef class Plan:
                     ),
                     i,
                 )
-            return [self.nest.pack(space.results + i * self.fetch_count) for i in range(count)]
+            return [self.nest.pack(space.results + i * self.result_count) for i in range(count)]
         finally:
             clear(&space, self, count)
             free(space.feeds)

@@ -28,7 +28,7 @@ ESSENTIAL = frozenset("""
     TF_Version TF_NewStatus TF_DeleteStatus TF_GetCode TF_Message
     TF_NewBuffer TF_DeleteBuffer
     TF_NewTensor TF_AllocateTensor TF_DeleteTensor TF_TensorMaybeMove TF_TensorType TF_NumDims
-    TF_Dim TF_TensorByteSize TF_TensorData
+    TF_Dim TF_TensorByteSize TF_TensorData TF_TensorElementCount
     TF_StringInit TF_StringCopy TF_StringGetDataPointer TF_StringGetSize
     TF_NewGraph TF_DeleteGraph TF_GraphOperationByName TF_GraphNextOperation TF_GraphToGraphDef
     TF_GraphGetOpDef TF_GraphGetTensorNumDims TF_GraphGetTensorShape
@@ -151,15 +151,12 @@ cdef void* open_quietly(path) except? NULL:
     cdef bytes encoded = os.fsencode(path)
     cdef const char* name = encoded
     cdef void* library
-    # The library reads the level once, while it loads, so child processes need not inherit it.
-    quiet = "TF_CPP_MIN_LOG_LEVEL" not in os.environ
-    if quiet:
-        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
+        # Older libraries read it only when they first log, so it has to stay.
+        os.putenv("TF_CPP_MIN_LOG_LEVEL", "3")
     with nogil:
         # RTLD_GLOBAL would expose TensorFlow's LLVM, which aborts beside another one.
         library = dlopen(name, RTLD_LAZY | RTLD_LOCAL)
-    if quiet:
-        del os.environ["TF_CPP_MIN_LOG_LEVEL"]
     return library
 
 

@@ -1,9 +1,18 @@
 """The compiled entry points of a signature, which takes its inputs by name."""
 
+from cpython.object cimport PyObject
+
 cimport numpy as cnp
 
 from tfcy._feed cimport Feed, FeedSpec, prepare
+from tfcy._vectorcall cimport (
+    PyObject_Vectorcall,
+    PyVectorcall_NARGS,
+    call_by_tuple,
+    enable_vectorcall,
+)
 
+import sys
 from collections.abc import Mapping
 
 from tfcy._messages import list_names
@@ -20,10 +29,11 @@ cdef class NamedPlan(Plan):
     """
 
     def __cinit__(self, *_plan, names, splitters, defaults, ignored, **_options):
-        self.names = tuple(names)
+        self.names = tuple(map(sys.intern, names))
         self.splitters = tuple(splitters)
         self.defaults = dict(defaults)
         self.accepted = frozenset(self.names).union(ignored)
+        self.all_dense = not any(self.splitters)
 
     cdef int bind(self, request, Feed* feeds) except -1:
         cdef dict given = request if type(request) is dict else by_name(self, request)
@@ -79,6 +89,10 @@ cdef dict by_name(NamedPlan plan, request):
 cdef class SignatureBase:
     """The part of `Signature` that every call passes through."""
 
+    def __cinit__(self, *_args, **_options):
+        self.vectorcall = <void*>call_in_place
+        enable_vectorcall(self, SignatureBase, &self.vectorcall)
+
     cdef NamedPlan plan(self):
         if self._cached_plan is None:
             self._cached_plan = <NamedPlan?>self._make_plan()
@@ -87,19 +101,19 @@ cdef class SignatureBase:
     def __call__(self, *args, **inputs):
         cdef NamedPlan plan = self.plan()
         if not args:
-            return plan.run(inputs, plan.route, NULL)
+            return plan.run(inputs, NULL, plan.route, NULL)
         if len(args) > 1:
             raise InvalidArgumentError(
                 f"{plan.context} got {len(args)} values without names; pass its inputs "
                 f"({list_names(plan.names)}) as keywords or in a dict"
             )
         if not inputs:
-            return plan.run(args[0], plan.route, NULL)
+            return plan.run(args[0], NULL, plan.route, NULL)
         cdef dict given = by_name(plan, args[0])
         twice = [name for name in inputs if name in given]
         if twice:
             raise InvalidArgumentError(f"{plan.context} got input {list_names(twice)} twice")
-        return plan.run({**given, **inputs}, plan.route, NULL)
+        return plan.run({**given, **inputs}, NULL, plan.route, NULL)
 
     def run_batch(self, requests):
         """Run each dict of inputs in order, in one release of the GIL, and list the results.
@@ -114,3 +128,52 @@ cdef class SignatureBase:
     def executor(self):
         """How it runs: 'single', 'inline' or 'pool'."""
         return self.plan().route.executor
+
+
+cdef enum:
+    MAX_IN_PLACE = 16
+
+
+cdef object call_in_place(SignatureBase self, PyObject** args, size_t flags, PyObject* names):
+    cdef NamedPlan plan = self.plan()
+    cdef Py_ssize_t positional = PyVectorcall_NARGS(flags)
+    cdef PyObject* values[MAX_IN_PLACE]
+    if names == NULL and positional == 1:
+        if plan.all_dense and plan.feed_count == 1 and cnp.PyArray_Check(<object>args[0]):
+            return plan.run(None, args, plan.route, NULL)
+        return plan.run(<object>args[0], NULL, plan.route, NULL)
+    if names != NULL and positional == 0 and put_in_order(plan, <tuple>names, args, values):
+        return plan.run(None, values, plan.route, NULL)
+    return call_by_tuple(self, args, flags, names)
+
+
+cdef bint put_in_order(NamedPlan plan, tuple names, PyObject** args, PyObject** values) noexcept:
+    """Succeed if `names` are the plan's own. Keywords in source code are interned, as those are."""
+    cdef Py_ssize_t i, j, count = len(names)
+    if not plan.all_dense or count != plan.feed_count or count > MAX_IN_PLACE:
+        return False
+    for i in range(count):
+        for j in range(count):
+            if <PyObject*>names[j] == <PyObject*>plan.names[i]:
+                values[i] = args[j]
+                break
+        else:
+            return False
+    return True
+
+
+cdef class ModelBase:
+    """The part of `Model` that passes a call on to its default signature."""
+
+    def __cinit__(self, *_args, **_options):
+        self.vectorcall = <void*>call_default
+        enable_vectorcall(self, ModelBase, &self.vectorcall)
+
+    def __call__(self, *args, **inputs):
+        return self.default_signature(*args, **inputs)
+
+
+cdef object call_default(ModelBase self, PyObject** args, size_t flags, PyObject* names):
+    if self._default is None:
+        return call_by_tuple(self, args, flags, names)
+    return PyObject_Vectorcall(self._default, args, flags, names)

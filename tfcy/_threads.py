@@ -26,7 +26,7 @@ def configure(config: Any, intra_op_threads: int | None, inter_op_threads: int |
     for name, count in (("intra_op", intra_op_threads), ("inter_op", inter_op_threads)):
         field = f"{name}_parallelism_threads"
         count = max(getattr(config, field), 0) if count is None else count
-        if not isinstance(count, numbers.Integral) or not 0 <= count <= MAX_THREADS:
+        if not isinstance(count, numbers.Integral) or not 0 <= int(count) <= MAX_THREADS:
             raise InvalidArgumentError(
                 f"{name}_threads must be an integer from 0 (the default) to {MAX_THREADS}, "
                 f"got {count!r}"

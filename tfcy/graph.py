@@ -183,9 +183,7 @@ class Graph:
         if input_map:
             _check_mapped_names(data, input_map)
         try:
-            elements = self._handle.import_graph_def(
-                data, name or "", tensors, controls, wanted
-            )
+            elements = self._handle.import_graph_def(data, name or "", tensors, controls, wanted)
         except InvalidArgumentError as error:
             if error.message == "Invalid GraphDef":
                 raise _formats.not_a_graph_def(data) from None

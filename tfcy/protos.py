@@ -25,7 +25,7 @@ def _pool() -> Any:
             pool = descriptor_pool.DescriptorPool()
             data = Path(__file__).with_name("_descriptors.pb").read_bytes()
             for file in descriptor_pb2.FileDescriptorSet.FromString(data).file:
-                pool.Add(file)  # type: ignore[no-untyped-call]
+                pool.Add(file)
             _descriptor_pool = pool
     return _descriptor_pool
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tfcy import _executors, _threads, dtypes, protos
-from tfcy._analysis import Analyser, Port, Traits
+from tfcy._analysis import Analyser, Traits, inside_loop
 from tfcy._callable import Callable, SessionBase
 from tfcy._feed import FeedSpec
-from tfcy._graph import Node
 from tfcy._messages import list_names
-from tfcy._nest import Nest
+from tfcy._nest import Nest, leaves
 from tfcy._op_effects import Effect
 from tfcy._plan import Plan
 from tfcy._session import Route
@@ -117,6 +117,15 @@ class Session(SessionBase):
             raise InvalidArgumentError(f"the feed {element.name!r} is an op, not one tensor")
         return element.outputs[0]
 
+    def _fetchable(self, fetch: object) -> Operation | Output:
+        element = self._graph._element(fetch, "a fetch")
+        if isinstance(element, Output) and element.dtype in (dtypes.resource, dtypes.variant):
+            raise InvalidArgumentError(
+                f"cannot fetch {element.name!r}: a {dtypes._name(element.dtype)} tensor has no "
+                "value outside the graph. Fetch an op that reads it."
+            )
+        return element
+
     def _settle(self, runs: Iterable[tuple[list[Output], list[Output]]]) -> None:
         """Before the first run with state, say that the graph is complete and what will be run."""
         sizes = [
@@ -146,39 +155,44 @@ class Session(SessionBase):
         **for_kind: Any,
     ) -> _PlanT:
         """Resolve, check and route one kind of run."""
-        outputs: list[Port] = []
-        targets: dict[Node, None] = {}
-
-        def number(fetch: object) -> int | None:
-            element = self._graph._element(fetch, "a fetch")
-            if isinstance(element, Operation):
-                targets[element._node] = None
-                return None
-            if element.dtype in (dtypes.resource, dtypes.variant):
-                raise InvalidArgumentError(
-                    f"cannot fetch {element.name!r}: a {dtypes._name(element.dtype)} tensor has "
-                    "no value outside the graph. Fetch an op that reads it."
-                )
-            outputs.append(element._port)
-            return len(outputs) - 1
-
-        nest = Nest(fetches, number)
-        feeds = [item.tensor._port for item in inputs]
-        if len(set(feeds)) < len(feeds):
+        feeds = {item.tensor._port: position for position, item in enumerate(inputs)}
+        if len(feeds) < len(inputs):
             counts = Counter(item.tensor.name for item in inputs)
             twice = [name for name, count in counts.items() if count > 1]
             raise InvalidArgumentError(f"{list_names(twice)} is fed more than once")
+        elements = [self._fetchable(leaf) for leaf in leaves(fetches)]
+        ports = [element._port for element in elements if isinstance(element, Output)]
+        targets = [element._node for element in elements if isinstance(element, Operation)]
+        # TensorFlow will not fetch what is fed. The plan echoes those, after the other results.
+        outputs = [port for port in ports if port not in feeds]
+        echoes = [feeds[port] for port in ports if port in feeds]
+        computed, echoed = itertools.count(), itertools.count(len(outputs))
+        positions = (
+            next(echoed if element._port in feeds else computed)
+            if isinstance(element, Output)
+            else None
+            for element in elements
+        )
+        nest = Nest(fetches, lambda leaf: next(positions))
+
         traits = self._analyser.traits(feeds, outputs, targets)
+        if Effect.SWITCH in traits.effects and Effect.UNBOUNDED in traits.effects:
+            for node in [port[0] for port in (*feeds, *outputs)]:
+                if inside_loop(node):
+                    raise InvalidArgumentError(
+                        f"{node.name!r} is inside a loop, where nothing can be fed or fetched"
+                    )
         specs = [
             FeedSpec(label, dtypes._to_code(tensor.dtype), shape, tensor._port in traits.exposed)
             for tensor, label, shape in inputs
         ]
         return kind(
             self._route(traits, options, timeout),
-            feeds,
+            list(feeds),
             specs,
             outputs,
-            list(targets),
+            echoes,
+            list(dict.fromkeys(targets)),
             nest,
             mutable_results=Effect.REFERENCE in traits.effects,
             read_only_results=Effect.MAPPED in traits.effects,

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tfcy._messages import list_names
+from tfcy._signature import ModelBase
 from tfcy.errors import InvalidArgumentError, _UnknownNameError
 from tfcy.graph import Graph
 from tfcy.models.signature import Signature
@@ -42,8 +43,10 @@ class Signatures(Mapping[str, Signature]):
         return repr(self._signatures)
 
 
-class Model:
+class Model(ModelBase):
     """What `tfcy.load` returns. Calling it calls its default signature."""
+
+    _default: Signature | None
 
     def __init__(self, session: Session, signatures: Mapping[str, Signature]) -> None:
         self._session = session
@@ -73,9 +76,6 @@ class Model:
                 f"{list_names(self._signatures)}, or model.session.run"
             )
         return self._default
-
-    def __call__(self, /, *args: object, **inputs: object) -> dict[str, Any]:
-        return (self._default or self.default_signature)(*args, **inputs)
 
     def close(self) -> None:
         """Close the session. Results stay valid."""

@@ -114,7 +114,9 @@ def plan_startup(source: _formats.Source, meta: Any, graph: Graph) -> Startup:
 def _initializers(meta: Any, graph: Graph) -> list[Operation]:
     names = _node_list(meta, "saved_model_main_op") or _node_list(meta, "legacy_init_op")
     if INIT_OP_SIGNATURE in meta.signature_def:
-        names = [producer_name(meta.signature_def[INIT_OP_SIGNATURE].outputs[INIT_OP_SIGNATURE].name)]
+        names = [
+            producer_name(meta.signature_def[INIT_OP_SIGNATURE].outputs[INIT_OP_SIGNATURE].name)
+        ]
     if not names:
         local = _variable_defs(meta, "local_variables")
         names = [producer_name(v.initializer_name) for v in local if v.initializer_name]
