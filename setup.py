@@ -26,7 +26,7 @@ setup(
     ext_modules=cythonize(
         extensions,
         build_dir="build/cython",
-        compiler_directives={"language_level": 3, "auto_pickle": False},
+        compiler_directives={"language_level": 3, "auto_pickle": False, "autotestdict": False},
     ),
     options={"build_ext": {"parallel": os.cpu_count()}},
 )

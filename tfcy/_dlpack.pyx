@@ -35,8 +35,8 @@ cdef enum:
     UNSIGNED = 1
 
 CPU = (1, 0)
-HOST_DEVICES = (1, 3, 11)  # the CPU, and pinned memory of CUDA and ROCm
-TYPE_CODES = {
+cdef tuple HOST_DEVICES = (1, 3, 11)  # the CPU, and pinned memory of CUDA and ROCm
+cdef dict TYPE_CODES = {
     "bfloat16": 4,
     "float8_e4m3b11fnuz": 9,
     "float8_e4m3fn": 10,
@@ -44,7 +44,7 @@ TYPE_CODES = {
     "float8_e5m2": 12,
     "float8_e5m2fnuz": 13,
 }
-TYPE_NAMES = {code: name for name, code in TYPE_CODES.items()}
+cdef dict TYPE_NAMES = {code: name for name, code in TYPE_CODES.items()}
 
 
 cdef TensorHead* head_of(capsule) except NULL:

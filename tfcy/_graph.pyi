@@ -38,6 +38,7 @@ class GraphHandle:
 
 @final
 class Node:
+    def __init__(self, /, *args: object, **kwargs: object) -> None: ...
     @property
     def graph(self) -> GraphHandle: ...
     @property

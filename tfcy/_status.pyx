@@ -71,7 +71,7 @@ cdef class Scratch:
     """A zeroed C array that lives as long as this object."""
 
     def __cinit__(self, size_t count, size_t itemsize):
-        self.ptr = calloc(max(count, 1), itemsize)
+        self.ptr = calloc(count or 1, itemsize)
         if self.ptr == NULL:
             raise MemoryError()
 
