@@ -19,7 +19,7 @@ def run(Plan plan, array, int dtype, long count):
         dims[axis] = array.shape[axis]
     cdef void* data = <void*><size_t>array.ctypes.data
     cdef size_t nbytes = array.nbytes
-    cdef c.TF_Session* session = plan.route.engine.ptr
+    cdef c.TF_Session* session = plan.route.engine.gate.session
     cdef const c.TF_Buffer* options = plan.route.options
     cdef c.TF_Output* feed_port = <c.TF_Output*>plan.feed_ports.ptr
     cdef c.TF_Output* fetch_port = <c.TF_Output*>plan.fetch_ports.ptr

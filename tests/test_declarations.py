@@ -13,6 +13,9 @@ from tests.support import ROOT
 from tfcy import _capi, _capi_eager, _capi_experimental, _locate, _runtime
 
 INCLUDES = '#include "tensorflow/c/c_api.h"\n#include "tensorflow/c/c_api_experimental.h"\n'
+# What tfcy uses of a header that is C++, and that it does not declare in full.
+EXTRA_HEADER = "tensorflow/c/eager/c_api_experimental.h"
+EXTRA_FUNCTIONS = {"TFE_OpSetAttrValueProto"}
 CAPSULES = {**_capi.__pyx_capi__, **_capi_eager.__pyx_capi__, **_capi_experimental.__pyx_capi__}
 MANGLING = re.compile(r"(?:struct |enum |union )?__pyx_t_4tfcy_\d+_capi(?:_eager|_experimental)?_")
 
@@ -76,12 +79,14 @@ def same_type(first, second, label):
 
 def test_no_function_is_missing_or_extra(headers):
     assert len(headers.functions) > 300
-    assert set(CAPSULES) == headers.functions
+    assert set(CAPSULES) == headers.functions | EXTRA_FUNCTIONS
 
 
 def test_every_signature_matches():
     checks = [same_type(f"__typeof__(&{n})", signature_of(c), n) for n, c in CAPSULES.items()]
-    done = compile_c(INCLUDES + "".join(checks), "-fsyntax-only")
+    text = (include_folder() / EXTRA_HEADER).read_text()
+    extras = [re.search(rf"extern [^;(]*\b{name}\([^;]*;", text)[0] for name in EXTRA_FUNCTIONS]
+    done = compile_c(INCLUDES + "".join(extras + checks), "-fsyntax-only")
     assert done.returncode == 0, done.stderr
 
 

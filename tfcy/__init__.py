@@ -13,20 +13,31 @@ except ModuleNotFoundError as error:
         "Python from another folder."
     ) from None
 
+import importlib
+from typing import TYPE_CHECKING
+
 from tfcy import dtypes, errors, protos
 from tfcy._tensor import Tensor
+from tfcy.checkpoint import load_checkpoint
 from tfcy.graph import Graph, Operation, Output
+from tfcy.lazy import LazyTensor
 from tfcy.library import load_runtime, runtime_info
 from tfcy.memory import aligned_allocator, empty, stats, zeros
 from tfcy.models.composite import RaggedValue, SparseValue
+from tfcy.models.composition import compose
 from tfcy.models.loader import load
 from tfcy.models.model import Model
 from tfcy.models.signature import Signature
 from tfcy.session import Session
 from tfcy.specs import TensorSpec
 
+if TYPE_CHECKING:
+    from tfcy.building.gradients import gradients
+    from tfcy.building.op_library import load_op_library
+
 __all__ = [
     "Graph",
+    "LazyTensor",
     "Model",
     "Operation",
     "Output",
@@ -37,13 +48,32 @@ __all__ = [
     "Tensor",
     "TensorSpec",
     "aligned_allocator",
+    "compose",
     "dtypes",
     "empty",
     "errors",
+    "gradients",
     "load",
+    "load_checkpoint",
+    "load_op_library",
     "load_runtime",
     "protos",
     "runtime_info",
     "stats",
     "zeros",
 ]
+
+# A program that only runs a model does not pay for the layer that builds computations.
+_LAZY = {"gradients": "tfcy.building.gradients", "load_op_library": "tfcy.building.op_library"}
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'tfcy' has no attribute {name!r}")
+        return globals().setdefault(name, getattr(importlib.import_module(_LAZY[name]), name))

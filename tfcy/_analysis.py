@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
 
 from tfcy import protos
 from tfcy._graph import GraphHandle, Node
-from tfcy._op_effects import UNKNOWN, Effect, effects_of, function_attrs
+from tfcy._graph_def import called_functions
+from tfcy._names import producer_name
+from tfcy._op_effects import CALL_OPS, UNKNOWN, Effect, effects_of, function_attrs
 from tfcy.errors import NotFoundError
 
 Port = tuple[Node, int]
+_T = TypeVar("_T")
+_KEEPS, _STASHES = int(Effect.KEEPS_INPUT), int(Effect.STASHES)
 
 # Ops that cost next to nothing, or that TensorFlow removes, do not make a graph large.
 _FREE_OPS = frozenset({"Const", "Identity", "NoOp", "Placeholder", "ReadVariableOp", "VarHandleOp"})
@@ -60,13 +64,6 @@ def inside_loop(node: Node) -> bool:
     return depth < 0
 
 
-def called_functions(attrs: Iterable[Any]) -> Iterator[str]:
-    for attr in attrs:
-        if attr.HasField("func"):
-            yield attr.func.name
-        yield from (function.name for function in attr.list.func)
-
-
 class Analyser:
     """Remembers what it has learnt about one graph's op types and functions."""
 
@@ -74,6 +71,8 @@ class Analyser:
         self._graph = graph
         self._op_types: dict[str, tuple[_Summary, tuple[str, ...]]] = {}
         self._functions: dict[str, _Summary] = {}
+        self._bodies: dict[str, tuple[list[str], dict[str, tuple[str, _Summary, list[str]]]]] = {}
+        self._kept_positions: dict[str, set[int] | None] = {}
         self._with_callees: dict[frozenset[str], _Summary] = {}
 
     def traits(
@@ -85,12 +84,20 @@ class Analyser:
         effects = 0
         for summary in set(summaries.values()):
             effects |= summary.effects
-        # Any op may pass its input on as its output, so every data path counts.
-        keeps = int(Effect.KEEPS_INPUT)
-        keepers = [node for node, summary in summaries.items() if summary.effects & keeps]
-        reached = {port for node in upstream(keepers, fed, control=False) for port in node.inputs()}
+        exposed: set[Port] = set()
+        if effects & _KEEPS:
+            with self._graph.lock:
+                kept = [
+                    port
+                    for node, summary in summaries.items()
+                    if summary.effects & (_KEEPS | _STASHES)
+                    for port in self._kept(node.type, summary, node.inputs())
+                ]
+            # Any op may pass its input on as its output, so every data path counts.
+            behind = upstream((port[0] for port in kept if port not in fed), fed, control=False)
+            exposed.update(kept, (port for node in behind for port in node.inputs()))
         size = sum(summary.size for summary in summaries.values())
-        return Traits(Effect(effects), size, fed & reached)
+        return Traits(Effect(effects), size, fed & exposed)
 
     def effects(self, nodes: Iterable[Node]) -> dict[Node, int]:
         return {node: summary.effects for node, summary in self._summarize(nodes).items()}
@@ -100,12 +107,45 @@ class Analyser:
             self._read_functions()
             return {node: self._node(node) for node in nodes}
 
+    def _kept(self, op_type: str, summary: _Summary, inputs: list[_T]) -> list[_T]:
+        """Return the inputs that an op may keep, overwrite or stash."""
+        if not summary.effects & (_KEEPS | _STASHES):
+            return []
+        if summary.effects & _STASHES or not (op_type in CALL_OPS or op_type in self._functions):
+            return inputs
+        [name] = summary.callees
+        positions = self._kept_arguments(name)
+        return [item for i, item in enumerate(inputs) if positions is None or i in positions]
+
+    def _kept_arguments(self, name: str) -> set[int] | None:
+        """Return the positions of a function's arguments that reach a keeper. None: assume all."""
+        if name not in self._kept_positions and name in self._bodies:
+            self._kept_positions[name] = None  # the answer for a recursive call
+            arguments, body = self._bodies[name]
+            pending = [
+                producer
+                for op_type, own, inputs in body.values()
+                for producer in self._kept(op_type, self._with_calls(own), inputs)
+            ]
+            reached = set()
+            while pending:
+                producer = pending.pop()
+                if producer not in reached:
+                    reached.add(producer)
+                    pending += body[producer][2] if producer in body else ()
+            self._kept_positions[name] = {i for i, a in enumerate(arguments) if a in reached}
+        return self._kept_positions.get(name)
+
     def _node(self, node: Node) -> _Summary:
-        own = self._op(node.type, lambda name: protos.AttrValue.FromString(node.attr(name)))
+        return self._with_calls(
+            self._op(node.type, lambda name: protos.AttrValue.FromString(node.attr(name)))
+        )
+
+    def _with_calls(self, own: _Summary) -> _Summary:
         if not own.callees:
             return own
         called = self._reachable_from(own.callees)
-        return _Summary(own.effects | called.effects, own.size + called.size)
+        return _Summary(own.effects | called.effects, own.size + called.size, own.callees)
 
     def _op(self, op_type: str, attr: Callable[[str], Any]) -> _Summary:
         if op_type in self._functions:
@@ -130,10 +170,18 @@ class Analyser:
         # All the names go in first, since a body may use another function as its op type.
         self._functions.update(dict.fromkeys(new, _Summary(int(UNKNOWN), 1)))
         self._with_callees.clear()
+        self._kept_positions.clear()
         for name, function in new.items():
-            self._functions[name] = _combine(
-                [self._op(node.op, node.attr.__getitem__) for node in function.node_def]
-            )
+            body = {
+                node.name: (
+                    node.op,
+                    self._op(node.op, node.attr.__getitem__),
+                    [producer_name(item) for item in node.input if not item.startswith("^")],
+                )
+                for node in function.node_def
+            }
+            self._bodies[name] = [arg.name for arg in function.signature.input_arg], body
+            self._functions[name] = _combine([own for _, own, _ in body.values()])
 
     def _reachable_from(self, names: frozenset[str]) -> _Summary:
         if names not in self._with_callees:

@@ -126,13 +126,15 @@ def read_tensor_proto(proto: Any) -> np.ndarray[Any, Any]:
 
 
 def decode(node: Node, name: str) -> Any:
-    """Return an attribute of `node` as Python values, as `tf.Operation.get_attr` does."""
     attr = protos.AttrValue.FromString(node.attr(name))
+    return node.attr_array(name) if attr.HasField("tensor") else to_python(attr)
+
+
+def to_python(attr: Any) -> Any:
+    """Return an AttrValue as Python values, as `tf.Operation.get_attr` does."""
     field = attr.WhichOneof("value")
-    if field == "tensor":
-        return node.attr_array(name)
     readers: dict[str, Callable[[Any], object]] = {
-        "type": dtypes._from_code,
+        "type": lambda code: dtypes._from_code(code) if code else None,
         "shape": specs.shape_from_proto,
         "tensor": read_tensor_proto,
     }

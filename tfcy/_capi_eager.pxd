@@ -180,3 +180,8 @@ cdef void (*TFE_ContextExportRunMetadata)(
 ) noexcept nogil
 cdef void (*TFE_ContextStartStep)(TFE_Context* ctx) noexcept nogil
 cdef void (*TFE_ContextEndStep)(TFE_Context* ctx) noexcept nogil
+
+# From eager/c_api_experimental.h. With it, eager and graph mode encode attributes alike.
+cdef void (*TFE_OpSetAttrValueProto)(
+    const TFE_Op* op, const char* attr_name, const void* proto, size_t proto_len, TF_Status* status
+) noexcept nogil

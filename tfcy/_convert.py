@@ -36,7 +36,7 @@ def as_array(value: Any, dtype: DType | None) -> Array:
         return np.frombuffer(value, np.uint8)
     if hasattr(value, "__dlpack__"):
         return _from_dlpack_producer(value)
-    array = np.asarray(value)
+    array = _read(value)
     if array.dtype == object and array.ndim == 0 and array[()] is value:
         raise InvalidArgumentError(f"expected an array, got {type(value).__name__}")
     return array
@@ -56,11 +56,19 @@ def _from_dlpack_producer(value: Any) -> Array:
         raise InvalidArgumentError(f"cannot read the {type(value).__name__}: {error}") from error
 
 
-def _from_python(value: Any, dtype: DType | None) -> Array:
+def _read(value: Any) -> Array:
     try:
-        array = np.asarray(value)
+        return np.asarray(value)
     except ValueError as error:
+        if "inhomogeneous" not in str(error) and "maximum number of dim" not in str(error):
+            raise
         raise InvalidArgumentError(f"the rows do not form a regular array: {error}") from None
+
+
+def _from_python(value: Any, dtype: DType | None) -> Array:
+    if isinstance(value, list | tuple) and value and isinstance(value[0], np.ndarray):
+        value = [as_array(row, None) for row in value]  # which refuses masked rows
+    array = _read(value)
     if dtype is None:
         return array
     if array.size == 0:

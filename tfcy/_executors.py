@@ -20,7 +20,7 @@ from tfcy._analysis import Traits
 from tfcy._graph import GraphHandle
 from tfcy._op_effects import Effect
 from tfcy._session import Engine, Route
-from tfcy.errors import FailedPreconditionError, InvalidArgumentError, _UnusableSessionError
+from tfcy.errors import FailedPreconditionError, InvalidArgumentError, UnusableSessionError
 
 EXECUTORS = ("auto", "single", "inline", "pool")
 SMALL_GRAPH_OPS = 256
@@ -153,7 +153,7 @@ class Router:
         with self._lock:
             if self._single is None:
                 if self._closed:
-                    raise _UnusableSessionError("the session is closed")
+                    raise UnusableSessionError("the session is closed")
                 config = protos._parse(self._config, "ConfigProto")
                 config.experimental.executor_type = _SINGLE_THREADED
                 config.experimental.ClearField("session_metadata")  # it must be unique

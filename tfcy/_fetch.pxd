@@ -10,5 +10,6 @@ cdef enum Sharing:
 
 
 cdef bint claim(TF_Tensor** result, Sharing sharing) noexcept nogil
+cdef object rank_error(int rank)
 cdef cnp.ndarray to_array(TF_Tensor** result)
 cdef cnp.ndarray take_array(TF_Tensor* tensor)

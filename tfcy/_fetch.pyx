@@ -53,6 +53,10 @@ cdef bint claim(TF_Tensor** result, Sharing sharing) noexcept nogil:
     return result[0] != NULL
 
 
+cdef object rank_error(int rank):
+    return UnimplementedError(f"a result has rank {rank}; NumPy's limit is {<int>MAX_RANK}")
+
+
 cdef cnp.ndarray to_array(TF_Tensor** result):
     """Turn a claimed tensor into an array. It takes over `result[0]`, and sets that to NULL."""
     cdef TF_Tensor* tensor = result[0]
@@ -62,7 +66,7 @@ cdef cnp.ndarray to_array(TF_Tensor** result):
     result[0] = NULL
     cdef TensorOwner owner = own(tensor, layout.nbytes)
     if not fits:
-        raise UnimplementedError(f"a result has rank {layout.rank}; NumPy's limit is {MAX_RANK}")
+        raise rank_error(layout.rank)
     if layout.dtype == TF_RESOURCE or layout.dtype == TF_VARIANT:
         raise InvalidArgumentError("a resource or variant tensor has no value outside a graph")
     if layout.dtype == TF_STRING:

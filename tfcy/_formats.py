@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import os
 import re
+import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,10 +19,13 @@ from tfcy.errors import (
     NotFoundError,
     OpError,
     PermissionDeniedError,
-    _UnknownNameError,
+    UnknownNameError,
 )
 
 MAX_PROTO_BYTES = 2**31 - 1  # protobuf's own limit
+# A GraphDef has no place for signatures. A frozen model keeps them, and what to run at load, as a
+# MetaGraphDef without a graph in this attribute of this NoOp, which TensorFlow ignores.
+META_GRAPH_NODE, META_GRAPH_ATTR = "tfcy/meta_graph", "_meta_graph"
 _HEAD_BYTES = 4096
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _TEXT_FIELDS = {
@@ -67,25 +71,48 @@ class Source:
         for meta, tag_set in zip(self.meta_graphs, self.tag_sets(), strict=True):
             if tag_set == wanted:
                 return meta
-        raise _UnknownNameError(
+        raise UnknownNameError(
             f"{str(self.path)!r} has no graph with the tags {wanted}; pass one of its tag sets as "
             f"tags=: {list_names(self.tag_sets())}"
         )
 
 
-def read(path: str | os.PathLike[str]) -> Source:
+class LiteralPath(os.PathLike[str]):
+    """A checkpoint's prefix in a form that TensorFlow will not take for a glob pattern."""
+
+    def __init__(self, original: Path) -> None:
+        self.original = self._literal = original
+        if re.search(r"[][*?\\]", str(original.parent)):
+            import shutil
+            import tempfile
+
+            links = Path(tempfile.mkdtemp(prefix="tfcy"))
+            weakref.finalize(self, shutil.rmtree, links, ignore_errors=True)
+            (links / "folder").symlink_to(original.parent)
+            self._literal = links / "folder" / original.name
+
+    def __fspath__(self) -> str:
+        return str(self._literal)
+
+
+def as_path(path: str | os.PathLike[str]) -> Path:
     if not isinstance(path, str | bytes | os.PathLike):
         raise InvalidArgumentError(f"expected a path, got {type(path).__name__}")
     given = os.fsdecode(path)
     if not given or "\0" in given:
         raise InvalidArgumentError(f"{given[:100]!r} is not a path")
+    return Path(given).expanduser().absolute()
+
+
+def read(path: str | os.PathLike[str]) -> Source:
+    given = as_path(path)
     try:
-        file = _model_file(Path(given).expanduser().absolute())
+        file = _model_file(given)
         kind, message = _parse(_read_bytes(file), repr(str(file)))
     except PermissionError as error:
         raise PermissionDeniedError(f"cannot read {error.filename!r}: {error.strerror}") from None
     except OSError as error:
-        raise NotFoundError(f"cannot read {given!r}: {error.strerror}") from None
+        raise NotFoundError(f"cannot read {str(given)!r}: {error.strerror}") from None
     if kind == "SavedModel":
         return Source(file, kind, list(message.meta_graphs))
     return Source(file, kind, [message if kind != "GraphDef" else _as_meta_graph(message)])
@@ -105,6 +132,9 @@ def not_a_graph_def(data: bytes) -> OpError:
 
 def _as_meta_graph(graph_def: Any) -> Any:
     meta = protos.MetaGraphDef()
+    for node in graph_def.node:
+        if node.name == META_GRAPH_NODE and META_GRAPH_ATTR in node.attr:
+            meta = protos._parse(node.attr[META_GRAPH_ATTR].s, "MetaGraphDef")
     meta.graph_def.CopyFrom(graph_def)
     return meta
 

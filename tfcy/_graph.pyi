@@ -35,6 +35,9 @@ class GraphHandle:
         attrs: Mapping[str, bytes | Tensor],
         device: str,
     ) -> Node: ...
+    def add_gradients(
+        self, ys: list[_Port], xs: list[_Port], grad_ys: list[_Port]
+    ) -> list[_Port | None]: ...
 
 @final
 class Node:

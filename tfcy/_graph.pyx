@@ -10,7 +10,7 @@ from libc.stdint cimport int64_t, uintptr_t
 
 from tfcy cimport _capi as c
 from tfcy._fetch cimport take_array
-from tfcy._runtime cimport ensure_runtime
+from tfcy._runtime cimport ensure_runtime, require
 from tfcy._stats cimport count_handles
 from tfcy._status cimport Buffer, Status, borrow_buffer, c_string
 from tfcy._tensor cimport Tensor
@@ -233,6 +233,27 @@ cdef class GraphHandle:
             attr_status.check()
         status.check()
         return self.node_at(oper)
+
+    def add_gradients(self, list ys, list xs, list grad_ys):
+        """Return a port for the gradient at each of `xs`, or None where there is none."""
+        require("TF_AddGradients")
+        if len(grad_ys) != len(ys):
+            raise InvalidArgumentError(f"expected {len(ys)} grad_ys, got {len(grad_ys)}")
+        cdef Scratch y = self.outputs(ys), x = self.outputs(xs), initial = self.outputs(grad_ys)
+        cdef Scratch array = Scratch(len(xs), sizeof(TF_Output))
+        cdef TF_Output* results = <TF_Output*>array.ptr
+        cdef int i, y_count = len(ys), x_count = len(xs)
+        cdef Status status = Status()
+        with self.lock, nogil:
+            c.TF_AddGradients(
+                self.ptr, <TF_Output*>y.ptr, y_count, <TF_Output*>x.ptr, x_count,
+                <TF_Output*>initial.ptr, status.ptr, results,
+            )
+        status.check()
+        return [
+            None if results[i].oper == NULL else (self.node_at(results[i].oper), results[i].index)
+            for i in range(x_count)
+        ]
 
 
 cdef void set_attr(

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
+from tfcy.errors import UnknownNameError
+
+_Item = TypeVar("_Item")
 _MOST_NAMES_LISTED = 20
 
 
@@ -17,3 +21,28 @@ def list_names(names: Iterable[object]) -> str:
 
 def format_shape(shape: Sequence[int | None] | None) -> str:
     return "unknown" if shape is None else str(tuple(shape))
+
+
+class NamedItems(Mapping[str, _Item]):
+    """A read-only mapping, sorted by name, whose errors list the names that exist."""
+
+    def __init__(self, items: Mapping[str, _Item], complaint: str) -> None:
+        self._items = {name: items[name] for name in sorted(items)}
+        self._complaint = complaint
+
+    def __getitem__(self, name: str) -> _Item:
+        if name not in self._items:
+            raise UnknownNameError(f"{self._complaint} {name!r}; it has {list_names(self)}")
+        return self._items[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._items
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __repr__(self) -> str:
+        return repr(self._items)

@@ -25,6 +25,8 @@ class Effect(enum.IntFlag):
     """It may compute for any length of time, as a loop does."""
     BLOCKS = enum.auto()
     """It may wait for another op or another run."""
+    STASHES = enum.auto()
+    """Within one run, it passes tensors to other ops of its kind, along no edge."""
     MAPPED = enum.auto()
     """Its output is a read-only mapping of a file."""
 
@@ -39,7 +41,8 @@ _PATTERNS = [
     (Effect.NONE, "Restore(V2|Slice)?|LoadAndRemapMatrix"),
     (Effect.WRITES, "Save(V2|Slices)?|MergeV2Checkpoints|WriteFile"),
     (Effect.STATE, "VarHandleOp|ReadVariableOp|VarIsInitializedOp|VariableShape|DisableCopyOnRead"),
-    (Effect.STATE, "ResourceGather(Nd)?|(Anonymous)?(Mutable(Dense)?)?HashTable(OfTensors)?(V2)?"),
+    (Effect.STATE, "ResourceGather(Nd)?|(Anonymous)?(Mutable)?HashTable(OfTensors)?(V2)?"),
+    (Effect.STATE | Effect.KEEPS_INPUT, "(Anonymous)?MutableDenseHashTable(V2)?"),
     (Effect.STATE, "LookupTable(Find|Size|Export)(V2)?"),
     (Effect.STATE, "Random(Uniform(Int)?|StandardNormal|Gamma|Poisson(V2)?|Shuffle|Crop)"),
     (Effect.STATE, "(Parameterized)?TruncatedNormal|Multinomial|SampleDistortedBoundingBox(V2)?"),
@@ -57,7 +60,7 @@ _PATTERNS = [
     (Effect.SWITCH, "(Ref)?(Switch|Merge)|_SwitchN|RefSelect|ControlTrigger"),
     (Effect.SWITCH | Effect.UNBOUNDED, "(Ref)?(Enter|Exit|NextIteration)|LoopCond"),
     # These live only as long as their run, and come with the loops of TensorFlow 1.
-    (Effect.SWITCH, r"TensorArray\w*|Stack(Push|Pop|Close)?(V2)?"),
+    (Effect.SWITCH | Effect.STASHES, r"TensorArray\w*|Stack(Push|Pop|Close)?(V2)?"),
     (Effect.BRANCH, "(Stateless)?(If|Case)"),
     (Effect.UNBOUNDED, "(Stateless)?While|For|MapDefun|SymbolicGradient|XlaCallModule"),
     (Effect.MAPPED, "ImmutableConst"),
@@ -65,6 +68,7 @@ _PATTERNS = [
     (UNKNOWN, "Batch|Unbatch(Grad)?|PyFuncStateless"),
 ]
 _RESOURCE = 20
+CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
 
 
 def function_attrs(op_def: Any) -> tuple[str, ...]:

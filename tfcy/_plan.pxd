@@ -11,7 +11,7 @@ from tfcy._status cimport Scratch
 cdef enum Outcome:
     DONE
     FAILED  # the status says why
-    REFUSED  # the engine says why
+    REFUSED  # the gate says why
     NO_MEMORY
 
 

@@ -3,13 +3,16 @@
 
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.pythread cimport PyThread_get_thread_ident
+from libc.stdint cimport uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 from posix.time cimport clock_gettime, clockid_t, timespec
 
 from tfcy cimport _capi as c
+from tfcy._denormals cimport FLUSH_BITS, float_mode, set_float_mode
 from tfcy._feed cimport FeedSpec, close_feed, discard, open_feed, prepare
 from tfcy._fetch cimport MAYBE_MUTABLE, MAYBE_SHARED, READ_ONLY, claim
+from tfcy._gate cimport Gate, enter, leave, refusal
 from tfcy._graph cimport GraphHandle
 from tfcy._ownership cimport copy_tensor, delete_tensor, release_arrays
 from tfcy._stats cimport count_tensors
@@ -139,22 +142,26 @@ cdef class Plan:
         TF_Buffer* metadata, TF_Status* status,
     ) noexcept nogil:
         """Run one prepared request. Whatever the outcome, the caller owns `results`."""
+        cdef Gate* gate = route.engine.gate
         cdef int i
         for i in range(self.feed_count):
             if not open_feed(&feeds[i]):
                 return NO_MEMORY
             inputs[i] = feeds[i].tensor
-        if not route.engine.enter():
+        if not enter(gate):
             return REFUSED
+        cdef uint64_t mode = float_mode()
+        set_float_mode(mode | FLUSH_BITS)
         if self.fetch_count or self.target_count:  # TensorFlow refuses a run with nothing to do
             c.TF_SessionRun(
-                route.engine.ptr, route.options,
+                gate.session, route.options,
                 <c.TF_Output*>self.feed_ports.ptr, inputs, self.feed_count,
                 <c.TF_Output*>self.fetch_ports.ptr, results, self.fetch_count,
                 <const c.TF_Operation**>self.targets.ptr, self.target_count,
                 metadata, status,
             )
-        route.engine.leave()
+        set_float_mode(mode)
+        leave(gate)
         if c.TF_GetCode(status) != c.TSL_OK:
             for i in range(self.fetch_count):
                 count_tensors(results[i] != NULL)
@@ -174,11 +181,14 @@ cdef class Plan:
 
     cdef object failure(self, Outcome outcome, Route route, Feed* feeds, TF_Status* status):
         if outcome == REFUSED:
-            return route.engine.refusal()
+            return refusal()
         if outcome == NO_MEMORY:
             return MemoryError("no memory for a copy of an input or a result")
+        error = error_from(status)
+        if route.executor == "single" and "{{node" not in error.message:
+            error = type(error)(f"{error} (with executor='inline', the error also names the op)")
         if not self.context:
-            return error_from(status)
+            return error
         shapes = [
             f"{self.specs[i].label} of shape "
             f"{tuple([feeds[i].layout.dims[axis] for axis in range(feeds[i].layout.rank)])}"
@@ -186,7 +196,7 @@ cdef class Plan:
             if feeds[i].layout.dims != NULL
         ]
         given = f", given {', '.join(shapes)}" if shapes else ""
-        return _in_context(error_from(status), self.context + given)
+        return _in_context(error, self.context + given)
 
     cdef object run(self, request, PyObject** values, Route route, TF_Buffer* metadata):
         """Run `request`, or, if `values` is not NULL, exactly one of those for each feed."""

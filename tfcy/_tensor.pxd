@@ -1,3 +1,4 @@
+from tfcy._capi cimport TF_Tensor
 from tfcy._feed cimport TensorHolder
 
 
@@ -6,3 +7,8 @@ cdef class Tensor(TensorHolder):
     cdef readonly object dtype
     cdef readonly tuple shape
     cdef object __weakref__
+
+    cdef int hold(self, TF_Tensor* tensor) except -1
+
+
+cdef Tensor adopt(TF_Tensor** claimed)

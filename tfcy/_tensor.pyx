@@ -17,6 +17,7 @@ from tfcy._feed cimport (
     open_feed,
     prepare,
 )
+from tfcy._fetch cimport rank_error
 from tfcy._memory cimport LARGE_BYTES
 from tfcy._ownership cimport MAX_RANK, Layout, array_on, own, read_layout
 from tfcy._runtime cimport ensure_runtime
@@ -28,10 +29,12 @@ import numpy as np
 
 from tfcy import _dlpack
 from tfcy._convert import as_array, is_python_value, view_as
-from tfcy.dtypes import _name, _to_code
+from tfcy.dtypes import _from_code, _name, _to_code
 from tfcy.errors import InvalidArgumentError
 
 cnp.import_array()
+
+cdef object ADOPTED = object()
 
 
 cdef class Tensor(TensorHolder):
@@ -45,6 +48,8 @@ cdef class Tensor(TensorHolder):
     """
 
     def __cinit__(self, value, dtype=None, copy=None):
+        if value is ADOPTED:
+            return
         ensure_runtime()
         source = value
         if dtype is None and holds_strings(value):
@@ -54,6 +59,10 @@ cdef class Tensor(TensorHolder):
         elif dtype is None:
             value = as_array(value, None)
             dtype = value.dtype
+            if dtype.kind in "SU" and is_python_value(source):
+                value = source  # NumPy has turned numbers among the strings into text
+            elif dtype == object and value.size and isinstance(value.flat[0], int):
+                dtype = np.int64
         cdef FeedSpec spec = FeedSpec("Tensor", _to_code(dtype), None, bool(copy))
         if not copy:
             spec.custody = AS_LONG_AS_NEEDED
@@ -62,19 +71,25 @@ cdef class Tensor(TensorHolder):
         if copy is not None and not copy:
             refuse_to_copy(source, value, spec)
 
-        cdef Layout layout
-        cdef int64_t dims[MAX_RANK]
-        cdef TF_Tensor* tensor = make_tensor(value, spec)
-        read_layout(tensor, &layout, dims)
-        self.owner = own(tensor, layout.nbytes)
-        self.dtype = spec.dtype
-        self.shape = tuple([dims[axis] for axis in range(layout.rank)])
+        self.hold(make_tensor(value, spec))
         self.writable = (
             spec.code == TF_STRING
-            or layout.nbytes == 0
+            or self.owner.nbytes == 0
             or cnp.PyArray_ISWRITEABLE(value)
-            or cnp.PyArray_DATA(value) != TF_TensorData(tensor)
+            or cnp.PyArray_DATA(value) != TF_TensorData(self.owner.ptr)
         )
+
+    cdef int hold(self, TF_Tensor* tensor) except -1:
+        """Take over `tensor`, even if this fails."""
+        cdef Layout layout
+        cdef int64_t dims[MAX_RANK]
+        cdef bint fits = read_layout(tensor, &layout, dims)
+        self.owner = own(tensor, layout.nbytes)
+        if not fits:
+            raise rank_error(layout.rank)
+        self.dtype = _from_code(<int>layout.dtype)
+        self.shape = tuple([dims[axis] for axis in range(layout.rank)])
+        return 0
 
     def numpy(self):
         """Return an array on the tensor's memory. Strings are copied into a new array of bytes."""
@@ -106,6 +121,18 @@ cdef class Tensor(TensorHolder):
     def __bool__(self):
         return bool(self.numpy())
 
+    def __float__(self):
+        return float(self.numpy())
+
+    def __int__(self):
+        return int(self.numpy())
+
+    def __complex__(self):
+        return complex(self.numpy())
+
+    def __index__(self):
+        return self.numpy().__index__()
+
     def __repr__(self):
         return f"<tfcy.Tensor shape={self.shape} dtype={_name(self.dtype)}>"
 
@@ -130,6 +157,16 @@ cdef class Tensor(TensorHolder):
 
     def __dlpack_device__(self):
         return _dlpack.CPU
+
+
+cdef Tensor adopt(TF_Tensor** claimed):
+    """Wrap a result that `claim` has seen. It takes over `claimed[0]`, and sets that to NULL."""
+    cdef Tensor tensor = Tensor.__new__(Tensor, ADOPTED)
+    cdef TF_Tensor* result = claimed[0]
+    claimed[0] = NULL
+    tensor.hold(result)
+    tensor.writable = True
+    return tensor
 
 
 cdef int refuse_to_copy(source, value, FeedSpec spec) except -1:

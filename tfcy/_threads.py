@@ -46,7 +46,7 @@ def first_engine(graph: GraphHandle, config: Any, target: str) -> Engine:
     with _lock:
         # TensorFlow reads the variable once, when the process makes its first device.
         ask_for_private = wanted and not _started and _PRIVATE_POOLS not in os.environ
-        private = os.environ.get(_PRIVATE_POOLS, "").lower() in ("1", "true")
+        private = _private_by_environment()
         if ask_for_private:
             os.environ[_PRIVATE_POOLS] = "1"
         try:
@@ -69,6 +69,19 @@ def first_engine(graph: GraphHandle, config: Any, target: str) -> Engine:
             stacklevel=4,
         )
     return engine
+
+
+def note_default_pool() -> None:
+    """Record that something other than a session is about to start the intra-op pool."""
+    global _started, _shared_pool_size
+    with _lock:
+        if not _started and not _private_by_environment():
+            _shared_pool_size = 0 if "tensorflow" in sys.modules else _default_size()
+        _started = True
+
+
+def _private_by_environment() -> bool:
+    return os.environ.get(_PRIVATE_POOLS, "").lower() in ("1", "true")
 
 
 def _default_size() -> int:

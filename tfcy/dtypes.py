@@ -6,6 +6,7 @@ Python package. bfloat16, float8 and the sub-byte types come from `ml_dtypes`.
 
 from __future__ import annotations
 
+import enum
 from typing import Any
 
 import numpy as np
@@ -112,6 +113,8 @@ def _to_code(dtype: Any) -> int:
             return _CODES[dtype]
         if hasattr(dtype, "as_datatype_enum"):
             return _to_code(_from_code(dtype.as_datatype_enum))
+        if isinstance(dtype, enum.Enum) and hasattr(dtype, "numpy"):  # onnx_ir.DataType
+            return _to_code(dtype.numpy())
         try:
             dtype = np.dtype(dtype)
         except (TypeError, ValueError, SyntaxError):

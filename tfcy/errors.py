@@ -142,11 +142,11 @@ class UnauthenticatedError(OpError):
 _BY_CODE = {cls.error_code: cls for cls in OpError.__subclasses__()}
 
 
-class _UnknownNameError(InvalidArgumentError, KeyError):
+class UnknownNameError(InvalidArgumentError, KeyError):
     """A failed look-up. Mappings and code written for TensorFlow expect a KeyError."""
 
 
-class _UnusableSessionError(FailedPreconditionError, RuntimeError):
+class UnusableSessionError(FailedPreconditionError, RuntimeError):
     """A closed or forked session. Code written for TensorFlow expects a RuntimeError."""
 
 

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from tfcy import _attrs, _formats, _names, _nest, dtypes, protos
+from tfcy import _attrs, _formats, _names, _nest, _op_libraries, dtypes, protos
 from tfcy._graph import GraphHandle, Node
 from tfcy._messages import format_shape, list_names
-from tfcy.errors import InvalidArgumentError, NotFoundError, OpError, _in_context, _UnknownNameError
+from tfcy.errors import InvalidArgumentError, NotFoundError, OpError, UnknownNameError, _in_context
 from tfcy.specs import Shape
+
+_default_graph: ContextVar[Graph | None] = ContextVar("default_graph", default=None)
 
 
 class Operation:
@@ -109,7 +113,7 @@ class Output:
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
         raise InvalidArgumentError(
             f"the graph output {self.name!r} has no value until it is run. To connect it to "
-            "another graph, use import_graph_def(input_map=...)"
+            "another graph or model, use import_graph_def(input_map=...) or tfcy.compose"
         )
 
     def __repr__(self) -> str:
@@ -139,6 +143,15 @@ class Graph:
         graph = cls()
         graph.import_graph_def(_formats.read(path).select(None).graph_def)
         return graph
+
+    @contextmanager
+    def as_default(self) -> Iterator[Graph]:
+        """Make ops that are called in this block, in this thread or task, join this graph."""
+        token = _default_graph.set(self)
+        try:
+            yield self
+        finally:
+            _default_graph.reset(token)
 
     def get_operations(self) -> list[Operation]:
         return [self._operation(node) for node in self._handle.nodes()]
@@ -188,6 +201,9 @@ class Graph:
             if error.message == "Invalid GraphDef":
                 raise _formats.not_a_graph_def(data) from None
             raise
+        except NotFoundError:
+            _op_libraries.check_registered(protos._parse(data, "GraphDef"))
+            raise
         if return_elements is None:
             return None
         return [
@@ -229,7 +245,7 @@ class Graph:
     def _find(self, name: str) -> Node:
         node = self._handle.find(name)
         if node is None:
-            raise _UnknownNameError(f"the graph has no op named {name!r}")
+            raise UnknownNameError(f"the graph has no op named {name!r}")
         return node
 
     def _operation(self, node: Node) -> Operation:
@@ -238,7 +254,7 @@ class Graph:
 
     def _output(self, node: Node, index: int) -> Output:
         if index >= node.output_count:
-            raise _UnknownNameError(
+            raise UnknownNameError(
                 f"the op {node.name!r} has {node.output_count} output(s), so there is no "
                 f"'{node.name}:{index}'"
             )
@@ -268,7 +284,7 @@ class Graph:
             try:
                 self._op_defs[op_type] = protos.OpDef.FromString(self._handle.op_def(op_type))
             except NotFoundError:
-                raise NotFoundError("no op of this type is registered") from None
+                raise _op_libraries.not_registered([op_type]) from None
         return self._op_defs[op_type]
 
     def _unique_name(self, name: str) -> str:
@@ -324,4 +340,4 @@ def _check_mapped_names(data: bytes, keys: Iterable[str]) -> None:
         or (_names.split_tensor_name(key)[1] and key not in read)
     ]
     if unused:
-        raise _UnknownNameError(f"input_map has {list_names(unused)}, which graph_def does not use")
+        raise UnknownNameError(f"input_map has {list_names(unused)}, which graph_def does not use")

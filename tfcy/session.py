@@ -95,7 +95,7 @@ class Session(SessionBase):
         """Return a function that takes a value for each of `feed_list` and computes `fetches`."""
         if isinstance(feed_list, str | Output):
             raise InvalidArgumentError("feed_list must be a list, even of one feed")
-        tensors = [self._feedable(feed) for feed in feed_list or ()]
+        tensors = [self._feedable(feed) for feed in (() if feed_list is None else feed_list)]
         inputs = [Input(tensor, f"feed {tensor.name!r}", tensor.shape) for tensor in tensors]
         return self._plan(Callable, fetches, inputs, options=options, timeout=timeout)
 

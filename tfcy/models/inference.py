@@ -4,65 +4,67 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container, Iterable
+from typing import Any
 
-from tfcy import dtypes
-from tfcy._analysis import upstream
+from tfcy import _attrs, dtypes, protos, specs
+from tfcy._analysis import Analyser, upstream
 from tfcy._graph import Node
 from tfcy._op_effects import Effect
-from tfcy.graph import Output
-from tfcy.models.model import DEFAULT_SIGNATURE
-from tfcy.models.signature import Endpoint, Signature
+from tfcy.graph import Graph, Output
+from tfcy.models.blueprint import VARIABLE_OPS
+from tfcy.models.editing import PLACEHOLDERS
 from tfcy.session import Session
-from tfcy.specs import TensorSpec
 
-PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 _WITH_DEFAULT = "PlaceholderWithDefault"
 _GRADIENT_SCOPE = re.compile(r"(^|/)gradients(_\d+)?/")
 _BOOKKEEPING = re.compile(r"\w*Summary(V2)?|Restore\w*|ShardedFilename|(Var)?Is\w*Initialized(Op)?")
 _OPENING = ("Switch", "RefSwitch", "Enter", "RefEnter")
-_LOOP_EXITS = ("Exit", "RefExit")  # unused ones are left over from every loop
+_LOOP_EXITS = ("Exit", "RefExit")
 _CLOSING = ("Merge", "RefMerge", *_LOOP_EXITS)
 
 
-def infer_signature(session: Session, set_up: set[Node]) -> Signature | None:
-    """Take the placeholders as inputs and the final results as outputs.
+def infer_signature(graph: Graph, set_up_ops: list[str]) -> Any:
+    """Return a SignatureDef from the placeholders to the final results, or None if there are none.
 
-    What trains, saves or sets up the model (the nodes in `set_up`) is no part of the signature.
+    What trains, saves or sets up the model is no part of it.
     """
-    graph = session.graph
-    finals = _final_nodes(session, set_up)
-    outputs = {}
+    nodes = graph._handle.nodes()
+    effects = Analyser(graph._handle).effects(nodes)
+    finals = _final_nodes(nodes, effects, upstream(map(graph._find, set_up_ops)))
+    definition = protos.SignatureDef()
     for node in finals:
-        tensors = [t for t in graph._operation(node).outputs if _has_value(t)]
+        tensors = graph._operation(node).outputs
         for tensor in tensors[:1] if node.type == "Merge" else tensors:
-            outputs[tensor.name if tensor.value_index else node.name] = _endpoint(tensor)
-    if not outputs:
+            if tensor.dtype not in (dtypes.resource, dtypes.variant):
+                _describe(tensor, definition.outputs[tensor.name.removesuffix(":0")])
+    if not definition.outputs:
         return None
 
-    used = upstream(finals)
-    inputs = {n.name: graph._output(n, 0) for n in used if n.type in PLACEHOLDERS}
-    optional = {
-        node.name: graph._output(node, 0)
-        for node in used
-        if node.type == _WITH_DEFAULT and _is_constant(session, node.inputs()[0][0])
-    }
-    endpoints = {key: _endpoint(tensor) for key, tensor in sorted((inputs | optional).items())}
-    defaults = session.run(optional)
-    return Signature(session, DEFAULT_SIGNATURE, endpoints, dict(sorted(outputs.items())), defaults)
+    optional = {}
+    for node in upstream(finals):
+        has_default = node.type == _WITH_DEFAULT and _is_constant(node.inputs()[0][0], effects)
+        if has_default or node.type in PLACEHOLDERS:
+            _describe(graph._output(node, 0), definition.inputs[node.name])
+        if has_default:
+            optional[node.name] = graph._output(node, 0)
+    if optional:
+        config = protos.ConfigProto(allow_soft_placement=True)
+        config.graph_options.place_pruned_graph = True
+        with Session(graph, config=config) as session:
+            for key, value in session.run(optional).items():
+                _attrs.fill_tensor_proto(definition.defaults[key], value)
+    return definition
 
 
-def _endpoint(tensor: Output) -> Endpoint:
-    return Endpoint(TensorSpec(tensor.shape, tensor.dtype), (tensor,))
+def _describe(tensor: Output, info: Any) -> None:
+    info.name, info.dtype = tensor.name, dtypes._to_code(tensor.dtype)
+    specs.shape_to_proto(tensor.shape, info.tensor_shape)
 
 
-def _has_value(tensor: Output) -> bool:
-    return tensor.dtype not in (dtypes.resource, dtypes.variant)
-
-
-def _is_constant(session: Session, node: Node) -> bool:
-    nodes = upstream([node])
-    fed = any(other.type in (*PLACEHOLDERS, _WITH_DEFAULT) for other in nodes)
-    return not fed and not any(session._analyser.effects(nodes).values())
+def _is_constant(node: Node, effects: dict[Node, int]) -> bool:
+    return not any(
+        effects[other] or other.type in (*PLACEHOLDERS, _WITH_DEFAULT) for other in upstream([node])
+    )
 
 
 def _downstream(
@@ -78,35 +80,37 @@ def _downstream(
     return seen
 
 
-def _final_nodes(session: Session, set_up: set[Node]) -> list[Node]:
-    nodes = session.graph._handle.nodes()
+def _final_nodes(nodes: list[Node], effects: dict[Node, int], set_up: set[Node]) -> list[Node]:
     successors: dict[Node, list[Node]] = {node: [] for node in nodes}
     for node in nodes:
         for before in [port[0] for port in node.inputs()] + node.control_inputs():
             successors[before].append(node)
-    effects = session._analyser.effects(nodes)
     types = {node.type for node in nodes}
     bookkeeping = set(filter(_BOOKKEEPING.fullmatch, types))
     writes = int(Effect.WRITES)
-    excluded = _downstream(
-        (
-            node
-            for node in nodes
-            if effects[node] & writes
-            or node.type in bookkeeping
-            or _GRADIENT_SCOPE.search(node.name)
-        ),
-        successors,
+    not_for_inference = (
+        node
+        for node in nodes
+        if effects[node] & writes or node.type in bookkeeping or _GRADIENT_SCOPE.search(node.name)
     )
-    sources = [node for node in nodes if node.type in (*PLACEHOLDERS, _WITH_DEFAULT)]
-    sources = [node for node in sources if node not in set_up]
-    candidates = (_downstream(sources, successors) if sources else set(nodes) - set_up) - excluded
-    candidates.difference_update(sources)
+    sources = {n for n in nodes if n.type in (*PLACEHOLDERS, _WITH_DEFAULT) and n not in set_up}
+    candidates = _downstream(sources, successors) if sources else set(nodes) - set_up
+    if types.isdisjoint(VARIABLE_OPS):  # freezing leaves only what was wanted, such as labels
+        candidates.update(n for n in nodes if n.type in ("Const", "Identity") and not successors[n])
+    candidates -= sources | _downstream(not_for_inference, successors)
     # Nothing can be fetched from inside a TensorFlow 1 branch or loop.
     inside = _downstream((n for n in nodes if n.type in _OPENING), successors, _CLOSING)
-    return [
+    finals = [
         node
         for node in candidates - inside
-        if node.type not in _LOOP_EXITS
-        and not any(n in candidates and n.output_count for n in successors[node])
+        if node.output_count
+        and not any(other in candidates and other.output_count for other in successors[node])
     ]
+    # Every loop leaves exits unused, and every converted `cond` a node that is only waited for.
+    proper = [
+        node
+        for node in finals
+        if node.type not in _LOOP_EXITS
+        and not any(other.type == "NoOp" and other in candidates for other in successors[node])
+    ]
+    return proper if _downstream(sources, successors).intersection(proper) else finals

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from tfcy._messages import list_names
+from tfcy import _files, _formats
+from tfcy._messages import NamedItems, list_names
 from tfcy._signature import ModelBase
-from tfcy.errors import InvalidArgumentError, _UnknownNameError
+from tfcy.errors import InvalidArgumentError, ResourceExhaustedError
 from tfcy.graph import Graph
 from tfcy.models.signature import Signature
+from tfcy.models.snapshot import snapshot
 from tfcy.session import Session
 
 if TYPE_CHECKING:
@@ -19,30 +22,6 @@ DEFAULT_SIGNATURE = "serving_default"
 _HUB_DEFAULT_SIGNATURE = "default"
 
 
-class Signatures(Mapping[str, Signature]):
-    """A read-only mapping whose errors list the names that exist."""
-
-    def __init__(self, signatures: Mapping[str, Signature]) -> None:
-        self._signatures = dict(sorted(signatures.items()))
-
-    def __getitem__(self, name: str) -> Signature:
-        try:
-            return self._signatures[name]
-        except KeyError:
-            raise _UnknownNameError(
-                f"the model has no signature {name!r}; it has {list_names(self)}"
-            ) from None
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._signatures)
-
-    def __len__(self) -> int:
-        return len(self._signatures)
-
-    def __repr__(self) -> str:
-        return repr(self._signatures)
-
-
 class Model(ModelBase):
     """What `tfcy.load` returns. Calling it calls its default signature."""
 
@@ -50,7 +29,7 @@ class Model(ModelBase):
 
     def __init__(self, session: Session, signatures: Mapping[str, Signature]) -> None:
         self._session = session
-        self._signatures = Signatures(signatures)
+        self._signatures = NamedItems(signatures, "the model has no signature")
         only = list(signatures) if len(signatures) == 1 else []
         names = (DEFAULT_SIGNATURE, _HUB_DEFAULT_SIGNATURE, *only)
         self._default = next((signatures[name] for name in names if name in signatures), None)
@@ -76,6 +55,18 @@ class Model(ModelBase):
                 f"{list_names(self._signatures)}, or model.session.run"
             )
         return self._default
+
+    def write_frozen(self, path: str | os.PathLike[str]) -> None:
+        """Write the signatures, frozen with the current values, as one GraphDef file.
+
+        `tfcy.load` reads it back with the same signatures. A failure leaves what was at `path`.
+        """
+        blueprint = snapshot(self._signatures.values(), freeze=True)
+        if blueprint.restore_feeds:
+            raise ResourceExhaustedError("the weights do not fit into the 2 GiB of a GraphDef")
+        blueprint.embed_description()
+        with _files.replacing(_formats.as_path(path)) as stream:
+            stream.write(blueprint.graph_def.SerializeToString())
 
     def close(self) -> None:
         """Close the session. Results stay valid."""

@@ -7,19 +7,22 @@ from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from tfcy import _attrs, specs
+from tfcy import _attrs, protos, specs
 from tfcy._analysis import upstream
 from tfcy._messages import list_names
 from tfcy._signature import NamedPlan, SignatureBase
-from tfcy.errors import InvalidArgumentError, OpError, _in_context, _UnknownNameError
+from tfcy.errors import InvalidArgumentError, NotFoundError, OpError, UnknownNameError, _in_context
 from tfcy.graph import Graph, Output
+from tfcy.library import runtime_info
 from tfcy.models import composite
+from tfcy.models.blueprint import tensor_names
 from tfcy.models.composite import RaggedSpec, SparseSpec, SparseValue
 from tfcy.session import Input, Session
 from tfcy.specs import TensorSpec
 
 _SPARSE_TENSOR_SPEC = 1  # values of TypeSpecProto.TypeSpecClass
 _RAGGED_TENSOR_SPEC = 3
+_KNOWN_COMPOSITES = (_SPARSE_TENSOR_SPEC, _RAGGED_TENSOR_SPEC)
 
 
 class Endpoint(NamedTuple):
@@ -33,35 +36,44 @@ class Endpoint(NamedTuple):
         return type(self.spec) is TensorSpec
 
 
-def tensor_names(info: Any) -> list[str]:
-    """Return the tensors of a TensorInfo, in the order of `composite.split`."""
-    if info.HasField("coo_sparse"):
-        parts = info.coo_sparse
-        return [parts.indices_tensor_name, parts.values_tensor_name, parts.dense_shape_tensor_name]
-    if info.HasField("composite_tensor"):
-        return [name for part in info.composite_tensor.components for name in tensor_names(part)]
-    return [info.name]
+class Origin(NamedTuple):
+    """What the signatures of one model share."""
+
+    session: Session
+    initialize: list[str]
+    options: dict[str, Any]
+
+
+def _flatten_extension_types(infos: Any) -> None:
+    """Give each part of a value that only its Python class could assemble a key of its own."""
+    for key, info in list(infos.items()):
+        kind = info.composite_tensor.type_spec.type_spec_class
+        names = tensor_names(info)
+        if len(names) != 1 and not info.HasField("coo_sparse") and kind not in _KNOWN_COMPOSITES:
+            del infos[key]
+            for i, name in enumerate(names):
+                infos[f"{key}.{i}"].name = name
 
 
 def _endpoints(graph: Graph, infos: Mapping[str, Any]) -> Iterator[tuple[str, Endpoint]]:
     for key, info in sorted(infos.items()):
-        names = [name if ":" in name else f"{name}:0" for name in tensor_names(info)]
-        tensors = tuple(map(graph.get_tensor_by_name, names))
+        tensors = tuple(map(graph.get_tensor_by_name, tensor_names(info)))
         shape = specs.shape_from_proto(info.tensor_shape) if info.HasField("tensor_shape") else None
         type_spec = info.composite_tensor.type_spec
-        if type_spec.type_spec_class in (_SPARSE_TENSOR_SPEC, _RAGGED_TENSOR_SPEC):
+        if type_spec.type_spec_class in _KNOWN_COMPOSITES:
             state = type_spec.type_state.tuple_value.values[0]
             shape = specs.shape_from_proto(state.tensor_shape_value)
         if info.HasField("coo_sparse") or type_spec.type_spec_class == _SPARSE_TENSOR_SPEC:
             yield key, Endpoint(SparseSpec(shape, tensors[1].dtype), tensors)
         elif type_spec.type_spec_class == _RAGGED_TENSOR_SPEC and len(tensors) > 1:
             yield key, Endpoint(RaggedSpec(shape, tensors[0].dtype, len(tensors) - 1), tensors)
-        elif len(tensors) == 1:
+        else:
             shape = specs.merge_shapes(shape, tensors[0].shape)
             yield key, Endpoint(TensorSpec(shape, tensors[0].dtype), tensors)
-        else:  # an extension type, which only its Python class could put together
-            for i, tensor in enumerate(tensors):
-                yield f"{key}.{i}", Endpoint(TensorSpec(tensor.shape, tensor.dtype), (tensor,))
+
+
+def _graph_values(endpoints: Mapping[str, Endpoint]) -> Mapping[str, Any]:
+    return MappingProxyType({k: composite.nest(e.spec, e.tensors) for k, e in endpoints.items()})
 
 
 class Signature(SignatureBase):
@@ -71,30 +83,26 @@ class Signature(SignatureBase):
     """
 
     def __init__(
-        self,
-        session: Session,
-        name: str,
-        inputs: Mapping[str, Endpoint],
-        outputs: Mapping[str, Endpoint],
-        defaults: Mapping[str, Any],
-        ignored: frozenset[str] = frozenset(),
+        self, origin: Origin, name: str, definition: Any, unavailable: Mapping[str, set[str]]
     ) -> None:
-        self._session = session
+        self._origin = origin
         self._name = name
-        self._inputs = dict(inputs)
-        self._outputs = dict(outputs)
-        self._defaults = {key: value for key, value in defaults.items() if key in inputs}
-        self._ignored = ignored
-
-    @classmethod
-    def _from_proto(cls, session: Session, name: str, proto: Any) -> Signature:
+        # A copy, since a part of a message keeps the whole alive, with its graph.
+        self._definition = definition = protos._parse(definition, "SignatureDef")
+        self._unavailable = unavailable  # the op types without a kernel, by output
+        self._ignored: frozenset[str] = frozenset()
+        _flatten_extension_types(definition.inputs)
+        _flatten_extension_types(definition.outputs)
         try:
-            inputs = dict(_endpoints(session.graph, proto.inputs))
-            outputs = dict(_endpoints(session.graph, proto.outputs))
-            defaults = {key: _attrs.read_tensor_proto(t) for key, t in proto.defaults.items()}
+            self._inputs = dict(_endpoints(origin.session.graph, definition.inputs))
+            self._outputs = dict(_endpoints(origin.session.graph, definition.outputs))
+            self._defaults = {
+                key: _attrs.read_tensor_proto(tensor)
+                for key, tensor in definition.defaults.items()
+                if key in self._inputs
+            }
         except OpError as error:
             raise _in_context(error, f"signature {name!r}") from None
-        return cls(session, name, inputs, outputs, defaults)
 
     @property
     def name(self) -> str:
@@ -109,6 +117,16 @@ class Signature(SignatureBase):
         return MappingProxyType({key: item.spec for key, item in self._outputs.items()})
 
     @property
+    def input_tensors(self) -> Mapping[str, Any]:
+        """The `Output` in the model's graph behind each input, as for `tfcy.gradients`."""
+        return _graph_values(self._inputs)
+
+    @property
+    def output_tensors(self) -> Mapping[str, Any]:
+        """The `Output` in the model's graph behind each output."""
+        return _graph_values(self._outputs)
+
+    @property
     def defaults(self) -> Mapping[str, Any]:
         """The values of the inputs that may be left out."""
         return MappingProxyType({key: value.copy() for key, value in self._defaults.items()})
@@ -119,7 +137,7 @@ class Signature(SignatureBase):
             raise InvalidArgumentError("select needs the name of at least one output")
         unknown = [name for name in names if not isinstance(name, str) or name not in self._outputs]
         if unknown:
-            raise _UnknownNameError(
+            raise UnknownNameError(
                 f"signature {self._name!r} has no output {list_names(unknown)}; its outputs are "
                 f"{list_names(self._outputs)}"
             )
@@ -129,19 +147,41 @@ class Signature(SignatureBase):
         for node in upstream([port[0] for port in needed - fed], fed):
             needed.update(node.inputs())
             needed.update((control, 0) for control in node.control_inputs())
-        inputs = {
-            key: item
+        inputs = [
+            key
             for key, item in self._inputs.items()
             if any(tensor._port in needed for tensor in item.tensors)
-        }
-        ignored = self._ignored.union(self._inputs).difference(inputs)
-        return Signature(self._session, self._name, inputs, outputs, self._defaults, ignored)
+        ]
+        return self._narrowed(inputs, list(outputs))
 
     def __repr__(self) -> str:
         return (
             f"<tfcy.Signature {self._name!r} inputs={dict(self.inputs)} "
             f"outputs={dict(self.outputs)}>"
         )
+
+    def _narrowed(self, inputs: list[str], outputs: list[str]) -> Signature:
+        definition = protos.SignatureDef(
+            inputs={key: self._definition.inputs[key] for key in inputs},
+            outputs={key: self._definition.outputs[key] for key in outputs},
+            defaults={k: v for k, v in self._definition.defaults.items() if k in inputs},
+        )
+        unavailable = {key: ops for key, ops in self._unavailable.items() if key in outputs}
+        narrowed = Signature(self._origin, self._name, definition, unavailable)
+        narrowed._outputs = {key: narrowed._outputs[key] for key in outputs}
+        narrowed._ignored = self._ignored.union(self._inputs).difference(inputs)
+        return narrowed
+
+    def _check_available(self) -> None:
+        if self._unavailable:
+            op_types = sorted(set().union(*self._unavailable.values()))
+            others = [key for key in self._outputs if key not in self._unavailable]
+            raise NotFoundError(
+                f"signature {self._name!r}: the output {list_names(sorted(self._unavailable))} "
+                f"needs the op {list_names(op_types)}, for which TensorFlow "
+                f"{runtime_info().version} has no kernel"
+                + (f". The others work: use select({list_names(others)})" if others else "")
+            )
 
     def _tensors(self) -> tuple[list[Output], list[Output]]:
         """Return the tensors that it feeds and those that it fetches."""
@@ -151,6 +191,7 @@ class Signature(SignatureBase):
         )
 
     def _make_plan(self) -> NamedPlan:
+        self._check_available()
         inputs: list[Input] = []
         splitters: list[Any] = []
         for key, item in self._inputs.items():
@@ -165,9 +206,9 @@ class Signature(SignatureBase):
             for tensor, part in zip(item.tensors, parts, strict=False):
                 inputs.append(Input(tensor, f"{label} ({part})", tensor.shape))
             splitters.append(partial(composite.split, label, item.spec))
-        return self._session._plan(
+        return self._origin.session._plan(
             NamedPlan,
-            {key: composite.nest(item.spec, item.tensors) for key, item in self._outputs.items()},
+            dict(self.output_tensors),
             inputs,
             context=f"signature {self._name!r}",
             names=self._inputs,

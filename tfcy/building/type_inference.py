@@ -1,0 +1,144 @@
+"""Works out the attributes that an op's inputs imply, and the dtype of each input."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfcy import dtypes
+from tfcy._convert import as_array, check_cast
+from tfcy._eager import Handle
+from tfcy._messages import list_names
+from tfcy._tensor import Tensor
+from tfcy.errors import InvalidArgumentError, _in_context
+from tfcy.graph import Output
+
+# What plain Python values become when nothing else decides, in order, as in TensorFlow.
+_FOR_PYTHON_VALUES = [
+    dtypes._CODES[name]
+    for name in ("bool", "int32", "int64", "float32", "float64", "complex128", "string")
+]
+_PYTHON_TYPES = (list, tuple, range, bool, int, float, complex, bytes, str)
+
+
+class Argument(NamedTuple):
+    label: str
+    value: Any
+    code: int
+
+
+def is_list(arg: Any) -> bool:
+    return bool(arg.number_attr or arg.type_list_attr)
+
+
+def infer_types(op_def: Any, values: list[Any], attrs: dict[str, Any]) -> list[list[Argument]]:
+    """Return the tensors of each input argument, and add what they imply to `attrs`."""
+    definitions = {attr.name: attr for attr in op_def.attr}
+    args = list(op_def.input_arg)
+    groups = [_split(arg, value, attrs) for arg, value in zip(args, values, strict=True)]
+
+    sharing: dict[str, list[Argument]] = defaultdict(list)
+    for arg, group in zip(args, groups, strict=True):
+        if arg.type_attr:
+            sharing[arg.type_attr] += group
+        elif arg.type_list_attr and arg.type_list_attr not in attrs:
+            definition = definitions[arg.type_list_attr]
+            attrs[definition.name] = [dtypes._from_code(_common([i], definition)) for i in group]
+    for name, items in sharing.items():
+        if name not in attrs:
+            attrs[name] = dtypes._from_code(_common(items, definitions[name]))
+
+    arguments = []
+    for arg, group in zip(args, groups, strict=True):
+        if arg.type_list_attr:
+            codes = [dtypes._to_code(dtype) for dtype in attrs[arg.type_list_attr]]
+        else:
+            codes = [arg.type or dtypes._to_code(attrs[arg.type_attr])] * len(group)
+        if len(codes) != len(group):
+            raise InvalidArgumentError(
+                f"input {arg.name!r}: expected {len(codes)} tensors, got {len(group)}"
+            )
+        arguments.append([_typed(item, code) for item, code in zip(group, codes, strict=True)])
+    return arguments
+
+
+def _split(arg: Any, value: Any, attrs: dict[str, Any]) -> list[Argument]:
+    label = f"input {arg.name!r}"
+    if not is_list(arg):
+        return [_argument(label, value)]
+    if not isinstance(value, list | tuple):
+        raise InvalidArgumentError(f"{label}: expected a list, got {type(value).__name__}")
+    if arg.number_attr and attrs.setdefault(arg.number_attr, len(value)) != len(value):
+        raise InvalidArgumentError(
+            f"{label}: expected {attrs[arg.number_attr]} tensors, got {len(value)}"
+        )
+    return [_argument(f"{label}[{i}]", item) for i, item in enumerate(value)]
+
+
+def _argument(label: str, value: Any) -> Argument:
+    """Give the value the code of its own dtype, or 0 if it is a plain Python value."""
+    if type(value) in _PYTHON_TYPES:
+        return Argument(label, value, 0)
+    try:
+        if not hasattr(value, "dtype") or not isinstance(value.dtype, np.dtype):
+            value = as_array(value, None)
+        return Argument(label, value, dtypes._to_code(value.dtype))
+    except InvalidArgumentError as error:
+        raise _in_context(error, label) from None
+
+
+def _is_fixed(item: Argument) -> bool:
+    """Arrays and Python values are cast as feeds are. The results of ops never are."""
+    return isinstance(item.value, Output | Tensor | Handle)
+
+
+def _typed(item: Argument, code: int) -> Argument:
+    if _is_fixed(item) and item.code != code:
+        raise InvalidArgumentError(
+            f"{item.label}: expected dtype {dtypes._NAMES[code]}, got {dtypes._NAMES[item.code]}"
+        )
+    return item._replace(code=code)
+
+
+def _common(items: list[Argument], definition: Any) -> int:
+    allowed = list(definition.allowed_values.list.type)
+    default = [definition.default_value.type] if definition.default_value.type else []
+    candidates = [item.code for item in items if _is_fixed(item)][:1]
+    arrays = [item.code for item in items if item.code]
+    if arrays and not candidates:
+        # An array is cast to another type of its kind only if the op does not take its own.
+        kinds = {dtypes._from_code(code).kind for code in arrays}
+        usual = [code for code in default + _FOR_PYTHON_VALUES if code in allowed]
+        candidates = arrays + [code for code in usual if dtypes._from_code(code).kind in kinds]
+    elif not candidates:
+        candidates = default
+        if all(isinstance(item.value, list | tuple) and not item.value for item in items):
+            candidates.append(dtypes._CODES["float32"])
+        candidates += _FOR_PYTHON_VALUES + allowed
+    for code in candidates:
+        if (not allowed or code in allowed) and all(_fits(item, code) for item in items):
+            return code
+    if candidates and (not allowed or candidates[0] in allowed) and any(i.code for i in items):
+        return candidates[0]  # converting will say which input does not fit, and why
+    got = [dtypes._NAMES[item.code] if item.code else type(item.value).__name__ for item in items]
+    wanted = f"one of {list_names(dtypes._NAMES.get(c, c) for c in allowed)}" if allowed else "one"
+    raise InvalidArgumentError(
+        f"{', '.join(item.label for item in items)}: expected values whose dtype "
+        f"{definition.name!r} is {wanted}, got {', '.join(got)}"
+    )
+
+
+def _fits(item: Argument, code: int) -> bool:
+    if item.code == code or _is_fixed(item):
+        return item.code == code
+    dtype = dtypes._from_code(code)
+    try:
+        if dtype == dtypes.string or isinstance(item.value, bytes):
+            Tensor(item.value, dtype)
+            return dtype == dtypes.string
+        check_cast(as_array(item.value, dtype), dtype)
+    except InvalidArgumentError:
+        return False
+    return True

@@ -1,0 +1,74 @@
+"""Reading checkpoints, one tensor at a time."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfcy import _formats, dtypes
+from tfcy._checkpoint import CheckpointReader
+from tfcy._messages import NamedItems
+from tfcy.errors import InvalidArgumentError, NotFoundError, OpError, _in_context
+from tfcy.lazy import LazyTensor
+
+_PART_OF_A_CHECKPOINT = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
+
+
+def load_checkpoint(prefix: str | os.PathLike[str]) -> Mapping[str, LazyTensor]:
+    """List a checkpoint's tensors by name. Each is read from disk when its data is needed.
+
+    `prefix` may also be one of the checkpoint's files, a training folder or a SavedModel.
+    """
+    path = _find_prefix(_formats.as_path(prefix))
+    literal = _formats.LiteralPath(path)
+    try:
+        reader = CheckpointReader(literal)
+    except OpError as error:
+        raise _in_context(error, f"cannot read the checkpoint {str(path)!r}") from None
+    tensors = {
+        name: LazyTensor(partial(_read, reader, literal, name, dtype), dtype, shape, name=name)
+        for name, code, shape in reader.entries()
+        for dtype in [dtypes._from_code(code)]
+    }
+    return NamedItems(tensors, "the checkpoint has no tensor")
+
+
+def exists(prefix: Path) -> bool:
+    """The first format of checkpoints is a single file, without an index."""
+    return prefix.with_name(prefix.name + ".index").is_file() or prefix.is_file()
+
+
+def _find_prefix(path: Path) -> Path:
+    if path.is_dir():
+        indexes = [file.with_suffix("") for file in path.glob("*.index")]
+        latest = _formats.latest_checkpoint(path)
+        candidates = [
+            path / "variables" / "variables",
+            latest,
+            *(indexes if len(indexes) == 1 else ()),
+        ]
+    else:
+        candidates = [path.with_name(_PART_OF_A_CHECKPOINT.sub("", path.name) or path.name), path]
+    for candidate in candidates:
+        if candidate and exists(candidate):
+            return candidate
+    raise NotFoundError(
+        f"there is no checkpoint at {str(path)!r}; give the path of its .index file"
+    )
+
+
+def _read(
+    reader: CheckpointReader, path: _formats.LiteralPath, name: str, dtype: np.dtype[Any]
+) -> np.ndarray[Any, Any]:
+    if dtype in (dtypes.resource, dtypes.variant):
+        raise InvalidArgumentError(f"{name!r} is a {dtypes._name(dtype)}, which no array can hold")
+    try:
+        return reader.read(name)
+    except OpError as error:
+        raise _in_context(error, f"cannot read {name!r} from {str(path.original)!r}") from None

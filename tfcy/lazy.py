@@ -1,0 +1,167 @@
+"""`LazyTensor`: a value that is computed or read only when its data is needed."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Iterable
+from typing import IO, Any
+
+import numpy as np
+
+from tfcy import _dlpack, dtypes
+from tfcy._convert import as_array, is_python_value, view_as
+from tfcy._tensor import Tensor
+from tfcy.errors import InvalidArgumentError
+from tfcy.specs import as_shape
+
+Array = np.ndarray[Any, Any]
+
+
+class LazyTensor:
+    """A tensor of known dtype and shape whose data comes from `func()`.
+
+    It has the interface of `onnx_ir.LazyTensor`, with a NumPy dtype and a tuple for a shape. With
+    `cache`, `func` runs once, whatever the number of threads; without, each time data is needed.
+    """
+
+    def __init__(
+        self,
+        func: Callable[[], object],
+        dtype: object,
+        shape: Iterable[int],
+        cache: bool = False,
+        name: str | None = None,
+        doc_string: str | None = None,
+        metadata_props: dict[str, str] | None = None,
+    ) -> None:
+        if not callable(func):
+            raise InvalidArgumentError(f"func must be callable, got {type(func).__name__}")
+        dims = as_shape(shape)
+        if dims is None or None in dims:
+            raise InvalidArgumentError(f"a LazyTensor needs a fully known shape, got {shape!r}")
+        self._func = func
+        self._dtype = dtypes.as_dtype(dtype)
+        self._shape = tuple(size or 0 for size in dims)
+        self._cached: Array | None = None
+        self._lock = threading.RLock()
+        self._metadata_props = {} if metadata_props is None else metadata_props
+        self._meta: dict[str, Any] = {}
+        self.cache = cache
+        self.name = name
+        self.doc_string = doc_string
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the array. For strings, that leaves out the strings themselves."""
+        return self.size * self._dtype.itemsize
+
+    @property
+    def raw(self) -> Callable[[], object]:
+        return self._func
+
+    @property
+    def metadata_props(self) -> dict[str, str]:
+        return self._metadata_props
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        """A place for a program's own notes on this tensor."""
+        return self._meta
+
+    def numpy(self) -> Array:
+        if not self.cache:
+            return self._evaluate()
+        with self._lock:
+            if self._cached is None:
+                self._cached = self._evaluate()
+            return self._cached
+
+    def tobytes(self) -> bytes:
+        """Return the elements in C order, little-endian."""
+        return self._little_endian().tobytes()
+
+    def tofile(self, file: IO[bytes]) -> None:
+        """Write what `tobytes` returns, without making a copy of it."""
+        remaining = self._little_endian().reshape(-1).view(np.uint8).data
+        while remaining:  # an unbuffered file may take only a part
+            written = file.write(remaining)
+            remaining = remaining[len(remaining) if written is None else written :]
+
+    def display(self, *, page: bool = False) -> None:
+        """Print a summary of the values, through a pager if `page` is set."""
+        text = "\n".join([repr(self), *_summarize(self.numpy())])
+        if page:
+            import pydoc
+
+            pydoc.pager(text)
+        else:
+            print(text)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False and dtype is not None and dtype != self._dtype:
+            raise ValueError("this tensor cannot become such an array without a copy")
+        return self.numpy().astype(self._dtype if dtype is None else dtype, copy=bool(copy))
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return _dlpack.to_capsule(self.numpy(), options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _dlpack.CPU
+
+    def __repr__(self) -> str:
+        return (
+            f"<tfcy.LazyTensor {self.name!r} shape={self._shape} dtype={dtypes._name(self._dtype)}>"
+        )
+
+    def _evaluate(self) -> Array:
+        value = self._func()
+        is_text = self._dtype == dtypes.string
+        if is_python_value(value) and not isinstance(value, np.generic):  # it has no dtype yet
+            array = Tensor(value, self._dtype).numpy()
+        elif is_text and isinstance(value, bytes | str):
+            array = Tensor(value).numpy()
+        else:
+            array = view_as(as_array(value, self._dtype), self._dtype)
+        if is_text and array.dtype.kind in "SUT":
+            array = Tensor(array).numpy()
+        if array.dtype.newbyteorder("=") != self._dtype or array.shape != self._shape:
+            raise InvalidArgumentError(
+                f"the function of {self!r} returned shape {array.shape} and dtype "
+                f"{dtypes._name(array.dtype)}"
+            )
+        return array.astype(self._dtype, copy=False)
+
+    def _little_endian(self) -> Array:
+        if self._dtype == dtypes.string:
+            raise InvalidArgumentError("strings have no bytes of a fixed size; use numpy()")
+        dtype = self._dtype if np.little_endian else self._dtype.newbyteorder("<")
+        return np.ascontiguousarray(self.numpy(), dtype)
+
+
+def _summarize(array: Array) -> list[str]:
+    lines = [np.array2string(array, threshold=50)]
+    if array.size and array.dtype.kind not in "Oc" and not array.dtype.names:
+        values = array.astype(np.float64, copy=False)
+        finite = values[np.isfinite(values)]
+        if finite.size:
+            lines.append(
+                f"min {finite.min():.6g}, max {finite.max():.6g}, mean {finite.mean():.6g}"
+            )
+        lines.append(
+            f"{np.count_nonzero(values == 0)} zero, {np.count_nonzero(np.isnan(values))} NaN, "
+            f"{np.count_nonzero(np.isinf(values))} infinite"
+        )
+    return lines

@@ -1,0 +1,123 @@
+"""Builds a running model from a blueprint."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from tfcy import _op_libraries, protos
+from tfcy._analysis import upstream
+from tfcy._messages import list_names
+from tfcy._names import producer_name
+from tfcy.errors import FailedPreconditionError, InvalidArgumentError, OpError, _in_context
+from tfcy.graph import Graph
+from tfcy.models import kernels
+from tfcy.models.blueprint import VARIABLE_OPS, Blueprint, full_name, tensor_names
+from tfcy.models.inference import infer_signature
+from tfcy.models.inlining import inline_calls
+from tfcy.models.model import DEFAULT_SIGNATURE, Model
+from tfcy.models.signature import Origin, Signature
+from tfcy.session import Session
+
+_CANNOT_PLACE = re.compile("No OpKernel was registered|Cannot assign a device")
+
+
+def assemble(blueprint: Blueprint, options: dict[str, Any], *, infer: bool = False) -> Model:
+    """With `infer`, a blueprint without signatures gets one from its placeholders and results."""
+    _op_libraries.check_registered(blueprint.graph_def)
+    faults = kernels.missing_kernels(blueprint.graph_def)
+    if faults:
+        # Only in a flat graph does an output depend on no more than it needs.
+        renamed = inline_calls(blueprint.graph_def)
+        blueprint.rename_signature_tensors(lambda name: renamed.get(name, name))
+        faults = kernels.missing_kernels(blueprint.graph_def)
+    graph = Graph()
+    graph.import_graph_def(blueprint.graph_def)
+    if infer and not blueprint.signatures:
+        inferred = infer_signature(graph, blueprint.restore + blueprint.initialize)
+        blueprint.signatures = {DEFAULT_SIGNATURE: inferred} if inferred else {}
+    try:
+        return _start(graph, blueprint, options, faults, place_pruned=bool(faults))
+    except InvalidArgumentError as error:
+        if faults or not _CANNOT_PLACE.search(error.message):
+            raise
+    # An op has kernels, but none for its dtype or device. It may well be one that nothing needs.
+    return _start(graph, blueprint, options, faults, place_pruned=True)
+
+
+def _start(
+    graph: Graph,
+    blueprint: Blueprint,
+    options: dict[str, Any],
+    faults: dict[str, set[str]],
+    *,
+    place_pruned: bool,
+) -> Model:
+    config = protos._parse(options.get("config"), "ConfigProto")
+    config.allow_soft_placement = True
+    if place_pruned:  # which also turns Grappler off, so only when there is no other way
+        config.graph_options.place_pruned_graph = True
+    session = Session(graph, **{**options, "config": config})
+    try:
+        origin = Origin(session, blueprint.initialize, options)
+        signatures = {
+            name: Signature(origin, name, definition, _unavailable(blueprint, definition, faults))
+            for name, definition in blueprint.signatures.items()
+        }
+        _check_usable(graph, blueprint, list(signatures.values()))
+        session._settle([signature._tensors() for signature in signatures.values()])
+        _set_up(session, blueprint)
+    except BaseException:
+        session.close()
+        raise
+    return Model(session, signatures)
+
+
+def _unavailable(
+    blueprint: Blueprint, definition: Any, faults: dict[str, set[str]]
+) -> dict[str, set[str]]:
+    """Map each output that cannot be computed to the op types at fault."""
+    if not faults:
+        return {}
+    fed = [name for info in definition.inputs.values() for name in tensor_names(info)]
+    affected = kernels.spread(blueprint.graph_def, faults, fed)
+    by_output = {
+        key: {op for name in tensor_names(info) for op in affected.get(producer_name(name), ())}
+        for key, info in definition.outputs.items()
+    }
+    return {key: op_types for key, op_types in by_output.items() if op_types}
+
+
+def _check_usable(graph: Graph, blueprint: Blueprint, signatures: list[Signature]) -> None:
+    """Fail now, and not in the first call."""
+    if signatures and all(len(s._unavailable) == len(s.outputs) > 0 for s in signatures):
+        signatures[0]._check_available()
+    if blueprint.checkpoint is not None:
+        return
+    set_up = upstream(map(graph._find, blueprint.restore + blueprint.initialize))
+    used = upstream(t._port[0] for signature in signatures for t in signature._tensors()[1])
+    unset = [node.name for node in used - set_up if node.type in VARIABLE_OPS]
+    if unset:
+        raise FailedPreconditionError(
+            f"the graph is not frozen: its variables ({list_names(sorted(unset))}) have no values "
+            "in this file. Load the SavedModel, or the .meta file beside the checkpoint, instead."
+        )
+
+
+def _set_up(session: Session, blueprint: Blueprint) -> None:
+    graph = session.graph
+    feeds = {graph.get_tensor_by_name(full_name(k)): v for k, v in blueprint.restore_feeds.items()}
+    try:
+        session._run_untimed(blueprint.restore, feeds)
+    except OpError as error:
+        source = blueprint.checkpoint and f" from {str(blueprint.checkpoint.original)!r}"
+        raise _in_context(error, f"cannot restore the variables{source or ''}") from None
+    try:
+        session._run_untimed(blueprint.initialize, {})
+    except OpError as error:
+        raise _in_context(error, "cannot initialize the model's tables and assets") from None
+    if not blueprint.restore and not blueprint.initialize:
+        # Any run places the whole graph, and so shows an op that would fail every call.
+        trivial = next((n for n in graph._handle.nodes() if n.type in ("Const", "NoOp")), None)
+        if trivial is not None and not trivial.control_inputs():
+            session._run_untimed(graph._operation(trivial), {})

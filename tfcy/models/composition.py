@@ -1,0 +1,168 @@
+"""`compose`: one model that feeds the outputs of a first into a second."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from tfcy import _graph_def, protos, specs
+from tfcy._messages import list_names
+from tfcy.errors import InvalidArgumentError, UnknownNameError
+from tfcy.graph import Output
+from tfcy.models.assembly import assemble
+from tfcy.models.blueprint import Blueprint, full_name, tensor_names
+from tfcy.models.editing import Editor
+from tfcy.models.model import DEFAULT_SIGNATURE, Model
+from tfcy.models.signature import Signature
+from tfcy.models.snapshot import snapshot
+
+# Attributes that name something which all the ops of a session share.
+_GLOBAL_NAMES = ("shared_name", "frame_name", "api_implements")
+_ANONYMOUS = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # the shared name that means "none"
+
+
+def compose(
+    first: Model | Signature,
+    second: Model | Signature,
+    connect: Mapping[str, str] | None = None,
+    **session_options: Any,
+) -> Model:
+    """Join two models, or signatures of them, into one graph that runs in a single call.
+
+    `connect` maps inputs of `second` to outputs of `first`; one of each needs no names. The result
+    takes the inputs of `first` and the other inputs of `second`, and gives the outputs of `second`.
+    It has its own copy of their variables and tables, as they are now.
+    """
+    head, tail = _signature(first, "first"), _signature(second, "second")
+    pairs = _check_connections(head, tail, connect)
+    head = head._narrowed(list(head.inputs), list(dict.fromkeys(pairs.values())))
+    for signature in (head, tail):
+        signature._check_available()
+    a, b = _in_scope(head, "first"), _in_scope(tail, "second")
+    [given], [taken] = a.signatures.values(), b.signatures.values()
+
+    versions = a.graph_def.versions, b.graph_def.versions
+    producer = min(version.producer for version in versions)
+    a.graph_def.MergeFrom(b.graph_def)
+    a.graph_def.versions.producer = producer
+    definition = protos.SignatureDef(inputs=given.inputs, outputs=taken.outputs)
+    definition.defaults.MergeFrom(given.defaults)
+    for key, info in taken.inputs.items():
+        if key not in pairs:
+            name = key
+            while name in definition.inputs or (name != key and name in taken.inputs):
+                name = f"second_{name}"
+            definition.inputs[name].CopyFrom(info)
+            if key in taken.defaults:
+                definition.defaults[name].CopyFrom(taken.defaults[key])
+    joined = Blueprint(
+        a.graph_def,
+        {DEFAULT_SIGNATURE: definition},
+        a.restore + b.restore,
+        a.restore_feeds | b.restore_feeds,
+        a.initialize + b.initialize,
+    )
+
+    editor = Editor(joined.graph_def)
+    replaced = {}
+    for key, output in pairs.items():
+        names = zip(
+            tensor_names(taken.inputs[key]), tensor_names(given.outputs[output]), strict=True
+        )
+        for (old, new), tensor in zip(names, tail._inputs[key].tensors, strict=True):
+            shape = tail.inputs[key].shape if tail._inputs[key].is_dense else tensor.shape
+            replaced[old] = _add_join(editor, new, tensor, shape)
+    _rewire(joined, replaced)
+    joined.prune()
+    return assemble(joined, session_options or head._origin.options)
+
+
+def _signature(model: object, role: str) -> Signature:
+    if isinstance(model, Model):
+        return model.default_signature
+    if not isinstance(model, Signature):
+        raise InvalidArgumentError(
+            f"{role} must be a loaded Model or a Signature, got {type(model).__name__}"
+        )
+    return model
+
+
+def _check_connections(
+    head: Signature, tail: Signature, connect: Mapping[str, str] | None
+) -> dict[str, str]:
+    required = [key for key in tail.inputs if key not in tail.defaults] or list(tail.inputs)
+    if connect is None and len(required) == len(head.outputs) == 1:
+        connect = {required[0]: next(iter(head.outputs))}
+    choices = (
+        f"connect maps inputs of the second model ({list_names(tail.inputs)}) to outputs of the "
+        f"first ({list_names(head.outputs)})"
+    )
+    if not connect or not isinstance(connect, Mapping):
+        raise InvalidArgumentError(f"nothing is connected; {choices}")
+    for key, output in connect.items():
+        if key not in tail.inputs or not isinstance(output, str) or output not in head.outputs:
+            raise UnknownNameError(f"cannot connect {key!r} to {output!r}; {choices}")
+        wanted, offered = tail._inputs[key], head._outputs[output]
+        if (
+            type(wanted.spec) is not type(offered.spec)
+            or [t.dtype for t in wanted.tensors] != [t.dtype for t in offered.tensors]
+            or not specs.compatible(wanted.spec.shape, offered.spec.shape)
+        ):
+            raise InvalidArgumentError(
+                f"the second model's input {key!r} is {wanted.spec}, but the first's output "
+                f"{output!r} is {offered.spec}"
+            )
+    return dict(connect)
+
+
+def _in_scope(signature: Signature, scope: str) -> Blueprint:
+    """Take a snapshot in which every name that could clash begins with `scope`."""
+    blueprint = snapshot([signature], freeze=False)
+    graph_def = blueprint.graph_def
+    functions = _graph_def.functions_by_name(graph_def)
+
+    def scoped(name: str) -> str:
+        return f"^{scope}/{name[1:]}" if name.startswith("^") else f"{scope}/{name}"
+
+    for node in graph_def.node:
+        node.name, node.input[:] = scoped(node.name), map(scoped, list(node.input))
+    for function in functions.values():
+        function.signature.name = f"{scope}_{function.signature.name}"
+        _scope_attrs(function, scope)
+    for nodes in (graph_def.node, *(function.node_def for function in functions.values())):
+        for node in nodes:
+            if node.op in functions:
+                node.op = f"{scope}_{node.op}"
+            for callee in _graph_def.function_references(node.attr.values()):
+                callee.name = f"{scope}_{callee.name}" if callee.name in functions else callee.name
+            if node.op == "VarHandleOp" and not _graph_def.attr_of(node, "shared_name").s:
+                node.attr["shared_name"].s = b"unnamed"
+            _scope_attrs(node, scope)
+    blueprint.rename_signature_tensors(scoped)
+    blueprint.restore = list(map(scoped, blueprint.restore))
+    blueprint.initialize = list(map(scoped, blueprint.initialize))
+    blueprint.restore_feeds = {scoped(k): v for k, v in blueprint.restore_feeds.items()}
+    return blueprint
+
+
+def _scope_attrs(holder: Any, scope: str) -> None:
+    for name in _GLOBAL_NAMES:
+        if name in holder.attr and holder.attr[name].s not in (b"", _ANONYMOUS):
+            holder.attr[name].s = f"{scope}/".encode() + holder.attr[name].s
+
+
+def _add_join(editor: Editor, source: str, target: Output, shape: specs.Shape) -> str:
+    """Pass `source` on once its shape is checked. The check is off the path of gradients."""
+    code = target._port[0].output_type(target.value_index) % 100
+    check = editor.add("join/check_shape", "EnsureShape", [source], T=code)
+    specs.shape_to_proto(shape, check.attr["shape"].shape)
+    return str(editor.add("join/value", "Identity", [source, f"^{check.name}"], T=code).name)
+
+
+def _rewire(blueprint: Blueprint, replaced: dict[str, str]) -> None:
+    controls = {f"^{old.removesuffix(':0')}": f"^{new}" for old, new in replaced.items()}
+    for node in blueprint.graph_def.node:
+        node.input[:] = [
+            controls.get(item) or replaced.get(full_name(item), item) for item in node.input
+        ]
+    blueprint.rename_signature_tensors(lambda name: replaced.get(name, name))
