@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import tfcy
+from tfcy import _locate
 
 ROOT = Path(__file__).parent.parent
 SHARED_MODELS = Path(os.environ.get("TFCY_TEST_MODELS", ROOT.parent / "shared" / "models"))
@@ -46,6 +47,11 @@ def conda_environment():
     prefix = path_from_environment("TFCY_TEST_CONDA", "a conda prefix with libtensorflow")
     preloaded = (str(prefix / "lib" / name) for name in ("libstdc++.so.6", "libcrypto.so.3"))
     return {"TFCY_LIBRARY": prefix, "LD_PRELOAD": " ".join(preloaded)}
+
+
+def installed(package):
+    """Return the folder of a package, without importing it."""
+    return _locate.package_folder(package) or pytest.skip(f"{package} is not installed")
 
 
 def shared_model(name):
@@ -120,6 +126,11 @@ def placeholder(graph, dtype=np.float32, shape=None, name="x"):
 
 def const(graph, value, dtype=np.float32, name=None):
     return op("Const", graph=graph, name=name, value=value, dtype=dtype)
+
+
+def write_graph(graph, folder):
+    (folder / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    return folder / "graph.pb"
 
 
 def unary(op_type="Identity", dtype=np.float32, shape=None, **session_options):

@@ -166,3 +166,10 @@ def test_fetching_from_inside_control_flow_raises(oracle):
                 session.run(fetch, {"x:0": 3 if "while" in fetch else -3})
     """
     run_python(code, oracle / "switches.pb", timeout=60)
+
+
+@pytest.mark.parametrize("executor", ["single", "inline", "pool"])
+def test_every_executor_flushes_denormals_and_leaves_the_callers_mode(executor):
+    tiny = np.float32([1e-20])
+    assert unary("Square", executor=executor)(tiny) == 0
+    assert (tiny * tiny).view(np.int32) > 0

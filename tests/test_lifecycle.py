@@ -156,3 +156,15 @@ def test_allocation_failure_under_a_memory_cap():
         assert tfcy.stats()[1:3] == (0, 0)
     """
     run_python(code)
+
+
+def test_exit_waits_for_a_kernel_on_a_daemon_thread():
+    code = """
+        import threading, time
+        y, x = slow_product(tfcy.Graph(), 1500, 6)
+        step = tfcy.Session(y.graph).make_callable(y, [x])
+        for _ in range(3):
+            threading.Thread(target=step.run_batch, args=([(1,)] * 999,), daemon=True).start()
+        time.sleep(1)
+    """
+    run_python(code, timeout=90)

@@ -1,22 +1,23 @@
 """Loading and calling models that TensorFlow's Python package generated."""
 
-import runpy
 import shutil
 
 import numpy as np
 import pytest
 
 import tfcy
-from tests.support import DIGITS, ROOT, assert_same, invalid, oracle_cases
+from tests.support import DIGITS, assert_same, invalid, oracle_cases
 from tfcy import TensorSpec, errors
 
 GENERATED = ["dense", "conv", "lstm", "stateful", "control_flow", "compiled", "tables"]
+GENERATED += ["variables_in_bodies", "mutable_table"]
 
 
 @pytest.mark.parametrize("executor", ["auto", "single", "inline", "pool"])
+@pytest.mark.parametrize("freeze", [False, True])
 @pytest.mark.parametrize("name", GENERATED)
-def test_results_are_tensorflows(oracle, name, executor):
-    with tfcy.load(oracle / name, executor=executor) as model:
+def test_results_are_tensorflows(oracle, name, freeze, executor):
+    with tfcy.load(oracle / name, freeze=freeze, executor=executor) as model:
         for signature, inputs, expected in oracle_cases(oracle, name):
             assert_same(model.signatures[signature](**inputs), expected, rtol=1e-5, atol=1e-6)
 
@@ -96,8 +97,3 @@ def test_a_missing_asset_fails_at_load(oracle, tmp_path):
     shutil.rmtree(copy / "assets")
     with pytest.raises(errors.NotFoundError, match=r"words\.txt"):
         tfcy.load(copy)
-
-
-def test_the_example_model_is_trained(capsys):
-    runpy.run_path(ROOT / "examples" / "classify_digits.py")
-    assert float(capsys.readouterr().out.split()[-1].rstrip("%")) > 95

@@ -173,7 +173,15 @@ def _dense_table(graph):
     return x, store, op("LookupTableExportV2", table, Tkeys="i8", Tvalues="f4")[1]
 
 
-@pytest.mark.parametrize("build", [_variable, queue, _iterator, _dense_table])
+def _through_a_stack(graph):
+    x = placeholder(graph)
+    stack = op("StackV2", const(graph, 1, "i4"), elem_type="f4")
+    popped = op("StackPopV2", stack, elem_type="f4", after=[op("StackPushV2", stack, x).op])
+    handle, read = resource_variable(graph, [16])
+    return x, op("AssignVariableOp", handle, popped), read
+
+
+@pytest.mark.parametrize("build", [_variable, queue, _iterator, _dense_table, _through_a_stack])
 @pytest.mark.parametrize("wrap", [np.asarray, tfcy.Tensor, lambda a: placed(a, 4)])
 def test_what_keeps_a_feed_gets_a_copy(build, wrap):
     x, store, read = build(tfcy.Graph())
@@ -192,6 +200,13 @@ def test_a_function_body_that_keeps_a_feed_gets_a_copy(oracle):
     np.testing.assert_array_equal(value, floats(16))
     value[:] = -1
     np.testing.assert_array_equal(signatures["read"]()["value"], 2 * floats(16))
+
+
+def test_a_function_that_keeps_one_argument_copies_only_that(oracle):
+    store = tfcy.load(oracle / "stateful").signatures["store_one"]
+    with counting_copies() as copied:
+        store(x=floats(16), other=floats(1000))
+    assert copied.bytes == 64
 
 
 def test_only_the_feeds_that_could_be_kept_are_copied():

@@ -168,3 +168,14 @@ def test_resizing_keeps_values_and_alignment():
         array.resize(size, refcheck=False)
         assert is_aligned(array)
         assert array[:10].tolist() == list(range(10))
+
+
+def test_a_scalar_converts_to_python_numbers():
+    tensor = tfcy.Tensor(np.int32(2))
+    assert (int(tensor), float(tensor), complex(tensor), "abc"[tensor]) == (2, 2.0, 2j / 1j, "c")
+
+
+@pytest.mark.parametrize("value", [[1, b"a"], [np.ma.masked_array([1, 2], [0, 1])]])
+def test_a_list_that_numpy_would_change_is_refused(value):
+    with pytest.raises(tfcy.errors.InvalidArgumentError, match=r"got int at element 0|masked"):
+        tfcy.Tensor(value)

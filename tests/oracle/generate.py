@@ -91,6 +91,10 @@ def stateful():
         assign(x)
         return {"calls": module.calls.assign_add(1)}
 
+    def store_one(x, other):
+        assign(x)
+        return {"negated": -other}
+
     def add(x):
         return {"value": module.value.assign_add(x)}
 
@@ -100,6 +104,7 @@ def stateful():
         module,
         {
             "store": (store, spec),
+            "store_one": (store_one, spec, tf.TensorSpec([None], name="other")),
             "add": (add, spec),
             "read": (lambda: {"value": module.value + 0},),
         },
@@ -164,6 +169,101 @@ def text_and_tables():
     calls = [("serving_default", {"words": words, "scale": np.float32(3)})]
     save_module("tables", module, {"serving_default": (look_up, *specs)}, calls)
     vocabulary.unlink()
+
+
+@maker
+def variables_in_bodies():
+    """Variables that loops, branches and nested calls read, and one that a loop writes."""
+    module = tf.Module()
+    module.table, module.gain = tf.Variable(normal(5, 3)), tf.Variable(normal(3))
+    module.turns = tf.Variable(0)
+
+    @tf.function
+    def scaled(weights, x):
+        return x * weights
+
+    def step(i, total):
+        row = tf.cond(i % 2 == 0, lambda: tf.gather(module.table, i), lambda: module.gain + 0)
+        module.turns.assign_add(1)
+        return i + 1, total + scaled(module.gain, row)
+
+    def run(x):
+        total = tf.while_loop(lambda i, _: i < tf.shape(module.table)[0], step, [0, x])[1]
+        picked = tf.switch_case(
+            module.turns // 5 % 2, [lambda: module.table.gather_nd([[1]])[0], lambda: x]
+        )
+        return {"y": total + picked + scaled(module.table, x)[0], "turns": module.turns + 0}
+
+    calls = [("serving_default", {"x": normal(3)}) for _ in range(3)]
+    signatures = {"serving_default": (run, tf.TensorSpec([3], name="x"))}
+    save_module("variables_in_bodies", module, signatures, calls)
+
+
+@maker
+def mutable_table():
+    module = tf.Module()
+    module.table = tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, -1)
+    module.table.insert(["saved"], np.int64([7]))
+
+    def count(words):
+        before = module.table.lookup(words)
+        module.table.insert(words, before + 1)
+        return {"before": before}
+
+    signatures = {"serving_default": (count, tf.TensorSpec([None], tf.string, "words"))}
+    calls = [("serving_default", {"words": np.array([b"saved", b"new"], object)})] * 2
+    save_module("mutable_table", module, signatures, calls)
+
+
+@maker
+def composites():
+    builder = v1.saved_model.Builder(str(FOLDER / "composites"))
+    with tf.Graph().as_default(), v1.Session() as session:
+        sparse = v1.sparse_placeholder(tf.float32, [None, 3])
+        ragged = v1.ragged.placeholder(tf.int32, 2, [])
+        text = v1.placeholder(tf.string, [None])
+        inputs = {"sparse": sparse, "ragged": ragged, "text": text}
+        outputs = {
+            "dense": tf.sparse.to_dense(sparse),
+            "transposed": tf.sparse.transpose(sparse),
+            "doubled": ragged * 2,
+            "words": tf.strings.split(text),
+        }
+        infos = [
+            {key: v1.saved_model.build_tensor_info(value) for key, value in side.items()}
+            for side in (inputs, outputs)
+        ]
+        signatures = {"serving_default": v1.saved_model.build_signature_def(*infos)}
+        builder.add_meta_graph_and_variables(session, ["serve"], signatures)
+    builder.save()
+
+
+@maker
+def checkpoints():
+    """A training run of TensorFlow 1, with variables of both kinds, and one in partitions."""
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, label = (v1.placeholder(tf.float32, [None, 4], name) for name in ("x", "label"))
+        weights = v1.get_variable("weights", [4, 4], partitioner=v1.fixed_size_partitioner(2))
+        bias = v1.get_variable("bias", [4], use_resource=False)
+        v1.Variable([b"a\0", b"b"], name="names")
+        y = tf.add(tf.matmul(x, weights), bias, "y")
+        train = v1.train.AdamOptimizer().minimize(tf.reduce_sum(tf.square(y - label)))
+        session.run(v1.global_variables_initializer())
+        saver, given = v1.train.Saver(), normal(2, 4)
+        for step in (1, 2):
+            session.run(train, {x: given, label: normal(2, 4)})
+            saver.save(session, str(FOLDER / "training" / "model.ckpt"), step)
+        values = {"y": y, "weights": tf.convert_to_tensor(weights), "bias": bias}
+        record("training", [(None, {"x": given}, session.run(values, {x: given}))])
+
+
+@maker
+def foreign_formats():
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+    model.save(FOLDER / "model.keras")
+    model.save(FOLDER / "model.h5")
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(FOLDER / "dense"))
+    (FOLDER / "model.tflite").write_bytes(converter.convert())
 
 
 @maker

@@ -36,6 +36,7 @@ def assemble(blueprint: Blueprint, options: dict[str, Any], *, infer: bool = Fal
     if infer and not blueprint.signatures:
         inferred = infer_signature(graph, blueprint.restore + blueprint.initialize)
         blueprint.signatures = {DEFAULT_SIGNATURE: inferred} if inferred else {}
+        blueprint.inferred = True
     try:
         return _start(graph, blueprint, options, faults, place_pruned=bool(faults))
     except InvalidArgumentError as error:
@@ -59,7 +60,7 @@ def _start(
         config.graph_options.place_pruned_graph = True
     session = Session(graph, **{**options, "config": config})
     try:
-        origin = Origin(session, blueprint.initialize, options)
+        origin = Origin(session, blueprint.initialize, options, blueprint.inferred)
         signatures = {
             name: Signature(origin, name, definition, _unavailable(blueprint, definition, faults))
             for name, definition in blueprint.signatures.items()

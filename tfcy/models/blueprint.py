@@ -40,8 +40,10 @@ class Blueprint:
     restore: list[str] = field(default_factory=list)
     restore_feeds: dict[str, Any] = field(default_factory=dict)
     initialize: list[str] = field(default_factory=list)
-    training: list[str] = field(default_factory=list)
-    """Ops that are meant to be run although no signature has them."""
+    also_needed: list[str] = field(default_factory=list)
+    """Ops and tensors that are meant to be run although no signature has them."""
+    inferred: bool = False
+    """The signature was worked out from the graph."""
     checkpoint: _formats.LiteralPath | None = None
 
     def tensor_infos(self) -> Iterator[Any]:
@@ -55,7 +57,8 @@ class Blueprint:
                 setattr(message, name, full_name(rename(full_name(getattr(message, name)))))
 
     def entry_points(self) -> list[str]:
-        return [name for info in self.tensor_infos() for name in tensor_names(info)] + self.training
+        names = [name for info in self.tensor_infos() for name in tensor_names(info)]
+        return names + self.also_needed
 
     def prune(self) -> None:
         """Drop the nodes and functions that no entry point and no set-up needs."""

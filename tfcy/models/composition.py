@@ -156,6 +156,7 @@ def _add_join(editor: Editor, source: str, target: Output, shape: specs.Shape) -
     code = target._port[0].output_type(target.value_index) % 100
     check = editor.add("join/check_shape", "EnsureShape", [source], T=code)
     specs.shape_to_proto(shape, check.attr["shape"].shape)
+    check.attr["_grappler_do_not_remove"].b = True  # nothing uses its value
     return str(editor.add("join/value", "Identity", [source, f"^{check.name}"], T=code).name)
 
 

@@ -37,7 +37,7 @@ def load(
     if not freeze:
         return model
     with model:
-        frozen = snapshot(model.signatures.values(), freeze=True, training=blueprint.training)
+        frozen = snapshot(model.signatures.values(), freeze=True, training=blueprint.also_needed)
     del source, meta, blueprint, model  # each holds a copy of the graph
     frozen.embed_description()
     return assemble(frozen, session_options)

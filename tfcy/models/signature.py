@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tfcy import _attrs, protos, specs
 from tfcy._analysis import upstream
 from tfcy._messages import list_names
+from tfcy._names import producer_name
 from tfcy._signature import NamedPlan, SignatureBase
 from tfcy.errors import InvalidArgumentError, NotFoundError, OpError, UnknownNameError, _in_context
 from tfcy.graph import Graph, Output
@@ -42,6 +43,7 @@ class Origin(NamedTuple):
     session: Session
     initialize: list[str]
     options: dict[str, Any]
+    inferred: bool
 
 
 def _flatten_extension_types(infos: Any) -> None:
@@ -132,10 +134,18 @@ class Signature(SignatureBase):
         return MappingProxyType({key: value.copy() for key, value in self._defaults.items()})
 
     def select(self, *names: str) -> Signature:
-        """Return a signature with only these outputs. Inputs that they do not need are ignored."""
+        """Return a signature with only these outputs. Inputs that they do not need are ignored.
+
+        If the model came without signatures, any tensor of its graph may be named.
+        """
         if not names:
             raise InvalidArgumentError("select needs the name of at least one output")
         unknown = [name for name in names if not isinstance(name, str) or name not in self._outputs]
+        if unknown and self._origin.inferred and all(map(self._is_in_graph, unknown)):
+            definition = protos._parse(self._definition, "SignatureDef")
+            for name in unknown:
+                definition.outputs[name].name = name
+            return Signature(self._origin, self._name, definition, self._unavailable).select(*names)
         if unknown:
             raise UnknownNameError(
                 f"signature {self._name!r} has no output {list_names(unknown)}; its outputs are "
@@ -159,6 +169,10 @@ class Signature(SignatureBase):
             f"<tfcy.Signature {self._name!r} inputs={dict(self.inputs)} "
             f"outputs={dict(self.outputs)}>"
         )
+
+    def _is_in_graph(self, name: object) -> bool:
+        graph = self._origin.session.graph
+        return isinstance(name, str) and graph._handle.find(producer_name(name)) is not None
 
     def _narrowed(self, inputs: list[str], outputs: list[str]) -> Signature:
         definition = protos.SignatureDef(

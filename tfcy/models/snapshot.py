@@ -46,8 +46,11 @@ def snapshot(
     blueprint = Blueprint(
         session.graph.as_graph_def(),
         {s.name: protos._parse(s._definition, "SignatureDef") for s in signatures},
-        training=list(training),
+        also_needed=list(training),
+        inferred=origin.inferred,
     )
+    if freeze:  # the signatures' tensors stay under their old names too
+        blueprint.also_needed = blueprint.entry_points()
     renamed = inline_calls(blueprint.graph_def)
     blueprint.rename_signature_tensors(lambda name: renamed.get(name, name))
     if _has_opaque_state(blueprint):

@@ -28,7 +28,7 @@ def read_blueprint(source: _formats.Source, meta: Any) -> Blueprint:
     blueprint = Blueprint(meta.graph_def, signatures)
     blueprint.initialize = _initializers(source, meta)
     if not signatures:
-        blueprint.training = _node_list(meta, "train_op")
+        blueprint.also_needed = _node_list(meta, "train_op")
     if source.kind != "GraphDef":
         _plan_restore(source, meta, blueprint)
     elif meta.saver_def.restore_op_name:  # a frozen model that still has variables

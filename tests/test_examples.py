@@ -1,0 +1,21 @@
+"""Every script in examples/ runs, and prints what it should."""
+
+import re
+
+import pytest
+
+from tests.support import ROOT, run_python
+
+EXPECTED = {
+    "classify_digits.py": r"9[6-9]\.\d%",
+    "custom_op.py": r"at once: \[\[1, 0\], \[0, 0\]\]\nin a graph: \[0\.0, 0\.0, 7\.0\]",
+    "joined_models.py": r"It is a \d, and the pixel in row \d, column \d",
+    "lazy_weights.py": r"\(64, 64\) float32.*min -\d\.\d+, max \d\.\d+",
+}
+
+
+@pytest.mark.parametrize("script", sorted(path.name for path in ROOT.glob("examples/*.py")))
+def test_example(script):
+    code = "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"
+    printed = run_python(code, ROOT / "examples" / script, prelude="").stdout
+    assert re.search(EXPECTED[script], printed, re.S), printed
