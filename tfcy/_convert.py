@@ -95,6 +95,13 @@ def _kind(dtype: DType) -> str:
     return {"b": "b", "i": "i", "u": "i", "f": "f", "c": "c"}.get(dtype.kind, "")
 
 
+def plain_numbers(array: Array) -> Array:
+    """Return the same values in a dtype that NumPy knows by itself, for files and JSON."""
+    if array.dtype.type.__module__ == "ml_dtypes":
+        return array.astype(np.float32 if _kind(array.dtype) == "f" else np.int8)
+    return array.view(_storage(array.dtype)) if array.dtype.names else array
+
+
 def view_as(array: Array, dtype: DType) -> Array:
     """Relabel plain integers as the quantized `dtype` that stores them. Leave others alone."""
     return array.view(dtype) if dtype.names and array.dtype == dtype[0] else array

@@ -72,8 +72,8 @@ class Source:
             if tag_set == wanted:
                 return meta
         raise UnknownNameError(
-            f"{str(self.path)!r} has no graph with the tags {wanted}; pass one of its tag sets as "
-            f"tags=: {list_names(self.tag_sets())}"
+            f"{str(self.path)!r} has no graph with the tags {wanted}; its tag sets are "
+            f"{list_names(self.tag_sets())}"
         )
 
 

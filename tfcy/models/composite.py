@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +10,10 @@ import numpy as np
 from tfcy._convert import as_array, check_cast
 from tfcy._messages import format_shape
 from tfcy.errors import InvalidArgumentError, _in_context
-from tfcy.specs import TensorSpec, compatible
+from tfcy.specs import Shape, TensorSpec, compatible, shape_from_proto
 
 _INT64 = np.dtype(np.int64)
+_KINDS = {1: "sparse", 3: "ragged"}  # by TypeSpecProto.TypeSpecClass
 
 
 class SparseValue(NamedTuple):
@@ -51,6 +52,45 @@ class RaggedSpec(TensorSpec):
 
     def _key(self) -> tuple[object, ...]:
         return *super()._key(), self._ragged_rank
+
+
+def kind_of(info: Any) -> str:
+    """Say what a TensorInfo describes: 'dense', 'sparse', 'ragged' or another 'composite'."""
+    if info.HasField("composite_tensor"):
+        return _KINDS.get(info.composite_tensor.type_spec.type_spec_class, "composite")
+    return "sparse" if info.HasField("coo_sparse") else "dense"
+
+
+def declared_shape(info: Any) -> Shape:
+    type_spec = info.composite_tensor.type_spec
+    if type_spec.type_spec_class in _KINDS:
+        return shape_from_proto(type_spec.type_state.tuple_value.values[0].tensor_shape_value)
+    return shape_from_proto(info.tensor_shape) if info.HasField("tensor_shape") else None
+
+
+def spread_parts(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Give each part of a value a name of its own, such as 'key.indices', for flat formats."""
+    flat = {}
+    for key, value in values.items():
+        if isinstance(value, SparseValue | RaggedValue):
+            flat.update(spread_parts({f"{key}.{k}": part for k, part in value._asdict().items()}))
+        else:
+            flat[key] = value
+    return flat
+
+
+def gather_parts(flat: Mapping[str, Any], specs: Mapping[str, TensorSpec]) -> dict[str, Any]:
+    """Undo `spread_parts`."""
+    values = dict(flat)
+    for key, spec in specs.items():
+        if isinstance(spec, RaggedSpec):
+            levels = [key + ".values" * level for level in range(spec.ragged_rank, -1, -1)]
+            names = [levels[0], *(f"{level}.row_splits" for level in reversed(levels[1:]))]
+        else:
+            names = [f"{key}.{field}" for field in SparseValue._fields]
+        if type(spec) is not TensorSpec and all(name in values for name in names):
+            values[key] = nest(spec, [values.pop(name) for name in names])
+    return values
 
 
 def split(label: str, spec: TensorSpec, value: object) -> list[object]:

@@ -90,7 +90,7 @@ def _signature(model: object, role: str) -> Signature:
 def _check_connections(
     head: Signature, tail: Signature, connect: Mapping[str, str] | None
 ) -> dict[str, str]:
-    required = [key for key in tail.inputs if key not in tail.defaults] or list(tail.inputs)
+    required = tail._required_inputs()
     if connect is None and len(required) == len(head.outputs) == 1:
         connect = {required[0]: next(iter(head.outputs))}
     choices = (

@@ -21,10 +21,6 @@ from tfcy.models.composite import RaggedSpec, SparseSpec, SparseValue
 from tfcy.session import Input, Session
 from tfcy.specs import TensorSpec
 
-_SPARSE_TENSOR_SPEC = 1  # values of TypeSpecProto.TypeSpecClass
-_RAGGED_TENSOR_SPEC = 3
-_KNOWN_COMPOSITES = (_SPARSE_TENSOR_SPEC, _RAGGED_TENSOR_SPEC)
-
 
 class Endpoint(NamedTuple):
     """One input or output of a signature, and the graph's tensors behind it."""
@@ -49,9 +45,8 @@ class Origin(NamedTuple):
 def _flatten_extension_types(infos: Any) -> None:
     """Give each part of a value that only its Python class could assemble a key of its own."""
     for key, info in list(infos.items()):
-        kind = info.composite_tensor.type_spec.type_spec_class
         names = tensor_names(info)
-        if len(names) != 1 and not info.HasField("coo_sparse") and kind not in _KNOWN_COMPOSITES:
+        if len(names) != 1 and composite.kind_of(info) == "composite":
             del infos[key]
             for i, name in enumerate(names):
                 infos[f"{key}.{i}"].name = name
@@ -60,14 +55,10 @@ def _flatten_extension_types(infos: Any) -> None:
 def _endpoints(graph: Graph, infos: Mapping[str, Any]) -> Iterator[tuple[str, Endpoint]]:
     for key, info in sorted(infos.items()):
         tensors = tuple(map(graph.get_tensor_by_name, tensor_names(info)))
-        shape = specs.shape_from_proto(info.tensor_shape) if info.HasField("tensor_shape") else None
-        type_spec = info.composite_tensor.type_spec
-        if type_spec.type_spec_class in _KNOWN_COMPOSITES:
-            state = type_spec.type_state.tuple_value.values[0]
-            shape = specs.shape_from_proto(state.tensor_shape_value)
-        if info.HasField("coo_sparse") or type_spec.type_spec_class == _SPARSE_TENSOR_SPEC:
+        kind, shape = composite.kind_of(info), composite.declared_shape(info)
+        if kind == "sparse":
             yield key, Endpoint(SparseSpec(shape, tensors[1].dtype), tensors)
-        elif type_spec.type_spec_class == _RAGGED_TENSOR_SPEC and len(tensors) > 1:
+        elif kind == "ragged" and len(tensors) > 1:
             yield key, Endpoint(RaggedSpec(shape, tensors[0].dtype, len(tensors) - 1), tensors)
         else:
             shape = specs.merge_shapes(shape, tensors[0].shape)
@@ -203,6 +194,19 @@ class Signature(SignatureBase):
             [tensor for item in self._inputs.values() for tensor in item.tensors],
             [tensor for item in self._outputs.values() for tensor in item.tensors],
         )
+
+    def _required_inputs(self) -> list[str]:
+        """Name the inputs without a default, or all if each has one."""
+        return [key for key in self._inputs if key not in self._defaults] or list(self._inputs)
+
+    def _feeds(self, inputs: Mapping[str, Any]) -> dict[Output, Any]:
+        """Turn the inputs of a call that works into feeds, in the order of `_tensors`."""
+        feeds: dict[Output, Any] = {}
+        for key, item in self._inputs.items():
+            value = inputs[key] if key in inputs else self._defaults[key]
+            parts = [value] if item.is_dense else composite.split(key, item.spec, value)
+            feeds.update(zip(item.tensors, parts, strict=True))
+        return feeds
 
     def _make_plan(self) -> NamedPlan:
         self._check_available()

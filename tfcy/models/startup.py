@@ -24,7 +24,7 @@ _TABLE_INITIALIZER = re.compile(
 def read_blueprint(source: _formats.Source, meta: Any) -> Blueprint:
     _check_references(source, meta.graph_def)
     _bind_assets(source, meta)
-    signatures = {k: v for k, v in meta.signature_def.items() if not k.startswith("__saved_model_")}
+    signatures = public_signatures(meta)
     blueprint = Blueprint(meta.graph_def, signatures)
     blueprint.initialize = _initializers(source, meta)
     if not signatures:
@@ -34,6 +34,10 @@ def read_blueprint(source: _formats.Source, meta: Any) -> Blueprint:
     elif meta.saver_def.restore_op_name:  # a frozen model that still has variables
         blueprint.restore = [meta.saver_def.restore_op_name]
     return blueprint
+
+
+def public_signatures(meta: Any) -> dict[str, Any]:
+    return {k: v for k, v in meta.signature_def.items() if not k.startswith("__saved_model_")}
 
 
 def localize_devices(graph_def: Any) -> None:

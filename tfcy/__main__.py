@@ -1,0 +1,6 @@
+"""`python -m tfcy`."""
+
+from tfcy.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="tfcy")

@@ -1,0 +1,170 @@
+"""`tfcy bench`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import ExitStack, nullcontext
+from functools import partial
+from typing import Any
+
+import click
+
+import tfcy
+from tfcy import _formats, _threads
+from tfcy._executors import EXECUTORS
+from tfcy._messages import list_names
+from tfcy.cli import options, peer
+from tfcy.cli.output import echo_json, echo_table
+from tfcy.cli.reading import read_inputs
+from tfcy.cli.samples import has_rows, sample_inputs
+from tfcy.cli.timing import race, take_turn
+from tfcy.cli.tracing import write_trace
+from tfcy.errors import InvalidArgumentError
+
+_MAX_ROWS = 1 << 30
+
+
+def _counts(highest: int, context: click.Context, option: click.Parameter, text: str) -> list[int]:
+    count: Any = click.IntRange(1, highest)
+    return [count.convert(part, option, context) for part in text.split(",")]
+
+
+def _shapes(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+    pairs = (text.rpartition("=") for text in texts)
+    return {name: tuple(_counts(_MAX_ROWS, context, option, dims)) for name, _, dims in pairs}
+
+
+@click.command()
+@options.model_call
+@click.option("-b", "--batch-sizes", default="1,32", callback=partial(_counts, _MAX_ROWS))
+@click.option(
+    "-t",
+    "--threads",
+    default="1",
+    callback=partial(_counts, _threads.MAX_THREADS),
+    help="Numbers of calling threads, with commas.",
+)
+@click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    metavar="NAME=D1,D2",
+    callback=_shapes,
+    help="The shape of one row of a generated input. Unknown dimensions are otherwise 1.",
+)
+@click.option("--seconds", type=click.FloatRange(0, 3600), default=1.0, help="For each figure.")
+@click.option("--compare", is_flag=True, help="Also time TensorFlow's Python package.")
+@click.option("--trace", type=click.Path(), help="Write a Chrome trace of one call's ops here.")
+@options.as_json
+def bench(
+    inputs: tuple[str, ...],
+    batch_sizes: list[int],
+    threads: list[int],
+    shapes: dict[str, tuple[int, ...]],
+    seconds: float,
+    compare: bool,
+    trace: str | None,
+    as_json: bool,
+    **chosen: Any,
+) -> None:
+    """Measure a model's latency and throughput, on the given inputs or on generated ones."""
+    choice = options.Choice(**chosen)
+    _, signature = choice.load()
+    if unknown := shapes.keys() - signature.inputs.keys():
+        raise InvalidArgumentError(
+            f"--shape names {list_names(unknown)}; the inputs are {list_names(signature.inputs)}"
+        )
+    sample = partial(sample_inputs, signature, read_inputs(inputs, signature), shapes)
+    if not any(map(has_rows, signature.inputs.values())):
+        batch_sizes = [1]
+    first = sample(batch_sizes[0])
+    signature(first)
+    if trace:
+        model, traced = choice.load("pool" if signature.executor == "pool" else "inline")
+        with model:
+            write_trace(traced, first, _formats.as_path(trace))
+
+    with peer.started(choice, signature) if compare else nullcontext() as rival:
+        results = [
+            _measure(signature, rival, sample(rows), rows, count, seconds)
+            for rows in batch_sizes
+            for count in threads
+        ]
+    medians = _race_executors(choice, first, seconds)
+    report = {
+        "signature": signature.name,
+        "results": results,
+        "executor": signature.executor,
+        "executors_p50_us": medians,
+        "best_executor": min(medians, key=medians.__getitem__),
+    }
+    (echo_json if as_json else _print_report)(report)
+
+
+def _measure(
+    signature: tfcy.Signature,
+    rival: peer.Peer | None,
+    inputs: Mapping[str, Any],
+    rows: int,
+    threads: int,
+    seconds: float,
+) -> dict[str, Any]:
+    before = tfcy.stats().bytes_copied
+    signature(inputs)
+    result = {"batch_size": rows, "threads": threads}
+    result["bytes_copied"] = tfcy.stats().bytes_copied - before
+    rivals = {"tfcy": partial(take_turn, partial(signature, inputs), threads)}
+    if rival:
+        rival.prepare(inputs)
+        rivals["tensorflow"] = partial(rival.take_turn, threads)
+    figures = race(list(rivals.values()), seconds)
+    for figure in figures:
+        figure["rows_per_second"] = figure["calls_per_second"] * rows
+    return result | dict(zip(rivals, figures, strict=True))
+
+
+def _race_executors(
+    choice: options.Choice, inputs: Mapping[str, Any], seconds: float
+) -> dict[str, float]:
+    rivals = {}
+    with ExitStack() as models:
+        for executor in EXECUTORS[1:]:
+            try:
+                model, signature = choice.load(executor)
+                models.enter_context(model)
+                signature(inputs)
+            except InvalidArgumentError:
+                if executor != "single":  # the one that cannot run every graph
+                    raise
+            else:
+                rivals[executor] = partial(take_turn, partial(signature, inputs), 1)
+        figures = race(list(rivals.values()), seconds / len(rivals))
+    return {name: figure["p50_us"] for name, figure in zip(rivals, figures, strict=True)}
+
+
+def _print_report(report: Any) -> None:
+    rows = [["", "batch", "threads", "p50 us", "p90 us", "p99 us", "rows/s", "bytes copied", ""]]
+    for result in report["results"]:
+        rows += [_row(result, name) for name in ("tfcy", "tensorflow") if name in result]
+    echo_table(rows)
+    medians = ", ".join(f"{name} {us:,.1f} us" for name, us in report["executors_p50_us"].items())
+    click.echo(
+        f"\nExecutor used: {report['executor']}. Best: {report['best_executor']} ({medians})"
+    )
+
+
+def _row(result: Mapping[str, Any], name: str) -> list[str]:
+    figure = result[name]
+    speed_up = result["tfcy"]["rows_per_second"] / figure["rows_per_second"]
+    return [
+        name,
+        str(result["batch_size"]),
+        str(result["threads"]),
+        *(f"{figure[f'p{p}_us']:,.1f}" for p in (50, 90, 99)),
+        f"{figure['rows_per_second']:,.0f}",
+        *(
+            [f"{result['bytes_copied']:,}", ""]
+            if name == "tfcy"
+            else ["", f"tfcy is {speed_up:.2f}x as fast"]
+        ),
+    ]

@@ -1,0 +1,35 @@
+"""`tfcy info`."""
+
+from __future__ import annotations
+
+import click
+
+import tfcy
+from tfcy import _op_libraries
+from tfcy.cli import options
+from tfcy.cli.output import echo_json, echo_table
+
+
+@click.command()
+@options.op_library
+@options.as_json
+def info(op_libraries: tuple[str, ...], as_json: bool) -> None:
+    """Show the TensorFlow library that was found, and its devices."""
+    runtime = tfcy.runtime_info()
+    _op_libraries.load_all(op_libraries)
+    with tfcy.Session(tfcy.Graph()) as session:
+        devices = session.list_devices()
+    if as_json:
+        listed = [device._asdict() for device in devices]
+        echo_json({"tfcy": tfcy.__version__, **runtime._asdict(), "devices": listed})
+        return
+    echo_table(
+        [
+            ("tfcy", tfcy.__version__),
+            ("TensorFlow", runtime.version),
+            ("library", runtime.path),
+            ("found by", runtime.source),
+            ("C functions missing", ", ".join(runtime.missing_functions) or "none"),
+            *(("device", device.name) for device in devices),
+        ]
+    )

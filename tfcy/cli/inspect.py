@@ -1,0 +1,129 @@
+"""`tfcy inspect`. It makes no session, so it also describes a model that cannot be loaded."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from typing import Any
+
+import click
+
+import tfcy
+from tfcy import _formats, _graph_def, _op_libraries, dtypes, specs
+from tfcy._messages import format_shape
+from tfcy.cli import options
+from tfcy.cli.drawing import to_dot
+from tfcy.cli.output import echo_json, echo_table, printable
+from tfcy.models import composite, kernels, startup
+from tfcy.models.blueprint import VARIABLE_OPS, tensor_fields, tensor_names
+from tfcy.models.inference import infer_signature
+from tfcy.models.model import DEFAULT_SIGNATURE
+
+
+@click.command()
+@options.model_file
+@options.as_json
+@click.option("--dot", is_flag=True, help="Print the graph for Graphviz, as in `| dot -Tsvg`.")
+def inspect(
+    path: str, tags: list[str] | None, op_libraries: tuple[str, ...], as_json: bool, dot: bool
+) -> None:
+    """Show a model's tags, signatures, variables and ops, and the ops that cannot run."""
+    if as_json and dot:
+        raise click.UsageError("give only one of --json and --dot")
+    source = _formats.read(path)
+    _op_libraries.load_all(op_libraries)
+    if dot:
+        click.echo(to_dot(source.select(tags).graph_def).encode())
+        return
+    metas = source.meta_graphs if tags is None else [source.select(tags)]
+    graphs = [_describe_graph(meta) for meta in metas]
+    if as_json:
+        echo_json({"path": str(source.path), "format": source.kind, "graphs": graphs})
+        return
+    click.echo(printable(f"{source.kind} {source.path}"))
+    for graph in graphs:
+        _print_graph(graph)
+
+
+def _describe_graph(meta: Any) -> dict[str, Any]:
+    graph_def = meta.graph_def
+    functions = _graph_def.functions_by_name(graph_def)
+    nodes = list(_graph_def.nodes_in_use(graph_def))
+    missing_ops = _graph_def.unregistered_ops(graph_def)
+    signatures = startup.public_signatures(meta)
+    if not signatures and not missing_ops and not meta.HasField("object_graph_def"):
+        graph = tfcy.Graph()
+        graph.import_graph_def(graph_def)
+        inferred = infer_signature(graph, [])
+        signatures = {DEFAULT_SIGNATURE: inferred} if inferred else {}
+    return {
+        "tags": list(meta.meta_info_def.tags),
+        "tensorflow_version": meta.meta_info_def.tensorflow_version,
+        "signatures": {name: _describe_signature(signatures[name]) for name in sorted(signatures)},
+        "variables": [_describe_variable(node) for node in nodes if node.op in VARIABLE_OPS],
+        "ops": dict(Counter(n.op for n in nodes if n.op not in functions).most_common()),
+        "missing_ops": missing_ops,
+        "missing_kernels": sorted(set().union(*kernels.missing_kernels(graph_def).values())),
+    }
+
+
+def _describe_signature(definition: Any) -> dict[str, Any]:
+    inputs, outputs = (
+        {key: _describe_tensor(infos[key]) for key in sorted(infos)}
+        for infos in (definition.inputs, definition.outputs)
+    )
+    for key, described in inputs.items():
+        described["optional"] = key in definition.defaults
+    return {"method": definition.method_name, "inputs": inputs, "outputs": outputs}
+
+
+def _describe_tensor(info: Any) -> dict[str, Any]:
+    kind, code = composite.kind_of(info), info.dtype
+    if info.HasField("composite_tensor") and kind in ("sparse", "ragged"):
+        code = tensor_fields(info)[kind == "sparse"][0].dtype
+    return {
+        "kind": kind,
+        "dtype": _dtype_name(code),
+        "shape": composite.declared_shape(info),
+        "tensors": tensor_names(info),
+    }
+
+
+def _describe_variable(node: Any) -> dict[str, Any]:
+    return {
+        "name": node.name,
+        "dtype": _dtype_name(node.attr["dtype"].type),
+        "shape": specs.shape_from_proto(node.attr["shape"].shape),
+    }
+
+
+def _dtype_name(code: int) -> str:
+    return dtypes._NAMES.get(code % dtypes._REFERENCE_OFFSET, "unknown")
+
+
+def _print_graph(graph: dict[str, Any]) -> None:
+    click.echo(f"\nTags: {printable(', '.join(graph['tags'])) or 'none'}")
+    if graph["tensorflow_version"]:
+        click.echo(f"Saved by TensorFlow {printable(graph['tensorflow_version'])}")
+    for name, signature in graph["signatures"].items():
+        click.echo(f"\nSignature {printable(name)}")
+        rows = [
+            (side[:-1], key, item["dtype"], format_shape(item["shape"]), _notes(item))
+            for side in ("inputs", "outputs")
+            for key, item in signature[side].items()
+        ]
+        echo_table(rows, 2)
+    variables = graph["variables"]
+    shapes = [v["shape"] for v in variables if v["shape"] is not None and None not in v["shape"]]
+    click.echo(f"\nVariables: {len(variables)}, with {sum(map(math.prod, shapes)):,} elements")
+    echo_table(((v["name"], v["dtype"], format_shape(v["shape"])) for v in variables), 2)
+    click.echo(f"\nOps, with those in functions: {sum(graph['ops'].values()):,}")
+    echo_table(graph["ops"].items(), 2)
+    hint = " (load their library with --op-library)" if graph["missing_ops"] else "none"
+    click.echo(f"\nMissing ops: {printable(', '.join(graph['missing_ops']))}{hint}")
+    click.echo(f"Missing kernels: {printable(', '.join(graph['missing_kernels'])) or 'none'}")
+
+
+def _notes(item: dict[str, Any]) -> str:
+    notes = [item["tensors"][0] if item["kind"] == "dense" else item["kind"]]
+    return ", ".join(notes + ["optional"] * item.get("optional", False))

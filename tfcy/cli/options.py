@@ -1,0 +1,82 @@
+"""The arguments that name a model, which several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import click
+
+import tfcy
+from tfcy._executors import EXECUTORS
+from tfcy._messages import list_names
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+
+def split_tags(_context: object, _parameter: object, text: str | None) -> list[str] | None:
+    return None if text is None else [tag.strip() for tag in text.split(",") if tag.strip()]
+
+
+def _combined(*decorators: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
+    def decorate(command: _Command) -> _Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+op_library = click.option(
+    "--op-library",
+    "op_libraries",
+    multiple=True,
+    metavar="FILE|PACKAGE",
+    help="A library of custom ops. May be repeated.",
+)
+model_file = _combined(
+    click.argument("path", metavar="MODEL", type=click.Path()),
+    click.option("--tags", callback=split_tags, help="A SavedModel's tag set, with commas."),
+    op_library,
+)
+model_call = _combined(
+    model_file,
+    click.argument("inputs", nargs=-1, metavar="[[NAME=]INPUT]..."),
+    click.option("-s", "--signature", help="The signature, if not the default."),
+    click.option("--select", multiple=True, metavar="NAME", help="An output to keep; repeatable."),
+    click.option("--freeze", is_flag=True, help="Turn variables into constants first."),
+    click.option("--executor", type=click.Choice(EXECUTORS), default="auto"),
+    click.option("--intra-op-threads", type=click.IntRange(0), help="Threads for each op."),
+)
+
+
+@dataclass
+class Choice:
+    """What `model_call` collects, except the inputs."""
+
+    path: str
+    tags: list[str] | None
+    op_libraries: tuple[str, ...]
+    signature: str | None
+    select: tuple[str, ...]
+    freeze: bool
+    executor: str
+    intra_op_threads: int | None
+
+    def load(self, executor: str | None = None) -> tuple[tfcy.Model, tfcy.Signature]:
+        model = tfcy.load(
+            self.path,
+            self.tags,
+            self.op_libraries,
+            self.freeze,
+            executor=executor or self.executor,
+            intra_op_threads=self.intra_op_threads,
+        )
+        signature = model._default if self.signature is None else model.signatures[self.signature]
+        if signature is None:
+            raise tfcy.errors.InvalidArgumentError(
+                f"choose a signature with --signature; the model has {list_names(model.signatures)}"
+            )
+        return model, signature.select(*self.select) if self.select else signature

@@ -1,0 +1,114 @@
+"""Times TensorFlow's Python package on the same model, in a process of its own."""
+
+from __future__ import annotations
+
+import multiprocessing
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import tfcy
+from tfcy import _formats, _locate, _op_libraries
+from tfcy.cli.options import Choice
+from tfcy.cli.timing import Turn, take_turn
+from tfcy.errors import NotFoundError, UnknownError
+
+# In the other process.
+_bind: Callable[[Any], Callable[[], object]]
+_call: Callable[[], object]
+
+
+class Peer:
+    def __init__(self, process: ProcessPoolExecutor, signature: tfcy.Signature) -> None:
+        self._process = process
+        self._signature = signature
+
+    def prepare(self, inputs: Mapping[str, Any]) -> None:
+        feeds = self._signature._feeds(inputs)
+        arrays = [tfcy.Tensor(value, tensor.dtype).numpy() for tensor, value in feeds.items()]
+        self._ask(_prepare, arrays)
+
+    def take_turn(self, threads: int, seconds: float) -> Turn:
+        return self._ask(_take_turn, threads, seconds)  # type: ignore[no-any-return]
+
+    def _ask(self, function: Callable[..., object], *arguments: object) -> Any:
+        try:
+            return self._process.submit(function, *arguments).result()
+        except Exception as error:
+            raise UnknownError(f"TensorFlow's Python package failed: {error}") from None
+
+
+@contextmanager
+def started(choice: Choice, signature: tfcy.Signature) -> Iterator[Peer]:
+    """A SavedModel is called through its signature, and any other through a `Session` callable."""
+    if _locate.package_folder("tensorflow") is None:
+        raise NotFoundError("--compare needs TensorFlow's Python package, which is not installed")
+    source = _formats.read(choice.path)
+    meta = source.select(choice.tags)
+    context = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, context) as process:
+        peer = Peer(process, signature)
+        peer._ask(_set_up, list(_op_libraries._loaded), choice.intra_op_threads or 0)
+        is_dense = all(item.is_dense for item in signature._inputs.values())
+        if meta.HasField("object_graph_def") and is_dense and not choice.select:
+            tags, names = list(meta.meta_info_def.tags), list(signature.inputs)
+            peer._ask(_load_signature, source.path.parent, tags, signature.name, names)
+        else:
+            frozen = Path(folder, "frozen.pb")
+            tfcy.Model(signature._origin.session, {signature.name: signature}).write_frozen(frozen)
+            feeds, fetches = ([tensor.name for tensor in side] for side in signature._tensors())
+            peer._ask(_load_graph, frozen, feeds, fetches)
+        yield peer
+
+
+def _tensorflow() -> Any:
+    import tensorflow
+
+    return tensorflow
+
+
+def _set_up(libraries: list[Path], intra_op_threads: int) -> None:
+    tf = _tensorflow()
+    tf.get_logger().setLevel("ERROR")
+    tf.config.threading.set_intra_op_parallelism_threads(intra_op_threads)
+    for library in libraries:
+        tf.load_op_library(str(library))
+
+
+def _load_signature(folder: Path, tags: list[str], name: str, keys: list[str]) -> None:
+    global _bind
+    tf = _tensorflow()
+    model = tf.saved_model.load(str(folder), tags)
+
+    def bind(arrays: list[Any]) -> Callable[[], object]:
+        function = model.signatures[name]
+        tensors = dict(zip(keys, map(tf.constant, arrays), strict=True))
+        return lambda: [t.numpy() for t in tf.nest.flatten(function(**tensors), True)]
+
+    _bind = bind
+
+
+def _load_graph(file: Path, feeds: list[str], fetches: list[str]) -> None:
+    global _bind
+    v1 = _tensorflow().compat.v1
+    meta = _formats.read(file).select(None)
+    with v1.Graph().as_default() as graph:
+        v1.import_graph_def(v1.GraphDef.FromString(file.read_bytes()), name="")
+    session = v1.Session(graph=graph, config=v1.ConfigProto(allow_soft_placement=True))
+    session.run([name for name in [meta.saver_def.restore_op_name] if name])
+    session.run([n for item in meta.collection_def.values() for n in item.node_list.value])
+    function = session.make_callable(fetches, feeds)
+    _bind = lambda arrays: lambda: function(*arrays)  # noqa: E731
+
+
+def _prepare(arrays: list[Any]) -> None:
+    global _call
+    _call = _bind(arrays)
+    _call()
+
+
+def _take_turn(threads: int, seconds: float) -> Turn:
+    return take_turn(_call, threads, seconds)

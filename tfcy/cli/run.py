@@ -1,0 +1,120 @@
+"""`tfcy run`."""
+
+from __future__ import annotations
+
+import math
+import sys
+import tempfile
+from contextlib import nullcontext
+from typing import Any
+
+import click
+import numpy as np
+
+import tfcy
+from tfcy import _files, _formats
+from tfcy._messages import format_shape
+from tfcy.cli import options, writing
+from tfcy.cli.reading import read_inputs
+from tfcy.errors import InvalidArgumentError, OpError, _in_context
+
+Array = np.ndarray[Any, Any]
+
+_DEFAULT_ROWS = 256
+_MOST_BYTES_IN_MEMORY = 64 << 20
+_AT_ONCE = "Run all rows at once with --batch-size 0."
+
+
+@click.command()
+@options.model_call
+@click.option("-o", "--output", type=click.Path(), default="-", help="A .npz or .json file.")
+@click.option(
+    "-b",
+    "--batch-size",
+    type=click.IntRange(0),
+    help=f"Rows in each run, or 0 for all. By default {_DEFAULT_ROWS}, where the signature allows.",
+)
+def run(inputs: tuple[str, ...], output: str, batch_size: int | None, **choice: Any) -> None:
+    """Run a model on .npy, .npz or JSON files, and write its outputs.
+
+    A file without names, such as a .npy, needs NAME= if the model has several inputs. '-' is
+    standard input. Batches assume that rows do not depend on each other.
+    """
+    target = None if output == "-" else _formats.as_path(output)
+    if target and target.suffix.lower() not in (".npz", ".json"):
+        raise click.BadParameter("the name must end in .npz or .json", param_hint="--output")
+    write = writing.write_npz if output.lower().endswith(".npz") else writing.write_json
+    _, signature = options.Choice(**choice).load()
+    values = read_inputs(inputs, signature)
+    # The output is opened first, so that a wrong path does not cost a long run.
+    with _files.replacing(target) if target else nullcontext(sys.stdout.buffer) as stream:
+        write(_run_in_batches(signature, values, batch_size), stream)
+        stream.flush()
+
+
+def _run_in_batches(
+    signature: tfcy.Signature, values: dict[str, Any], batch_size: int | None
+) -> dict[str, Any]:
+    columns = _columns(signature, values)
+    lengths = {len(values[key]) for key in columns}
+    endpoints = (*signature._inputs.values(), *signature._outputs.values())
+    can_split = len(lengths) == 1 and all(item.is_dense for item in endpoints)
+    if batch_size is None and can_split:
+        batch_size = _default_batch_size(signature, columns)
+    if not batch_size or max(lengths, default=0) <= batch_size:
+        return signature(values)
+    if not can_split:
+        raise InvalidArgumentError(
+            f"batches need dense inputs that all have the same number of rows. {_AT_ONCE}"
+        )
+    [rows] = lengths
+    results: dict[str, Array] = {}
+    with click.progressbar(
+        length=rows, show_pos=True, file=sys.stderr, hidden=not sys.stderr.isatty()
+    ) as bar:
+        for start in range(0, rows, batch_size):
+            stop = min(start + batch_size, rows)
+            try:
+                batch = signature(values | {key: values[key][start:stop] for key in columns})
+            except OpError as error:
+                raise _in_context(error, f"rows {start} to {stop - 1}") from None
+            for key, part in batch.items():
+                if key not in results:
+                    results[key] = _allocate((rows, *part.shape[1:]), part.dtype)
+                if part.shape != results[key][start:stop].shape:
+                    raise InvalidArgumentError(
+                        f"output {key!r} has shape {format_shape(part.shape)} for {stop - start} "
+                        f"rows, so its batches cannot be joined. {_AT_ONCE}"
+                    )
+                results[key][start:stop] = part
+            bar.update(stop - start)
+    return results
+
+
+def _columns(signature: tfcy.Signature, values: dict[str, Any]) -> list[str]:
+    """Name the inputs to split. A scalar, or a value of just the fixed shape, goes to every run."""
+    return [
+        key
+        for key, spec in signature.inputs.items()
+        if isinstance(value := values.get(key), np.ndarray)
+        and value.ndim
+        and (spec.shape is None or len(spec.shape) == value.ndim)
+        and not (spec.shape and spec.shape[0] == len(value))
+    ]
+
+
+def _default_batch_size(signature: tfcy.Signature, columns: list[str]) -> int:
+    first_dims = {(signature.inputs[key].shape or (None,))[0] for key in columns}
+    if len(first_dims) != 1:
+        return 0
+    [fixed] = first_dims
+    shapes = [spec.shape for spec in signature.outputs.values()]
+    follows = all(shape is None or shape[:1] in [(None,), (fixed,)] for shape in shapes)
+    return (fixed or _DEFAULT_ROWS) if follows else 0
+
+
+def _allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    if dtype.hasobject or math.prod(shape) * dtype.itemsize <= _MOST_BYTES_IN_MEMORY:
+        return np.empty(shape, dtype)
+    with tempfile.TemporaryFile() as file:
+        return np.memmap(file, dtype, "w+", shape=shape)

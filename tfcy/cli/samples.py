@@ -1,0 +1,64 @@
+"""Inputs of a given batch size, for timing a signature."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+import tfcy
+from tfcy import dtypes
+from tfcy._convert import _kind
+from tfcy.models.composite import RaggedSpec, SparseSpec
+
+
+def sample_inputs(
+    signature: tfcy.Signature,
+    given: Mapping[str, Any],
+    shapes: Mapping[str, tuple[int, ...]],
+    rows: int,
+) -> dict[str, Any]:
+    """Repeat or cut what is given to `rows` rows, and make up the rest."""
+    inputs = dict(given)
+    for key, spec in signature.inputs.items():
+        if key in given:
+            inputs[key] = _resized(given[key], spec, rows)
+        elif key in shapes or key not in signature.defaults:
+            shape = spec.shape if spec.shape is not None else (None,)
+            dims = [(1 if axis else rows) if n is None else n for axis, n in enumerate(shape)]
+            if key in shapes:
+                dims = [rows, *shapes[key]]
+            inputs[key] = _generated(spec, dims)
+    return inputs
+
+
+def has_rows(spec: tfcy.TensorSpec) -> bool:
+    return spec.shape is None or spec.shape[:1] == (None,)
+
+
+def _resized(value: Any, spec: tfcy.TensorSpec, rows: int) -> Any:
+    if not isinstance(value, np.ndarray) or not value.ndim or not len(value) or not has_rows(spec):
+        return value
+    return np.asarray(value[np.arange(rows) % len(value)])
+
+
+def _generated(spec: tfcy.TensorSpec, dims: list[int]) -> Any:
+    rows = dims[0] if dims else 1
+    if isinstance(spec, SparseSpec):  # one value in each row
+        indices = np.zeros((rows, len(dims)), np.int64)
+        indices[:, 0] = np.arange(rows)
+        return tfcy.SparseValue(indices, _filled([rows], spec.dtype), np.array(dims, np.int64))
+    if isinstance(spec, RaggedSpec):
+        value = _filled([rows, *dims[spec.ragged_rank + 1 :]], spec.dtype)
+        for _ in range(spec.ragged_rank):
+            value = tfcy.RaggedValue(value, np.arange(rows + 1))
+        return value
+    return _filled(dims, spec.dtype)
+
+
+def _filled(dims: list[int], dtype: np.dtype[Any]) -> Any:
+    """Integers are zero, which is a valid index. The empty string is a valid `tf.Example`."""
+    if _kind(dtype) == "f":
+        return np.asarray(np.random.default_rng(0).random(dims), dtype)
+    return np.full(dims, b"", object) if dtype == dtypes.string else np.zeros(dims, dtype)

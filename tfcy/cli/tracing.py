@@ -1,0 +1,39 @@
+"""Records when each op of one call ran, in the format of Chrome's and Perfetto's trace viewers."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tfcy
+from tfcy import _files, protos
+
+
+def write_trace(signature: tfcy.Signature, inputs: Mapping[str, Any], path: Path) -> None:
+    options = protos.RunOptions(trace_level=protos.RunOptions.FULL_TRACE)
+    metadata = protos.RunMetadata()
+    fetches, feeds = signature._tensors()[1], signature._feeds(inputs)
+    for _ in range(2):  # the first run is slow
+        signature._origin.session.run(fetches, feeds, options, metadata)
+    events = []
+    for number, device in enumerate(metadata.step_stats.dev_stats):
+        named = {"name": "process_name", "ph": "M", "args": {"name": device.device}}
+        events += [{**event, "pid": number} for event in (named, *map(_event, device.node_stats))]
+    with _files.replacing(path) as stream:
+        stream.write(json.dumps({"traceEvents": events}).encode())
+
+
+def _event(node: Any) -> dict[str, Any]:
+    op_type = re.search(r" = (\w+)\(", node.timeline_label)
+    return {
+        "name": op_type[1] if op_type else node.node_name,
+        "cat": "op",
+        "ph": "X",
+        "tid": node.thread_id,
+        "ts": node.all_start_nanos / 1000 or node.all_start_micros,
+        "dur": node.all_end_rel_nanos / 1000 or node.all_end_rel_micros,
+        "args": {"name": node.node_name},
+    }

@@ -1,0 +1,57 @@
+"""Writes a call's results as .npz or JSON."""
+
+from __future__ import annotations
+
+import json
+import zipfile
+from collections.abc import Mapping
+from typing import IO, Any
+
+import numpy as np
+
+from tfcy import dtypes
+from tfcy._convert import plain_numbers
+from tfcy.errors import InvalidArgumentError, _in_context
+from tfcy.models import composite, json_values
+
+_ELEMENTS_AT_ONCE = 1 << 16
+
+
+def write_npz(results: Mapping[str, Any], stream: IO[bytes]) -> None:
+    # np.savez takes the names as keywords, so it cannot store one called 'file'.
+    with zipfile.ZipFile(stream, "w") as archive:
+        for key, array in composite.spread_parts(results).items():
+            storable = _fixed_width(key, array) if array.dtype == dtypes.string else array
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, plain_numbers(storable), allow_pickle=False)
+
+
+def _fixed_width(key: str, strings: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    if any(item.endswith(b"\0") for item in strings.flat):
+        raise InvalidArgumentError(
+            f"output {key!r} has a string that ends in a NUL, which .npz would drop; write JSON"
+        )
+    return strings.astype("S")
+
+
+def write_json(results: Mapping[str, Any], stream: IO[bytes]) -> None:
+    stream.write(b"{")
+    for i, (key, value) in enumerate(results.items()):
+        stream.write(b", " * (i > 0) + json.dumps(key).encode() + b": ")
+        try:
+            _write_value(value, stream)
+        except InvalidArgumentError as error:
+            raise _in_context(error, f"output {key!r}") from None
+    stream.write(b"}\n")
+
+
+def _write_value(value: Any, stream: IO[bytes]) -> None:
+    """Write a large array in pieces, since it grows tenfold as Python objects."""
+    if not isinstance(value, np.ndarray) or value.size <= _ELEMENTS_AT_ONCE:
+        stream.write(json.dumps(json_values.encode(value)).encode())
+        return
+    step = max(1, _ELEMENTS_AT_ONCE * len(value) // value.size)
+    for start in range(0, len(value), step):
+        rows = json.dumps(json_values.encode(value[start : start + step]))[1:-1]
+        stream.write((b", " if start else b"[") + rows.encode())
+    stream.write(b"]")

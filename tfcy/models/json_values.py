@@ -1,0 +1,128 @@
+"""A signature's values in JSON, spelled as TensorFlow Serving spells them."""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tfcy import dtypes
+from tfcy._convert import plain_numbers
+from tfcy._messages import list_names
+from tfcy._tensor import Tensor
+from tfcy.errors import InvalidArgumentError, _in_context
+from tfcy.models.composite import RaggedSpec, RaggedValue, SparseSpec, SparseValue
+from tfcy.specs import TensorSpec
+
+MAX_NESTING = 64  # NumPy's highest rank
+
+
+def parse(data: bytes) -> Any:
+    try:
+        return json.loads(data, object_pairs_hook=_without_duplicates)
+    except RecursionError:
+        raise InvalidArgumentError("the JSON is nested too deeply") from None
+    except ValueError as error:
+        raise InvalidArgumentError(f"invalid JSON: {error}") from None
+
+
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        seen: set[str] = set()
+        twice = next(key for key, _ in pairs if key in seen or seen.add(key))  # type: ignore[func-returns-value]
+        raise ValueError(f"the key {twice[:100]!r} appears twice in one object")
+    return mapping
+
+
+def is_named(item: object) -> bool:
+    """Tell an object of named values from one binary value."""
+    return isinstance(item, dict) and item.keys() != {"b64"}
+
+
+def rows_to_columns(rows: list[Any]) -> dict[str, list[Any]]:
+    """Turn objects that all have the same keys into one object of lists."""
+    for i, row in enumerate(rows):
+        if not isinstance(row, dict) or row.keys() != rows[0].keys():
+            got = list_names(row) if isinstance(row, dict) else "no names"
+            raise InvalidArgumentError(f"row {i} has {got}, but row 0 has {list_names(rows[0])}")
+    return {key: [row[key] for row in rows] for key in rows[0]}
+
+
+def decode_all(columns: Mapping[str, Any], specs: Mapping[str, TensorSpec]) -> dict[str, Any]:
+    """Decode the values that have a spec, and pass the others on for the call to judge."""
+    decoded = dict(columns)
+    for key, spec in specs.items():
+        if key in columns:
+            try:
+                decoded[key] = _decode(columns[key], spec)
+            except InvalidArgumentError as error:
+                raise _in_context(error, f"input {key!r}") from None
+    return decoded
+
+
+def _decode(item: Any, spec: TensorSpec) -> Any:
+    if isinstance(spec, SparseSpec | RaggedSpec) and is_named(item):
+        kind = SparseValue if isinstance(spec, SparseSpec) else RaggedValue
+        if item.keys() != set(kind._fields):
+            raise InvalidArgumentError(f"expected an object with {list_names(kind._fields)}")
+        return kind(**{**item, "values": _decode(item["values"], spec)})
+    if spec.dtype == dtypes.string:
+        item = _with_bytes(item, 0)
+    elif _holds_bools(item) and spec.dtype != np.bool_:
+        raise InvalidArgumentError(f"expected dtype {dtypes._name(spec.dtype)}, got true or false")
+    return Tensor(item, spec.dtype).numpy()
+
+
+def _holds_bools(item: Any) -> bool:
+    """NumPy would read [1, true] as two numbers."""
+    level = [[item]]
+    while level:
+        kinds = {kind for row in level for kind in set(map(type, row))}
+        if bool in kinds:
+            return True
+        level = (
+            [part for row in level for part in row if type(part) is list] if list in kinds else []
+        )
+    return False
+
+
+def _with_bytes(item: Any, depth: int) -> Any:
+    if isinstance(item, list) and depth < MAX_NESTING:
+        return [part if type(part) is str else _with_bytes(part, depth + 1) for part in item]
+    return decode_binary(item) if isinstance(item, dict) else item
+
+
+def decode_binary(item: dict[str, Any]) -> bytes:
+    text = item.get("b64")
+    if len(item) != 1 or not isinstance(text, str):
+        raise InvalidArgumentError('expected a string or {"b64": "..."}, got another object')
+    try:
+        return base64.b64decode("".join(text.split()) + "=" * (-len(text) % 4), b"-_", True)
+    except ValueError as error:
+        raise InvalidArgumentError(f"invalid base64: {error}") from None
+
+
+def encode(value: Any, binary: bool = False) -> Any:
+    """Return a result as what `json.dumps` takes. Strings that are not UTF-8 are always binary."""
+    if isinstance(value, SparseValue | RaggedValue):
+        return {key: encode(part, binary) for key, part in value._asdict().items()}
+    if value.dtype.kind == "c":
+        raise InvalidArgumentError("JSON has no complex numbers")
+    if value.dtype != dtypes.string:
+        return plain_numbers(value).tolist()
+    texts = np.empty(value.size, object)
+    texts[:] = [_encode_string(item, binary) for item in value.flat]
+    return texts.reshape(value.shape).tolist()
+
+
+def _encode_string(item: bytes, binary: bool) -> Any:
+    if not binary:
+        try:
+            return item.decode()
+        except UnicodeDecodeError:
+            pass
+    return {"b64": base64.b64encode(item).decode()}
