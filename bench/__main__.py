@@ -13,7 +13,7 @@ import numpy as np
 import tfcy
 from bench import report, workloads
 
-SUITES = ("calls", "startup")
+SUITES = ("calls", "startup", "loading")
 PAGE = workloads.ROOT / "docs" / "performance.md"
 
 

@@ -36,6 +36,14 @@ def small_network():
     yield within("signature call, small network", result, "tfcy", "floor", 1.15)
 
 
+def frozen_small_network():
+    x, path = workloads.ordinary((1, 32)), workloads.saved_model("small")
+    models = {"frozen": tfcy.load(path, freeze=True), "not frozen": tfcy.load(path)}
+    np.testing.assert_allclose(*(model(x)["output_0"] for model in models.values()), atol=1e-5)
+    result = race({name: looped("model(x=x)", model=m, x=x) for name, m in models.items()})
+    yield faster("frozen small network", result, "frozen", "not frozen", 1.25)
+
+
 def one_op():
     graph, x, y = workloads.one_op_graph("Neg")
     session = tfcy.Session(graph)
@@ -105,5 +113,5 @@ def mobilenet():
 
 
 def rows():
-    for suite in (small_network, one_op, large_arrays, mobilenet):
+    for suite in (small_network, frozen_small_network, one_op, large_arrays, mobilenet):
         yield from suite()

@@ -14,8 +14,10 @@ CACHE = ROOT / "build" / "bench"
 def _dense(*sizes):
     import keras
 
-    hidden = [keras.layers.Dense(size, activation="relu") for size in sizes[1:-1]]
-    return keras.Sequential([keras.Input(sizes[:1], name="x"), *hidden, keras.layers.Dense(10)])
+    # Keras's default biases are zeros, which any optimizer of constants would remove.
+    dense = functools.partial(keras.layers.Dense, bias_initializer="random_normal")
+    hidden = [dense(size, activation="relu") for size in sizes[1:-1]]
+    return keras.Sequential([keras.Input(sizes[:1], name="x"), *hidden, dense(sizes[-1])])
 
 
 def _mobilenet():

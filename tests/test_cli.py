@@ -227,6 +227,8 @@ class Trap:
         (["run", DIGITS, "-"], "[[1, 2], [3]]", "input 'image'"),
         (["run", DIGITS, "-"], "[1, true]", "got true or false"),
         (["run", DIGITS, "-"], "[1, null]", "NoneType"),
+        (["run", DIGITS, "-"], '["1"]', "input 'image': expected dtype float32, got strings"),
+        (["run", DIGITS, "-"], '{"signature_name": "a", "inputs": 1}', "--signature 'a'"),
         (["run", DIGITS, "-"], '[{"image": 1}, {"imag": 1}]', "row 1 has 'imag'"),
         (["bench", DIGITS, "--shape", "typo=1"], None, "the inputs are 'image'"),
         (["info", "--op-library", "absent.so"], None, "does not exist"),

@@ -114,7 +114,7 @@ def check_cast(array: Array, dtype: DType) -> Array:
         return _check_objects(array, dtype)
     source = _storage(array.dtype)
     if not _kind(source) or _kind(source) not in _SOURCE_KINDS[_kind(target)]:
-        raise _wrong_dtype(dtype, dtypes._name(array.dtype))
+        raise _wrong_dtype(dtype, "strings" if source.kind in "SUT" else dtypes._name(array.dtype))
     array = array.view(source)
     if array.size and not _always_fits(source, target):
         if _kind(target) == "i":

@@ -19,7 +19,7 @@ from tfcy.cli.reading import read_inputs
 from tfcy.cli.samples import has_rows, sample_inputs
 from tfcy.cli.timing import race, take_turn
 from tfcy.cli.tracing import write_trace
-from tfcy.errors import InvalidArgumentError
+from tfcy.errors import InvalidArgumentError, OpError, _in_context
 
 _MAX_ROWS = 1 << 30
 
@@ -78,7 +78,13 @@ def bench(
     if not any(map(has_rows, signature.inputs.values())):
         batch_sizes = [1]
     first = sample(batch_sizes[0])
-    signature(first)
+    signature._check_available()
+    try:
+        signature(first)
+    except OpError as error:
+        if inputs:
+            raise
+        raise _in_context(error, "generated inputs do not work; give files or --shape") from None
     if trace:
         model, traced = choice.load("pool" if signature.executor == "pool" else "inline")
         with model:

@@ -106,6 +106,10 @@ def _from_json(data: bytes, name: str | None, signature: Signature) -> dict[str,
     document = _parse_document_or_lines(data)
     if name is not None:
         return json_values.decode_all({name: document}, signature.inputs)
+    if json_values.is_named(document) and "signature_name" not in signature.inputs:
+        wanted = document.pop("signature_name", signature.name)
+        if wanted != signature.name:
+            raise InvalidArgumentError(f"it is meant for --signature {wanted!r}")
     if json_values.is_named(document) and len(document) == 1:
         [(key, inner)] = document.items()
         if key in ("instances", "inputs") and key not in signature.inputs:

@@ -21,11 +21,13 @@ def sample_inputs(
 ) -> dict[str, Any]:
     """Repeat or cut what is given to `rows` rows, and make up the rest."""
     inputs = dict(given)
+    # Beside inputs of known rank, one without is usually a setting, such as a dropout rate.
+    any_rank = () if any(spec.shape for spec in signature.inputs.values()) else (None,)
     for key, spec in signature.inputs.items():
         if key in given:
             inputs[key] = _resized(given[key], spec, rows)
         elif key in shapes or key not in signature.defaults:
-            shape = spec.shape if spec.shape is not None else (None,)
+            shape = spec.shape if spec.shape is not None else any_rank
             dims = [(1 if axis else rows) if n is None else n for axis, n in enumerate(shape)]
             if key in shapes:
                 dims = [rows, *shapes[key]]

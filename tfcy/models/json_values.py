@@ -74,7 +74,10 @@ def _decode(item: Any, spec: TensorSpec) -> Any:
         item = _with_bytes(item, 0)
     elif _holds_bools(item) and spec.dtype != np.bool_:
         raise InvalidArgumentError(f"expected dtype {dtypes._name(spec.dtype)}, got true or false")
-    return Tensor(item, spec.dtype).numpy()
+    try:
+        return Tensor(item, spec.dtype).numpy()
+    except InvalidArgumentError as error:
+        raise InvalidArgumentError(error.message.removeprefix("Tensor: ")) from None
 
 
 def _holds_bools(item: Any) -> bool:
