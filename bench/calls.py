@@ -31,7 +31,7 @@ def _signature_rivals(name, x):
 def small_network():
     x = workloads.ordinary((1, 32))
     signature, rivals = _signature_rivals("small", x)
-    result = race({**rivals, "floor": workloads.floor(signature._make_plan(), x)})
+    result = race({**rivals, "floor": workloads.floor(signature._plan, x)})
     yield faster("signature call, small network", result, "tfcy", "TensorFlow", 20)
     yield within("signature call, small network", result, "tfcy", "floor", 1.15)
 

@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 import textwrap
+import time
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -166,3 +167,31 @@ def slow_product(graph, size=700, steps=12):
 
 def resident_megabytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
+
+
+def row_model(dtype=np.float32, shape=(None, None), fragile=False, **session_options):
+    """Return a callable that gives its feed back, and for each row how many rows its run had.
+
+    If `fragile`, a kernel rejects NaN.
+    """
+    x = placeholder(graph := tfcy.Graph(), dtype, shape)
+    rows = op("GatherV2", op("Shape", x), const(graph, [0], "i4"), const(graph, 0, "i4"))
+    sizes = op("PlaceholderWithDefault", op("BroadcastTo", rows, rows), shape=[None])
+    y = op("CheckNumerics", x, message="bad row") if fragile else op("Identity", x)
+    return tfcy.Session(graph, **session_options).make_callable((y, sizes), [x])
+
+
+def gated_model():
+    """Return a callable that negates, and a function that lets one of its runs finish."""
+    x = placeholder(graph := tfcy.Graph(), shape=[None])
+    item, enqueue, dequeued = queue(graph)
+    session = tfcy.Session(graph)
+    step = session.make_callable(op("Neg", x, after=[dequeued.op]), [x])
+    return step, lambda: session.run(enqueue, {item: 0})
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.001)

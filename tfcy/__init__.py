@@ -32,10 +32,12 @@ from tfcy.session import Session
 from tfcy.specs import TensorSpec
 
 if TYPE_CHECKING:
+    from tfcy.batcher import Batcher
     from tfcy.building.gradients import gradients
     from tfcy.building.op_library import load_op_library
 
 __all__ = [
+    "Batcher",
     "Graph",
     "LazyTensor",
     "Model",
@@ -64,7 +66,11 @@ __all__ = [
 ]
 
 # A program that only runs a model does not pay for the layer that builds computations.
-_LAZY = {"gradients": "tfcy.building.gradients", "load_op_library": "tfcy.building.op_library"}
+_LAZY = {
+    "Batcher": "tfcy.batcher",
+    "gradients": "tfcy.building.gradients",
+    "load_op_library": "tfcy.building.op_library",
+}
 
 
 def __dir__() -> list[str]:

@@ -2,6 +2,7 @@
 
 from cpython.object cimport PyObject
 
+from tfcy._merge cimport run_merged
 from tfcy._nest cimport add_fingerprint
 from tfcy._session cimport Route
 from tfcy._status cimport Buffer
@@ -9,6 +10,7 @@ from tfcy._vectorcall cimport PyVectorcall_NARGS, call_by_tuple, enable_vectorca
 
 from collections.abc import Mapping
 
+from tfcy._stream import stream, to_thread
 from tfcy.errors import InvalidArgumentError
 
 
@@ -27,12 +29,26 @@ cdef class Callable(Plan):
     def __call__(self, *values):
         return self.run(values, NULL, self.route, NULL)
 
-    def run_batch(self, requests):
-        """Run each tuple of values in order, in one release of the GIL, and list the results.
+    def run_batch(self, requests, *, bint merge=False, max_batch_size=1024):
+        """Run each tuple of values in one release of the GIL, and list the results in order.
 
-        An error has the position of the request that failed in its message and in `index`.
+        With `merge`, up to `max_batch_size` rows of different requests share a run, which assumes
+        that rows do not depend on each other. An error has the position of the request that failed
+        in its message and in `index`.
         """
-        return self.run_many(requests)
+        return run_merged(self, requests, max_batch_size) if merge else self.run_many(requests)
+
+    def map(self, iterable, workers=1, prefetch=None, *, copy=None):
+        """Yield the result of each request in order, while `workers` threads run the next ones.
+
+        It reads at most `prefetch` requests ahead. Since the producer may reuse its arrays, they
+        are copied, unless `copy` is False or `iterable` is a list, a tuple or an array.
+        """
+        return stream(self, iterable, workers, prefetch, copy)
+
+    async def run_async(self, *values):
+        """Run on a thread of the event loop's default executor."""
+        return await to_thread(self, *values)
 
     @property
     def executor(self):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tfcy import _dlpack, dtypes
+from tfcy import _columns, _dlpack, dtypes
 from tfcy.errors import InvalidArgumentError, OpError
 
 Array = np.ndarray[Any, Any]
@@ -29,11 +29,13 @@ def as_array(value: Any, dtype: DType | None) -> Array:
     if isinstance(value, np.ndarray):
         if hasattr(value, "mask") and np.ma.is_masked(value):
             raise InvalidArgumentError("the array has masked elements; fill them first")
-        return np.asarray(value)
+        return _columns.join_rows(np.asarray(value))
     if is_python_value(value):
         return _from_python(value, dtype)
     if isinstance(value, bytes) and dtype == np.uint8:
         return np.frombuffer(value, np.uint8)
+    if (column := _columns.as_array(value)) is not None:
+        return column
     if hasattr(value, "__dlpack__"):
         return _from_dlpack_producer(value)
     array = _read(value)
@@ -43,6 +45,10 @@ def as_array(value: Any, dtype: DType | None) -> Array:
 
 
 def _from_dlpack_producer(value: Any) -> Array:
+    if getattr(value, "requires_grad", False):
+        value = value.detach()
+    if hasattr(value, "resolve_neg"):  # torch may only have noted a change of sign
+        value = value.resolve_conj().resolve_neg()
     if hasattr(value, "__array__"):
         try:
             return np.asarray(value)
@@ -52,7 +58,7 @@ def _from_dlpack_producer(value: Any) -> Array:
         return _dlpack.to_array(value)
     except OpError:
         raise
-    except (BufferError, RuntimeError) as error:
+    except (BufferError, RuntimeError, ValueError) as error:
         raise InvalidArgumentError(f"cannot read the {type(value).__name__}: {error}") from error
 
 

@@ -1,6 +1,6 @@
 cimport cython
 from cpython.object cimport PyObject
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint8_t
 
 cimport numpy as cnp
 
@@ -29,7 +29,9 @@ cdef struct Feed:
     TF_Tensor* tensor
     PyObject* source  # a reference to what holds the memory
     PyObject* pinned  # the same, while `tensor` owns that reference
-    void* data
+    void* data  # the elements, once prepared
+    size_t itemsize
+    bint has_rows  # its first dimension may have any size
     Spare* spare  # it owns `tensor`, if there is one
     void** spare_slot  # where that waits between runs
     Custody custody
@@ -50,6 +52,7 @@ cdef class FeedSpec:
     cdef TF_DataType code
     cdef Custody custody
     cdef size_t itemsize
+    cdef bint takes_rows
     cdef void* spare
     cdef int rank
     cdef int64_t dims[MAX_RANK]
@@ -59,4 +62,8 @@ cdef int prepare(Feed* feed, value, FeedSpec spec) except -1
 cdef bint open_feed(Feed* feed) noexcept nogil
 cdef void close_feed(Feed* feed) noexcept nogil
 cdef void discard(Feed* feed) noexcept
+cdef int detach(Feed* feed) except -1
+cdef bint open_blank(Feed* feed, const Feed* like, const int64_t* dims) noexcept nogil
+cdef void close_blank(Feed* feed) noexcept nogil
+cdef void copy_bools(uint8_t* target, const uint8_t* source, size_t count) noexcept nogil
 cdef str copy_reason(cnp.ndarray array, FeedSpec spec)

@@ -1,3 +1,4 @@
+# cython: cdivision=True
 """The one path from a caller's value to a tensor that TensorFlow may read.
 
 A zeroed `Feed` goes through `prepare`, which checks the value and does what needs Python, then
@@ -6,7 +7,7 @@ Plain copies wait for `open_feed`, so that a whole batch gets by with one stagin
 """
 
 cimport cython
-from cpython.ref cimport Py_INCREF, Py_XDECREF
+from cpython.ref cimport Py_CLEAR, Py_INCREF, Py_XDECREF
 from libc.float cimport FLT_MAX
 from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t, uint8_t, uintptr_t
@@ -15,13 +16,23 @@ from libc.string cimport memcpy
 
 cimport numpy as cnp
 
-from tfcy._capi cimport TF_BOOL, TF_FLOAT, TF_INT32, TF_RESOURCE, TF_STRING, TF_VARIANT
+from tfcy._capi cimport (
+    TF_BOOL,
+    TF_FLOAT,
+    TF_INT32,
+    TF_RESOURCE,
+    TF_STRING,
+    TF_VARIANT,
+    TF_TensorData,
+    TF_TString,
+)
 from tfcy._memory cimport ALIGNMENT, LARGE_BYTES, block_new, block_staged
 from tfcy._ownership cimport (
     array_on,
     copy_tensor,
     delete_and_unpin,
     delete_tensor,
+    new_string_tensor,
     read_layout,
     tensor_on_array,
     tensor_on_block,
@@ -65,7 +76,8 @@ cdef class FeedSpec:
             raise InvalidArgumentError(f"{label} has rank {self.rank}; the limit is {MAX_RANK}")
         for axis in range(self.rank):
             self.dims[axis] = -1 if shape[axis] is None else shape[axis]
-        self.itemsize = self.dtype.itemsize
+        self.itemsize = sizeof(TF_TString) if self.code == TF_STRING else self.dtype.itemsize
+        self.takes_rows = self.rank < 0 or (self.rank > 0 and self.dims[0] < 0)
 
     def __dealloc__(self):
         delete_spare(<Spare*>self.spare)
@@ -119,7 +131,9 @@ cdef int prepare_strings(Feed* feed, value, FeedSpec spec) except -1:
         dims[axis] = size
     if not has_dims(len(shape), dims, spec):
         raise wrong_shape(shape, spec)
+    describe(feed, len(shape), dims, spec)
     feed.tensor = encode_strings(shape, items)
+    feed.data = TF_TensorData(feed.tensor) if items else NULL
     return 0
 
 
@@ -129,6 +143,8 @@ cdef int prepare_string_tensor(Feed* feed, TensorHolder holder, FeedSpec spec) e
     read_layout(holder.owner.ptr, &layout, dims)
     if not has_dims(layout.rank, dims, spec):
         raise wrong_shape((<object>holder).shape, spec)
+    describe(feed, layout.rank, dims, spec)
+    feed.data = TF_TensorData(holder.owner.ptr) if layout.nbytes else NULL
     if spec.custody == FOR_ONE_RUN:
         Py_INCREF(holder)
         feed.source, feed.tensor, feed.borrowed = <PyObject*>holder, holder.owner.ptr, True
@@ -137,11 +153,14 @@ cdef int prepare_string_tensor(Feed* feed, TensorHolder holder, FeedSpec spec) e
         feed.tensor = copy_tensor(holder.owner.ptr)
     if feed.tensor == NULL:
         raise MemoryError(f"{spec.label}: no memory for a copy")
+    feed.data = TF_TensorData(feed.tensor) if layout.nbytes else NULL
     return 0
 
 
 cdef int prepare_numbers(Feed* feed, value, FeedSpec spec) except -1:
-    cdef cnp.ndarray array = value if cnp.PyArray_CheckExact(value) else as_array(value, spec.dtype)
+    if not cnp.PyArray_CheckExact(value) or cnp.PyArray_ISOBJECT(<cnp.ndarray>value):
+        value = as_array(value, spec.dtype)
+    cdef cnp.ndarray array = value
     if not has_shape(array, spec):
         raise wrong_shape((<object>array).shape, spec)
     if spec.dtype.type_num == cnp.NPY_VOID:
@@ -154,6 +173,7 @@ cdef int prepare_numbers(Feed* feed, value, FeedSpec spec) except -1:
     cdef void* block = open_on_block(feed)
     if block == NULL:
         raise MemoryError(f"{spec.label}: no memory for a copy of {feed.layout.nbytes} bytes")
+    feed.data = block
     if same_dtype:
         cnp.PyArray_CopyInto(array_on(&feed.layout, block, True), array)
         if spec.code == TF_BOOL:
@@ -165,24 +185,38 @@ cdef int prepare_numbers(Feed* feed, value, FeedSpec spec) except -1:
     return 0
 
 
-cdef int set_layout(Feed* feed, cnp.ndarray array, FeedSpec spec) except -1:
-    # The dimensions are copied because another thread may reshape the array in place.
-    cdef int axis, rank = cnp.PyArray_NDIM(array)
-    cdef int64_t* dims = feed.inline_dims
-    cdef size_t count = 1
-    if rank > INLINE_RANK:
-        dims = <int64_t*>malloc(rank * sizeof(int64_t))
-        if dims == NULL:
-            raise MemoryError()
-    for axis in range(rank):
-        dims[axis] = cnp.PyArray_DIM(array, axis)
-        count *= dims[axis]
-    feed.layout = Layout(spec.code, rank, dims, count * spec.itemsize)
+cdef inline int set_layout(Feed* feed, cnp.ndarray array, FeedSpec spec) except -1:
+    return describe(feed, cnp.PyArray_NDIM(array), <int64_t*>cnp.PyArray_DIMS(array), spec)
+
+
+cdef inline int describe(Feed* feed, int rank, const int64_t* dims, FeedSpec spec) except -1:
+    feed.itemsize = spec.itemsize
+    feed.has_rows = spec.takes_rows and rank > 0
     feed.custody = spec.custody
     feed.spare_slot = &spec.spare
-    if count > MAX_ELEMENTS:
-        raise MemoryError(f"{spec.label}: no memory for {count} elements")
+    if not copy_layout(feed, spec.code, rank, dims):
+        raise MemoryError(f"{spec.label}: no memory for that many elements")
     return 0
+
+
+cdef inline bint copy_layout(
+    Feed* feed, TF_DataType dtype, int rank, const int64_t* dims
+) noexcept nogil:
+    # The dimensions are copied because another thread may reshape the array in place.
+    cdef int64_t* own = feed.inline_dims
+    cdef double count = 1
+    cdef size_t nbytes = feed.itemsize
+    cdef int axis
+    if rank > INLINE_RANK:
+        own = <int64_t*>malloc(rank * sizeof(int64_t))
+        if own == NULL:
+            return False
+    for axis in range(rank):
+        own[axis] = dims[axis]
+        count *= dims[axis]
+        nbytes *= dims[axis]
+    feed.layout = Layout(dtype, rank, own, nbytes)
+    return count <= MAX_ELEMENTS
 
 
 cdef int refer_to(Feed* feed, cnp.ndarray array, FeedSpec spec) except -1:
@@ -258,15 +292,58 @@ cdef bint open_feed(Feed* feed) noexcept nogil:
         feed.tensor = tensor_on_array(&feed.layout, feed.data, feed.source)
         feed.pinned, feed.source = feed.source, NULL
         return feed.tensor != NULL
+    return open_on_copy(feed)
+
+
+cdef inline bint open_on_copy(Feed* feed) noexcept nogil:
     cdef void* block = open_on_block(feed)
     if block == NULL:
         return False
-    if is_bool:
-        copy_bools(<uint8_t*>block, <uint8_t*>feed.data, nbytes)
+    if feed.layout.dtype == TF_BOOL:
+        copy_bools(<uint8_t*>block, <uint8_t*>feed.data, feed.layout.nbytes)
     else:
-        memcpy(block, feed.data, nbytes)
-    count_copy(nbytes)
+        memcpy(block, feed.data, feed.layout.nbytes)
+    feed.data = block
+    count_copy(feed.layout.nbytes)
     return True
+
+
+cdef int detach(Feed* feed) except -1:
+    """Copy a prepared value now, unless that has been done, so that its owner may change it."""
+    if feed.tensor != NULL:
+        return 0
+    if feed.layout.nbytes < LARGE_BYTES:
+        open_on_copy(feed)
+    else:
+        with nogil:
+            open_on_copy(feed)
+    if feed.tensor == NULL:
+        raise MemoryError(f"no memory for a copy of {feed.layout.nbytes} bytes")
+    Py_CLEAR(feed.source)
+    return 0
+
+
+cdef bint open_blank(Feed* feed, const Feed* like, const int64_t* dims) noexcept nogil:
+    """Open a zeroed `feed` for the same input as `like`, for the caller to fill `data`.
+
+    It needs `close_blank` in place of `discard`. False: out of memory.
+    """
+    feed.itemsize, feed.custody, feed.spare_slot = like.itemsize, like.custody, like.spare_slot
+    if not copy_layout(feed, like.layout.dtype, like.layout.rank, dims):
+        return False
+    if feed.layout.dtype != TF_STRING:
+        feed.data = open_on_block(feed)
+        return feed.data != NULL
+    feed.tensor = new_string_tensor(feed.layout.rank, dims, feed.layout.nbytes // feed.itemsize)
+    if feed.tensor != NULL and feed.layout.nbytes:
+        feed.data = TF_TensorData(feed.tensor)
+    return feed.tensor != NULL
+
+
+cdef void close_blank(Feed* feed) noexcept nogil:
+    close_feed(feed)
+    if feed.layout.rank > INLINE_RANK:
+        free(<void*>feed.layout.dims)
 
 
 cdef void close_feed(Feed* feed) noexcept nogil:
@@ -283,10 +360,8 @@ cdef void close_feed(Feed* feed) noexcept nogil:
 
 
 cdef void discard(Feed* feed) noexcept:
-    close_feed(feed)
+    close_blank(feed)
     Py_XDECREF(feed.source)
-    if feed.layout.rank > INLINE_RANK:
-        free(<void*>feed.layout.dims)
 
 
 cdef str copy_reason(cnp.ndarray array, FeedSpec spec):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from tfcy.errors import UnknownNameError
+from tfcy.errors import InvalidArgumentError, UnknownNameError
 
 _Item = TypeVar("_Item")
 _MOST_NAMES_LISTED = 20
@@ -21,6 +22,13 @@ def list_names(names: Iterable[object]) -> str:
 
 def format_shape(shape: Sequence[int | None] | None) -> str:
     return "unknown" if shape is None else str(tuple(shape))
+
+
+def positive_integer(name: str, value: object, highest: int = 2**62) -> int:
+    if not isinstance(value, numbers.Integral) or not 1 <= int(value) <= highest:
+        bounds = "a positive integer" if highest == 2**62 else f"an integer from 1 to {highest}"
+        raise InvalidArgumentError(f"{name} must be {bounds}, got {value!r}")
+    return int(value)
 
 
 class NamedItems(Mapping[str, _Item]):

@@ -11,7 +11,7 @@ cdef class Nest:
     cdef tuple keys
     cdef object factory
 
-    cdef object pack(self, TF_Tensor** results)
+    cdef object pack(self, TF_Tensor** results, list arrays)
 
 
 cdef int add_fingerprint(fetches, list tokens, int depth) except -1

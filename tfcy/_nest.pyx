@@ -101,17 +101,18 @@ cdef class Nest:
             self.children = tuple([Nest(child, number, depth + 1) for child in children])
             self.factory = factory_for(fetches)
 
-    cdef object pack(self, TF_Tensor** results):
+    cdef object pack(self, TF_Tensor** results, list arrays):
+        """Take over `results`, or, if that is NULL, arrange `arrays`."""
         cdef Py_ssize_t i
         cdef dict mapping
         if self.kind == ARRAY:
-            return to_array(&results[self.index])
+            return arrays[self.index] if results == NULL else to_array(&results[self.index])
         if self.kind == NOTHING:
             return None
         if self.kind == LIST:
-            packed = [(<Nest>child).pack(results) for child in self.children]
+            packed = [(<Nest>child).pack(results, arrays) for child in self.children]
         else:
             packed = mapping = {}
             for i in range(len(self.keys)):
-                mapping[self.keys[i]] = (<Nest>self.children[i]).pack(results)
+                mapping[self.keys[i]] = (<Nest>self.children[i]).pack(results, arrays)
         return packed if self.factory is None else self.factory(packed)

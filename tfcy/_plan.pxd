@@ -1,4 +1,6 @@
+cimport cython
 from cpython.object cimport PyObject
+from libc.stdint cimport int64_t
 
 from tfcy._capi cimport TF_Buffer, TF_Status, TF_Tensor
 from tfcy._feed cimport Feed
@@ -25,7 +27,12 @@ cdef class Plan:
     cdef Sharing sharing
     cdef str context
     cdef void* idle_status
+    cdef tuple outputs  # the label and the static shape of each result
+    cdef str obstacle  # why its requests can never be merged
+    cdef bint writes  # a run may change something, so it must not be repeated
+    cdef int64_t probed  # its results have been seen to follow the number of rows
 
+    cpdef request(self, tuple args, dict inputs)
     cdef int bind(self, request, Feed* feeds) except -1
     cdef Outcome step(
         self, Route route, Feed* feeds, TF_Tensor** inputs, TF_Tensor** results,
@@ -34,3 +41,15 @@ cdef class Plan:
     cdef object failure(self, Outcome outcome, Route route, Feed* feeds, TF_Status* status)
     cdef object run(self, request, PyObject** values, Route route, TF_Buffer* metadata)
     cdef list run_many(self, requests)
+
+
+@cython.final
+@cython.no_gc
+cdef class Requests:
+    cdef Plan plan
+    cdef size_t count
+    cdef Feed* feeds
+
+
+cdef object at_index(error, Py_ssize_t index, str whole)
+cdef int64_t first_signal_check() noexcept

@@ -1,4 +1,5 @@
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, final
 
 from typing_extensions import Self, disjoint_base
 
@@ -22,9 +23,17 @@ class Plan:
         mutable_results: bool,
         read_only_results: bool,
         context: str,
+        outputs: list[tuple[str, tuple[int | None, ...] | None]],
+        obstacle: str,
+        writes: bool,
         **_for_subclasses: Any,
     ) -> Self: ...
+    def request(self, args: tuple[object, ...], inputs: dict[str, object]) -> object: ...
     @property
     def route(self) -> Route: ...
     @property
     def specs(self) -> tuple[FeedSpec, ...]: ...
+
+@final
+class Requests:
+    def __new__(cls, plan: Plan, requests: Iterable[object]) -> Requests: ...

@@ -1,14 +1,14 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True
 """A fixed set of feeds, fetches and targets, resolved once, and the loop that runs it."""
 
-from cpython.exc cimport PyErr_CheckSignals
+cimport cython
 from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memset
-from posix.time cimport clock_gettime, clockid_t, timespec
 
 from tfcy cimport _capi as c
+from tfcy._clock cimport NEVER, check_signals
 from tfcy._denormals cimport FLUSH_BITS, float_mode, set_float_mode
 from tfcy._feed cimport FeedSpec, close_feed, discard, open_feed, prepare
 from tfcy._fetch cimport MAYBE_MUTABLE, MAYBE_SHARED, READ_ONLY, claim
@@ -24,63 +24,69 @@ import threading
 from tfcy.errors import InvalidArgumentError, OpError, _in_context
 
 
-cdef extern from *:
-    """
-    #ifndef CLOCK_MONOTONIC_COARSE
-    #define CLOCK_MONOTONIC_COARSE CLOCK_MONOTONIC
-    #endif
-    """
-    const clockid_t CLOCK_MONOTONIC_COARSE
-
-
 cdef enum:
     STACK_PORTS = 8
-    SIGNAL_CHECK_MILLISECONDS = 100
 
 cdef unsigned long main_thread = threading.main_thread().ident
 
 
-cdef inline long long milliseconds() noexcept nogil:
-    cdef timespec now
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now)
-    return now.tv_sec * 1000LL + now.tv_nsec // 1000000
+cdef int64_t first_signal_check() noexcept:
+    """Return what `check_signals` starts with. Only the main thread handles signals."""
+    return 0 if <unsigned long>PyThread_get_thread_ident() == main_thread else NEVER
 
 
-cdef struct Workspace:  # for one or more requests
+cdef struct Workspace:  # for one request
     Feed* feeds
     TF_Tensor** results
     TF_Tensor** inputs
 
 
-cdef int allocate(Workspace* space, Plan plan, size_t requests) except -1:
-    cdef size_t feeds = requests * plan.feed_count, results = requests * plan.result_count
+cdef int allocate(Workspace* space, Plan plan) except -1:
     space.feeds = <Feed*>calloc(
-        1, feeds * sizeof(Feed) + (results + plan.feed_count + 1) * sizeof(TF_Tensor*)
+        1, plan.feed_count * sizeof(Feed) + (plan.result_count + plan.feed_count) * sizeof(void*)
     )
     if space.feeds == NULL:
         raise MemoryError()
-    space.results = <TF_Tensor**>(space.feeds + feeds)
-    space.inputs = space.results + results
+    space.results = <TF_Tensor**>(space.feeds + plan.feed_count)
+    space.inputs = space.results + plan.result_count
     return 0
 
 
-cdef void clear(Workspace* space, Plan plan, size_t requests) noexcept:
-    cdef size_t i
-    for i in range(requests * plan.result_count):
-        delete_tensor(space.results[i])
-    for i in range(requests * plan.feed_count):
-        discard(&space.feeds[i])
-    release_arrays()
-
-
-cdef object at_index(error, Py_ssize_t index):
-    """Make `error` say which request of a batch it is about."""
+cdef object at_index(error, Py_ssize_t index, str whole):
+    """Make `error` say which request of a batch or a stream it is about."""
     if isinstance(error, OpError):
-        error = _in_context(error, f"item {index} of the batch")
+        error = _in_context(error, f"item {index} of the {whole}")
     else:
-        error = MemoryError(f"item {index} of the batch: {error}")
+        error = MemoryError(f"item {index} of the {whole}: {error}")
     error.index = index
     return error
+
+
+@cython.final
+@cython.no_gc
+cdef class Requests:
+    """The feeds of many requests. All are checked before the first runs."""
+
+    def __cinit__(self, Plan plan not None, requests):
+        cdef tuple items = tuple(requests)
+        cdef size_t i = 0
+        self.plan = plan
+        self.feeds = <Feed*>calloc(len(items) * plan.feed_count + 1, sizeof(Feed))
+        if self.feeds == NULL:
+            raise MemoryError()
+        self.count = len(items)
+        try:
+            for i in range(self.count):
+                plan.bind(items[i], self.feeds + i * plan.feed_count)
+        except (OpError, MemoryError) as error:
+            raise at_index(error, i, "batch") from error.__cause__
+
+    def __dealloc__(self):
+        cdef size_t i
+        for i in range(self.count * self.plan.feed_count if self.count else 0):
+            discard(&self.feeds[i])
+        free(self.feeds)
+        release_arrays()
 
 
 cdef class Plan:
@@ -99,6 +105,9 @@ cdef class Plan:
         bint mutable_results,
         bint read_only_results,
         str context,
+        list outputs not None,
+        str obstacle,
+        bint writes,
         **_for_subclasses,
     ):
         cdef GraphHandle graph = route.engine.graph
@@ -114,11 +123,18 @@ cdef class Plan:
         self.sharing = (
             READ_ONLY if read_only_results else MAYBE_MUTABLE if mutable_results else MAYBE_SHARED
         )
-        self.context = context
+        self.context, self.obstacle, self.writes = context, obstacle, writes
+        self.outputs = tuple([outputs[i] for i in range(self.result_count)])
 
     def __dealloc__(self):
         if self.idle_status != NULL:
             c.TF_DeleteStatus(<TF_Status*>self.idle_status)
+
+    cpdef request(self, tuple args, dict inputs):
+        """Turn the arguments of a call into what `bind` takes."""
+        if inputs:
+            raise InvalidArgumentError("a callable takes its values by position, not by name")
+        return args
 
     cdef int bind(self, request, Feed* feeds) except -1:
         """Prepare one feed for each of `specs` from `request`."""
@@ -175,7 +191,7 @@ cdef class Plan:
             if results[i] == NULL:
                 return NO_MEMORY
         for i in range(self.feed_count):
-            if feeds[i].layout.dims != NULL:  # strings stay: a result may hold views of them
+            if feeds[i].layout.dtype != c.TF_STRING:  # a result may hold views of those
                 close_feed(&feeds[i])
         return DONE
 
@@ -193,7 +209,6 @@ cdef class Plan:
             f"{self.specs[i].label} of shape "
             f"{tuple([feeds[i].layout.dims[axis] for axis in range(feeds[i].layout.rank)])}"
             for i in range(min(self.feed_count, STACK_PORTS))
-            if feeds[i].layout.dims != NULL
         ]
         given = f", given {', '.join(shapes)}" if shapes else ""
         return _in_context(error, self.context + given)
@@ -206,7 +221,7 @@ cdef class Plan:
         cdef TF_Tensor* stack_inputs[STACK_PORTS]
         cdef Workspace space = Workspace(&stack_feeds[0], &stack_results[0], &stack_inputs[0])
         if self.feed_count > STACK_PORTS or self.result_count > STACK_PORTS:
-            allocate(&space, self, 1)
+            allocate(&space, self)
         else:
             memset(stack_feeds, 0, self.feed_count * sizeof(Feed))
             memset(stack_results, 0, sizeof(stack_results))
@@ -226,9 +241,13 @@ cdef class Plan:
                 )
             if outcome != DONE:
                 raise self.failure(outcome, route, space.feeds, status)
-            return self.nest.pack(space.results)
+            return self.nest.pack(space.results, None)
         finally:
-            clear(&space, self, 1)
+            for i in range(self.result_count):
+                delete_tensor(space.results[i])
+            for i in range(self.feed_count):
+                discard(&space.feeds[i])
+            release_arrays()
             if outcome != FAILED:  # it still says OK, so the next run can have it
                 status = <TF_Status*>atomic_swap_pointer(&self.idle_status, status)
             if status != NULL:
@@ -237,41 +256,28 @@ cdef class Plan:
                 free(space.feeds)
 
     cdef list run_many(self, requests):
-        cdef tuple items = tuple(requests)
-        cdef Py_ssize_t i = 0, count = len(items)
+        cdef Requests bound = Requests(self, requests)
+        cdef size_t i = 0, count = bound.count, width = self.result_count
+        cdef Scratch pointers = Scratch(count * width + self.feed_count, sizeof(TF_Tensor*))
+        cdef TF_Tensor** results = <TF_Tensor**>pointers.ptr
+        cdef Feed* feeds = bound.feeds
         cdef Status status = Status()
         cdef Outcome outcome = DONE
-        cdef bint handles_signals = <unsigned long>PyThread_get_thread_ident() == main_thread
-        cdef long long next_check = milliseconds() + SIGNAL_CHECK_MILLISECONDS
-        cdef Workspace space
-        allocate(&space, self, count)
+        cdef int64_t due = first_signal_check()
         try:
-            # Every request is checked before the first runs, so a bad one has no side effects.
-            try:
-                for i in range(count):
-                    self.bind(items[i], space.feeds + i * self.feed_count)
-            except (OpError, MemoryError) as error:
-                raise at_index(error, i) from error.__cause__
             with nogil:
                 for i in range(count):
                     outcome = self.step(
-                        self.route, space.feeds + i * self.feed_count, space.inputs,
-                        space.results + i * self.result_count, NULL, status.ptr,
+                        self.route, feeds, results + count * width, results + i * width, NULL,
+                        status.ptr,
                     )
                     if outcome != DONE:
                         break
-                    if handles_signals and milliseconds() >= next_check:
-                        with gil:
-                            PyErr_CheckSignals()
-                        next_check = milliseconds() + SIGNAL_CHECK_MILLISECONDS
+                    feeds += self.feed_count
+                    check_signals(&due)
             if outcome != DONE:
-                raise at_index(
-                    self.failure(
-                        outcome, self.route, space.feeds + i * self.feed_count, status.ptr
-                    ),
-                    i,
-                )
-            return [self.nest.pack(space.results + i * self.result_count) for i in range(count)]
+                raise at_index(self.failure(outcome, self.route, feeds, status.ptr), i, "batch")
+            return [self.nest.pack(results + i * width, None) for i in range(count)]
         finally:
-            clear(&space, self, count)
-            free(space.feeds)
+            for i in range(count * width):
+                delete_tensor(results[i])

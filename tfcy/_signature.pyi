@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from typing import Any
 
 from typing_extensions import disjoint_base
@@ -6,12 +6,26 @@ from typing_extensions import disjoint_base
 from tfcy._plan import Plan
 
 @disjoint_base
-class NamedPlan(Plan): ...
+class NamedPlan(Plan):
+    def request(self, args: tuple[object, ...], inputs: dict[str, object]) -> object: ...
 
 @disjoint_base
 class SignatureBase:
     def __call__(self, /, *args: object, **inputs: object) -> dict[str, Any]: ...
-    def run_batch(self, requests: Iterable[object]) -> list[dict[str, Any]]: ...
+    def run_batch(
+        self, requests: Iterable[object], *, merge: bool = False, max_batch_size: int = 1024
+    ) -> list[dict[str, Any]]: ...
+    def map(
+        self,
+        iterable: Iterable[object],
+        workers: int = 1,
+        prefetch: int | None = None,
+        *,
+        copy: bool | None = None,
+    ) -> Generator[dict[str, Any]]: ...
+    async def run_async(self, /, *args: object, **inputs: object) -> dict[str, Any]: ...
+    @property
+    def _plan(self) -> NamedPlan: ...
     @property
     def executor(self) -> str: ...
 
@@ -19,3 +33,4 @@ class SignatureBase:
 class ModelBase:
     _default: Any
     def __call__(self, /, *args: object, **inputs: object) -> dict[str, Any]: ...
+    async def run_async(self, /, *args: object, **inputs: object) -> dict[str, Any]: ...

@@ -5,6 +5,7 @@ from cpython.object cimport PyObject
 cimport numpy as cnp
 
 from tfcy._feed cimport Feed, FeedSpec, prepare
+from tfcy._merge cimport run_merged
 from tfcy._vectorcall cimport (
     PyObject_Vectorcall,
     PyVectorcall_NARGS,
@@ -15,7 +16,9 @@ from tfcy._vectorcall cimport (
 import sys
 from collections.abc import Mapping
 
+from tfcy._columns import select_columns
 from tfcy._messages import list_names
+from tfcy._stream import stream, to_thread
 from tfcy.errors import InvalidArgumentError
 
 cnp.import_array()
@@ -58,6 +61,22 @@ cdef class NamedPlan(Plan):
             raise self.wrong_names(given)
         return 0
 
+    cpdef request(self, tuple args, dict inputs):
+        if not args:
+            return inputs
+        if len(args) > 1:
+            raise InvalidArgumentError(
+                f"{self.context} got {len(args)} values without names; pass its inputs "
+                f"({list_names(self.names)}) as keywords or in a dict"
+            )
+        if not inputs:
+            return args[0]
+        cdef dict given = by_name(self, args[0])
+        twice = [name for name in inputs if name in given]
+        if twice:
+            raise InvalidArgumentError(f"{self.context} got input {list_names(twice)} twice")
+        return {**given, **inputs}
+
     cdef object wrong_names(self, dict given):
         unknown = [name for name in given if name not in self.accepted]
         missing = [name for name in self.names if name not in given and name not in self.defaults]
@@ -73,8 +92,12 @@ cdef object ABSENT = object()
 
 
 cdef dict by_name(NamedPlan plan, request):
-    if not cnp.PyArray_Check(request) and isinstance(request, Mapping):
-        return dict(request)
+    if not cnp.PyArray_Check(request):
+        if isinstance(request, Mapping):
+            return dict(request)
+        # A table often has more columns than the model needs. One with none of them is a matrix.
+        if columns := select_columns(request, plan.names):
+            return columns
     if len(plan.names) == 1:
         return {plan.names[0]: request}
     required = [name for name in plan.names if name not in plan.defaults]
@@ -100,29 +123,35 @@ cdef class SignatureBase:
 
     def __call__(self, *args, **inputs):
         cdef NamedPlan plan = self.plan()
-        if not args:
-            return plan.run(inputs, NULL, plan.route, NULL)
-        if len(args) > 1:
-            raise InvalidArgumentError(
-                f"{plan.context} got {len(args)} values without names; pass its inputs "
-                f"({list_names(plan.names)}) as keywords or in a dict"
-            )
-        if not inputs:
-            return plan.run(args[0], NULL, plan.route, NULL)
-        cdef dict given = by_name(plan, args[0])
-        twice = [name for name in inputs if name in given]
-        if twice:
-            raise InvalidArgumentError(f"{plan.context} got input {list_names(twice)} twice")
-        return plan.run({**given, **inputs}, NULL, plan.route, NULL)
+        return plan.run(plan.request(args, inputs), NULL, plan.route, NULL)
 
-    def run_batch(self, requests):
-        """Run each dict of inputs in order, in one release of the GIL, and list the results.
+    def run_batch(self, requests, *, bint merge=False, max_batch_size=1024):
+        """Run each dict of inputs in one release of the GIL, and list the results in order.
 
-        An error has the position of the request that failed in its message and in `index`.
+        With `merge`, up to `max_batch_size` rows of different requests share a run, which assumes
+        that rows do not depend on each other. An error has the position of the request that failed
+        in its message and in `index`.
         """
         if isinstance(requests, Mapping):
             raise InvalidArgumentError("run_batch takes a list of requests, not a single dict")
-        return self.plan().run_many(requests)
+        cdef Plan plan = self.plan()
+        return run_merged(plan, requests, max_batch_size) if merge else plan.run_many(requests)
+
+    def map(self, iterable, workers=1, prefetch=None, *, copy=None):
+        """Yield the result of each request in order, while `workers` threads run the next ones.
+
+        It reads at most `prefetch` requests ahead. Since the producer may reuse its arrays, they
+        are copied, unless `copy` is False or `iterable` is a list, a tuple or an array.
+        """
+        return stream(self.plan(), iterable, workers, prefetch, copy)
+
+    async def run_async(self, /, *args, **inputs):
+        """Call it on a thread of the event loop's default executor."""
+        return await to_thread(self, *args, **inputs)
+
+    @property
+    def _plan(self):
+        return self.plan()
 
     @property
     def executor(self):
@@ -171,6 +200,9 @@ cdef class ModelBase:
 
     def __call__(self, *args, **inputs):
         return self.default_signature(*args, **inputs)
+
+    async def run_async(self, /, *args, **inputs):
+        return await self.default_signature.run_async(*args, **inputs)
 
 
 cdef object call_default(ModelBase self, PyObject** args, size_t flags, PyObject* names):

@@ -11,3 +11,7 @@ def read_counters():
         "live_handles": atomic_load(&counters.live_handles),
         "staging_bytes": atomic_load(&counters.staging_bytes),
     }
+
+
+def add_copy(size_t nbytes):
+    count_copy(nbytes)

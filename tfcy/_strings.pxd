@@ -7,4 +7,4 @@ from tfcy._ownership cimport Layout
 cdef bint holds_strings(value) except -1
 cdef tuple flatten_strings(value)
 cdef TF_Tensor* encode_strings(tuple shape, list items) except NULL
-cdef cnp.ndarray decode_strings(const TF_Tensor* tensor, const Layout* layout)
+cdef cnp.ndarray decode_strings(const void* data, const Layout* layout)

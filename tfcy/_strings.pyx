@@ -45,7 +45,7 @@ cdef tuple flatten_strings(value):
         return (), [value]
     if not isinstance(value, (list, tuple)):
         array = as_array(value, None)
-        if array.dtype.kind not in "SUTO":
+        if array.size and array.dtype.kind not in "SUTO":
             raise InvalidArgumentError(f"expected dtype string, got {array.dtype}")
         return array.shape, array.ravel().tolist()
 
@@ -111,13 +111,13 @@ cdef TF_Tensor* encode_strings(tuple shape, list items) except NULL:
     return tensor
 
 
-cdef cnp.ndarray decode_strings(const TF_Tensor* tensor, const Layout* layout):
+cdef cnp.ndarray decode_strings(const void* data, const Layout* layout):
     """Return an object array of bytes. The strings may be the model's, so they are only read."""
     cdef cnp.ndarray array = array_on(layout, NULL, True)
     if layout.nbytes == 0:
         return array
     cdef PyObject** slots = <PyObject**>cnp.PyArray_DATA(array)
-    cdef const TF_TString* strings = <TF_TString*>TF_TensorData(tensor)
+    cdef const TF_TString* strings = <const TF_TString*>data
     cdef size_t size, total = 0
     cdef Py_ssize_t i
     for i in range(cnp.PyArray_SIZE(array)):

@@ -28,6 +28,7 @@ import math
 import numpy as np
 
 from tfcy import _dlpack
+from tfcy._columns import was_gathered
 from tfcy._convert import as_array, is_python_value, view_as
 from tfcy.dtypes import _from_code, _name, _to_code
 from tfcy.errors import InvalidArgumentError
@@ -96,10 +97,10 @@ cdef class Tensor(TensorHolder):
         cdef Layout layout
         cdef int64_t dims[MAX_RANK]
         read_layout(self.owner.ptr, &layout, dims)
-        if layout.dtype == TF_STRING:
-            return decode_strings(self.owner.ptr, &layout)
         if layout.nbytes == 0:
             return array_on(&layout, NULL, True)
+        if layout.dtype == TF_STRING:
+            return decode_strings(TF_TensorData(self.owner.ptr), &layout)
         array = array_on(&layout, TF_TensorData(self.owner.ptr), self.writable)
         Py_INCREF(self)
         cnp.PyArray_SetBaseObject(array, self)
@@ -174,6 +175,8 @@ cdef int refuse_to_copy(source, value, FeedSpec spec) except -1:
         reason = "TensorFlow stores strings in a layout of its own"
     elif is_python_value(source):
         reason = f"a {type(source).__name__} has no array memory to share"
+    elif was_gathered(source, value):
+        reason = "its rows or chunks are not in one piece of memory"
     else:
         reason = copy_reason(value, spec)
     if reason is not None:

@@ -152,9 +152,14 @@ class Session(SessionBase):
         options: object = None,
         timeout: float | None = None,
         context: str = "",
+        described: Mapping[Output, tuple[str, Shape]] | None = None,
+        obstacle: str = "",
         **for_kind: Any,
     ) -> _PlanT:
-        """Resolve, check and route one kind of run."""
+        """Resolve, check and route one kind of run.
+
+        `described` has labels and shapes for fetches. `obstacle` is why it cannot merge requests.
+        """
         feeds = {item.tensor._port: position for position, item in enumerate(inputs)}
         if len(feeds) < len(inputs):
             counts = Counter(item.tensor.name for item in inputs)
@@ -186,6 +191,8 @@ class Session(SessionBase):
             FeedSpec(label, dtypes._to_code(tensor.dtype), shape, tensor._port in traits.exposed)
             for tensor, label, shape in inputs
         ]
+        tensors = [element for element in elements if isinstance(element, Output)]
+        tensors.sort(key=lambda tensor: tensor._port in feeds)
         return kind(
             self._route(traits, options, timeout),
             list(feeds),
@@ -197,6 +204,12 @@ class Session(SessionBase):
             mutable_results=Effect.REFERENCE in traits.effects,
             read_only_results=Effect.MAPPED in traits.effects,
             context=context,
+            outputs=[
+                (described or {}).get(tensor) or (f"fetch {tensor.name!r}", tensor.shape)
+                for tensor in tensors
+            ],
+            obstacle=obstacle,
+            writes=bool(traits.effects & (Effect.WRITES | Effect.KEEPS_INPUT)),
             traits=traits,
             **for_kind,
         )

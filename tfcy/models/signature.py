@@ -224,11 +224,18 @@ class Signature(SignatureBase):
             for tensor, part in zip(item.tensors, parts, strict=False):
                 inputs.append(Input(tensor, f"{label} ({part})", tensor.shape))
             splitters.append(partial(composite.split, label, item.spec))
+        endpoints = [*self._inputs.items(), *self._outputs.items()]
+        composites = [key for key, item in endpoints if not item.is_dense]
         return self._origin.session._plan(
             NamedPlan,
             dict(self.output_tensors),
             inputs,
             context=f"signature {self._name!r}",
+            described={
+                item.tensors[0]: (f"output {key!r}", item.spec.shape)
+                for key, item in self._outputs.items()
+            },
+            obstacle=f"{list_names(composites)} is sparse or ragged" if composites else "",
             names=self._inputs,
             splitters=splitters,
             defaults=self._defaults,

@@ -1,0 +1,38 @@
+from cpython.exc cimport PyErr_CheckSignals
+from libc.stdint cimport int64_t
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, clockid_t, timespec
+
+
+cdef extern from * nogil:
+    """
+    #ifndef CLOCK_MONOTONIC_COARSE
+    #define CLOCK_MONOTONIC_COARSE CLOCK_MONOTONIC
+    #endif
+    #define TFCY_NEVER INT64_MAX
+    """
+    const clockid_t CLOCK_MONOTONIC_COARSE
+    const int64_t NEVER "TFCY_NEVER"
+
+
+cdef inline int64_t read_clock(clockid_t clock) noexcept nogil:
+    cdef timespec time
+    clock_gettime(clock, &time)
+    return time.tv_sec * 1_000_000_000LL + time.tv_nsec
+
+
+cdef inline int64_t now() noexcept nogil:
+    """Return nanoseconds."""
+    return read_clock(CLOCK_MONOTONIC)
+
+
+cdef inline int check_signals(int64_t* due) except -1 nogil:
+    """Run Python's signal handlers about ten times a second. `due` starts at 0, or at NEVER."""
+    if due[0] == NEVER:
+        return 0
+    cdef int64_t time = read_clock(CLOCK_MONOTONIC_COARSE)
+    if time >= due[0]:
+        if due[0]:
+            with gil:
+                PyErr_CheckSignals()
+        due[0] = time + 100_000_000
+    return 0

@@ -1,0 +1,20 @@
+from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator
+from threading import Thread
+from typing import Any
+
+from tfcy._plan import Plan
+from tfcy._queue import Queue
+
+MAX_WORKERS: int
+
+def to_thread(
+    function: Callable[..., Any], /, *args: object, **kwargs: object
+) -> Awaitable[Any]: ...
+def start_workers(queue: Queue, count: int) -> list[Thread]: ...
+def stream(
+    plan: Plan, iterable: Iterable[object], workers: int, prefetch: int | None, copy: bool | None
+) -> Generator[Any]: ...
+def results(
+    plan: Plan, items: Iterator[object], workers: int, prefetch: int, copy: bool
+) -> Generator[Any]: ...
+def drain(queue: Queue) -> None: ...
