@@ -13,7 +13,7 @@ import numpy as np
 import tfcy
 from bench import report, workloads
 
-SUITES = ("calls", "startup", "loading")
+SUITES = ("calls", "peers", "throughput", "startup", "loading")
 PAGE = workloads.ROOT / "docs" / "performance.md"
 
 
@@ -40,10 +40,15 @@ def main():
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")
+    os.environ["TF_OVERRIDE_GLOBAL_THREADPOOL"] = "1"  # so that each session's thread count holds
     sections = {"machine": machine()}
     print(sections["machine"])
     for name in arguments.suites or SUITES:
-        sections[name] = report.target_table(importlib.import_module(f"bench.{name}").rows())
+        suite = importlib.import_module(f"bench.{name}")
+        if hasattr(suite, "section"):
+            sections[name] = suite.section(arguments.write)
+        else:
+            sections[name] = report.target_table(suite.rows())
         print(f"\n{sections[name]}", flush=True)
     for name, text in sections.items() if arguments.write else ():
         write_section(name, text)

@@ -1,6 +1,7 @@
 """The models and inputs that the benchmarks share. Models are built once, under build/bench."""
 
 import functools
+import os
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ import tfcy
 
 ROOT = Path(__file__).parent.parent
 CACHE = ROOT / "build" / "bench"
+_MODELS = Path(os.environ.get("TFCY_TEST_MODELS", ROOT.parent / "shared" / "models"))
+LSTM = _MODELS / "lstm_frozen" / "model"
 
 
 def _dense(*sizes):
@@ -35,21 +38,50 @@ def _mobilenet():
     return model
 
 
+def _save_function(path, function, **specs):
+    import tensorflow as tf
+
+    named = {key: tf.TensorSpec(*spec, name=key) for key, spec in specs.items()}
+    concrete = tf.function(lambda **inputs: {"y": function(tf, **inputs)}).get_concrete_function
+    tf.saved_model.save(tf.Module(), path, concrete(**named))
+
+
+def _lstm(tf, x):
+    graph_def = tf.compat.v1.GraphDef.FromString(next(LSTM.glob("*.pb")).read_bytes())
+    feeds = {"X:0": x, "keep_prob:0": tf.constant(1.0)}
+    return tf.import_graph_def(graph_def, feeds, ["output:0"])[0]
+
+
 _KERAS_MODELS = {
     "small": lambda: _dense(32, 64, 64, 10),
     "wide": lambda: _dense(512, 1024, 1024, 10),
     "mobilenet": _mobilenet,
 }
+_FUNCTIONS = {
+    "one_op": (lambda tf, x: -x, {"x": ([None],)}),
+    "first_element": (lambda tf, x: tf.gather(x, [0]), {"x": ([None],)}),
+    "strings": (lambda tf, x: tf.reverse(x, [0]), {"x": ([None], "string")}),
+    "lstm": (_lstm, {"x": ([None, 784],)}),
+    "many_inputs": (
+        lambda tf, **inputs: tf.concat([inputs[key] for key in sorted(inputs)], 1),
+        {f"x{i}": ([None, 4],) for i in range(50)},
+    ),
+}
 
 
 def saved_model(name):
-    path = CACHE / name
-    if not (path / "saved_model.pb").exists():
+    path = str(CACHE / name)
+    if Path(path, "saved_model.pb").exists():
+        return path
+    if name in _FUNCTIONS:
+        function, specs = _FUNCTIONS[name]
+        _save_function(path, function, **specs)
+    else:
         import keras
 
         keras.utils.set_random_seed(0)
-        _KERAS_MODELS[name]().export(str(path), verbose=False)
-    return str(path)
+        _KERAS_MODELS[name]().export(path, verbose=False)
+    return path
 
 
 def placed(shape, offset=0):
@@ -96,6 +128,6 @@ def _floor_module():
     return floor
 
 
-def floor(plan, array):
+def floor(plan, *arrays):
     """Return the C floor for a callable or a signature's plan, as a rival."""
-    return functools.partial(_floor_module().run, plan, array, 1)
+    return functools.partial(_floor_module().run, plan, arrays)

@@ -157,6 +157,11 @@ def test_run_feeds_a_fixed_batch_size_row_by_row():
     assert printed("run", model, "images.npy") == {"y": (-IMAGES).tolist()}
 
 
+def test_a_single_line_is_a_row_in_a_jsonl_file():
+    Path("row.jsonl").write_text('{"x": [1, 2]}\n')
+    assert printed("run", one_op_model("Neg", shape=[None, 2]), "row.jsonl") == {"y": [[-1, -2]]}
+
+
 def test_json_keeps_every_float():
     values = np.random.default_rng(0).integers(0, 2**32, (70_000, 2), np.uint32).view(np.float32)
     model = one_op_model("Identity")
@@ -226,7 +231,7 @@ class Trap:
         (["run", DIGITS, "-"], '{"image": 1, "image": 2}', "appears twice"),
         (["run", DIGITS, "-"], "[[1, 2], [3]]", "input 'image'"),
         (["run", DIGITS, "-"], "[1, true]", "got true or false"),
-        (["run", DIGITS, "-"], "[1, null]", "NoneType"),
+        (["run", DIGITS, "-"], "[1, null]", "row 1 is null"),
         (["run", DIGITS, "-"], '["1"]', "input 'image': expected dtype float32, got strings"),
         (["run", DIGITS, "-"], '{"signature_name": "a", "inputs": 1}', "--signature 'a'"),
         (["run", DIGITS, "-"], '[{"image": 1}, {"imag": 1}]', "row 1 has 'imag'"),

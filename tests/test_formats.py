@@ -99,6 +99,29 @@ def test_a_training_checkpoint(oracle, tmp_path, name, freeze):
     assert_same(signature.select("y")(inputs["x"])["y"], expected["y"], rtol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["", "run[2]-2"])
+def test_one_meta_file_serves_later_checkpoints(oracle, tmp_path, name):
+    for file in (oracle / "training").glob("model.ckpt-*"):
+        shutil.copy(file, tmp_path / file.name.replace("model.ckpt", "run[2]"))
+    (tmp_path / "run[2]-2.meta").unlink()
+    (tmp_path / "checkpoint").write_text('model_checkpoint_path: "/elsewhere/run[2]-2"')
+    [(_, _, expected)] = oracle_cases(oracle, "training")
+    assert_same(tfcy.load(tmp_path / name).session.run("bias:0"), expected["bias"])
+
+
+@pytest.mark.parametrize("pattern", ["assets/*", "variables/*.index", "variables/*.data-*"])
+def test_a_git_lfs_pointer_inside_a_saved_model(oracle, tmp_path, pattern):
+    [file] = shutil.copytree(oracle / "tables", tmp_path / "model").glob(pattern)
+    file.write_text("version https://git-lfs.github.com/spec/v1\n")
+    with invalid(f"{file.name}' is a Git LFS pointer"):
+        tfcy.load(tmp_path / "model")
+
+
+def test_a_variable_that_the_saver_left_out_fails_at_load(oracle):
+    with pytest.raises(errors.FailedPreconditionError, match="'b', which its saver does not"):
+        tfcy.load(oracle / "half_saved")  # of its tag sets, the empty one
+
+
 def test_variables_without_values_fail_at_load(oracle, tmp_path):
     meta = shutil.copy(oracle / "training" / "model.ckpt-2.meta", tmp_path)
     with pytest.raises(errors.NotFoundError, match=r"model\.ckpt-2\.index' is missing"):
@@ -147,5 +170,7 @@ def test_paths_that_hold_no_model(tmp_path):
         tfcy.load(tmp_path)
     with invalid("not a model itself; load one of 'model'"):
         tfcy.load(DIGITS.parent)
+    with pytest.raises(errors.NotFoundError, match="~no such user"):
+        tfcy.load("~no such user/model")
     with invalid("expected a path, got NoneType"):
         tfcy.load(None)

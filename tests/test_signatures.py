@@ -50,6 +50,15 @@ def test_parts_that_disagree_are_refused(oracle, key, value, words):
         tfcy.load(oracle / "composites")({**INPUTS, key: value})
 
 
+@pytest.mark.parametrize("freeze", [False, True])
+def test_whole_values_for_inputs_that_tensorflow_2_lists_in_parts(oracle, freeze):
+    model = tfcy.load(oracle / "parts", freeze=freeze)
+    assert list(model.default_signature.inputs) == ["r", "r_1", "s", "s_1", "s_2"]
+    expected = {"r": np.int32([30, 0]), "s": np.float32([0, 5, 0])}
+    assert_same(model(r=RaggedValue([1, 2], [0, 2, 2]), s=SparseValue([[1]], [5], [3])), expected)
+    assert_same(model(r=[1, 2], r_1=[0, 2, 2], s=[[1]], s_1=[5], s_2=[3]), expected)
+
+
 def test_select_keeps_its_order_and_needs_only_its_inputs(oracle):
     signature = tfcy.load(oracle / "composites").default_signature
     chosen = signature.select("words", "dense")

@@ -83,16 +83,17 @@ def _read_row(row: object, index: int) -> Array:
             raise _null(index)
         raise InvalidArgumentError(f"row {index} is a {type(row).__name__}, not an array")
     try:
-        array = join_rows(np.asarray(row))
-    except InvalidArgumentError as error:
-        raise _in_context(error, f"in row {index}") from None
+        array = np.asarray(row)
     except ValueError:
         raise InvalidArgumentError(f"row {index} is ragged within itself") from None
     if array.dtype.kind in "SU":  # which drop trailing NULs, and turn numbers into text
         return np.asarray(row, object)
     if array.dtype == object and any(item is None for item in array.flat):
         raise _null(index)
-    return array
+    try:
+        return join_rows(array)
+    except InvalidArgumentError as error:
+        raise _in_context(error, f"in row {index}") from None
 
 
 def _null(row: int) -> InvalidArgumentError:

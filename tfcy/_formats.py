@@ -38,10 +38,11 @@ _BOMS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM
 _EXPORT = "Export it as a SavedModel with keras.saving.load_model(path).export(folder)"
 _UNPACK = "Unpack it and load the model inside"
 _ONNX = "an ONNX model", "Run it with ONNX Runtime, or load the SavedModel that it came from"
+_LFS_POINTER = b"version https://git-lfs"
 _FOREIGN = [  # offset, magic, what it is, what to do
     (0, b"\x89HDF\r\n\x1a\n", "a Keras HDF5 (.h5) file", _EXPORT),
     (4, b"TFL3", "a TensorFlow Lite model", "Run it with LiteRT, or load its source SavedModel"),
-    (0, b"version https://git-lfs", "a Git LFS pointer", "Fetch the real file with `git lfs pull`"),
+    (0, _LFS_POINTER, "a Git LFS pointer", "Fetch the real file with `git lfs pull`"),
     (0, b"\x1f\x8b", "a gzip archive", _UNPACK),
     (0, b"BZh", "a bzip2 archive", _UNPACK),
     (0, b"\xfd7zXZ\0", "an xz archive", _UNPACK),
@@ -59,6 +60,7 @@ class Source:
     path: Path
     kind: str  # 'SavedModel', 'MetaGraphDef' or 'GraphDef'
     meta_graphs: list[Any]
+    checkpoint: Path | None = None  # the prefix that was asked for, if it is not the file's own
 
     def tag_sets(self) -> list[list[str]]:
         return [sorted(meta.meta_info_def.tags) for meta in self.meta_graphs]
@@ -67,6 +69,8 @@ class Source:
         """Return the graph with exactly these tags: by default the only one, or 'serve'."""
         if tags is None and len(self.meta_graphs) == 1:
             return self.meta_graphs[0]
+        if tags is None and ["serve"] not in self.tag_sets() and [] in self.tag_sets():
+            tags = []  # a Hub module's default
         wanted = sorted({"serve"} if tags is None else {tags} if isinstance(tags, str) else {*tags})
         for meta, tag_set in zip(self.meta_graphs, self.tag_sets(), strict=True):
             if tag_set == wanted:
@@ -82,14 +86,16 @@ class LiteralPath(os.PathLike[str]):
 
     def __init__(self, original: Path) -> None:
         self.original = self._literal = original
-        if re.search(r"[][*?\\]", str(original.parent)):
+        for file in checkpoint_files(original):
+            refuse_lfs_pointer(file)
+        if re.search(r"[][*?\\]", str(original)):
             import shutil
             import tempfile
 
-            links = Path(tempfile.mkdtemp(prefix="tfcy"))
-            weakref.finalize(self, shutil.rmtree, links, ignore_errors=True)
-            (links / "folder").symlink_to(original.parent)
-            self._literal = links / "folder" / original.name
+            self._literal = Path(tempfile.mkdtemp(prefix="tfcy"), "checkpoint")
+            weakref.finalize(self, shutil.rmtree, self._literal.parent, ignore_errors=True)
+            for file in checkpoint_files(original):
+                Path(f"{self._literal}{file.name[len(original.name) :]}").symlink_to(file)
 
     def __fspath__(self) -> str:
         return str(self._literal)
@@ -101,13 +107,14 @@ def as_path(path: str | os.PathLike[str]) -> Path:
     given = os.fsdecode(path)
     if not given or "\0" in given:
         raise InvalidArgumentError(f"{given[:100]!r} is not a path")
-    return Path(given).expanduser().absolute()
+    return Path(os.path.expanduser(given)).absolute()  # noqa: PTH111 (that raises for ~nobody)
 
 
 def read(path: str | os.PathLike[str]) -> Source:
     given = as_path(path)
     try:
-        file = _model_file(given)
+        prefix = _training_prefix(given)
+        file = _meta_file(prefix) if prefix else _model_file(given)
         kind, message = _parse(_read_bytes(file), repr(str(file)))
     except PermissionError as error:
         raise PermissionDeniedError(f"cannot read {error.filename!r}: {error.strerror}") from None
@@ -115,7 +122,7 @@ def read(path: str | os.PathLike[str]) -> Source:
         raise NotFoundError(f"cannot read {str(given)!r}: {error.strerror}") from None
     if kind == "SavedModel":
         return Source(file, kind, list(message.meta_graphs))
-    return Source(file, kind, [message if kind != "GraphDef" else _as_meta_graph(message)])
+    return Source(file, kind, [message if kind != "GraphDef" else _as_meta_graph(message)], prefix)
 
 
 def not_a_graph_def(data: bytes) -> OpError:
@@ -139,12 +146,38 @@ def _as_meta_graph(graph_def: Any) -> Any:
     return meta
 
 
+def _training_prefix(path: Path) -> Path | None:
+    """Return the checkpoint that a prefix or a training folder stands for, if it has a graph."""
+    if not path.is_dir():
+        prefix = None if path.exists() else path
+    else:
+        prefix = None if _saved_model_in(path) else latest_checkpoint(path)
+    return prefix if prefix and checkpoint_files(prefix) and _meta_file(prefix).is_file() else None
+
+
+def _meta_file(prefix: Path) -> Path:
+    """One .meta file often serves all the checkpoints of a training run."""
+    own = prefix.with_name(prefix.name + ".meta")
+    pattern = re.escape(re.sub(r"-\d+$", "", prefix.name)) + r"(-\d+)?\.meta"
+    others = [file for file in prefix.parent.iterdir() if re.fullmatch(pattern, file.name)]
+    return own if own.is_file() else max(others, key=lambda f: (len(f.name), f), default=own)
+
+
+def checkpoint_files(prefix: Path) -> list[Path]:
+    pattern = re.escape(prefix.name) + r"(\.index|\.meta|\.data-\d+-of-\d+)?"
+    files = prefix.parent.iterdir() if prefix.parent.is_dir() else ()
+    return [file for file in files if re.fullmatch(pattern, file.name) and file.is_file()]
+
+
+def refuse_lfs_pointer(file: Path) -> None:
+    with file.open("rb") as stream:
+        if (head := stream.read(len(_LFS_POINTER))) == _LFS_POINTER:
+            _refuse_foreign(head, repr(str(file)))
+
+
 def _model_file(path: Path) -> Path:
     if path.is_dir():
         return _file_in(path)
-    meta = path.with_name(path.name + ".meta")
-    if not path.exists() and meta.is_file():  # a checkpoint's prefix
-        return meta
     if not path.exists():
         raise NotFoundError(f"there is no file or folder {str(path)!r}")
     if not path.is_file():
@@ -165,9 +198,6 @@ def _file_in(folder: Path) -> Path:
         return _file_in(max(versions, key=lambda version: int(version.name)))
     if (folder / "config.json").is_file() and any(folder.glob("*.h5")):
         raise InvalidArgumentError(f"{str(folder)!r} is an unpacked Keras model. {_EXPORT}.")
-    prefix = latest_checkpoint(folder)
-    if prefix and prefix.with_name(prefix.name + ".meta").is_file():
-        return prefix.with_name(prefix.name + ".meta")
     files = [e for e in entries if e.suffix in (".pb", ".pbtxt", ".meta") and e.is_file()]
     if len(files) == 1:
         return files[0]

@@ -68,7 +68,7 @@ def load(location: Location, *, need_op_defs: bool = True) -> list[Any]:
 def _resolve(location: Location) -> Path:
     if not isinstance(location, str | os.PathLike) or "\0" in os.fspath(location):
         raise InvalidArgumentError(f"expected a path or a package name, got {location!r}")
-    path = Path(location).expanduser()
+    path = Path(os.path.expanduser(location))  # noqa: PTH111 (that raises for ~nobody)
     is_name = isinstance(location, str) and _PACKAGE_NAME.fullmatch(location)
     if is_name and path.suffix not in _SUFFIXES and not path.is_file():
         package, *inner = str(location).replace("-", "_").split(".")

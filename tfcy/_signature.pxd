@@ -6,6 +6,7 @@ cdef class NamedPlan(Plan):
     cdef tuple splitters
     cdef dict defaults
     cdef frozenset accepted
+    cdef object spread
     cdef bint all_dense
 
     cdef object wrong_names(self, dict given)

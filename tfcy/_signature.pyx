@@ -28,19 +28,22 @@ cdef class NamedPlan(Plan):
     """Takes a mapping of input names to values, or the value of the only required input.
 
     An input's splitter, if it has one, turns its value into one for each of several feeds. The
-    names in `ignored` may be given, and are not used.
+    names in `ignored` may be given, and are not used. `spread`, if any, sees the mapping first.
     """
 
-    def __cinit__(self, *_plan, names, splitters, defaults, ignored, **_options):
+    def __cinit__(self, *_plan, names, splitters, defaults, ignored, spread, **_options):
         self.names = tuple(map(sys.intern, names))
         self.splitters = tuple(splitters)
         self.defaults = dict(defaults)
         self.accepted = frozenset(self.names).union(ignored)
+        self.spread = spread
         self.all_dense = not any(self.splitters)
 
     cdef int bind(self, request, Feed* feeds) except -1:
         cdef dict given = request if type(request) is dict else by_name(self, request)
         cdef Py_ssize_t i, used = 0, position = 0
+        if self.spread is not None:
+            given = self.spread(given)
         for i in range(len(self.names)):
             value = given.get(self.names[i], ABSENT)
             if value is not ABSENT:

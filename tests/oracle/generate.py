@@ -239,6 +239,32 @@ def composites():
 
 
 @maker
+def parts_and_anonymous_tables():
+    module = tf.Module()
+    entries = tf.lookup.KeyValueTensorInitializer([1, 2], [10, 20])
+    module.table = tf.lookup.StaticHashTable(entries, 0, experimental_is_anonymous=True)
+
+    @tf.function(
+        input_signature=[tf.RaggedTensorSpec([None] * 2, tf.int32), tf.SparseTensorSpec([3])]
+    )
+    def total(r, s):
+        return {"r": tf.reduce_sum(module.table.lookup(r), 1), "s": tf.sparse.to_dense(s)}
+
+    tf.saved_model.save(module, str(FOLDER / "parts"), total)
+
+    builder = v1.saved_model.Builder(str(FOLDER / "half_saved"))
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, saved, unsaved = v1.placeholder(tf.float32), v1.Variable(1.0), v1.Variable(2.0, name="b")
+        session.run(saved.initializer)
+        signature = v1.saved_model.predict_signature_def({"x": x}, {"y": x * saved + unsaved})
+        builder.add_meta_graph_and_variables(
+            session, [], {"a": signature}, saver=v1.train.Saver([saved])
+        )
+        builder.add_meta_graph(["train"], saver=v1.train.Saver([saved]))
+    builder.save()
+
+
+@maker
 def checkpoints():
     """A training run of TensorFlow 1, with variables of both kinds, and one in partitions."""
     with tf.Graph().as_default(), v1.Session() as session:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from tfcy import dtypes
+from tfcy import _attrs, dtypes
 from tfcy._analysis import Port, upstream
 from tfcy._graph import Node
 from tfcy._messages import format_shape
@@ -77,6 +77,14 @@ def _initial(graph: Graph, y: Output, weight: Any) -> Port:
     return given._port
 
 
+def _has_wrong_gradient(node: Node) -> bool:
+    if node.type == "Conv2D":
+        return set(_attrs.decode(node, "dilations")) != {1}
+    return node.type == "LRN" or (
+        node.type == "LogSoftmax" and len(node.output_shape(0) or ()) != 2
+    )
+
+
 def _check_path(xs: list[Port], behind: set[Node]) -> None:
     seen: set[Node] = set()
     pending = list(xs)
@@ -91,6 +99,11 @@ def _check_path(xs: list[Port], behind: set[Node]) -> None:
                 raise UnimplementedError(
                     f"there is no gradient through the function call {node.name!r}. Load the "
                     "model with freeze=True, or join models with tfcy.compose; both inline calls."
+                )
+            if _has_wrong_gradient(node):
+                raise UnimplementedError(
+                    f"TensorFlow's C API gives a wrong gradient for {node.type} as {node.name!r} "
+                    "uses it"
                 )
             seen.add(node)
             if node.type != "StopGradient":

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from tfcy import _formats
 from tfcy._messages import list_names
 from tfcy.errors import InvalidArgumentError, OpError, _in_context
 from tfcy.models import composite, json_values
@@ -24,6 +25,7 @@ _DAMAGED = (
     ValueError,
     EOFError,
     OverflowError,
+    RuntimeError,
     zipfile.BadZipFile,
     zlib.error,
     tokenize.TokenError,
@@ -55,7 +57,7 @@ def _split(argument: str, signature: Signature) -> tuple[str | None, str]:
 
 
 def _read(file: str, name: str | None, signature: Signature) -> dict[str, Any]:
-    path = Path(file).expanduser()
+    path = _formats.as_path(file)
     mappable = file != "-" and path.is_file()
     piped = b"" if mappable else sys.stdin.buffer.read() if file == "-" else path.read_bytes()
     with path.open("rb") if mappable else io.BytesIO(piped) as stream:
@@ -64,7 +66,8 @@ def _read(file: str, name: str | None, signature: Signature) -> dict[str, Any]:
         if head.startswith(b"\x80"):
             raise InvalidArgumentError("it is a pickle, which could run code; save it with np.save")
         if not head.startswith((b"\x93NUMPY", b"PK")):
-            return _from_json(stream.read(), name, signature)
+            document = _parse_json(stream.read(), path.suffix in (".jsonl", ".ndjson"))
+            return _from_json(document, name, signature)
         try:
             if head.startswith(b"PK"):
                 with np.load(stream) as archive:
@@ -102,8 +105,7 @@ def _only_input(signature: Signature) -> str:
     return required[0]
 
 
-def _from_json(data: bytes, name: str | None, signature: Signature) -> dict[str, Any]:
-    document = _parse_document_or_lines(data)
+def _from_json(document: Any, name: str | None, signature: Signature) -> dict[str, Any]:
     if name is not None:
         return json_values.decode_all({name: document}, signature.inputs)
     if json_values.is_named(document) and "signature_name" not in signature.inputs:
@@ -121,11 +123,12 @@ def _from_json(data: bytes, name: str | None, signature: Signature) -> dict[str,
     return json_values.decode_all(document, signature.inputs)
 
 
-def _parse_document_or_lines(data: bytes) -> Any:
+def _parse_json(data: bytes, by_line: bool) -> Any:
+    lines = data.removeprefix(codecs.BOM_UTF8).splitlines()
     try:
-        return json_values.parse(data)
+        if not by_line:
+            return json_values.parse(data)
     except InvalidArgumentError as error:
-        lines = data.removeprefix(codecs.BOM_UTF8).splitlines()
         if "Extra data" not in str(error) or len(lines) == 1:
             raise InvalidArgumentError(f"it is no .npy or .npz file, and {error}") from None
     rows = []

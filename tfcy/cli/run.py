@@ -84,7 +84,7 @@ def _run_in_batches(
                 if part.shape != results[key][start:stop].shape:
                     raise InvalidArgumentError(
                         f"output {key!r} has shape {format_shape(part.shape)} for {stop - start} "
-                        f"rows, so its batches cannot be joined. {_AT_ONCE}"
+                        f"rows, which does not fit the whole, {results[key].shape}. {_AT_ONCE}"
                     )
                 results[key][start:stop] = part
             bar.update(stop - start)
@@ -110,7 +110,10 @@ def _default_batch_size(signature: tfcy.Signature, columns: list[str]) -> int:
     [fixed] = first_dims
     shapes = [spec.shape for spec in signature.outputs.values()]
     follows = all(shape is None or shape[:1] in [(None,), (fixed,)] for shape in shapes)
-    return (fixed or _DEFAULT_ROWS) if follows else 0
+    # Rows whose size the inputs' shapes cannot explain, such as tokens, differ between batches.
+    varies = any(shape and None in shape[1:] for shape in shapes)
+    explained = any(None in (signature.inputs[key].shape or (0, None))[1:] for key in columns)
+    return (fixed or _DEFAULT_ROWS) if follows and (explained or not varies) else 0
 
 
 def _allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

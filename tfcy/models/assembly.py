@@ -5,11 +5,17 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from tfcy import _op_libraries, protos
-from tfcy._analysis import upstream
+from tfcy import _graph_def, _op_libraries, protos
 from tfcy._messages import list_names
 from tfcy._names import producer_name
-from tfcy.errors import FailedPreconditionError, InvalidArgumentError, OpError, _in_context
+from tfcy.errors import (
+    DataLossError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    OpError,
+    OutOfRangeError,
+    _in_context,
+)
 from tfcy.graph import Graph
 from tfcy.models import kernels
 from tfcy.models.blueprint import VARIABLE_OPS, Blueprint, full_name, tensor_names
@@ -20,6 +26,8 @@ from tfcy.models.signature import Origin, Signature
 from tfcy.session import Session
 
 _CANNOT_PLACE = re.compile("No OpKernel was registered|Cannot assign a device")
+_NEED_VALUES = (*VARIABLE_OPS, "HashTable", "HashTableV2")
+_SETS = re.compile(r"Assign(VariableOp)?|InitializeTable\w*|LookupTableImport(V2)?")
 
 
 def assemble(blueprint: Blueprint, options: dict[str, Any], *, infer: bool = False) -> Model:
@@ -36,7 +44,6 @@ def assemble(blueprint: Blueprint, options: dict[str, Any], *, infer: bool = Fal
     if infer and not blueprint.signatures:
         inferred = infer_signature(graph, blueprint.restore + blueprint.initialize)
         blueprint.signatures = {DEFAULT_SIGNATURE: inferred} if inferred else {}
-        blueprint.inferred = True
     try:
         return _start(graph, blueprint, options, faults, place_pruned=bool(faults))
     except InvalidArgumentError as error:
@@ -60,12 +67,12 @@ def _start(
         config.graph_options.place_pruned_graph = True
     session = Session(graph, **{**options, "config": config})
     try:
-        origin = Origin(session, blueprint.initialize, options, blueprint.inferred)
+        origin = Origin(session, blueprint.initialize, options)
         signatures = {
             name: Signature(origin, name, definition, _unavailable(blueprint, definition, faults))
             for name, definition in blueprint.signatures.items()
         }
-        _check_usable(graph, blueprint, list(signatures.values()))
+        _check_usable(blueprint, list(signatures.values()))
         session._settle([signature._tensors() for signature in signatures.values()])
         _set_up(session, blueprint)
     except BaseException:
@@ -89,19 +96,39 @@ def _unavailable(
     return {key: op_types for key, op_types in by_output.items() if op_types}
 
 
-def _check_usable(graph: Graph, blueprint: Blueprint, signatures: list[Signature]) -> None:
+def _check_usable(blueprint: Blueprint, signatures: list[Signature]) -> None:
     """Fail now, and not in the first call."""
     if signatures and all(len(s._unavailable) == len(s.outputs) > 0 for s in signatures):
         signatures[0]._check_available()
-    if blueprint.checkpoint is not None:
+    nodes = {node.name: node for node in blueprint.graph_def.node}
+    holders = {name: node for name, node in nodes.items() if node.op in _NEED_VALUES}
+    if not holders:
         return
-    set_up = upstream(map(graph._find, blueprint.restore + blueprint.initialize))
-    used = upstream(t._port[0] for signature in signatures for t in signature._tensors()[1])
-    unset = [node.name for node in used - set_up if node.type in VARIABLE_OPS]
-    if unset:
+
+    def identity(name: str) -> object:
+        return _graph_def.attr_of(holders[name], "shared_name").s or name
+
+    # A signature may be what gives a variable or a table its values.
+    runs = {s.name: [tensor.name for tensor in s._tensors()[1]] for s in signatures}
+    used = {name: _graph_def.upstream_names(nodes, roots) for name, roots in runs.items()}
+    setters = [name for name in set().union(*used.values()) if _SETS.fullmatch(nodes[name].op)]
+    set_up = _graph_def.upstream_names(nodes, blueprint.restore + blueprint.initialize)
+    set_up.update(producer_name(nodes[name].input[0]) for name in setters)
+    filled = set(map(identity, set_up & holders.keys()))
+    unset = {
+        key: sorted(name for name in names & holders.keys() if identity(name) not in filled)
+        for key, names in used.items()
+    }
+    missing = unset.get(DEFAULT_SIGNATURE, min(unset.values(), key=len, default=[]))
+    if missing and blueprint.checkpoint is not None:
         raise FailedPreconditionError(
-            f"the graph is not frozen: its variables ({list_names(sorted(unset))}) have no values "
-            "in this file. Load the SavedModel, or the .meta file beside the checkpoint, instead."
+            f"the model uses {list_names(missing)}, which its saver does not restore and nothing "
+            "initializes; export it again"
+        )
+    if missing:
+        raise FailedPreconditionError(
+            f"the graph is not frozen: its variables or tables ({list_names(missing)}) have no "
+            "values in this file. Load the SavedModel, or the .meta file beside the checkpoint."
         )
 
 
@@ -112,6 +139,8 @@ def _set_up(session: Session, blueprint: Blueprint) -> None:
         session._run_untimed(blueprint.restore, feeds)
     except OpError as error:
         source = blueprint.checkpoint and f" from {str(blueprint.checkpoint.original)!r}"
+        if isinstance(error, OutOfRangeError | DataLossError):
+            error = DataLossError(f"a file is truncated or corrupt, so copy it again ({error})")
         raise _in_context(error, f"cannot restore the variables{source or ''}") from None
     try:
         session._run_untimed(blueprint.initialize, {})

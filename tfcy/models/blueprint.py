@@ -11,6 +11,7 @@ from tfcy._names import producer_name
 
 VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
 INIT_COLLECTION = "saved_model_main_op"
+INFERRED = "tfcy/inferred"  # the method name of a signature that was worked out from the graph
 
 
 def tensor_fields(info: Any) -> list[tuple[Any, str]]:
@@ -42,8 +43,6 @@ class Blueprint:
     initialize: list[str] = field(default_factory=list)
     also_needed: list[str] = field(default_factory=list)
     """Ops and tensors that are meant to be run although no signature has them."""
-    inferred: bool = False
-    """The signature was worked out from the graph."""
     checkpoint: _formats.LiteralPath | None = None
 
     def tensor_infos(self) -> Iterator[Any]:

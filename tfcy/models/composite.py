@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,6 +91,28 @@ def gather_parts(flat: Mapping[str, Any], specs: Mapping[str, TensorSpec]) -> di
         if type(spec) is not TensorSpec and all(name in values for name in names):
             values[key] = nest(spec, [values.pop(name) for name in names])
     return values
+
+
+def spreader(specs: Mapping[str, TensorSpec]) -> Callable[[dict[str, Any]], Any] | None:
+    """`tf.saved_model.save` lists the parts of an input 'a' as the inputs 'a', 'a_1' and so on.
+
+    Return a function that spreads a whole value over those, or None if there are none.
+    """
+    firsts = [key for key in specs if f"{key}_1" in specs and type(specs[key]) is TensorSpec]
+
+    def spread(given: dict[str, Any]) -> dict[str, Any]:
+        for key in firsts:
+            inner = value = given.get(key)
+            levels = 0
+            while hasattr(inner, "row_splits"):
+                inner, levels = inner.values, levels + 1  # type: ignore[union-attr]
+            if f"{key}_1" not in given and (levels or hasattr(value, "dense_shape")):
+                spec = RaggedSpec(None, object, levels) if levels else SparseSpec(None)
+                first, *rest = split(f"input {key!r}", spec, value)
+                given = {**given, key: first, **{f"{key}_{i}": p for i, p in enumerate(rest, 1)}}
+        return given
+
+    return spread if firsts else None
 
 
 def split(label: str, spec: TensorSpec, value: object) -> list[object]:

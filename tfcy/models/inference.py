@@ -11,7 +11,7 @@ from tfcy._analysis import Analyser, upstream
 from tfcy._graph import Node
 from tfcy._op_effects import Effect
 from tfcy.graph import Graph, Output
-from tfcy.models.blueprint import VARIABLE_OPS
+from tfcy.models.blueprint import INFERRED, VARIABLE_OPS
 from tfcy.models.editing import PLACEHOLDERS
 from tfcy.session import Session
 
@@ -31,7 +31,7 @@ def infer_signature(graph: Graph, set_up_ops: list[str]) -> Any:
     nodes = graph._handle.nodes()
     effects = Analyser(graph._handle).effects(nodes)
     finals = _final_nodes(nodes, effects, upstream(map(graph._find, set_up_ops)))
-    definition = protos.SignatureDef()
+    definition = protos.SignatureDef(method_name=INFERRED)
     for node in finals:
         tensors = graph._operation(node).outputs
         for tensor in tensors[:1] if node.type == "Merge" else tensors:

@@ -16,7 +16,7 @@ from tfcy.errors import InvalidArgumentError, NotFoundError, OpError, UnknownNam
 from tfcy.graph import Graph, Output
 from tfcy.library import runtime_info
 from tfcy.models import composite
-from tfcy.models.blueprint import tensor_names
+from tfcy.models.blueprint import INFERRED, tensor_names
 from tfcy.models.composite import RaggedSpec, SparseSpec, SparseValue
 from tfcy.session import Input, Session
 from tfcy.specs import TensorSpec
@@ -39,7 +39,6 @@ class Origin(NamedTuple):
     session: Session
     initialize: list[str]
     options: dict[str, Any]
-    inferred: bool
 
 
 def _flatten_extension_types(infos: Any) -> None:
@@ -132,7 +131,8 @@ class Signature(SignatureBase):
         if not names:
             raise InvalidArgumentError("select needs the name of at least one output")
         unknown = [name for name in names if not isinstance(name, str) or name not in self._outputs]
-        if unknown and self._origin.inferred and all(map(self._is_in_graph, unknown)):
+        is_inferred = self._definition.method_name == INFERRED
+        if unknown and is_inferred and all(map(self._is_in_graph, unknown)):
             definition = protos._parse(self._definition, "SignatureDef")
             for name in unknown:
                 definition.outputs[name].name = name
@@ -167,6 +167,7 @@ class Signature(SignatureBase):
 
     def _narrowed(self, inputs: list[str], outputs: list[str]) -> Signature:
         definition = protos.SignatureDef(
+            method_name=self._definition.method_name,
             inputs={key: self._definition.inputs[key] for key in inputs},
             outputs={key: self._definition.outputs[key] for key in outputs},
             defaults={k: v for k, v in self._definition.defaults.items() if k in inputs},
@@ -240,4 +241,5 @@ class Signature(SignatureBase):
             splitters=splitters,
             defaults=self._defaults,
             ignored=self._ignored,
+            spread=composite.spreader(self.inputs),
         )

@@ -47,7 +47,6 @@ def snapshot(
         session.graph.as_graph_def(),
         {s.name: protos._parse(s._definition, "SignatureDef") for s in signatures},
         also_needed=list(training),
-        inferred=origin.inferred,
     )
     if freeze:  # the signatures' tensors stay under their old names too
         blueprint.also_needed = blueprint.entry_points()

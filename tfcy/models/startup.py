@@ -24,6 +24,8 @@ _TABLE_INITIALIZER = re.compile(
 def read_blueprint(source: _formats.Source, meta: Any) -> Blueprint:
     _check_references(source, meta.graph_def)
     _bind_assets(source, meta)
+    if meta.HasField("object_graph_def"):
+        _name_anonymous_tables(meta.graph_def)
     signatures = public_signatures(meta)
     blueprint = Blueprint(meta.graph_def, signatures)
     blueprint.initialize = _initializers(source, meta)
@@ -84,8 +86,20 @@ def _bind_assets(source: _formats.Source, meta: Any) -> None:
     names = {producer_name(asset.tensor_info.name): asset.filename for asset in assets}
     for node in meta.graph_def.node if names else ():
         if node.name in names:
-            path = os.fsencode(source.path.parent / "assets" / names[node.name])
-            make_constant(node, np.array(path, object))
+            path = source.path.parent / "assets" / names[node.name]
+            if not path.exists():
+                raise NotFoundError(f"the model's asset {str(path)!r} is missing")
+            if path.is_file():
+                _formats.refuse_lfs_pointer(path)
+            make_constant(node, np.array(os.fsencode(path), object))
+
+
+def _name_anonymous_tables(graph_def: Any) -> None:
+    """In Python such a table lives as long as its object. In a graph, each run makes a new one."""
+    for node in graph_def.node:
+        if re.fullmatch(r"Anonymous\w*HashTable\w*", node.op):
+            node.op = node.op.removeprefix("Anonymous") + "V2"
+            node.attr["shared_name"].s = node.name.encode()
 
 
 def _initializers(source: _formats.Source, meta: Any) -> list[str]:
@@ -150,10 +164,9 @@ def _plan_restore(source: _formats.Source, meta: Any, blueprint: Blueprint) -> N
 def _checkpoint_prefix(source: _formats.Source) -> Path:
     if source.kind == "SavedModel":
         return source.path.parent / "variables" / "variables"
-    beside = source.path.with_suffix("")
+    beside = source.checkpoint or source.path.with_suffix("")
     if checkpoint.exists(beside):
         return beside
-    # One .meta file often serves all the checkpoints of a training run.
     latest = _formats.latest_checkpoint(source.path.parent)
     is_own = latest and not latest.with_name(latest.name + ".meta").exists()
     return latest if latest and is_own and checkpoint.exists(latest) else beside

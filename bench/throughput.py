@@ -1,0 +1,95 @@
+"""Many requests: merged, streamed, and from many threads."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+import tfcy
+from bench import rivals, workloads
+from bench.report import Row, faster, within
+from bench.startup import in_new_process
+from bench.timing import looped, race
+from bench.workloads import ordinary
+
+REQUESTS = 256
+CLIENTS = 32
+
+
+def merged():
+    rows = [ordinary((1, 32)) for _ in range(REQUESTS)]
+    subject = rivals.Subject("small", {"x": np.concatenate(rows)})
+    # Iterating over a new axis is NumPy's fastest way to split.
+    template = "x = concatenate(rows); list({}[:, None])"
+    field = rivals.at_their_best(subject, template, concatenate=np.concatenate, rows=rows)
+    signature, requests = tfcy.load(subject.path).default_signature, [{"x": row} for row in rows]
+    results = [result[subject.output] for result in signature.run_batch(requests, merge=True)]
+    rivals.assert_agree(np.concatenate(results), signature(**subject.inputs)[subject.output])
+    field["merged"] = looped("f(requests, merge=True)", f=signature.run_batch, requests=requests)
+    result = race(field)
+    for rounds in result.rounds.values():
+        rounds[:] = [seconds / REQUESTS for seconds in rounds]
+    peer = min(rivals.PEERS, key=lambda name: result.ratio(name, "merged"))
+    yield faster(f"{REQUESTS} one-row requests merged, for each", result, "merged", peer, 1)
+
+
+def _on_threads(pool, threads, rival):
+    """Return a rival that shares its runs among threads."""
+
+    def run(count):
+        shares = [(count + i) // threads for i in range(threads)]
+        for done in [pool.submit(rival, share) for share in shares]:
+            done.result()
+
+    return run
+
+
+def two_threads(pool):
+    signature = tfcy.load(workloads.saved_model("small"), intra_op_threads=1).default_signature
+    requests = [{"x": ordinary((1, 32))} for _ in range(REQUESTS)]
+    batch = looped("f(requests)", f=signature.run_batch, requests=requests)
+    field = {"tfcy": _on_threads(pool, 2, batch), "one thread": _on_threads(pool, 1, batch)}
+    result = race(field, turn_seconds=0.15)
+    yield faster("`run_batch` of 256 on two threads", result, "tfcy", "one thread", 1.6)
+
+
+def batcher(pool):
+    signature, x = tfcy.load(workloads.saved_model("wide")).default_signature, ordinary((1, 512))
+    with tfcy.Batcher(signature) as joining:
+        rivals.assert_agree(joining(x=x)["output_0"], signature(x=x)["output_0"])
+        field = {
+            "tfcy": looped("f(x=x)", f=joining, x=x),
+            "direct calls": looped("f(x=x)", f=signature, x=x),
+        }
+        yield within("`Batcher`, one client", race(field), "tfcy", "direct calls", 1.2)
+        crowd = {name: _on_threads(pool, CLIENTS, rival) for name, rival in field.items()}
+        result = race(crowd, rounds=15, turn_seconds=0.3)
+        yield faster(f"`Batcher`, {CLIENTS} clients, for each call", result, "tfcy", "direct calls", 1.5)
+
+
+_MAP = """
+import sys, numpy as np, tfcy
+signature = tfcy.load(sys.argv[1]).default_signature
+for _ in signature.map((np.ones((8, 32), np.float32) for _ in range(int(sys.argv[2]))), workers=2):
+    pass
+"""
+
+
+def map_memory():
+    path = workloads.saved_model("small")
+    few, many = (in_new_process(_MAP, path, items)[1] for items in (30_000, 300_000))
+    yield Row(
+        "peak memory of `map` over 300,000 items",
+        f"{many:.1f} MB",
+        f"30,000 items: {few:.1f} MB",
+        f"{many / few:.3f}× the memory",
+        "the same, within 1%",
+        many / few < 1.01,
+    )
+
+
+def rows():
+    yield from merged()
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        yield from two_threads(pool)
+        yield from batcher(pool)
+    yield from map_memory()
