@@ -98,7 +98,9 @@ class Subject:
 
     def onnx_runtime(self):
         # It takes strings only as str.
-        texts = {k: v.astype(str).astype(object) for k, v in self.inputs.items() if v.dtype == object}
+        texts = {
+            k: v.astype(str).astype(object) for k, v in self.inputs.items() if v.dtype == object
+        }
         for threads in THREADS:
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads, options.log_severity_level = threads, 4

@@ -63,7 +63,9 @@ def batcher(pool):
         yield within("`Batcher`, one client", race(field), "tfcy", "direct calls", 1.2)
         crowd = {name: _on_threads(pool, CLIENTS, rival) for name, rival in field.items()}
         result = race(crowd, rounds=15, turn_seconds=0.3)
-        yield faster(f"`Batcher`, {CLIENTS} clients, for each call", result, "tfcy", "direct calls", 1.5)
+        yield faster(
+            f"`Batcher`, {CLIENTS} clients, for each call", result, "tfcy", "direct calls", 1.5
+        )
 
 
 _MAP = """

@@ -1,8 +1,7 @@
-from libc.stdint cimport int64_t
-
 cimport numpy as cnp
 
 from tfcy._capi cimport TF_Tensor
+from tfcy._ownership cimport Layout
 
 
 cdef enum Sharing:
@@ -14,5 +13,5 @@ cdef enum Sharing:
 cdef bint claim(TF_Tensor** result, Sharing sharing) noexcept nogil
 cdef object rank_error(int rank)
 cdef cnp.ndarray to_array(TF_Tensor** result)
-cdef cnp.ndarray rows_to_array(const TF_Tensor* tensor, int64_t first, int64_t count, owner)
+cdef cnp.ndarray array_for(const Layout* layout, void* data, owner)
 cdef cnp.ndarray take_array(TF_Tensor* tensor)

@@ -70,19 +70,8 @@ cdef cnp.ndarray to_array(TF_Tensor** result):
     return array_for(&layout, TF_TensorData(tensor) if layout.nbytes else NULL, owner)
 
 
-cdef cnp.ndarray rows_to_array(const TF_Tensor* tensor, int64_t first, int64_t count, owner):
-    """Return an array on some rows of a claimed tensor, which `owner` keeps alive."""
-    cdef Layout layout
-    cdef int64_t dims[MAX_RANK]
-    if not read_layout(tensor, &layout, dims):
-        raise rank_error(layout.rank)
-    cdef size_t row_bytes = layout.nbytes // dims[0]
-    dims[0], layout.nbytes = count, count * row_bytes
-    cdef char* data = <char*>TF_TensorData(tensor) + first * row_bytes if row_bytes else NULL
-    return array_for(&layout, data, owner)
-
-
-cdef inline cnp.ndarray array_for(const Layout* layout, void* data, owner):
+cdef cnp.ndarray array_for(const Layout* layout, void* data, owner):
+    """Return an array on part or all of a claimed tensor, which `owner` keeps alive."""
     if layout.dtype == TF_RESOURCE or layout.dtype == TF_VARIANT:
         raise InvalidArgumentError("a resource or variant tensor has no value outside a graph")
     if layout.dtype == TF_STRING:

@@ -1,9 +1,11 @@
+cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
 from tfcy._capi cimport TF_Status, TF_Tensor
 from tfcy._feed cimport Feed
 from tfcy._gather cimport Slice
 from tfcy._plan cimport Outcome, Plan
+from tfcy._status cimport Scratch
 
 
 cdef struct Policy:
@@ -33,12 +35,23 @@ cdef struct Job:
     int64_t offset  # of its rows in the batch
 
 
+@cython.final
+cdef class Splitter:
+    cdef Plan plan
+    cdef Batch* batch
+    cdef object share
+    cdef Scratch results
+    cdef list arrays
+
+    cdef int open(self, Batch* batch) except -1
+    cdef int fill(self, Job* job) except -1
+    cdef object result(self, Job* job)
+
+
 cdef int check_mergeable(Plan plan) except -1
 cdef void describe_job(Job* job, Plan plan, Feed* feeds, const Policy* policy) noexcept nogil
 cdef bint jobs_join(Job* a, Job* b, Plan plan, const Policy* policy) noexcept nogil
 cdef void run_jobs(Plan plan, Job** jobs, int count, const Policy* policy) noexcept nogil
 cdef object job_error(Plan plan, Job* job)
-cdef list job_arrays(Job* job)
-cdef object job_result(Plan plan, Job* job)
 cdef void release_job(Job* job) noexcept nogil
 cdef list run_merged(Plan plan, requests, max_batch_size)

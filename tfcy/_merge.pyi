@@ -1,4 +1,10 @@
 from typing import final
 
+from tfcy._plan import Plan
+
 @final
 class Share: ...
+
+@final
+class Splitter:
+    def __new__(cls, plan: Plan) -> Splitter: ...

@@ -8,11 +8,10 @@ from libc.stdlib cimport calloc, free, qsort
 from tfcy cimport _capi as c
 from tfcy._clock cimport check_signals
 from tfcy._feed cimport FeedSpec, close_blank
-from tfcy._fetch cimport rows_to_array
+from tfcy._fetch cimport array_for, rank_error
 from tfcy._gather cimport can_join, count_rows, gather, shape_key
-from tfcy._ownership cimport delete_tensor
+from tfcy._ownership cimport MAX_RANK, Layout, delete_tensor, read_layout
 from tfcy._plan cimport DONE, FAILED, NO_MEMORY, Requests, at_index, first_signal_check
-from tfcy._status cimport Scratch
 from tfcy._sync cimport atomic_add, atomic_load
 
 from tfcy._messages import format_shape, positive_integer
@@ -212,11 +211,17 @@ cdef object job_error(Plan plan, Job* job):
     return error
 
 
+cdef struct Rows:  # one result of a batch
+    Layout layout
+    char* data
+    size_t row_bytes
+    int64_t dims[MAX_RANK]
+
+
 @cython.final
 @cython.no_gc
-@cython.freelist(32)
 cdef class Share:
-    """Keeps a batch's results alive. It is the `base` of the arrays on one request's rows."""
+    """Keeps a batch's results alive. It is the `base` of the arrays on their rows."""
 
     cdef Batch* batch
 
@@ -229,21 +234,44 @@ cdef class Share:
         PyBuffer_FillInfo(view, self, &self.batch, 0, False, flags)
 
 
-cdef list job_arrays(Job* job):
-    cdef Share share = Share.__new__(Share)
-    atomic_add(&job.batch.holders, 1)
-    share.batch = job.batch
-    return [
-        rows_to_array(job.batch.results[i], job.offset, job.rows.count, share)
-        for i in range(job.batch.result_count)
-    ]
+@cython.final
+cdef class Splitter:
+    """Makes the results of jobs that have no error. It is fastest on those of a batch in a row."""
 
+    def __cinit__(self, Plan plan not None):
+        self.plan = plan
+        self.results = Scratch(plan.result_count, sizeof(Rows))
+        self.arrays = [None] * plan.result_count
 
-cdef object job_result(Plan plan, Job* job):
-    """Return the result of a whole request that has no error."""
-    if job.batch.rows == job.rows.count:
-        return plan.nest.pack(job.batch.results, None)
-    return plan.nest.pack(NULL, job_arrays(job))
+    cdef int open(self, Batch* batch) except -1:
+        cdef Share share = Share.__new__(Share)
+        atomic_add(&batch.holders, 1)
+        share.batch = batch
+        for i in range(batch.result_count):
+            rows = <Rows*>self.results.ptr + i
+            if not read_layout(batch.results[i], &rows.layout, rows.dims):
+                raise rank_error(rows.layout.rank)
+            rows.row_bytes = rows.layout.nbytes // batch.rows
+            rows.data = <char*>c.TF_TensorData(batch.results[i]) if rows.row_bytes else NULL
+        self.share, self.batch = share, batch
+        return 0
+
+    cdef int fill(self, Job* job) except -1:
+        """Put an array on the job's rows of each result into `arrays`."""
+        if job.batch != self.batch:
+            self.open(job.batch)
+        for i in range(job.batch.result_count):
+            rows = <Rows*>self.results.ptr + i
+            rows.dims[0], rows.layout.nbytes = job.rows.count, job.rows.count * rows.row_bytes
+            data = rows.data + job.offset * rows.row_bytes
+            self.arrays[i] = array_for(&rows.layout, data, self.share)
+        return 0
+
+    cdef object result(self, Job* job):
+        if job.batch.rows == job.rows.count:
+            return self.plan.nest.pack(job.batch.results, None)
+        self.fill(job)
+        return self.plan.nest.pack(NULL, self.arrays)
 
 
 cdef int by_key(const void* left, const void* right) noexcept nogil:
@@ -311,7 +339,8 @@ cdef list run_merged(Plan plan, requests, max_batch_size):
             error = job_error(plan, failed)
             is_misfit = failed.batch != NULL and failed.batch.misfit >= 0
             raise error if is_misfit else at_index(error, failed - jobs, "batch")
-        return [job_result(plan, &jobs[i]) for i in range(count)]
+        splitter = Splitter(plan)
+        return [splitter.result(&jobs[i]) for i in range(count)]
     finally:
         for i in range(count):
             release_job(&jobs[i])

@@ -1,3 +1,4 @@
+# cython: boundscheck=False, wraparound=False
 """Nested fetches: lists, tuples, mappings and attrs classes, with results in the same shape."""
 
 cimport cython

@@ -1,3 +1,4 @@
+# cython: boundscheck=False, wraparound=False
 """The compiled entry points of a signature, which takes its inputs by name."""
 
 from cpython.object cimport PyObject

@@ -18,7 +18,7 @@ from libc.stdlib cimport calloc, free
 from tfcy._clock cimport NEVER, now
 from tfcy._feed cimport Feed, detach, discard
 from tfcy._gather cimport Slice
-from tfcy._merge cimport Job, describe_job, job_arrays, job_error, job_result, release_job
+from tfcy._merge cimport Job, Splitter, describe_job, job_error, release_job
 from tfcy._ownership cimport release_arrays
 from tfcy._plan cimport Plan
 from tfcy._queue cimport CANCELLED, EXPIRED, Entry, Order, Queue
@@ -193,9 +193,13 @@ cdef class Ticket:
             for i in range(self.order.entry_count):
                 if (error := job_error(plan, &entries[i].job)) is not None:
                     raise error
+            splitter = Splitter(plan)
             if self.order.entry_count == 1:
-                return job_result(plan, &entries.job)
-            pieces = [job_arrays(&entries[i].job) for i in range(self.order.entry_count)]
+                return splitter.result(&entries.job)
+            pieces = []
+            for i in range(self.order.entry_count):
+                splitter.fill(&entries[i].job)
+                pieces.append(splitter.arrays.copy())
             labels = [label for label, _ in plan.outputs]
             return plan.nest.pack(NULL, list(map(concatenate, labels, zip(*pieces))))
         finally:
