@@ -36,12 +36,16 @@ def _race(name, inputs):
     return race(field, rounds=15, turn_seconds=0.1 if name == "mobilenet" else 0.03)
 
 
+def _multiple(ratio):
+    return np.format_float_positional(ratio, 3 if ratio >= 1 else 2, fractional=False, trim="-")
+
+
 def _table(races):
     names = [*rivals.RIVALS, FLOOR]
     rows = []
     for label, result in races.items():
         fastest = min(result.rounds.keys() - {FLOOR}, key=lambda name: result.ratio(name, "tfcy"))
-        cells = {name: f"{result.ratio(name, 'tfcy'):.3g}" for name in result.rounds}
+        cells = {name: _multiple(result.ratio(name, "tfcy")) for name in result.rounds}
         cells["tfcy"] = duration(result.seconds("tfcy"))
         cells[fastest] = f"**{cells[fastest]}**"
         rows.append([label, *(cells.get(name, "n/a") for name in names)])

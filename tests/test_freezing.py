@@ -4,7 +4,17 @@ import numpy as np
 import pytest
 
 import tfcy
-from tests.support import DIGITS, assert_same, floats, oracle_cases, run_python
+from tests.support import (
+    DIGITS,
+    assert_same,
+    const,
+    floats,
+    op,
+    oracle_cases,
+    placeholder,
+    run_python,
+    write_graph,
+)
 from tfcy import errors
 from tfcy.models import snapshot
 
@@ -65,3 +75,28 @@ def test_tensorflow_reads_the_file(tmp_path):
     """
     names = signature.input_tensors["image"].name, signature.output_tensors["probabilities"].name
     run_python(code, tmp_path, *names)
+
+
+@pytest.mark.parametrize("convolution", ["Conv2D", "DepthwiseConv2dNative"])
+@pytest.mark.parametrize(
+    ("vector", "shared", "biases"),
+    [((6,), False, 1), ((6,), True, 1), ((1,), False, 0), ((6, 1), False, 0)],
+)
+def test_batch_norm_is_folded_only_where_it_is_per_channel(
+    tmp_path, convolution, vector, shared, biases
+):
+    random = np.random.default_rng(0).normal
+    x = placeholder(graph := tfcy.Graph(), shape=[None, 6, 6, 2])
+    kernel = const(graph, random(size=(3, 3, 2, 6 if convolution == "Conv2D" else 3)))
+    features = op(convolution, x, kernel, strides=[1] * 4, padding="SAME")
+    scale = op("Rsqrt", op("AddV2", const(graph, random(size=vector) ** 2), const(graph, 0.1)))
+    scaled = op("Mul", scale, features)
+    op("Relu", op("AddV2", const(graph, random(size=vector)), scaled), name="y")
+    if shared:
+        op("Neg", features, name="unscaled")
+    path, images = write_graph(graph, tmp_path), random(size=(2, 6, 6, 2))
+    frozen = tfcy.load(path, freeze=True)
+    assert_same(frozen(images), tfcy.load(path)(images), rtol=1e-4, atol=1e-5)
+    assert count_ops(frozen, "BiasAdd") == biases
+    assert count_ops(frozen, convolution) == 1
+    assert count_ops(frozen, "Reshape") == (biases and not shared and convolution != "Conv2D")

@@ -15,6 +15,7 @@ from tfcy.graph import Output
 from tfcy.models.blueprint import VARIABLE_OPS, Blueprint
 from tfcy.models.constants import Rewriter
 from tfcy.models.editing import Editor, make_constant
+from tfcy.models.folding import fold_batch_norm
 from tfcy.models.inlining import inline_calls
 from tfcy.models.signature import Signature
 from tfcy.session import Session
@@ -69,6 +70,7 @@ def snapshot(
     variables.sort(key=lambda node: values[node.name][0].nbytes)
     if freeze:
         variables = _freeze(blueprint.graph_def, variables, values, room)
+        fold_batch_norm(blueprint.graph_def, blueprint.entry_points())
 
     editor = Editor(blueprint.graph_def)
     for node in variables + tables:
