@@ -1,6 +1,8 @@
 """Many requests: merged, streamed, and from many threads."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import numpy as np
 
@@ -53,19 +55,24 @@ def two_threads(pool):
 
 
 def batcher(pool):
-    signature, x = tfcy.load(workloads.saved_model("wide")).default_signature, ordinary((1, 512))
-    with tfcy.Batcher(signature) as joining:
-        rivals.assert_agree(joining(x=x)["output_0"], signature(x=x)["output_0"])
-        field = {
-            "tfcy": looped("f(x=x)", f=joining, x=x),
-            "direct calls": looped("f(x=x)", f=signature, x=x),
-        }
-        yield within("`Batcher`, one client", race(field), "tfcy", "direct calls", 1.2)
-        crowd = {name: _on_threads(pool, CLIENTS, rival) for name, rival in field.items()}
-        result = race(crowd, rounds=15, turn_seconds=0.3)
-        yield faster(
-            f"`Batcher`, {CLIENTS} clients, for each call", result, "tfcy", "direct calls", 1.5
-        )
+    path, x = workloads.saved_model("wide"), ordinary((1, 512))
+    direct, joined = {}, {}
+    with ExitStack() as stack:
+        for threads, workers in ((None, 1), (1, os.cpu_count())):
+            signature = tfcy.load(path, intra_op_threads=threads).default_signature
+            joining = stack.enter_context(tfcy.Batcher(signature, workers=workers))
+            rivals.assert_agree(joining(x=x)["output_0"], signature(x=x)["output_0"])
+            direct[threads] = looped("f(x=x)", f=signature, x=x)
+            joined[threads] = looped("f(x=x)", f=joining, x=x)
+        result = race({"tfcy": joined[None], "direct calls": direct[None]})
+        yield within("`Batcher`, one client", result, "tfcy", "direct calls", 1.2)
+        crowd = {}
+        for name, settings in (("tfcy", joined), ("direct calls", direct)):
+            field = {key: _on_threads(pool, CLIENTS, rival) for key, rival in settings.items()}
+            crowd[name] = field[min(field, key=race(field, rounds=7, turn_seconds=0.3).seconds)]
+        result = race(crowd, rounds=21, turn_seconds=0.3)
+        measure = f"`Batcher`, {CLIENTS} clients, for each call"
+        yield faster(measure, result, "tfcy", "direct calls", 1.5)
 
 
 _MAP = """
