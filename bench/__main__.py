@@ -13,7 +13,7 @@ import numpy as np
 import tfcy
 from bench import report, workloads
 
-SUITES = ("calls", "peers", "throughput", "startup", "loading")
+SUITES = ("calls", "peers", "throughput", "startup", "loading", "serving", "ray_data")
 PAGE = workloads.ROOT / "docs" / "performance.md"
 
 

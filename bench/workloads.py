@@ -52,6 +52,13 @@ def _lstm(tf, x):
     return tf.import_graph_def(graph_def, feeds, ["output:0"])[0]
 
 
+def _heavy(tf, x):
+    square = tf.fill([512, 512], x[0])
+    for _ in range(4):
+        square = tf.tanh(square @ square)
+    return tf.reduce_max(square, [0, 1])[None]
+
+
 _KERAS_MODELS = {
     "small": lambda: _dense(32, 64, 64, 10),
     "wide": lambda: _dense(512, 1024, 1024, 10),
@@ -61,6 +68,7 @@ _FUNCTIONS = {
     "one_op": (lambda tf, x: -x, {"x": ([None],)}),
     "first_element": (lambda tf, x: tf.gather(x, [0]), {"x": ([None],)}),
     "strings": (lambda tf, x: tf.reverse(x, [0]), {"x": ([None], "string")}),
+    "heavy": (_heavy, {"x": ([None],)}),
     "lstm": (_lstm, {"x": ([None, 784],)}),
     "many_inputs": (
         lambda tf, **inputs: tf.concat([inputs[key] for key in sorted(inputs)], 1),

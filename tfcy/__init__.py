@@ -28,6 +28,7 @@ from tfcy.models.composition import compose
 from tfcy.models.loader import load
 from tfcy.models.model import Model
 from tfcy.models.signature import Signature
+from tfcy.predictor import Predictor
 from tfcy.session import Session
 from tfcy.specs import TensorSpec
 
@@ -43,6 +44,7 @@ __all__ = [
     "Model",
     "Operation",
     "Output",
+    "Predictor",
     "RaggedValue",
     "Session",
     "Signature",
@@ -80,6 +82,8 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "serving":  # not in __all__, since it needs an extra
+            return importlib.import_module("tfcy.serving")
         if name not in _LAZY:
             raise AttributeError(f"module 'tfcy' has no attribute {name!r}")
         return globals().setdefault(name, getattr(importlib.import_module(_LAZY[name]), name))

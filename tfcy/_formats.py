@@ -125,6 +125,15 @@ def read(path: str | os.PathLike[str]) -> Source:
     return Source(file, kind, [message if kind != "GraphDef" else _as_meta_graph(message)], prefix)
 
 
+def pin(path: str | os.PathLike[str]) -> Path:
+    """Return the version or checkpoint that `path` stands for now, or `path` if there is none."""
+    given = as_path(path)
+    try:
+        return _training_prefix(given) or _model_file(given)
+    except (OpError, OSError):
+        return given
+
+
 def not_a_graph_def(data: bytes) -> OpError:
     """Explain bytes that were given as a binary GraphDef and are none."""
     try:

@@ -34,8 +34,20 @@ _loaded: dict[Path, list[Any]] = {}
 _useful: set[Path] = set()  # they added something, if only kernels or devices
 
 
-def load_all(locations: Location | Iterable[Location]) -> None:
+def portable(locations: Location | Iterable[Location]) -> list[str]:
+    """Spell locations so that they mean the same in a process with another working folder."""
+    spelled = []
     for location in [locations] if isinstance(locations, str | os.PathLike) else locations:
+        path = _as_path(location)
+        is_package = _may_be_package(location, path) and (
+            _package_folder(str(location)) or not path.exists()
+        )
+        spelled.append(str(location if is_package or not location else path.absolute()))
+    return spelled
+
+
+def load_all(locations: Location | Iterable[Location]) -> None:
+    for location in portable(locations):
         load(location, need_op_defs=False)
 
 
@@ -65,16 +77,28 @@ def load(location: Location, *, need_op_defs: bool = True) -> list[Any]:
     )
 
 
-def _resolve(location: Location) -> Path:
+def _as_path(location: Location) -> Path:
     if not isinstance(location, str | os.PathLike) or "\0" in os.fspath(location):
         raise InvalidArgumentError(f"expected a path or a package name, got {location!r}")
-    path = Path(os.path.expanduser(location))  # noqa: PTH111 (that raises for ~nobody)
+    return Path(os.path.expanduser(location))  # noqa: PTH111 (that raises for ~nobody)
+
+
+def _may_be_package(location: Location, path: Path) -> bool:
     is_name = isinstance(location, str) and _PACKAGE_NAME.fullmatch(location)
-    if is_name and path.suffix not in _SUFFIXES and not path.is_file():
-        package, *inner = str(location).replace("-", "_").split(".")
-        folder = _locate.package_folder(package)
-        if folder and folder.joinpath(*inner).is_dir():
-            return folder.joinpath(*inner).resolve()
+    return bool(is_name) and path.suffix not in _SUFFIXES and not path.is_file()
+
+
+def _package_folder(name: str) -> Path | None:
+    package, *inner = name.replace("-", "_").split(".")
+    folder = _locate.package_folder(package)
+    return folder.joinpath(*inner) if folder and folder.joinpath(*inner).is_dir() else None
+
+
+def _resolve(location: Location) -> Path:
+    path = _as_path(location)
+    if _may_be_package(location, path):
+        if folder := _package_folder(str(location)):
+            return folder.resolve()
         if not path.exists():
             raise NotFoundError(f"{location!r} is neither an installed package nor a file")
     if not location or not path.exists():

@@ -60,6 +60,8 @@ class Batcher:
     joined too. `timeout` is the default for each request, in seconds.
     """
 
+    _merges = True
+
     def __init__(
         self,
         signature: Signature | Model | Callable,
@@ -86,7 +88,7 @@ class Batcher:
             self._plan,
             workers,
             positive_integer("max_queue", max_queue),
-            sizes[-1] if sizes else max_rows,
+            (sizes[-1] if sizes else max_rows) if self._merges else 0,
             max_wait,
             sizes,
             _padding(self._plan, names, pad_value),
@@ -161,6 +163,14 @@ class Batcher:
     ) -> Ticket:
         seconds = self._timeout if timeout is None else _seconds(timeout)
         return Ticket(self._queue, self._plan.request(args, inputs), seconds)
+
+
+def _can_merge(plan: Plan) -> bool:
+    try:
+        Queue(plan, 1, 1, 1)
+    except InvalidArgumentError:
+        return False
+    return True
 
 
 def _is_within(value: object, highest: float) -> bool:

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 
 from tfcy import _executors, _threads, dtypes, protos
 from tfcy._analysis import Analyser, Traits, inside_loop
@@ -66,6 +66,7 @@ class Session(SessionBase):
         _threads.configure(settings, intra_op_threads, inter_op_threads)
         self._graph = graph
         self._analyser = Analyser(graph._handle)
+        self._may_have_changed = False  # some run could write its variables or tables
         self._router = _executors.Router(graph._handle, settings, target, executor, timeout)
 
     @property
@@ -102,6 +103,9 @@ class Session(SessionBase):
     def close(self) -> None:
         """Cancel the runs that wait, let the others finish, and free the session."""
         self._router.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Session cannot be pickled; pickle a Model or a Predictor")
 
     def __enter__(self) -> Self:
         return self
@@ -193,6 +197,9 @@ class Session(SessionBase):
         ]
         tensors = [element for element in elements if isinstance(element, Output)]
         tensors.sort(key=lambda tensor: tensor._port in feeds)
+        writes = bool(traits.effects & (Effect.WRITES | Effect.KEEPS_INPUT))
+        if writes:
+            self._may_have_changed = True
         return kind(
             self._route(traits, options, timeout),
             list(feeds),
@@ -209,7 +216,7 @@ class Session(SessionBase):
                 for tensor in tensors
             ],
             obstacle=obstacle,
-            writes=bool(traits.effects & (Effect.WRITES | Effect.KEEPS_INPUT)),
+            writes=writes,
             traits=traits,
             **for_kind,
         )

@@ -1,6 +1,6 @@
-"""Rewrite tfcy/_descriptors.pb from the installed TensorFlow wheel.
+"""Rewrite the _descriptors.pb files from the installed tensorflow and tensorflow-serving-api.
 
-The wheel has no .proto files, and importing its _pb2.py files imports all of TensorFlow. Each
+The wheels have no .proto files, and importing their _pb2.py files imports all of TensorFlow. Each
 holds its descriptor as a bytes literal, which this script reads without running anything.
 """
 
@@ -18,8 +18,12 @@ ROOTS = [
     "tensorflow/core/protobuf/saved_model.proto",
     "tensorflow/python/training/checkpoint_state.proto",
 ]
+SERVING_ROOTS = [
+    f"tensorflow_serving/apis/{name}.proto"
+    for name in ("model_service", "prediction_log", "prediction_service")
+]
 SITE_PACKAGES = Path(find_spec("tensorflow").origin).parent.parent
-OUTPUT = Path(__file__).parent.parent / "tfcy" / "_descriptors.pb"
+PACKAGE = Path(__file__).parent.parent / "tfcy"
 
 
 def read_descriptor(name):
@@ -40,12 +44,59 @@ def add_with_dependencies(name, files):
         files[name] = descriptor
 
 
+def describe_flag_files():
+    """Describe the messages that tensorflow-serving-api leaves out. They are read only as text."""
+    field = descriptor_pb2.FieldDescriptorProto
+    number, switch, text = (f".google.protobuf.{kind}Value" for kind in ("Int64", "Bool", "String"))
+    messages = {
+        "PrometheusConfig": {"enable": field.TYPE_BOOL, "path": field.TYPE_STRING},
+        "MonitoringConfig": {"prometheus_config": ".tensorflow.serving.PrometheusConfig"},
+        "BatchingParameters": {
+            "max_batch_size": number,
+            "batch_timeout_micros": number,
+            "max_enqueued_batches": number,
+            "num_batch_threads": number,
+            "thread_pool_name": text,
+            "allowed_batch_sizes": [field.TYPE_INT64],
+            "pad_variable_length_inputs": field.TYPE_BOOL,
+            "enable_large_batch_splitting": switch,
+            "max_execution_batch_size": number,
+        },
+    }
+    file = descriptor_pb2.FileDescriptorProto(
+        name="tfcy/flag_files.proto",
+        package="tensorflow.serving",
+        dependency=["google/protobuf/wrappers.proto"],
+        syntax="proto3",
+    )
+    for name, fields in messages.items():
+        message = file.message_type.add(name=name)
+        for position, (key, kind) in enumerate(fields.items(), 1):
+            entry = message.field.add(name=key, number=position, label=field.LABEL_OPTIONAL)
+            if isinstance(kind, list):
+                entry.label, [kind] = field.LABEL_REPEATED, kind
+            if isinstance(kind, str):
+                entry.type, entry.type_name = field.TYPE_MESSAGE, kind
+            else:
+                entry.type = kind
+    return file
+
+
+def write(descriptors, folder):
+    data = descriptor_pb2.FileDescriptorSet(file=descriptors).SerializeToString()
+    (folder / "_descriptors.pb").write_bytes(data)
+    print(f"wrote {len(descriptors)} descriptors to {folder}")
+
+
 def main():
     files = {}
     for root in ROOTS:
         add_with_dependencies(root, files)
-    OUTPUT.write_bytes(descriptor_pb2.FileDescriptorSet(file=files.values()).SerializeToString())
-    print(f"wrote {len(files)} descriptors to {OUTPUT}")
+    core = list(files.values())
+    write(core, PACKAGE)
+    for root in SERVING_ROOTS:
+        add_with_dependencies(root, files)
+    write([*list(files.values())[len(core) :], describe_flag_files()], PACKAGE / "serving")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from tfcy.cli.info import info
 from tfcy.cli.inspect import inspect
 from tfcy.cli.output import printable
 from tfcy.cli.run import run
+from tfcy.cli.serve import serve
 
 _LONGEST_MESSAGE = 1500
 
@@ -42,9 +43,9 @@ def _show_warning(message: Warning | str, *_where: object, **_options: object) -
 
 @click.group(
     cls=_Commands,
-    commands=[bench, info, inspect, run],
+    commands=[bench, info, inspect, run, serve],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(tfcy.__version__)
 def main() -> None:
-    """Inspect, run and time TensorFlow models without TensorFlow's Python package."""
+    """Inspect, run, time and serve TensorFlow models without TensorFlow's Python package."""

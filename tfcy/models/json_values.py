@@ -52,19 +52,21 @@ def rows_to_columns(rows: list[Any]) -> dict[str, list[Any]]:
     return {key: [row[key] for row in rows] for key in rows[0]}
 
 
-def decode_all(columns: Mapping[str, Any], specs: Mapping[str, TensorSpec]) -> dict[str, Any]:
+def decode_all(
+    columns: Mapping[str, Any], specs: Mapping[str, TensorSpec], may_hold_bools: bool = True
+) -> dict[str, Any]:
     """Decode the values that have a spec, and pass the others on for the call to judge."""
     decoded = dict(columns)
     for key, spec in specs.items():
         if key in columns:
             try:
-                decoded[key] = _decode(columns[key], spec)
+                decoded[key] = _decode(columns[key], spec, may_hold_bools)
             except InvalidArgumentError as error:
                 raise _in_context(error, f"input {key!r}") from None
     return decoded
 
 
-def _decode(item: Any, spec: TensorSpec) -> Any:
+def _decode(item: Any, spec: TensorSpec, may_hold_bools: bool = True) -> Any:
     if isinstance(spec, SparseSpec | RaggedSpec) and is_named(item):
         kind = SparseValue if isinstance(spec, SparseSpec) else RaggedValue
         if item.keys() != set(kind._fields):
@@ -72,7 +74,7 @@ def _decode(item: Any, spec: TensorSpec) -> Any:
         return kind(**{**item, "values": _decode(item["values"], spec)})
     if spec.dtype == dtypes.string:
         item = _with_bytes(item, 0)
-    elif _holds_bools(item) and spec.dtype != np.bool_:
+    elif may_hold_bools and spec.dtype != np.bool_ and _holds_bools(item):
         raise InvalidArgumentError(f"expected dtype {dtypes._name(spec.dtype)}, got true or false")
     try:
         return Tensor(item, spec.dtype).numpy()

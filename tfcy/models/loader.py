@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
-from tfcy import _formats, _op_libraries
+from tfcy import _formats, _op_libraries, protos
 from tfcy.models import startup
 from tfcy.models.assembly import assemble
 from tfcy.models.model import Model
@@ -28,16 +29,34 @@ def load(
     `session_options` go to `Session`.
     """
     source = _formats.read(path)
+    tags = tags if tags is None or isinstance(tags, str) else list(tags)
     meta = source.select(tags)
-    _op_libraries.load_all(op_libraries or ())
+    libraries = _op_libraries.portable(op_libraries or ())
+    _op_libraries.load_all(libraries)
     if not session_options.get("target"):
         startup.localize_devices(meta.graph_def)
     blueprint = startup.read_blueprint(source, meta)
     model = assemble(blueprint, session_options, infer=not meta.HasField("object_graph_def"))
-    if not freeze:
-        return model
-    with model:
-        frozen = snapshot(model.signatures.values(), freeze=True, training=blueprint.also_needed)
-    del source, meta, blueprint, model  # each holds a copy of the graph
-    frozen.embed_description()
-    return assemble(frozen, session_options)
+    # The file and not the folder, which may have a newer version by the time of unpickling.
+    origin = str(source.checkpoint or source.path)
+    if freeze:
+        with model:
+            frozen = snapshot(
+                model.signatures.values(), freeze=True, training=blueprint.also_needed
+            )
+        del source, meta, blueprint, model  # each holds a copy of the graph
+        frozen.embed_description()
+        model = assemble(frozen, session_options)
+    model.session._may_have_changed = False
+    model._load_again = partial(load, origin, tags, libraries, freeze, **portable(session_options))
+    return model
+
+
+def portable(session_options: dict[str, Any]) -> dict[str, Any]:
+    """Return the options in a form that pickles."""
+    config = session_options.get("config")
+    serialized = {} if config is None else {"config": protos._serialize(config, "ConfigProto")}
+    return {**session_options, **serialized}
+
+
+load.__module__ = "tfcy"  # a pickle names it, and must outlive the private layout

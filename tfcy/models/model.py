@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from tfcy import _files, _formats
@@ -26,6 +26,7 @@ class Model(ModelBase):
     """What `tfcy.load` returns. Calling it calls its default signature."""
 
     _default: Signature | None
+    _load_again: Callable[[], Model] | None = None
 
     def __init__(self, session: Session, signatures: Mapping[str, Signature]) -> None:
         self._session = session
@@ -77,6 +78,19 @@ class Model(ModelBase):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def __reduce__(self) -> tuple[Callable[[], Model], tuple[()]]:
+        if self._load_again is None:
+            raise TypeError(
+                "this Model cannot be pickled, since it was not loaded from a path; write it with "
+                "write_frozen and load that"
+            )
+        if self._session._may_have_changed:
+            raise TypeError(
+                "this Model cannot be pickled: a pickle holds only its path, and its runs may "
+                "have changed its state. Write it with write_frozen, or load it again"
+            )
+        return self._load_again, ()
 
     def __repr__(self) -> str:
         return f"<tfcy.Model with signatures {list_names(self._signatures)}>"

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from functools import partial
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from tfcy import _attrs, protos, specs
 from tfcy._analysis import upstream
 from tfcy._messages import list_names
 from tfcy._names import producer_name
+from tfcy._op_effects import Effect
 from tfcy._signature import NamedPlan, SignatureBase
 from tfcy.errors import InvalidArgumentError, NotFoundError, OpError, UnknownNameError, _in_context
 from tfcy.graph import Graph, Output
@@ -83,6 +84,7 @@ class Signature(SignatureBase):
         self._definition = definition = protos._parse(definition, "SignatureDef")
         self._unavailable = unavailable  # the op types without a kernel, by output
         self._ignored: frozenset[str] = frozenset()
+        self._timeout: float | None = None
         _flatten_extension_types(definition.inputs)
         _flatten_extension_types(definition.outputs)
         try:
@@ -161,6 +163,9 @@ class Signature(SignatureBase):
             f"outputs={dict(self.outputs)}>"
         )
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Signature cannot be pickled; pickle its Model, or a Predictor")
+
     def _is_in_graph(self, name: object) -> bool:
         graph = self._origin.session.graph
         return isinstance(name, str) and graph._handle.find(producer_name(name)) is not None
@@ -177,6 +182,15 @@ class Signature(SignatureBase):
         narrowed._outputs = {key: narrowed._outputs[key] for key in outputs}
         narrowed._ignored = self._ignored.union(self._inputs).difference(inputs)
         return narrowed
+
+    def _with_timeout(self, seconds: float) -> Signature:
+        limited = self._narrowed(list(self._inputs), list(self._outputs))
+        limited._timeout = seconds
+        return limited
+
+    def _effects(self) -> Effect:
+        feeds, fetches = ([tensor._port for tensor in side] for side in self._tensors())
+        return self._origin.session._analyser.traits(feeds, fetches, []).effects
 
     def _check_available(self) -> None:
         if self._unavailable:
@@ -231,6 +245,7 @@ class Signature(SignatureBase):
             NamedPlan,
             dict(self.output_tensors),
             inputs,
+            timeout=self._timeout,
             context=f"signature {self._name!r}",
             described={
                 item.tensors[0]: (f"output {key!r}", item.spec.shape)

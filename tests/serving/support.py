@@ -1,0 +1,137 @@
+"""Starts real servers, and talks to them."""
+
+import http.client
+import json
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack, closing, contextmanager, suppress
+
+import grpc
+import numpy as np
+
+import tfcy
+from tests.support import ROOT, const, op, placeholder, shared_model, wait_for, write_graph
+from tfcy.serving import messages, tensors
+
+PREDICT = "/v1/models/default:predict"
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [item.getsockname()[1] for item in sockets]
+
+
+class Client:
+    def __init__(self, process, port, rest_port, log):
+        self.process, self.port, self.rest_port, self._log = process, port, rest_port, log
+        self.channel = grpc.insecure_channel(
+            f"127.0.0.1:{port}",
+            [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)],
+        )
+
+    def connect(self):
+        return closing(http.client.HTTPConnection("127.0.0.1", self.rest_port, timeout=60))
+
+    def raw(self, path, body=None, headers=None):
+        with self.connect() as connection:
+            connection.request("GET" if body is None else "POST", path, body, headers or {})
+            response = connection.getresponse()
+            return response.status, response.read()
+
+    def rest(self, path=PREDICT, body=None, headers=None):
+        encoded = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        status, answer = self.raw(path, encoded, headers)
+        return status, json.loads(answer)
+
+    def ok(self, path=PREDICT, body=None):
+        status, answer = self.rest(path, body)
+        assert status == 200, answer
+        return answer
+
+    def call(self, method, request, response_type, timeout=60):
+        data = request if isinstance(request, bytes) else request.SerializeToString()
+        answer = self.channel.unary_unary(f"/tensorflow.serving.{method}")(data, timeout=timeout)
+        return getattr(messages, response_type).FromString(answer)
+
+    def predict(self, request, timeout=60):
+        return self.call("PredictionService/Predict", request, "PredictResponse", timeout)
+
+    def states(self, name="default"):
+        listed = self.rest(f"/v1/models/{name}")[1].get("model_version_status", [])
+        return {int(item["version"]): item["state"] for item in listed}
+
+    def wait_for_states(self, expected, name="default"):
+        wait_for(lambda: expected.items() <= self.states(name).items())
+
+    def metrics(self):
+        return self.raw("/monitoring/prometheus/metrics")[1].decode()
+
+    def log(self):
+        self._log.seek(0)
+        return self._log.read().decode()
+
+
+@contextmanager
+def serving(*arguments):
+    """Run `tfcy serve`. At the end, SIGTERM must make it exit cleanly."""
+    port, rest_port = free_ports(2)
+    command = [sys.executable, "-X", "faulthandler", "-m", "tfcy", "serve", *map(str, arguments)]
+    command += [f"--port={port}", f"--rest_api_port={rest_port}"]
+    with (
+        tempfile.TemporaryFile("a+b") as log,
+        subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log) as process,
+    ):
+        client = Client(process, port, rest_port, log)
+
+        def answers():
+            assert process.poll() is None, client.log()
+            with suppress(ConnectionError):
+                return client.raw("/healthz")[0] == 200
+
+        try:
+            wait_for(answers)
+            yield client
+            if process.poll() is None:
+                process.terminate()
+            assert process.wait(60) == 0, client.log()
+            assert "Traceback" not in client.log(), client.log()
+        finally:
+            client.channel.close()
+            process.kill()
+
+
+def predict_request(name="default", signature="", as_content=False, **arrays):
+    request = messages.PredictRequest(model_spec={"name": name, "signature_name": signature})
+    for key, array in arrays.items():
+        tensors.encode(np.asarray(array), request.inputs[key], as_content)
+    return request
+
+
+def adder(amount):
+    x = placeholder(graph := tfcy.Graph(), shape=[None])
+    op("AddV2", x, const(graph, amount), name="y")
+    return graph
+
+
+def add_version(base, version, graph=None):
+    """Make a version appear whole. By default it adds its number to `x`."""
+    staging = base / "staging"
+    staging.mkdir(parents=True)
+    write_graph(graph or adder(version), staging)
+    return staging.rename(base / str(version))
+
+
+def copy_shared(name, target):
+    return shutil.copytree(shared_model(name) / "model", target, copy_function=shutil.copyfile)
+
+
+def write_config(file, **models):
+    entries = "".join(f"config {{ name: '{k}' {text} }}\n" for k, text in models.items())
+    file.write_text(f"model_config_list {{\n{entries}}}\n")
+    return file

@@ -1,0 +1,119 @@
+"""Queues, deadlines, batching, shutting down, and the flags for them."""
+
+import re
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import numpy as np
+import pytest
+
+import tfcy
+from tests.serving.support import PREDICT, add_version, free_ports, predict_request, serving
+from tests.support import ROOT, const, op, placeholder, slow_product, wait_for
+
+
+def slow_model(folder):
+    y, _ = slow_product(graph := tfcy.Graph(), size=1000)
+    op("Max", y, const(graph, [0, 1], np.int32), name="y")
+    return add_version(folder, 1, graph).parent
+
+
+def queued(client):
+    return float(re.search(r"^tfcy_queued_requests\{.*\} (.*)", client.metrics(), re.M)[1])
+
+
+def test_a_full_queue_refuses_and_sigterm_finishes_the_rest(tmp_path):
+    parameters = tmp_path / "batching"
+    parameters.write_text("num_batch_threads { value: 1 }")
+    flags = "--max_queue=4", "--enable_batching", f"--batching_parameters_file={parameters}"
+    with serving(slow_model(tmp_path / "m"), *flags) as client, ThreadPoolExecutor(5) as pool:
+        request = predict_request(seed=np.float32(1))
+        accepted = [pool.submit(client.predict, request) for _ in range(2)]
+        wait_for(lambda: queued(client) == 1)
+        accepted += [pool.submit(client.rest, PREDICT, {"inputs": 1}) for _ in range(3)]
+        wait_for(lambda: queued(client) == 4)
+        status, answer = client.rest(PREDICT, {"inputs": 1})
+        assert (status, "queue is full" in answer["error"]) == (503, True)
+        client.process.terminate()
+        assert [list(f.result().outputs["y"].float_val) for f in accepted[:2]] == [[1]] * 2
+        assert [f.result() for f in accepted[2:]] == [(200, {"outputs": 1})] * 3
+        assert client.process.wait(60) == 0
+
+
+def test_deadlines_and_the_limit_on_pending_bytes(tmp_path):
+    flags = "--rest_api_timeout_in_ms=50", "--max_pending_bytes=1000"
+    with serving(slow_model(tmp_path), *flags) as client:
+        assert client.rest(PREDICT, {"inputs": 1})[0] == 504
+        request = predict_request(seed=np.float32(1))
+        with pytest.raises(grpc.RpcError, match="DEADLINE_EXCEEDED"):
+            client.predict(request, timeout=0.05)
+        with socket.create_connection(("127.0.0.1", client.rest_port), 60) as stalled:
+            stalled.sendall(f"POST {PREDICT} HTTP/1.1\r\nContent-Length: 9\r\n\r\n[".encode())
+            assert stalled.recv(100).startswith(b"HTTP/1.1 504")
+        with ThreadPoolExecutor(1) as pool:
+            first = pool.submit(client.predict, request)
+            wait_for(lambda: "tfcy_pending_bytes 0.0" not in client.metrics())
+            status, answer = client.rest(PREDICT, b" " * 1000)
+            assert (status, "limit of 1000 bytes" in answer["error"]) == (503, True)
+            assert list(first.result().outputs["y"].float_val) == [1]
+
+
+def test_an_endless_loop_does_not_keep_its_thread(oracle):
+    with serving(oracle / "control_flow", "--rest_api_timeout_in_ms=50") as client:
+        for _ in range(17):  # more than it has threads
+            with pytest.raises(grpc.RpcError, match="DEADLINE_EXCEEDED(?s:.*)signature 'count'"):
+                client.predict(predict_request(signature="count", x=np.float32(np.inf)))
+        answer = client.predict(predict_request(signature="count", x=np.float32(3)))
+        assert list(answer.outputs["y"].float_val) == [3]
+
+
+def test_batching_parameters_and_monitoring_config(tmp_path):
+    x = placeholder(graph := tfcy.Graph(), shape=[None, None])
+    rows = op("GatherV2", op("Shape", x), const(graph, [0], "i4"), const(graph, 0, "i4"))
+    op("BroadcastTo", rows, rows, name="size")
+    op("Neg", x, name="y")
+    add_version(tmp_path / "m", 1, graph)
+    (tmp_path / "batching").write_text(
+        "max_batch_size { value: 3 } batch_timeout_micros { value: 20000000 } "
+        "allowed_batch_sizes: [3] pad_variable_length_inputs: true thread_pool_name { value: 'p' }"
+    )
+    (tmp_path / "monitoring").write_text("prometheus_config { enable: true path: '/metrics' }")
+    flags = ["--enable_batching=true", "--batching_parameters_file", tmp_path / "batching"]
+    flags += ["--monitoring_config_file", tmp_path / "monitoring", "--model_name=m"]
+    with (
+        serving(f"--model_base_path={tmp_path / 'm'}", *flags) as client,
+        ThreadPoolExecutor(3) as pool,
+    ):
+        bodies = [{"instances": [[1] * length]} for length in (1, 2, 3)]
+        answers = pool.map(client.ok, ["/v1/models/m:predict"] * 3, bodies)
+        assert [answer["predictions"] for answer in answers] == [
+            [{"size": 3, "y": y}] for y in ([-1, 0, 0], [-1, -1, 0], [-1, -1, -1])
+        ]
+        assert b'model="m"' in client.raw("/metrics")[1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("{model} --ssl_config_file=x", "does not support the flag '--ssl_config_file'"),
+        ("", "Give one of MODEL"),
+        ("{model} --batching_parameters_file=x", "needs --enable_batching"),
+        ("{model} --host=", "--host is empty"),
+        ("{model}/missing", "No such file"),
+        ("{model} --saved_model_tags=serve,gpu", "no graph with the tags"),
+        ("{model} --port={taken} --rest_api_port={free}", "cannot listen on 127.0.0.1:.*in use"),
+        ("{model} --port=0 --rest_api_port={taken}", "cannot listen on 127.0.0.1:.*in use"),
+    ],
+)
+def test_mistakes_at_start(tmp_path, flags, words):
+    add_version(tmp_path, 1)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        values = {"model": tmp_path, "taken": taken.getsockname()[1], "free": free_ports(1)[0]}
+        command = [sys.executable, "-m", "tfcy", "serve", *flags.format(**values).split()]
+        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=60)
+    assert done.returncode in (1, 2)
+    assert re.search(words, done.stderr), done.stderr
+    assert "Traceback" not in done.stderr

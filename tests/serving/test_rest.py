@@ -1,0 +1,190 @@
+import asyncio
+import gzip
+import json
+import re
+import socket
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+import uvicorn
+from prometheus_client.parser import text_string_to_metric_families
+from starlette.applications import Starlette
+from starlette.routing import Mount
+
+import tfcy
+from tests.serving.support import PREDICT, Client, add_version
+from tests.support import DIGITS, floats, wait_for
+
+
+def route(model):
+    return f"/v1/models/{model}:predict"
+
+
+def test_every_float32_survives_the_round_trip(server):
+    bits = np.random.default_rng(0).integers(0, 2**32, 100_000, np.uint32).view(np.float32)
+    values = np.concatenate(
+        [bits[np.isfinite(bits)], np.float32([-0.0, 7.038531e-26, 3.4028235e38])]
+    )
+    for tail in ([], [float("nan")]):  # each has a parser and a writer of its own
+        answer = server.ok(route("float32"), {"inputs": values.tolist() + tail})["outputs"]
+        assert np.float32(answer[: len(values)]).tobytes() == values.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("model", "text"),
+    [
+        ("float32", "[NaN,Infinity,-Infinity,1.5]"),
+        ("float32", "[[],[]]"),
+        ("float16", "0.5"),
+        ("int64", "[9223372036854775807,-9223372036854775808]"),
+        ("bool", "[[true],[false]]"),
+        ("string", '["a\\u0000","\\"</script>",{"b64":"/w=="}]'),
+    ],
+)
+def test_values_come_back_as_they_went(server, model, text):
+    answer = server.raw(route(model), f'{{"inputs":{text}}}'.encode())
+    assert answer == (200, f'{{"outputs":{text}}}'.encode())
+
+
+def test_several_inputs_and_outputs(server):
+    rows = [{"a": [1, 2], "b": "é"}, {"a": [3, 4], "b": {"b64": "YQ=="}}]
+    assert server.ok(route("pair"), {"instances": rows})["predictions"] == [
+        {"negated": [-1, -2], "text": "é", "text_bytes": {"b64": "w6k="}},
+        {"negated": [-3, -4], "text": "a", "text_bytes": {"b64": "YQ=="}},
+    ]
+    answer = server.ok(route("pair"), {"inputs": {"a": [[1, 2]], "b": ["x", "y"]}})["outputs"]
+    assert (answer["negated"], answer["text"]) == ([[-1, -2]], ["x", "y"])
+
+
+def test_a_saved_model_without_versions(server):
+    expected = tfcy.load(DIGITS)(floats(3, 8, 8))
+    answer = server.ok(route("digits/versions/1"), {"inputs": floats(3, 8, 8).tolist()})["outputs"]
+    assert answer == {key: value.tolist() for key, value in expected.items()}
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "words"),
+    [
+        (PREDICT, b"", 400, "invalid JSON"),
+        (PREDICT, b'{"instances": [1,', 400, "invalid JSON"),
+        (PREDICT, b"\xff\xfe\xfd", 400, "invalid JSON"),
+        (PREDICT, b"[1]", 400, "JSON object"),
+        (PREDICT, b'{"inputs": [1], "inputs": [2]}', 400, "twice"),
+        (PREDICT, b'{"instances": [{"x": 1, "x": 2}]}', 400, "twice"),
+        (PREDICT, b'{"inputs": ' + b"[" * 100_000, 400, "nested too deeply"),
+        (route("float32"), b'{"inputs": ' + b"[" * 70 + b"]" * 70 + b"}", 400, "dimension"),
+        (route("string"), b'{"inputs": ' + b"[" * 70 + b"]" * 70 + b"}", 400, "input 'x'"),
+        (PREDICT, {}, 400, "exactly one"),
+        (PREDICT, {"inputs": [1], "instances": [1]}, 400, "exactly one"),
+        (PREDICT, {"instances": []}, 400, "at least one row"),
+        (PREDICT, {"instances": 1}, 400, "at least one row"),
+        (PREDICT, {"instances": [[1], [2, 3]]}, 400, "regular array"),
+        (PREDICT, {"instances": [[1, 2]]}, 400, r"expected shape \(None,\)"),
+        (PREDICT, {"instances": [1, None]}, 400, "input 'x'"),
+        (PREDICT, {"instances": ["1"]}, 400, "got strings"),
+        (PREDICT, {"instances": [1, True]}, 400, "true or false"),
+        (PREDICT, {"instances": [1e39]}, 400, "overflows"),
+        (PREDICT, {"instances": [{"x": 1, "z": 2}]}, 400, "unknown input 'z'"),
+        (PREDICT, {"instances": [{"x": 1}, 2]}, 400, "row 1"),
+        (PREDICT, {"inputs": {"z": [1]}}, 400, "missing input 'x'"),
+        (PREDICT, {"inputs": [1], "signature_name": 1}, 400, "signature_name"),
+        (PREDICT, {"inputs": [1], "signature_name": "no"}, 400, "'no' not found"),
+        (route("int64"), {"inputs": [1.0]}, 400, "does not cast"),
+        (route("int64"), {"inputs": [2**63]}, 400, "overflows"),
+        (route("bool"), {"inputs": [1]}, 400, "does not cast"),
+        (route("string"), {"inputs": [1]}, 400, "input 'x'"),
+        (route("string"), {"inputs": ["\ud800"]}, 400, "input 'x'"),
+        (route("string"), {"inputs": [{"b64": "*"}]}, 400, "base64"),
+        (route("pair"), {"instances": [[1, 2]]}, 400, "no name"),
+        (route("total"), {"instances": [1, 2]}, 400, "'total' has no rows"),
+        (route("x"), {"inputs": [1]}, 404, r"^Servable not found for request: Latest\(x\)$"),
+        (route("..%2F..%2Fetc"), {"inputs": [1]}, 400, "Malformed"),
+        (route("default/versions/2"), {"inputs": [1]}, 404, r"Specific\(default, 2\)"),
+        (route("default/labels/new"), {"inputs": [1]}, 400, "label: new"),
+        ("/v1/models/x", None, 404, "any versions of model x"),
+        ("/v1/models/default/versions/" + "9" * 19, None, 404, "version 9"),
+        (PREDICT, None, 404, "default:predict"),
+        ("/v1/models/default", {}, 400, "Malformed request: POST"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_bad_requests(server, path, body, status, words):
+    actual, answer = server.rest(path, body)
+    assert (actual, list(answer)) == (status, ["error"])
+    assert re.search(words, answer["error"]), answer
+
+
+def test_names_are_percent_decoded(server):
+    assert server.ok(route("d%65fault"), {"inputs": [1]}) == {"outputs": [2]}
+
+
+def test_the_limit_on_a_body(server):
+    with socket.create_connection(("127.0.0.1", server.rest_port), 60) as connection:
+        connection.sendall(f"POST {PREDICT} HTTP/1.1\r\nContent-Length: {10**12}\r\n\r\n".encode())
+        assert connection.recv(100).startswith(b"HTTP/1.1 413")
+    assert server.raw(PREDICT, iter([b" " * 1_000_000] * 5))[0] == 413  # in chunks
+    compressed = {"Content-Encoding": "gzip"}
+    assert server.rest(PREDICT, gzip.compress(b" " * 50_000_000, 1), compressed)[0] == 413
+    body = gzip.compress(b'{"inputs": [1]}')
+    assert server.rest(PREDICT, body[:-4], compressed)[0] == 400
+    assert server.rest(PREDICT, body, compressed) == (200, {"outputs": [2]})
+
+
+def test_metrics_count_requests_and_hold_no_clients_text(server):
+    def counts():
+        families = text_string_to_metric_families(server.metrics())
+        samples = [s for f in families for s in f.samples if s.name == "tfcy_request_seconds_count"]
+        return {
+            tuple(s.labels[k] for k in ("model", "protocol", "method", "code")): s.value
+            for s in samples
+        }
+
+    before = counts()
+    server.ok(PREDICT, {"inputs": [1]})
+    _, answer = server.rest(route("evil%22%0A%1B"), {"inputs": [1]})
+    assert answer["error"].endswith('Latest(evil"\n\x1b)')
+    changed = {key: n - before.get(key, 0) for key, n in counts().items() if n != before.get(key)}
+    assert changed == {
+        ("default", "rest", "predict", "OK"): 1,
+        ("", "rest", "predict", "NOT_FOUND"): 1,
+    }
+    assert "evil" not in server.metrics() + server.log()
+    assert "tfcy_pending_bytes 0.0" in server.metrics()
+
+
+def test_both_ports_are_on_loopback_only(server):
+    lines = [
+        line
+        for name in ("tcp", "tcp6")
+        for line in Path("/proc/net", name).read_text().splitlines()
+    ]
+    listening = [line.split()[1] for line in lines if line.split()[3] == "0A"]
+    for port in (server.port, server.rest_port):
+        [address] = [item for item in listening if item.endswith(f":{port:04X}")]
+        assert address.partition(":")[0] in ("0100007F", "0000000000000000FFFF00000100007F")
+
+
+def test_it_mounts_in_another_application(tmp_path):
+    add_version(tmp_path, 3)
+
+    async def load():  # as a lifespan handler would
+        return tfcy.serving.ModelServer(tmp_path, name="adder")
+
+    with asyncio.run(load()) as models, socket.create_server(("127.0.0.1", 0)) as listener:
+        app = Starlette(routes=[Mount("/tf", models.app)])
+        host = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", loop="asyncio"))
+        client = Client(None, 0, listener.getsockname()[1], None)
+        thread = threading.Thread(target=host.run, args=([listener],))
+        thread.start()
+        try:
+            wait_for(lambda: host.started)
+            assert client.ok("/tf" + route("adder"), {"inputs": [1]}) == {"outputs": [4]}
+            assert json.loads(client.raw("/tf/readyz")[1]) == {}
+            models.close()
+            assert client.rest("/tf" + route("adder"), {"inputs": [1]})[0] == 503
+            assert client.rest("/tf/readyz")[0] == 503
+        finally:
+            host.should_exit = True
+            thread.join()

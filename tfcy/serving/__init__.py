@@ -1,0 +1,15 @@
+"""Serves models over TensorFlow Serving's REST and gRPC protocols. It needs the `serve` extra."""
+
+from importlib.util import find_spec
+
+_NEEDED = ("grpc", "orjson", "prometheus_client", "uvicorn", "uvloop", "httptools")
+if _missing := [name for name in _NEEDED if find_spec(name) is None]:
+    raise ImportError(
+        f"serving needs {', '.join(_missing)}; install tfcy with its `serve` extra, as in "
+        '`pip install ".[cpu,serve]"`'
+    )
+
+from tfcy.serving.options import Options  # noqa: E402
+from tfcy.serving.server import ModelServer  # noqa: E402
+
+__all__ = ["ModelServer", "Options"]

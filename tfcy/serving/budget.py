@@ -1,0 +1,62 @@
+"""The memory and the time that requests may take."""
+
+from __future__ import annotations
+
+import threading
+import time
+
+from tfcy.errors import DeadlineExceededError, ResourceExhaustedError, UnavailableError
+from tfcy.serving.options import Options
+
+
+class Budget:
+    """The bytes of all requests that are under way."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.lock = threading.Lock()
+        self.pending = 0
+
+
+class Claim:
+    """One request's part of the budget, until the end of a `with` block, and its deadline."""
+
+    __slots__ = ("_budget", "_deadline", "_nbytes")
+
+    def __init__(self, budget: Budget, timeout: float | None) -> None:
+        self._budget = budget
+        self._deadline = None if timeout is None else time.monotonic() + timeout
+        self._nbytes = 0
+
+    def add(self, nbytes: int) -> None:
+        budget = self._budget
+        with budget.lock:
+            others = budget.pending - self._nbytes
+            if others and budget.pending + nbytes > budget.options.max_pending_bytes:
+                raise UnavailableError(
+                    "the requests under way would take more than the limit of "
+                    f"{budget.options.max_pending_bytes} bytes; try again"
+                )
+            budget.pending += nbytes
+            self._nbytes += nbytes
+
+    def add_tensors(self, nbytes: int) -> None:
+        if nbytes > (limit := self._budget.options.max_tensor_bytes):
+            raise ResourceExhaustedError(
+                f"the request's tensors would take more than the limit of {limit} bytes"
+            )
+        self.add(nbytes)
+
+    def time_left(self) -> float | None:
+        if self._deadline is None:
+            return None
+        if (seconds := self._deadline - time.monotonic()) <= 0:
+            raise DeadlineExceededError("the request's timeout passed before it could run")
+        return seconds
+
+    def __enter__(self) -> Claim:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with self._budget.lock:
+            self._budget.pending -= self._nbytes

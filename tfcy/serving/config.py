@@ -1,0 +1,117 @@
+"""Which models to serve, and TensorFlow Serving's configuration files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import text_format
+
+from tfcy import _formats
+from tfcy.errors import InvalidArgumentError, NotFoundError, UnimplementedError
+from tfcy.serving import messages
+
+_Path = str | os.PathLike[str]
+_MAX_CONFIG_BYTES = 16 << 20
+_DEFAULT_BATCH_SIZE = 1000  # TensorFlow Serving's
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    name: str
+    base_path: Path
+    latest: int | None = 1
+    """How many of the newest versions to serve. None: all."""
+    specific: frozenset[int] | None = None
+    labels: Mapping[str, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name or "/" in self.name:
+            raise InvalidArgumentError(f"a model needs a name without '/', got {self.name!r}")
+
+
+def _read(path: _Path, message: Any) -> Any:
+    file = _formats.as_path(path)
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(_MAX_CONFIG_BYTES + 1)
+    except OSError as error:
+        raise NotFoundError(f"cannot read {str(file)!r}: {error.strerror}") from None
+    text = _formats._as_text(data) if len(data) <= _MAX_CONFIG_BYTES else None
+    complaint = f"{str(file)!r} is not a {message.DESCRIPTOR.name} in text form"
+    if text is None:
+        raise InvalidArgumentError(complaint)
+    try:
+        return text_format.Parse(text, message, descriptor_pool=messages.POOL)
+    except (text_format.ParseError, ValueError, RecursionError) as error:
+        raise InvalidArgumentError(f"{complaint}: {str(error)[:300]}") from None
+
+
+def read_models(path: _Path) -> list[ModelConfig]:
+    """A relative `base_path` starts at the file's folder."""
+    return models_from_proto(
+        _read(path, messages.ModelServerConfig()), _formats.as_path(path).parent
+    )
+
+
+def models_from_proto(config: Any, folder: Path | None = None) -> list[ModelConfig]:
+    if not config.HasField("model_config_list"):  # as in a file that is being written
+        raise InvalidArgumentError("the configuration has no model_config_list")
+    models: dict[str, ModelConfig] = {}
+    for item in config.model_config_list.config:
+        subject = f"model {item.name!r}"
+        if item.name in models:
+            raise InvalidArgumentError(f"{subject} is configured twice")
+        if item.model_platform not in ("", "tensorflow"):
+            raise UnimplementedError(f"{subject}: model_platform must be 'tensorflow'")
+        if item.HasField("logging_config"):
+            raise UnimplementedError(f"{subject}: logging_config is not supported")
+        if "://" in item.base_path:
+            raise UnimplementedError(f"{subject}: base_path must be a local folder")
+        if not item.base_path or not (folder or Path(item.base_path).is_absolute()):
+            raise InvalidArgumentError(f"{subject} needs an absolute base_path")
+        policy = item.model_version_policy
+        kind = policy.WhichOneof("policy_choice")
+        if kind == "specific" and not policy.specific.versions:
+            raise InvalidArgumentError(f"{subject}: the policy 'specific' names no versions")
+        models[item.name] = ModelConfig(
+            item.name,
+            _formats.as_path(Path(folder or "", item.base_path)),
+            None if kind in ("all", "specific") else max(policy.latest.num_versions, 1),
+            frozenset(policy.specific.versions) if kind == "specific" else None,
+            dict(item.version_labels),
+        )
+    return list(models.values())
+
+
+def read_batching(path: _Path | None) -> dict[str, Any]:
+    """Return `Options.batching` for a file of BatchingParameters, or for their defaults."""
+    given = messages.BatchingParameters()
+    if path is not None:
+        _read(path, given)
+
+    def value(name: str, default: int) -> int:
+        return int(getattr(given, name).value) if given.HasField(name) else default
+
+    size = value("max_batch_size", _DEFAULT_BATCH_SIZE)
+    if given.enable_large_batch_splitting.value:
+        size = value("max_execution_batch_size", size)
+    batching: dict[str, Any] = {
+        "max_batch_size": size,
+        "max_wait": value("batch_timeout_micros", 0) / 1e6,
+        "allowed_batch_sizes": list(given.allowed_batch_sizes),
+        "pad": given.pad_variable_length_inputs,
+    }
+    if given.HasField("max_enqueued_batches"):
+        batching["max_queue"] = size * given.max_enqueued_batches.value
+    if given.HasField("num_batch_threads"):
+        batching["workers"] = given.num_batch_threads.value
+    return batching
+
+
+def read_metrics_path(path: _Path, default: str | None) -> str | None:
+    prometheus = _read(path, messages.MonitoringConfig()).prometheus_config
+    return (prometheus.path or default) if prometheus.enable else None

@@ -1,0 +1,153 @@
+"""Answers TensorFlow Serving's request messages with one version of a model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tfcy import dtypes
+from tfcy._messages import list_names
+from tfcy.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from tfcy.models import composite
+from tfcy.serving import messages, tensors
+from tfcy.serving.budget import Claim
+from tfcy.serving.servable import Servable
+
+_CLASSIFY, _REGRESS = "tensorflow/serving/classify", "tensorflow/serving/regress"
+_OUTPUTS = {_CLASSIFY: ("classes", "scores"), _REGRESS: ("outputs",)}
+_METADATA_FIELD = "signature_def"
+
+
+def _describe(spec: Any, servable: Servable, signature_name: str = "") -> None:
+    spec.name, spec.version.value = servable.name, servable.version
+    spec.signature_name = signature_name
+
+
+async def predict(servable: Servable, request: Any, claim: Claim) -> Any:
+    lane = servable.lane(request.model_spec.signature_name, request.output_filter)
+    claim.add_tensors(tensors.decoded_size(request.inputs))
+    inputs = composite.gather_parts(tensors.decode_all(request.inputs), lane.inputs)
+    outputs = await lane.run(inputs, claim.time_left())
+    response = messages.PredictResponse()
+    _describe(response.model_spec, servable, lane.signature.name)
+    for key, array in composite.spread_parts(outputs).items():
+        tensors.encode(array, response.outputs[key], servable.options.tensor_content)
+    return response
+
+
+async def classify(servable: Servable, request: Any, claim: Claim) -> Any:
+    response = messages.ClassificationResponse()
+    examples = _serialize(request.input, claim)
+    outputs = await _run(servable, request.model_spec, _CLASSIFY, examples, response, claim)
+    _fill_classes(response.result, outputs, len(examples))
+    return response
+
+
+async def regress(servable: Servable, request: Any, claim: Claim) -> Any:
+    response = messages.RegressionResponse()
+    examples = _serialize(request.input, claim)
+    outputs = await _run(servable, request.model_spec, _REGRESS, examples, response, claim)
+    _fill_values(response.result, outputs, len(examples))
+    return response
+
+
+async def multi_inference(servable: Servable, request: Any, claim: Claim) -> Any:
+    seen = set()
+    for task in request.tasks:
+        if task.model_spec.name != request.tasks[0].model_spec.name:
+            raise InvalidArgumentError("all tasks of a request must name the same model")
+        if task.method_name not in _OUTPUTS:
+            raise UnimplementedError(
+                f"the method_name {task.method_name!r} is not one of {list_names(_OUTPUTS)}"
+            )
+        if (name := _signature_name(servable, task.model_spec)) in seen:
+            raise InvalidArgumentError(f"Duplicate evaluation of signature: {name!r}")
+        seen.add(name)
+    response = messages.MultiInferenceResponse()
+    examples = _serialize(request.input, claim)
+    for task in request.tasks:
+        result = response.results.add()
+        outputs = await _run(servable, task.model_spec, task.method_name, examples, result, claim)
+        if task.method_name == _CLASSIFY:
+            _fill_classes(result.classification_result, outputs, len(examples))
+        else:
+            _fill_values(result.regression_result, outputs, len(examples))
+    return response
+
+
+async def metadata(servable: Servable, request: Any, claim: Claim) -> Any:
+    if set(request.metadata_field) != {_METADATA_FIELD}:
+        raise InvalidArgumentError(
+            f"metadata_field must be {_METADATA_FIELD!r}, got {list_names(request.metadata_field)}"
+        )
+    response = messages.GetModelMetadataResponse()
+    _describe(response.model_spec, servable)
+    response.metadata[_METADATA_FIELD].Pack(signature_defs(servable))
+    return response
+
+
+def signature_defs(servable: Servable) -> Any:
+    signatures = servable.model.signatures
+    return messages.SignatureDefMap(signature_def={k: s._definition for k, s in signatures.items()})
+
+
+def _serialize(examples: Any, claim: Claim) -> np.ndarray[Any, Any]:
+    with_context = examples.example_list_with_context
+    context = with_context.context.SerializeToString()
+    listed = examples.example_list.examples or with_context.examples
+    if not listed:
+        raise InvalidArgumentError("Input is empty.")
+    claim.add_tensors(len(listed) * (len(context) + tensors.STRING_BYTES) + examples.ByteSize())
+    # Messages that are joined as bytes parse as their union.
+    return np.fromiter((context + item.SerializeToString() for item in listed), object, len(listed))
+
+
+def _signature_name(servable: Servable, spec: Any) -> str:
+    try:
+        return servable.signature(spec.signature_name).name
+    except FailedPreconditionError as error:  # these methods have another code for it
+        raise InvalidArgumentError(str(error)) from None
+
+
+async def _run(
+    servable: Servable, spec: Any, method: str, examples: Any, response: Any, claim: Claim
+) -> dict[str, Any]:
+    name, wanted = _signature_name(servable, spec), _OUTPUTS[method]
+    signature = servable.signature(name)
+    if list(signature.inputs) != ["inputs"] or signature.outputs.keys().isdisjoint(wanted):
+        raise InvalidArgumentError(
+            f"signature {name!r} cannot {method.rpartition('/')[2]}: that takes the one input "
+            f"'inputs' and an output of {list_names(wanted)}, but it has "
+            f"{list_names(signature.inputs)} and {list_names(signature.outputs)}"
+        )
+    _describe(response.model_spec, servable, name)
+    return await servable.lane(name).run({"inputs": examples}, claim.time_left())
+
+
+def _wrong_output(key: str, array: Any, expected: str) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"output {key!r} must be {expected}, got {dtypes._name(array.dtype)} of shape {array.shape}"
+    )
+
+
+def _fill_classes(result: Any, outputs: dict[str, Any], count: int) -> None:
+    first = outputs["classes" if "classes" in outputs else "scores"]
+    shape = (count, first.shape[-1] if first.ndim else 0)
+    labels = outputs.get("classes", np.full(shape, b"", object))
+    scores = outputs.get("scores", np.zeros(shape, np.float32))
+    for key, array, dtype in (("classes", labels, "string"), ("scores", scores, "float32")):
+        if array.shape != shape or dtypes._name(array.dtype) != dtype:
+            raise _wrong_output(key, array, f"{dtype} of shape ({count}, number of classes)")
+    for row in zip(labels.tolist(), scores.tolist(), strict=True):
+        classes = result.classifications.add().classes
+        for label, score in zip(*row, strict=True):
+            classes.add(label=label.decode(errors="backslashreplace"), score=score)
+
+
+def _fill_values(result: Any, outputs: dict[str, Any], count: int) -> None:
+    values = outputs["outputs"]
+    if values.shape not in ((count,), (count, 1)) or values.dtype != np.float32:
+        raise _wrong_output("outputs", values, f"float32 of shape ({count},) or ({count}, 1)")
+    for value in values.reshape(-1).tolist():
+        result.regressions.add(value=value)

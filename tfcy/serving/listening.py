@@ -1,0 +1,102 @@
+"""Runs a `ModelServer` on its ports until a signal comes."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import signal
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import uvicorn
+import uvloop
+
+from tfcy.errors import UnavailableError
+from tfcy.serving.server import ModelServer
+
+_log = logging.getLogger("tfcy.serving")
+_DEFAULT_GRACE_SECONDS = 30
+_BACKLOG = 2048
+
+
+class _HttpServer(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # they are for both protocols
+
+
+def listen(server: ModelServer, host: str, grpc_port: int, rest_port: int) -> None:
+    """Serve, and on SIGTERM or SIGINT finish what was accepted. A port of 0 stays closed."""
+    uvloop.run(_serve(server, host, grpc_port, rest_port))
+
+
+def _address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        raise UnavailableError(f"cannot listen on {_address(host, port)}: {error}") from None
+
+
+async def _start_grpc(server: ModelServer, host: str, port: int) -> Any:
+    import grpc
+
+    options = server._options
+    grpc_server = grpc.aio.server(
+        options=[
+            ("grpc.max_receive_message_length", options.max_body_bytes),
+            ("grpc.so_reuseport", 0),  # else a second server would silently take half the calls
+        ],
+    )
+    server.add_to_grpc_server(grpc_server)
+    _bind(host, port).close()  # gRPC does not say why it cannot
+    grpc_server.add_insecure_port(_address(host, port))
+    await grpc_server.start()
+    _log.info("gRPC on %s", _address(host, port))
+    return grpc_server
+
+
+async def _serve(server: ModelServer, host: str, grpc_port: int, rest_port: int) -> None:
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    signals = signal.SIGTERM, signal.SIGINT
+    for number in signals:
+        loop.add_signal_handler(number, stop.set)
+    grace = max(server._options.timeout, _DEFAULT_GRACE_SECONDS)
+    listener = _bind(host, rest_port) if rest_port else None
+    grpc_server = await _start_grpc(server, host, grpc_port) if grpc_port else None
+    endings = []
+    if listener is not None:
+        settings = uvicorn.Config(
+            server.app,
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=620,  # longer than load balancers keep theirs
+            timeout_graceful_shutdown=int(grace),
+        )
+        http_server = _HttpServer(settings)
+        endings.append(asyncio.create_task(http_server.serve([listener])))
+        endings[0].add_done_callback(lambda _: stop.set())
+        _log.info("REST on http://%s", _address(host, rest_port))
+    await stop.wait()
+
+    _log.info("finishing the accepted requests")
+    for number in signals:  # a second one ends the process at once
+        loop.remove_signal_handler(number)
+        signal.signal(number, signal.SIG_DFL)
+    if listener is not None:
+        http_server.should_exit = True
+    if grpc_server is not None:
+        endings.append(asyncio.create_task(grpc_server.stop(grace)))
+    await asyncio.gather(*endings)
+    await asyncio.to_thread(server.close)

@@ -1,0 +1,191 @@
+"""`Repository`: the versions that are being served, kept in step with the disk."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tfcy.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    OpError,
+    UnavailableError,
+)
+from tfcy.serving import messages
+from tfcy.serving.config import ModelConfig
+from tfcy.serving.failures import fill_status
+from tfcy.serving.options import Options
+from tfcy.serving.servable import Servable
+from tfcy.serving.versions import Loader
+
+_log = logging.getLogger("tfcy.serving")
+_ENDED_VERSIONS_KEPT = 100
+
+
+class Served(NamedTuple):
+    config: ModelConfig
+    versions: dict[int, Servable]
+
+
+class Repository:
+    """`read_config` is called now, and again every `options.config_poll_interval`."""
+
+    def __init__(self, read_config: Callable[[], list[ModelConfig]], options: Options) -> None:
+        self.options = options
+        self.models: dict[str, Served] = {}  # it is replaced whole, so requests need no lock
+        self._states: dict[str, dict[int, tuple[str, OpError | None]]] = {}
+        self._states_lock = threading.Lock()
+        self._changing = threading.Lock()
+        self._loader = Loader(options, self._report)
+        self._closing = threading.Event()
+        self._draining: list[threading.Thread] = []
+        self._read_config, self._last_read = read_config, read_config()
+        self.configure(self._last_read)
+        self._watchers = [
+            threading.Thread(target=self._repeat, args=job, name="tfcy watcher", daemon=True)
+            for job in (
+                (self.poll, options.poll_interval),
+                (self._poll_config, options.config_poll_interval),
+            )
+            if job[1]
+        ]
+        for watcher in self._watchers:
+            watcher.start()
+
+    @property
+    def ready(self) -> bool:
+        return not self._closing.is_set() and all(m.versions for m in self.models.values())
+
+    def acquire(self, name: str, version: int | None = None, label: str | None = None) -> Servable:
+        while True:  # again only if the version was replaced just now
+            served = self.models.get(name)
+            wanted = version if label is None else self._labelled(name, label)
+            versions = served.versions if served else {}
+            servable = versions.get(max(versions, default=0) if wanted is None else wanted)
+            if servable is None:
+                if self._closing.is_set():
+                    raise UnavailableError("the server is shutting down")
+                if not name:
+                    raise InvalidArgumentError("the request names no model")
+                request = f"Latest({name})" if wanted is None else f"Specific({name}, {wanted})"
+                raise NotFoundError(f"Servable not found for request: {request}")
+            if servable.acquire():
+                return servable
+
+    def status(self, name: str, version: int | None = None, label: str | None = None) -> Any:
+        wanted = version if label is None else self._labelled(name, label)
+        with self._states_lock:
+            states = sorted(self._states.get(name, {}).items(), key=lambda item: -item[0])
+        response = messages.GetModelStatusResponse()
+        for number, (state, error) in states:
+            if wanted in (None, number):
+                entry = response.model_version_status.add(version=number, state=state)
+                fill_status(entry.status, error)
+        if not response.model_version_status:
+            which = "any versions" if wanted is None else f"version {wanted}"
+            raise NotFoundError(f"Could not find {which} of model {name}")
+        return response
+
+    def configure(self, configs: Sequence[ModelConfig]) -> None:
+        """Serve exactly these models, or raise and change nothing."""
+        with self._changing:
+            if self._closing.is_set():
+                raise UnavailableError("the server is shutting down")
+            models: dict[str, Served] = {}
+            try:
+                for config in configs:
+                    loaded = self.models[config.name].versions if config.name in self.models else {}
+                    versions = self._loader.choose(config, loaded, at_once=True)
+                    models[config.name] = Served(config, versions)
+                    self._check_labels(models[config.name])
+            except BaseException:
+                for servable in _servables(models) - _servables(self.models):
+                    self._unload(servable)
+                raise
+            self._loader.forget_all_but(models)
+            self._publish(models)
+        for name in (name for name, served in models.items() if not served.versions):
+            _log.warning("model %r has no version yet", name)
+
+    def poll(self) -> None:
+        with self._changing:
+            for name, (config, loaded) in self.models.items():
+                try:
+                    versions = self._loader.choose(config, loaded, at_once=False)
+                except OpError as error:
+                    _log.warning("model %r stays as it is: %r", name, str(error))
+                    continue
+                if versions != loaded:
+                    self._publish({**self.models, name: Served(config, versions)})
+
+    def close(self) -> None:
+        """Refuse new requests, and return once the accepted ones are done."""
+        self._closing.set()
+        for watcher in self._watchers:
+            watcher.join()
+        with self._changing:
+            self._publish({})
+            for thread in self._draining:
+                thread.join()
+
+    def _labelled(self, name: str, label: str) -> int | None:
+        served = self.models.get(name)
+        if served is not None and label not in served.config.labels:
+            raise InvalidArgumentError(f"Unrecognized servable version label: {label}")
+        return served.config.labels[label] if served else None
+
+    def _check_labels(self, served: Served) -> None:
+        for label, version in served.config.labels.items():
+            if version not in served.versions and not self.options.allow_labels_for_unavailable:
+                raise FailedPreconditionError(
+                    f"the label {label!r} is for version {version} of model "
+                    f"{served.config.name!r}, which is not available"
+                )
+
+    def _publish(self, models: dict[str, Served]) -> None:
+        before, after = _servables(self.models), _servables(models)
+        self.models = models
+        for servable in after - before:
+            self._report(servable.name, servable.version, "AVAILABLE", None)
+            _log.info("serving version %d of %r", servable.version, servable.name)
+        self._draining = [thread for thread in self._draining if thread.is_alive()]
+        for servable in before - after:
+            self._report(servable.name, servable.version, "UNLOADING", None)
+            thread = threading.Thread(target=self._unload, args=[servable], daemon=True)
+            self._draining.append(thread)
+            thread.start()
+
+    def _unload(self, servable: Servable) -> None:
+        servable.close()
+        self._report(servable.name, servable.version, "END", None)
+
+    def _report(self, name: str, version: int, state: str, error: OpError | None) -> None:
+        with self._states_lock:
+            if name in self.models and version in self.models[name].versions:
+                state, error = "AVAILABLE", None  # the news is of another folder with its number
+            states = self._states.setdefault(name, {})
+            states[version] = state, error
+            ended = [number for number, (state, _) in states.items() if state == "END"]
+            for number in ended[:-_ENDED_VERSIONS_KEPT]:
+                del states[number]
+
+    def _poll_config(self) -> None:
+        if (configs := self._read_config()) != self._last_read:
+            self.configure(configs)
+            self._last_read = configs
+
+    def _repeat(self, job: Callable[[], None], interval: float) -> None:
+        while not self._closing.wait(interval):
+            try:
+                job()
+            except OpError as error:
+                _log.warning("the configuration stays as it is: %r", str(error))
+            except Exception:
+                _log.exception("watching for changes failed")
+
+
+def _servables(models: dict[str, Served]) -> set[Servable]:
+    return {servable for served in models.values() for servable in served.versions.values()}

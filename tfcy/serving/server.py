@@ -1,0 +1,68 @@
+"""`ModelServer`: the models, and the two protocols in front of them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from tfcy import _formats
+from tfcy.errors import InvalidArgumentError
+from tfcy.serving import config
+from tfcy.serving.budget import Budget
+from tfcy.serving.metrics import Metrics
+from tfcy.serving.options import Options
+from tfcy.serving.repository import Repository
+from tfcy.serving.rest import RestApp
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class ModelServer:
+    """Loads the model at `path`, or those in a `ModelServerConfig` file, and watches for versions.
+
+    `app` is an ASGI application with the REST routes.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        name: str = "default",
+        config_file: str | os.PathLike[str] | None = None,
+        options: Options | None = None,
+    ) -> None:
+        read_config: Callable[[], list[config.ModelConfig]]
+        if path is not None and config_file is None:
+            read_config = [config.ModelConfig(name, _formats.as_path(path))].copy
+        elif path is None and config_file is not None:
+            read_config = partial(config.read_models, _formats.as_path(config_file))
+        else:
+            raise InvalidArgumentError("give either a model's path or a model config file")
+        self._options = options or Options()
+        self._repository = Repository(read_config, self._options)
+        self._budget = Budget(self._options)
+        self._metrics = Metrics(self._repository, self._budget)
+        self.app = RestApp(self._repository, self._budget, self._metrics)
+
+    def add_to_grpc_server(self, server: Any) -> None:
+        """Add `PredictionService` and `ModelService` to a `grpc.aio` server."""
+        from tfcy.serving.rpc import Services
+
+        services = Services(self._repository, self._budget, self._metrics)
+        server.add_generic_rpc_handlers(services.handlers())
+
+    def close(self) -> None:
+        """Refuse new requests, wait for the accepted ones, and free the models.
+
+        It blocks, so do not call it on an event loop that still serves requests.
+        """
+        self._repository.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

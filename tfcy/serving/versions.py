@@ -1,0 +1,120 @@
+"""Finds the versions of a model on disk, and loads those that are whole."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfcy import _formats
+from tfcy.errors import NotFoundError, OpError, UnavailableError, UnknownError, _in_context
+from tfcy.serving.config import ModelConfig
+from tfcy.serving.options import Options
+from tfcy.serving.servable import Servable
+from tfcy.serving.warmup import warm_up
+
+_log = logging.getLogger("tfcy.serving")
+_Fingerprint = frozenset[tuple[Path, int, int]]
+Report = Callable[[str, int, str, OpError | None], None]
+
+
+def find_versions(config: ModelConfig) -> dict[int, Path]:
+    """Return the versions that the policy admits, newest first. A bare model is version 1."""
+    base = config.base_path
+    try:
+        entries = [] if base.is_file() or _formats._saved_model_in(base) else list(base.iterdir())
+        found = {
+            int(entry.name): entry
+            for entry in sorted(entries)
+            if entry.name.isascii() and entry.name.isdigit() and entry.is_dir()
+        }
+        is_model = base.is_file() or _formats._saved_model_in(base)
+    except OSError as error:
+        raise NotFoundError(f"cannot read {str(base)!r}: {error.strerror}") from None
+    if is_model or (not found and any(e.suffix in (".pb", ".pbtxt", ".meta") for e in entries)):
+        found = {1: base}
+    return {
+        version: found[version]
+        for version in sorted(found, reverse=True)
+        if version < 2**63 and (config.specific is None or version in config.specific)
+    }
+
+
+def _fingerprint(path: Path) -> _Fingerprint:
+    try:
+        stats = {file: file.stat() for file in (path, *path.rglob("*")) if file.is_file()}
+    except OSError:  # a file went away, so it is changing
+        return frozenset({(path, 0, time.monotonic_ns())})
+    return frozenset((file, stat.st_size, stat.st_ctime_ns) for file, stat in stats.items())
+
+
+@dataclass
+class _Candidate:
+    fingerprint: _Fingerprint
+    error: OpError | None = None
+    retry_at: float = 0
+
+
+class Loader:
+    """Remembers the versions that are not loaded yet, and why. `report` hears of each state."""
+
+    def __init__(self, options: Options, report: Report) -> None:
+        self._options, self._report = options, report
+        self._candidates: dict[str, dict[Path, _Candidate]] = {}
+
+    def forget_all_but(self, names: Mapping[str, object]) -> None:
+        self._candidates = {k: v for k, v in self._candidates.items() if k in names}
+
+    def choose(
+        self, config: ModelConfig, loaded: Mapping[int, Servable], *, at_once: bool
+    ) -> dict[int, Servable]:
+        """Return the versions to serve from now on. One that cannot load gives way to the next.
+
+        A new folder has to stay unchanged from one call to the next, unless `at_once`, which also
+        raises if none can be served.
+        """
+        earlier, candidates = self._candidates.get(config.name, {}), {}
+        chosen: dict[int, Servable] = {}
+        for version, path in find_versions(config).items():
+            if len(chosen) == config.latest:
+                break
+            if version in loaded and loaded[version].path == path:
+                chosen[version] = loaded[version]
+                continue
+            candidate = _Candidate(_fingerprint(path))
+            is_still = path in earlier and earlier[path].fingerprint == candidate.fingerprint
+            candidate = earlier[path] if is_still else candidate
+            if at_once or (is_still and time.monotonic() >= candidate.retry_at):
+                servable = self._load(config.name, version, path, candidate)
+                if servable is not None:
+                    chosen[version] = servable
+                    continue
+            candidates[path] = candidate
+        self._candidates[config.name] = candidates
+        if at_once and not chosen:
+            if errors := [item.error for item in candidates.values() if item.error]:
+                raise errors[0]
+            if loaded or config.specific:
+                raise NotFoundError(f"{str(config.base_path)!r} has no version to serve")
+        return chosen or dict(loaded)
+
+    def _load(self, name: str, version: int, path: Path, candidate: _Candidate) -> Servable | None:
+        self._report(name, version, "LOADING", None)
+        servable = None
+        try:
+            servable = Servable(name, version, path, self._options)
+            warm_up(servable)
+            if _fingerprint(path) != candidate.fingerprint:
+                raise UnavailableError("its files changed while it was loading")
+        except Exception as cause:
+            if servable is not None:
+                servable.close()
+            error = cause if isinstance(cause, OpError) else UnknownError(repr(cause))
+            _log.warning("cannot load version %d of %r: %r", version, name, str(error))
+            candidate.error = _in_context(error, f"version {version} of model {name!r}")
+            candidate.retry_at = time.monotonic() + self._options.retry_interval
+            self._report(name, version, "END", candidate.error)
+            return None
+        return servable

@@ -1,0 +1,86 @@
+"""Runs a new version before it takes traffic."""
+
+from __future__ import annotations
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from tfcy.errors import (
+    DataLossError,
+    InvalidArgumentError,
+    NotFoundError,
+    OpError,
+    OutOfRangeError,
+    UnimplementedError,
+    _in_context,
+)
+from tfcy.graph import Graph
+from tfcy.serving import inference, messages
+from tfcy.serving.budget import Budget, Claim
+from tfcy.serving.servable import Servable
+from tfcy.session import Session
+
+RECORDS = Path("assets.extra", "tf_serving_warmup_requests")
+MAX_RECORDS = 1000
+_FRAME_BYTES = 16  # a record's length and its two checksums
+_METHODS = {
+    "predict_log": inference.predict,
+    "classify_log": inference.classify,
+    "regress_log": inference.regress,
+    "multi_inference_log": inference.multi_inference,
+}
+
+
+def warm_up(servable: Servable) -> None:
+    for name in servable.model.signatures:
+        with suppress(NotFoundError):  # an output has no kernel, but a filter may avoid it
+            lane = servable.lane(name)
+            if servable.options.warm_up:
+                lane.try_out()
+    file = servable.path / RECORDS
+    if servable.options.warm_up and file.is_file():
+        try:
+            records = _read_records(file)
+            with ThreadPoolExecutor(1) as thread:  # this one may have an event loop already
+                thread.submit(asyncio.run, _replay(servable, records)).result()
+        except OpError as error:
+            raise _in_context(error, f"warming up with {RECORDS}") from None
+
+
+def _read_records(file: Path) -> list[bytes]:
+    """Read with TensorFlow's own reader, which verifies the checksums."""
+    graph = Graph()
+    [names] = graph.add_op("FIFOQueueV2", [], {"component_types": ["string"]}).outputs
+    [name] = graph.add_op("Const", [], {"value": bytes(file)}).outputs
+    [reader] = graph.add_op("TFRecordReaderV2", []).outputs
+    record = graph.add_op("ReaderReadV2", [reader, names]).outputs[1]
+    records: list[bytes] = []
+    with Session(graph) as session, suppress(OutOfRangeError):
+        session.run(graph.add_op("QueueEnqueueV2", [names, [name]]))
+        session.run(graph.add_op("QueueCloseV2", [names]))
+        while len(records) <= MAX_RECORDS:
+            records.append(session.run(record).item())
+        raise InvalidArgumentError(f"it has more than {MAX_RECORDS} records")
+    if sum(len(item) + _FRAME_BYTES for item in records) != file.stat().st_size:
+        raise DataLossError("it is truncated")
+    return records
+
+
+async def _replay(servable: Servable, records: list[bytes]) -> None:
+    for i, record in enumerate(records):
+        try:
+            log = messages.PredictionLog.FromString(record)
+        except DecodeError:
+            raise DataLossError(f"record {i} is not a PredictionLog") from None
+        kind = log.WhichOneof("log_type")
+        if kind not in _METHODS:
+            raise UnimplementedError(f"record {i} has the unsupported log_type {kind}")
+        try:
+            claim = Claim(Budget(servable.options), None)
+            await _METHODS[kind](servable, getattr(log, kind).request, claim)
+        except OpError as error:
+            raise _in_context(error, f"record {i}") from None
