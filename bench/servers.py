@@ -38,9 +38,10 @@ def fastapi_app():
 
 
 def tfcy_app():
-    from tfcy.serving import ModelServer
+    from tfcy.serving import ModelServer, Options
 
-    return ModelServer(os.environ["BENCH_MODEL"]).app
+    options = Options(load_options={"freeze": True}, batching={})
+    return ModelServer(os.environ["BENCH_MODEL"], options=options).app
 
 
 def run_fastapi(port, workers):

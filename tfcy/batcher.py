@@ -27,7 +27,7 @@ from tfcy.models.signature import Signature
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-MAX_BATCH_SIZE = 1 << 20
+DEFAULT_BATCH_SIZE, MAX_BATCH_SIZE = 64, 1 << 20
 _MAX_WAIT_SECONDS = 3600
 
 _Outcome = tuple[Any, BaseException | None]
@@ -65,7 +65,7 @@ class Batcher:
     def __init__(
         self,
         signature: Signature | Model | Callable,
-        max_batch_size: int = 64,
+        max_batch_size: int = DEFAULT_BATCH_SIZE,
         max_wait: float = 0.0,
         max_queue: int = 1024,
         *,

@@ -1,5 +1,6 @@
 """Queues, deadlines, batching, shutting down, and the flags for them."""
 
+import asyncio
 import re
 import socket
 import subprocess
@@ -12,7 +13,8 @@ import pytest
 
 import tfcy
 from tests.serving.support import PREDICT, add_version, free_ports, predict_request, serving
-from tests.support import ROOT, const, op, placeholder, slow_product, wait_for
+from tests.support import ROOT, const, floats, op, placeholder, slow_product, wait_for, write_graph
+from tfcy.serving.quick import QUICK_SECONDS, QuickRunner
 
 
 def slow_model(folder):
@@ -117,3 +119,33 @@ def test_mistakes_at_start(tmp_path, flags, words):
     assert done.returncode in (1, 2)
     assert re.search(words, done.stderr), done.stderr
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("merge_rows", [0, 8])
+def test_calls_on_the_loop_fail_and_are_cancelled_alone(tmp_path, merge_rows):
+    x = placeholder(graph := tfcy.Graph(), shape=[None])
+    op("CheckNumerics", x, message="bad row", name="y")
+    signature = tfcy.load(write_graph(graph, tmp_path)).default_signature
+    runner = QuickRunner(signature, {"x": floats(1)}, QUICK_SECONDS / 2, merge_rows)
+
+    async def calls():
+        assert runner.submit({"x": floats(3)}) is None  # it would take too long
+        futures = [runner.submit({"x": np.float32([x])}) for x in (0, 1, np.nan, 3)]
+        futures.pop(1).cancel()
+        return await asyncio.gather(*futures, return_exceptions=True)
+
+    first, failed, last = asyncio.run(calls())
+    assert (first["y"].tolist(), last["y"].tolist()) == ([0], [3])
+    assert "bad row" in str(failed)
+
+
+def test_a_call_that_is_slow_after_all_leaves_the_loop(tmp_path):
+    signature = tfcy.load(slow_model(tmp_path)).default_signature
+    inputs = {"seed": np.ones((), np.float32)}
+    runner = QuickRunner(signature, inputs, QUICK_SECONDS / 2, 0)
+
+    async def calls():
+        while future := runner.submit(inputs):
+            assert (await future)["y"] == 1
+
+    asyncio.run(asyncio.wait_for(calls(), 60))

@@ -132,6 +132,12 @@ def test_the_limit_on_a_body(server):
     assert server.rest(PREDICT, body, compressed) == (200, {"outputs": [2]})
 
 
+def test_the_limit_on_headers(server):
+    with socket.create_connection(("127.0.0.1", server.rest_port), 60) as connection:
+        connection.sendall(b"GET /healthz HTTP/1.1\r\nPadding: " + b"x" * 65_520)
+        assert b"limit of 65536 bytes" in connection.makefile("rb").read()
+
+
 def test_metrics_count_requests_and_hold_no_clients_text(server):
     def counts():
         families = text_string_to_metric_families(server.metrics())

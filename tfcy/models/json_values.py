@@ -14,7 +14,7 @@ from tfcy._convert import plain_numbers
 from tfcy._messages import list_names
 from tfcy._tensor import Tensor
 from tfcy.errors import InvalidArgumentError, _in_context
-from tfcy.models.composite import RaggedSpec, RaggedValue, SparseSpec, SparseValue
+from tfcy.models.composite import RaggedValue, SparseSpec, SparseValue
 from tfcy.specs import TensorSpec
 
 MAX_NESTING = 64  # NumPy's highest rank
@@ -67,17 +67,24 @@ def decode_all(
 
 
 def _decode(item: Any, spec: TensorSpec, may_hold_bools: bool = True) -> Any:
-    if isinstance(spec, SparseSpec | RaggedSpec) and is_named(item):
+    if type(spec) is not TensorSpec and is_named(item):
         kind = SparseValue if isinstance(spec, SparseSpec) else RaggedValue
         if item.keys() != set(kind._fields):
             raise InvalidArgumentError(f"expected an object with {list_names(kind._fields)}")
         return kind(**{**item, "values": _decode(item["values"], spec)})
-    if spec.dtype == dtypes.string:
+    dtype = spec.dtype
+    if dtype.hasobject:
         item = _with_bytes(item, 0)
-    elif may_hold_bools and spec.dtype != np.bool_ and _holds_bools(item):
-        raise InvalidArgumentError(f"expected dtype {dtypes._name(spec.dtype)}, got true or false")
+    elif may_hold_bools and dtype != np.bool_ and _holds_bools(item):
+        raise InvalidArgumentError(f"expected dtype {dtypes._name(dtype)}, got true or false")
+    elif dtype.char in "fd":
+        try:
+            if (array := np.array(item)).dtype.char == "d":
+                return array  # the call narrows it, in compiled code
+        except ValueError:
+            pass  # for the error below
     try:
-        return Tensor(item, spec.dtype).numpy()
+        return Tensor(item, dtype).numpy()
     except InvalidArgumentError as error:
         raise InvalidArgumentError(error.message.removeprefix("Tensor: ")) from None
 
@@ -113,8 +120,10 @@ def decode_binary(item: dict[str, Any]) -> bytes:
 
 def encode(value: Any, binary: bool = False) -> Any:
     """Return a result as what `json.dumps` takes. Strings that are not UTF-8 are always binary."""
-    if isinstance(value, SparseValue | RaggedValue):
-        return {key: encode(part, binary) for key, part in value._asdict().items()}
+    if isinstance(value, tuple):  # sparse or ragged
+        return {key: encode(part, binary) for key, part in value._asdict().items()}  # type: ignore[attr-defined]
+    if value.dtype.char in "fdil?":
+        return value.tolist()
     if value.dtype.kind == "c":
         raise InvalidArgumentError("JSON has no complex numbers")
     if value.dtype != dtypes.string:

@@ -73,9 +73,6 @@ def read_inputs(
 def write_outputs(outputs: dict[str, Any], as_rows: bool) -> bytes:
     if as_rows:
         _check_rows(outputs)
-    dumps: Any = _dumps
-    if all(map(_is_plain, outputs.values())):
-        dumps = orjson.dumps
     columns = {k: json_values.encode(v, k.endswith("_bytes")) for k, v in outputs.items()}
     answer: Any = columns
     if len(columns) == 1:
@@ -84,14 +81,9 @@ def write_outputs(outputs: dict[str, Any], as_rows: bool) -> bytes:
         answer = [
             dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
         ]
-    return dumps({"predictions" if as_rows else "outputs": answer})  # type: ignore[no-any-return]
-
-
-def _is_plain(value: Any) -> bool:
-    """orjson would write null for a number that is not finite."""
-    if type(value) is not np.ndarray or value.dtype.type.__module__ != "numpy":
-        return False
-    return value.dtype.kind != "f" or int(np.count_nonzero(np.isfinite(value))) == value.size
+    document = {"predictions" if as_rows else "outputs": answer}
+    body = orjson.dumps(document)
+    return _dumps(document) if b"null" in body else body  # which orjson writes for NaN
 
 
 def _check_rows(outputs: dict[str, Any]) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 
 import uvicorn
 import uvloop
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from tfcy.errors import UnavailableError
 from tfcy.serving.server import ModelServer
@@ -19,6 +20,27 @@ from tfcy.serving.server import ModelServer
 _log = logging.getLogger("tfcy.serving")
 _DEFAULT_GRACE_SECONDS = 30
 _BACKLOG = 2048
+_MAX_HEAD_BYTES = 64 << 10
+
+
+class _HttpProtocol(HttpToolsProtocol):
+    """uvicorn's own keeps headers of any length."""
+
+    _head_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._head_bytes += len(data)
+        super().data_received(data)
+        if self._head_bytes > _MAX_HEAD_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"The headers are above the limit of {_MAX_HEAD_BYTES} bytes.")
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
 
 
 class _HttpServer(uvicorn.Server):
@@ -74,7 +96,7 @@ async def _serve(server: ModelServer, host: str, grpc_port: int, rest_port: int)
     if listener is not None:
         settings = uvicorn.Config(
             server.app,
-            http="httptools",
+            http=_HttpProtocol,
             ws="none",
             lifespan="off",
             log_config=None,

@@ -27,7 +27,7 @@ _ENDED_VERSIONS_KEPT = 100
 
 class Served(NamedTuple):
     config: ModelConfig
-    versions: dict[int, Servable]
+    versions: dict[int, Servable]  # newest first
 
 
 class Repository:
@@ -64,7 +64,7 @@ class Repository:
             served = self.models.get(name)
             wanted = version if label is None else self._labelled(name, label)
             versions = served.versions if served else {}
-            servable = versions.get(max(versions, default=0) if wanted is None else wanted)
+            servable = versions.get(next(iter(versions), 0) if wanted is None else wanted)
             if servable is None:
                 if self._closing.is_set():
                     raise UnavailableError("the server is shutting down")

@@ -7,6 +7,7 @@ import re
 import time
 import zlib
 from collections.abc import Awaitable, Callable, MutableMapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -29,9 +30,12 @@ _ROUTES = {
     "POST": re.compile(_MODEL + ":(predict|classify|regress)", re.I | re.A),
     "GET": re.compile(_MODEL + "(?:/(metadata))?", re.I | re.A),
 }
+_Route = tuple[str, int | None, str | None, str]  # name, version, label, method
+_LONGEST_PATH = 4096
 _JSON = b"application/json"
 _LARGE_BYTES = 256 << 10  # work on this much goes to a thread, so that others get turns
 _MOST_SINGLE_RUNS = 1024
+_U, _L = b"ul"  # 'true' has the one and 'false' the other, in any encoding
 
 
 class _TooLargeError(errors.ResourceExhaustedError):
@@ -55,6 +59,14 @@ _HTTP_STATUSES = {
 }
 
 
+@lru_cache(maxsize=256)
+def _parse_route(verb: str, path: str) -> _Route | None:
+    if verb not in _ROUTES or not (match := _ROUTES[verb].fullmatch(path)):
+        return None
+    name, digits, label, method = match.groups()
+    return name, int(digits) if digits else None, label, (method or "status").lower()
+
+
 class RestApp:
     def __init__(self, repository: Repository, budget: Budget, figures: metrics.Metrics) -> None:
         self._repository, self._budget, self._metrics = repository, budget, figures
@@ -72,8 +84,7 @@ class RestApp:
         path, root = scope["path"], scope.get("root_path")
         if root and path.startswith(root + "/"):  # where it is mounted
             path = path[len(root) :]
-        pattern = _ROUTES.get(scope["method"])
-        if pattern and (route := pattern.fullmatch(path)):
+        if len(path) <= _LONGEST_PATH and (route := _parse_route(scope["method"], path)):
             content_type = _JSON
             status, body = await self._answer(route, scope, receive)
         else:
@@ -92,12 +103,9 @@ class RestApp:
                 return 200, self._metrics.render(), metrics.CONTENT_TYPE
         return 400, json_bodies.write_error(f"Malformed request: {method} {path[:500]}"), _JSON
 
-    async def _answer(
-        self, route: re.Match[str], scope: Message, receive: Receive
-    ) -> tuple[int, bytes]:
+    async def _answer(self, route: _Route, scope: Message, receive: Receive) -> tuple[int, bytes]:
         start = time.perf_counter()
-        name, digits, label, method = route.groups()
-        version, method = int(digits) if digits else None, (method or "status").lower()
+        name, version, label, method = route
         status, code = 200, 0
         try:
             if method == "status":
@@ -168,13 +176,16 @@ def _decompress(body: bytes, encoding: bytes, most_bytes: int) -> bytes:
 def _read_prediction(servable: Servable, body: bytes) -> tuple[Lane, dict[str, Any], bool]:
     document = json_bodies.parse(body)
     lane = servable.lane(document["signature_name"])
-    may_hold_bools = b"true" in body or b"false" in body or b"\0" in body  # the last in UTF-16
+    may_hold_bools = _U in body or _L in body
     inputs = json_bodies.read_inputs(document, lane.inputs, may_hold_bools)
     return lane, inputs, "instances" in document
 
 
 def _nbytes(values: dict[str, Any]) -> int:
-    return sum([getattr(value, "nbytes", 0) for value in values.values()])
+    total = 0
+    for value in values.values():
+        total += getattr(value, "nbytes", 0)
+    return total
 
 
 async def _predict(servable: Servable, body: bytes, claim: Claim) -> bytes:

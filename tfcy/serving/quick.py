@@ -1,0 +1,83 @@
+"""Runs short calls on the event loop, since a thread would cost more than they do."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from typing import Any
+
+import numpy as np
+
+from tfcy.batcher import _set
+from tfcy.models.signature import Signature
+
+Values = dict[str, Any]
+
+QUICK_SECONDS = 200e-6  # about what it costs to hand a run to a thread and back
+# Runs that turn out slower may hold the loop for a tenth of the time, averaged over a second.
+_BAN_FACTOR, _WINDOW_SECONDS = 10, 1
+_LARGEST_GROUP = 128
+
+
+class QuickRunner:
+    """For a signature that writes nothing, and of which `sample` took `seconds`.
+
+    The calls of one turn of the loop run together, and with `merge_rows` as one. Even unmerged, a
+    server is much faster when each stage of many requests runs while its code is in the cache.
+    """
+
+    def __init__(
+        self, signature: Signature, sample: Values, seconds: float, merge_rows: int
+    ) -> None:
+        self._signature, self._merge_rows = signature, merge_rows
+        self._most_bytes = size_of(sample) * QUICK_SECONDS / seconds
+        self._banned_until = 0.0
+        self._groups: dict[Any, list[tuple[Values, asyncio.Future[Values]]]] = {}
+
+    def submit(self, inputs: Values) -> asyncio.Future[Values] | None:
+        """Return None if the call may take too long."""
+        if size_of(inputs) > self._most_bytes or time.monotonic() < self._banned_until:
+            return None
+        loop = asyncio.get_running_loop()
+        if (group := self._groups.get(loop)) is None:
+            group = self._groups[loop] = []
+            loop.call_soon(self._run_group, loop)
+        elif len(group) >= _LARGEST_GROUP:
+            return None
+        group.append((inputs, future := loop.create_future()))
+        return future
+
+    def _run_group(self, loop: asyncio.AbstractEventLoop) -> None:
+        group, start = self._groups.pop(loop), time.monotonic()
+        requests = [inputs for inputs, _ in group]
+        try:
+            results = self._signature.run_batch(
+                requests, merge=bool(self._merge_rows), max_batch_size=self._merge_rows or 1
+            )
+        except Exception:  # find out whose it is
+            for inputs, future in group:
+                self._run_alone(inputs, future)
+        else:
+            for (_, future), result in zip(group, results, strict=True):
+                if not future.cancelled():
+                    future.set_result(result)
+        if (excess := time.monotonic() - start - len(group) * QUICK_SECONDS) > 0:
+            owed_from = max(self._banned_until, start - _WINDOW_SECONDS)
+            self._banned_until = owed_from + excess * _BAN_FACTOR
+
+    def _run_alone(self, inputs: Values, future: asyncio.Future[Values]) -> None:
+        try:
+            _set(future, (self._signature(inputs), None))
+        except Exception as error:
+            _set(future, (None, error.with_traceback(None)))
+
+
+def size_of(inputs: Values) -> float:
+    """Return the bytes of the inputs, or infinity if those say nothing about the work."""
+    total = 0
+    for value in inputs.values():
+        if type(value) is not np.ndarray or value.dtype.hasobject or not value.size:
+            return math.inf
+        total += value.nbytes
+    return total
