@@ -68,7 +68,8 @@ def test_spark_map_in_arrow():
         predictor = tfcy.Predictor(sys.argv[1], outputs="digit")
         builder = SparkSession.builder.master("local[2]").config("spark.ui.enabled", False)
         spark = builder.config("spark.driver.host", "127.0.0.1").getOrCreate()
-        table = spark.createDataFrame(enumerate(images.tolist()), "id long, image array<array<float>>")
+        schema = "id long, image array<array<float>>"
+        table = spark.createDataFrame(enumerate(images.tolist()), schema)
         rows = table.mapInArrow(
             lambda batches: (pa.record_batch(predictor(batch)) for batch in batches),
             "id long, digit long",

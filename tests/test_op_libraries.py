@@ -1,6 +1,7 @@
 """Op libraries that the tests compile, and the real ones of tensorflow-text."""
 
 import inspect
+import pickle
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -138,6 +139,15 @@ def test_a_model_names_the_op_that_it_lacks(ops, libraries, tmp_path):
         assert tfcy.load(sys.argv[1], op_libraries=[sys.argv[2]])([5, 6])["y"].tolist() == [5, 0]
     """
     run_python(code, write_graph(y.graph, tmp_path), libraries / "zero_out.so")
+
+
+def test_a_pickle_brings_its_op_libraries(ops, libraries, tmp_path, monkeypatch):
+    path = write_graph(ops.zero_out(placeholder(tfcy.Graph()), name="y").graph, tmp_path)
+    monkeypatch.chdir(libraries)
+    for kind in (tfcy.Predictor, tfcy.load):
+        data = pickle.dumps(kind(path, op_libraries="zero_out.so"))
+        code = f"assert pickle.loads({data!r})(dict(x=[5, 6]))['y'].tolist() == [5, 0]"
+        run_python(code)
 
 
 def test_each_failure_has_its_own_message(tmp_path):

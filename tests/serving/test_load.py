@@ -66,7 +66,7 @@ def test_deadlines_and_the_limit_on_pending_bytes(tmp_path):
 def test_an_endless_loop_does_not_keep_its_thread(oracle):
     with serving(oracle / "control_flow", "--rest_api_timeout_in_ms=50") as client:
         for _ in range(17):  # more than it has threads
-            with pytest.raises(grpc.RpcError, match="DEADLINE_EXCEEDED(?s:.*)signature 'count'"):
+            with pytest.raises(grpc.RpcError, match=r"DEADLINE_EXCEEDED(?s:.*)signature 'count'"):
                 client.predict(predict_request(signature="count", x=np.float32(np.inf)))
         answer = client.predict(predict_request(signature="count", x=np.float32(3)))
         assert list(answer.outputs["y"].float_val) == [3]

@@ -45,22 +45,24 @@ def test_the_real_client(half_plus_two, server, real_client):
             answer = stub.Predict(predict([2.0], name=name))
             assert list(answer.outputs["y"].float_val) == [3]
             spec = answer.model_spec
-            assert (spec.name, spec.version.value, spec.signature_name) == (name, 123, "serving_default")
+            assert (spec.name, spec.version.value) == (name, 123)
+            assert spec.signature_name == "serving_default"
         for choice in ({"version": {"value": 123}}, {"version_label": "stable"}):
             answer = stub.Predict(predict([[1.0], [5.0]], name="default", **choice))
             assert tf.make_ndarray(answer.outputs["y"]).tolist() == [[2.5], [4.5]]
 
         for name in ("default", "tf2"):
-            specs = [{"name": name, "signature_name": f"{k}_x_to_y"} for k in ("regress", "classify")]
-            request = regression_pb2.RegressionRequest(model_spec=specs[0], input=examples(2, 4))
+            kinds, both = ("regress", "classify"), examples(2, 4)
+            specs = [{"name": name, "signature_name": f"{kind}_x_to_y"} for kind in kinds]
+            request = regression_pb2.RegressionRequest(model_spec=specs[0], input=both)
             regressed = stub.Regress(request).result
             assert [item.value for item in regressed.regressions] == [3, 4]
-            request = classification_pb2.ClassificationRequest(model_spec=specs[1], input=examples(2, 4))
+            request = classification_pb2.ClassificationRequest(model_spec=specs[1], input=both)
             classified = stub.Classify(request).result
             assert [row.classes[0].score for row in classified.classifications] == [3, 4]
             methods = ["tensorflow/serving/regress", "tensorflow/serving/classify"]
             tasks = [{"model_spec": s, "method_name": m} for s, m in zip(specs, methods)]
-            request = inference_pb2.MultiInferenceRequest(tasks=tasks, input=examples(2, 4))
+            request = inference_pb2.MultiInferenceRequest(tasks=tasks, input=both)
             results = stub.MultiInference(request).results
             assert results[0].regression_result == regressed
             assert results[1].classification_result == classified
@@ -84,8 +86,8 @@ def test_the_real_client(half_plus_two, server, real_client):
 
         stub = prediction_service_pb2_grpc.PredictionServiceStub(second)
         for name, value in {
-            "float16": np.float16([1.5, -2]), "int64": np.int64([[2**62], [-1]]), "bool": [True, False],
-            "string": [b"a\\0", b"\\xff"], "float32": np.float32(7),
+            "float16": np.float16([1.5, -2]), "int64": np.int64([[2**62], [-1]]),
+            "bool": [True, False], "string": [b"a\\0", b"\\xff"], "float32": np.float32(7),
         }.items():
             echoed = tf.make_ndarray(stub.Predict(predict(value, name=name)).outputs["y"])
             assert echoed.tolist() == tf.constant(value).numpy().tolist()
@@ -115,7 +117,8 @@ def test_warm_up_records_run_before_traffic(tmp_path, real_client):
                 for _ in range(count):
                     log = prediction_log_pb2.PredictionLog(predict_log={"request": request})
                     writer.write(log.SerializeToString())
-        write("good", "incr_counter", 3), write("long", "incr_counter", 1001), write("wrong", "no", 1)
+        write("good", "incr_counter", 3), write("long", "incr_counter", 1001)
+        write("wrong", "no", 1)
     """
     real_client(code, tmp_path)
     good = (tmp_path / "good").read_bytes()

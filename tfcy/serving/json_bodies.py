@@ -10,6 +10,7 @@ import numpy as np
 import orjson
 from google.protobuf import json_format
 
+from tfcy._convert import check_cast
 from tfcy._messages import list_names
 from tfcy.errors import InvalidArgumentError
 from tfcy.models import json_values
@@ -126,7 +127,7 @@ def _fill_example(example: Any, features: Any, subject: str) -> None:
                 raise InvalidArgumentError("its values must be all integers, floats or strings")
             feature = example.features.feature[name]
             if kinds == {"float_list"}:
-                json_values.decode_all({name: values}, {name: TensorSpec(None, np.float32)})
+                check_cast(np.array(values), np.dtype(np.float32))
             for kind in kinds:
                 getattr(feature, kind).value.extend(values)
         except ValueError as error:

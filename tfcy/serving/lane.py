@@ -77,7 +77,7 @@ class Lane:
                 if seconds < QUICK_SECONDS and size_of(inputs) < math.inf:
                     self._quick = QuickRunner(self.signature, inputs, seconds, self._merge_rows)
 
-    async def run(self, inputs: dict[str, Any], timeout: float | None) -> Any:
+    async def run(self, inputs: dict[str, Any], timeout: float | None) -> dict[str, Any]:
         """As in TensorFlow Serving, a vector may stand for a column, and then gets vectors."""
         vectors = self._columns and [
             k for k in self._columns if getattr(inputs.get(k), "ndim", 0) == 1
@@ -85,7 +85,7 @@ class Lane:
         if vectors:
             inputs = {**inputs, **{key: inputs[key][:, None] for key in vectors}}
         future = self._quick and self._quick.submit(inputs)
-        outputs = await (future or self._batcher.run_async(inputs, timeout=timeout))
+        outputs: dict[str, Any] = await (future or self._batcher.run_async(inputs, timeout=timeout))
         if vectors and len(vectors) == len(inputs):
             column = inputs[vectors[0]].shape
             return {
