@@ -13,7 +13,7 @@ import numpy as np
 import tfcy
 from bench import report, workloads
 
-SUITES = ("calls", "peers", "throughput", "startup", "loading", "serving", "ray_data")
+SUITES = ("calls", "peers", "throughput", "startup", "loading", "serving", "ray_data", "building")
 PAGE = workloads.ROOT / "docs" / "performance.md"
 
 

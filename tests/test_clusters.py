@@ -62,18 +62,21 @@ def test_killing_a_ray_worker_still_gives_every_row_once(tmp_path):
 def test_spark_map_in_arrow():
     installed("pyspark")
     code = """
-        import sys, numpy as np, pyarrow as pa, tfcy
+        import sys, numpy as np, tfcy
         from pyspark.sql import SparkSession
         images = np.random.default_rng(0).random((101, 8, 8), np.float32) * 16
-        predictor = tfcy.Predictor(sys.argv[1], outputs="digit")
+        predictor = tfcy.Predictor(sys.argv[1])
         builder = SparkSession.builder.master("local[2]").config("spark.ui.enabled", False)
         spark = builder.config("spark.driver.host", "127.0.0.1").getOrCreate()
         schema = "id long, image array<array<float>>"
         table = spark.createDataFrame(enumerate(images.tolist()), schema)
         rows = table.mapInArrow(
-            lambda batches: (pa.record_batch(predictor(batch)) for batch in batches),
-            "id long, digit long",
+            lambda batches: map(predictor.call_arrow, batches),
+            "id long, digit long, probabilities array<float>",
         ).collect()
-        assert sorted(map(tuple, rows)) == list(enumerate(tfcy.load(sys.argv[1])(images)["digit"]))
+        ids, digits, probabilities = zip(*sorted(rows))
+        expected = tfcy.load(sys.argv[1])(images)
+        assert list(zip(ids, digits)) == list(enumerate(expected["digit"]))
+        np.testing.assert_allclose(probabilities, expected["probabilities"], atol=1e-4)
     """
     run_isolated("-c", textwrap.dedent(code), DIGITS)

@@ -10,14 +10,16 @@ import pytest
 from pycparser import c_ast, c_parser
 
 from tests.support import ROOT
-from tfcy import _capi, _capi_eager, _capi_experimental, _locate, _runtime
+from tfcy import _capi, _capi_eager, _capi_experimental, _capi_ops, _locate, _runtime
 
 INCLUDES = '#include "tensorflow/c/c_api.h"\n#include "tensorflow/c/c_api_experimental.h"\n'
 # What tfcy uses of a header that is C++, and that it does not declare in full.
 EXTRA_HEADER = "tensorflow/c/eager/c_api_experimental.h"
 EXTRA_FUNCTIONS = {"TFE_OpSetAttrValueProto"}
 CAPSULES = {**_capi.__pyx_capi__, **_capi_eager.__pyx_capi__, **_capi_experimental.__pyx_capi__}
-MANGLING = re.compile(r"(?:struct |enum |union )?__pyx_t_4tfcy_\d+_capi(?:_eager|_experimental)?_")
+MANGLING = re.compile(
+    r"(?:struct |enum |union )?__pyx_t_4tfcy_\d+_capi(?:_eager|_experimental|_ops)?_"
+)
 
 
 def include_folder():
@@ -87,6 +89,16 @@ def test_every_signature_matches():
     text = (include_folder() / EXTRA_HEADER).read_text()
     extras = [re.search(rf"extern [^;(]*\b{name}\([^;]*;", text)[0] for name in EXTRA_FUNCTIONS]
     done = compile_c(INCLUDES + "".join(extras + checks), "-fsyntax-only")
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_functions_that_register_ops_match():
+    capsules = _capi_ops.__pyx_capi__
+    checks = [same_type(f"__typeof__(&{n})", signature_of(c), n) for n, c in capsules.items()]
+    names = "OpDefinitionBuilder", "ShapeInferenceContext", "ShapeHandle", "DimensionHandle"
+    types = "".join(f"typedef struct TF_{n} TF_{n};" for n in names)  # the header assumes C++
+    done = compile_c(f'{types}\n#include "tensorflow/c/ops.h"\n' + "".join(checks), "-fsyntax-only")
+    assert len(checks) == 8
     assert done.returncode == 0, done.stderr
 
 

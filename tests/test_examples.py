@@ -10,6 +10,7 @@ EXPECTED = {
     "classify_digits.py": r"9[6-9]\.\d%",
     "custom_op.py": r"at once: \[\[1, 0\], \[0, 0\]\]\nin a graph: \[0\.0, 0\.0, 7\.0\]",
     "joined_models.py": r"It is a \d, and the pixel in row \d, column \d",
+    "serve_jpegs.py": r"served: (\[[\d, ]{13}\])\ntrue:   \1",
     "lazy_weights.py": r"\(64, 64\) float32.*min -\d\.\d+, max \d\.\d+",
 }
 

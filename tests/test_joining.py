@@ -124,8 +124,6 @@ def test_gradients_that_do_not_exist(oracle):
     assert [tfcy.gradients(y, x) for y in ys] == [[None]] * 3
     with pytest.raises(errors.NotFoundError, match="no gradient for 'Digamma'"):
         tfcy.gradients(op("Digamma", x), x)
-    with pytest.raises(errors.UnimplementedError, match="wrong gradient for LogSoftmax"):
-        tfcy.gradients(op("LogSoftmax", x), x)
     with invalid("belongs to another graph"):
         tfcy.gradients(x, placeholder(tfcy.Graph()))
     signature = tfcy.load(DIGITS).default_signature

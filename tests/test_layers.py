@@ -4,7 +4,15 @@ import re
 
 from tests.support import ROOT
 
-PYTHON_BELOW_THE_CORE = {"errors", "dtypes", "_columns", "_convert", "_locate", "_messages"}
+PYTHON_BELOW_THE_CORE = {
+    "errors",
+    "dtypes",
+    "_columns",
+    "_convert",
+    "_locate",
+    "_messages",
+    "_operators",
+}
 
 
 def test_the_compiled_core_imports_nothing_from_above():

@@ -85,6 +85,30 @@ def test_mistakes(tmp_path):
         tfcy.Predictor(write_graph(graph, tmp_path))({"x": floats(3)})
 
 
+def test_rows_that_do_not_match(tmp_path):
+    a = placeholder(graph := tfcy.Graph(), shape=[None], name="a")
+    op("Unique", op("AddV2", a, placeholder(graph, shape=[None], name="b")), name="y")
+    predictor = tfcy.Predictor(write_graph(graph, tmp_path), outputs="y")
+    with invalid("'b' has 1 row.*'a' has 2"):
+        predictor({"a": [1, 2], "b": [1]})
+    with invalid("'a' has 2 row.*'id' has 3"):
+        predictor({"id": [1, 2, 3], "a": [1, 2], "b": [1, 2]})
+    with invalid("'y' has 1 row.*'id' has 2"):
+        predictor(pa.table({"id": [1, 2], "a": [1, 1], "b": [1, 1]}))
+    with pytest.raises(TypeError, match="'output'"):
+        tfcy.Predictor(DIGITS, output=["y"])
+
+
+@pytest.mark.parametrize("rows", [0, 2])
+def test_arrow_results(tmp_path, rows):
+    predictor = tfcy.Predictor(scaling(tmp_path, [None, 2, 3]))
+    result = predictor.call_arrow(
+        {"x": floats(rows, 2, 3), "id": pa.chunked_array([[1] * rows], "int8")}
+    )
+    assert result.to_pydict() == {"id": [1] * rows, "y": (floats(rows, 2, 3) * 2).tolist()}
+    assert result["y"].type == pa.list_(pa.list_(pa.float32()))
+
+
 def test_it_loads_on_first_use_and_once_for_all_copies_and_threads(tmp_path):
     predictor = tfcy.Predictor(tmp_path / "later")
     data = pickle.dumps(predictor)

@@ -33,11 +33,16 @@ from tfcy.session import Session
 from tfcy.specs import TensorSpec
 
 if TYPE_CHECKING:
+    from tfcy import ops, raw_ops
     from tfcy.batcher import Batcher
-    from tfcy.building.gradients import gradients
+    from tfcy.building.function import function
+    from tfcy.building.gradients import RegisterGradient, gradients
     from tfcy.building.op_library import load_op_library
+    from tfcy.building.saving import save
+    from tfcy.building.variables import Asset, Variable
 
 __all__ = [
+    "Asset",
     "Batcher",
     "Graph",
     "LazyTensor",
@@ -46,29 +51,40 @@ __all__ = [
     "Output",
     "Predictor",
     "RaggedValue",
+    "RegisterGradient",
     "Session",
     "Signature",
     "SparseValue",
     "Tensor",
     "TensorSpec",
+    "Variable",
     "aligned_allocator",
     "compose",
     "dtypes",
     "empty",
     "errors",
+    "function",
     "gradients",
     "load",
     "load_checkpoint",
     "load_op_library",
     "load_runtime",
+    "ops",
     "protos",
+    "raw_ops",
     "runtime_info",
+    "save",
     "stats",
     "zeros",
 ]
 
 # A program that only runs a model does not pay for the layer that builds computations.
 _LAZY = {
+    "Asset": "tfcy.building.variables",
+    "RegisterGradient": "tfcy.building.gradients",
+    "Variable": "tfcy.building.variables",
+    "function": "tfcy.building.function",
+    "save": "tfcy.building.saving",
     "Batcher": "tfcy.batcher",
     "gradients": "tfcy.building.gradients",
     "load_op_library": "tfcy.building.op_library",
@@ -82,8 +98,8 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name == "serving":  # not in __all__, since it needs an extra
-            return importlib.import_module("tfcy.serving")
+        if name in ("ops", "raw_ops", "serving"):  # the last needs an extra, so is not in __all__
+            return importlib.import_module(f"tfcy.{name}")
         if name not in _LAZY:
             raise AttributeError(f"module 'tfcy' has no attribute {name!r}")
         return globals().setdefault(name, getattr(importlib.import_module(_LAZY[name]), name))

@@ -217,7 +217,9 @@ def _check_objects(array: Array, dtype: DType) -> Array:
         "f": numbers.Real,
         "c": numbers.Complex,
     }[kind]
-    for item in array.flat:
+    for i, item in enumerate(array.flat):
+        if item is None and array.ndim:
+            raise _columns._null(i // math.prod(array.shape[1:]))
         if not isinstance(item, allowed):  # type: ignore[arg-type]
             raise _wrong_dtype(dtype, f"an element of type {type(item).__name__}")
     if kind == "i" and array.size:

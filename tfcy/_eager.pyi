@@ -1,8 +1,9 @@
+from collections.abc import Sequence
 from typing import Any, NoReturn, final
 
 import numpy as np
 
-from tfcy._feed import FeedSpec
+from tfcy._feed import FeedSpec, Parcel
 from tfcy._tensor import Tensor
 
 @final
@@ -10,14 +11,24 @@ class Handle:
     def __init__(self, /, *args: object, **kwargs: object) -> None: ...
     @property
     def dtype(self) -> np.dtype[Any]: ...
+    def as_parcel(self) -> Parcel: ...
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn: ...
 
 @final
 class Context:
-    def execute(
-        self,
+    def hold_functions(self, definitions: dict[str, bytes]) -> None: ...
+    def release_functions(self, names: list[str]) -> None: ...
+    def forget_kernels(self) -> None: ...
+
+@final
+class Kernel:
+    def __new__(
+        cls,
+        context: Context,
         op_type: str,
-        inputs: list[Handle | tuple[object, FeedSpec]],
+        specs: list[FeedSpec | None],
         attrs: dict[str, bytes],
         output_count: int,
-    ) -> list[Tensor | Handle]: ...
+        device: str,
+    ) -> Kernel: ...
+    def run(self, inputs: Sequence[Any]) -> list[Tensor | Handle]: ...

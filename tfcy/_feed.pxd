@@ -45,6 +45,11 @@ cdef class TensorHolder:
 
 
 @cython.final
+cdef class Parcel(TensorHolder):
+    pass
+
+
+@cython.final
 cdef class FeedSpec:
     cdef readonly str label
     cdef readonly cnp.dtype dtype

@@ -9,7 +9,12 @@ class TensorHolder: ...
 @final
 class FeedSpec:
     def __new__(
-        cls, label: str, code: int, shape: tuple[int | None, ...] | None, private: bool
+        cls,
+        label: str,
+        code: int,
+        shape: tuple[int | None, ...] | None,
+        private: bool,
+        parcel: bool = False,
     ) -> FeedSpec: ...
     @property
     def label(self) -> str: ...
@@ -17,3 +22,7 @@ class FeedSpec:
     def dtype(self) -> np.dtype[Any]: ...
     @property
     def shape(self) -> tuple[int | None, ...] | None: ...
+
+@final
+class Parcel(TensorHolder):
+    def __init__(self, /, *args: object, **kwargs: object) -> None: ...

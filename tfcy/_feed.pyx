@@ -58,14 +58,22 @@ cdef class TensorHolder:
 
 
 @cython.final
+cdef class Parcel(TensorHolder):
+    """A scalar variant from an eager op. Inside one, resource handles can enter a session."""
+
+    def __init__(self):
+        raise TypeError("a Parcel comes only from an op")
+
+
+@cython.final
 cdef class FeedSpec:
     """What one input must be. `label` names it in errors; `private` makes every value a copy."""
 
-    def __cinit__(self, str label, int code, tuple shape, bint private):
+    def __cinit__(self, str label, int code, tuple shape, bint private, bint parcel=False):
         self.label = label
         self.dtype = _from_code(code)
         self.code = <TF_DataType>(code % 100)
-        if self.code == TF_RESOURCE or self.code == TF_VARIANT:
+        if self.code == TF_RESOURCE or (self.code == TF_VARIANT and not parcel):
             raise InvalidArgumentError(
                 f"{label}: a {_name(self.dtype)} tensor cannot be made from an array"
             )
@@ -92,6 +100,11 @@ cdef int prepare(Feed* feed, value, FeedSpec spec) except -1:
         and has_shape(<cnp.ndarray>value, spec)
     ):
         return refer_to(feed, <cnp.ndarray>value, spec)
+    if spec.code == TF_VARIANT:
+        feed.tensor, feed.borrowed = (<Parcel?>value).owner.ptr, True
+        Py_INCREF(value)
+        feed.source, feed.layout.dtype = <PyObject*>value, TF_VARIANT
+        return 0
     try:
         if isinstance(value, TensorHolder):
             if spec.code == TF_STRING and value.dtype == spec.dtype:

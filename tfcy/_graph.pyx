@@ -234,6 +234,54 @@ cdef class GraphHandle:
         status.check()
         return self.node_at(oper)
 
+    def set_shape(self, port, tuple shape not None):
+        """Tell shape inference more about an output. A GraphDef does not keep this."""
+        require("TF_GraphSetTensorShape")
+        cdef TF_Output output = self.output(port)
+        cdef Scratch dims = Scratch(len(shape), sizeof(int64_t))
+        cdef Status status = Status()
+        for i, size in enumerate(shape):
+            (<int64_t*>dims.ptr)[i] = -1 if size is None else size
+        with self.lock:
+            c.TF_GraphSetTensorShape(self.ptr, output, <int64_t*>dims.ptr, len(shape), status.ptr)
+        status.check()
+
+    def to_function_def(self, name, list inputs, list outputs, list effects):
+        """Return the whole graph as a serialized FunctionDef, whose name ends in its hash."""
+        require("TF_GraphToFunctionWithControlOutputs")
+        cdef bytes c_name = c_string(name, "the name")
+        cdef Scratch arguments = self.outputs(inputs), results = self.outputs(outputs)
+        cdef Scratch controls = self.operations(effects)
+        cdef Status status = Status()
+        cdef Buffer buffer = Buffer()
+        cdef c.TF_Function* function = NULL
+        with self.lock:
+            function = c.TF_GraphToFunctionWithControlOutputs(
+                self.ptr, c_name, True, -1, NULL, len(inputs), <TF_Output*>arguments.ptr,
+                len(outputs), <TF_Output*>results.ptr, NULL,
+                len(effects), <const TF_Operation**>controls.ptr, NULL, NULL, NULL, status.ptr,
+            )
+        status.check()
+        c.TF_FunctionToFunctionDef(function, buffer.ptr, status.ptr)
+        c.TF_DeleteFunction(function)
+        status.check()
+        return buffer.read()
+
+    def add_function_def(self, bytes definition not None):
+        require("TF_FunctionImportFunctionDef")
+        require("TF_GraphCopyFunction")
+        cdef Status status = Status()
+        cdef c.TF_Function* function = c.TF_FunctionImportFunctionDef(
+            <const char*>definition, len(definition), status.ptr
+        )
+        status.check()
+        try:
+            with self.lock:
+                c.TF_GraphCopyFunction(self.ptr, function, NULL, status.ptr)
+        finally:
+            c.TF_DeleteFunction(function)
+        status.check()
+
     def add_gradients(self, list ys, list xs, list grad_ys):
         """Return a port for the gradient at each of `xs`, or None where there is none."""
         require("TF_AddGradients")

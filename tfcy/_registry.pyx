@@ -5,6 +5,7 @@ from posix.dlfcn cimport RTLD_LAZY, dlclose, dlopen, dlsym
 
 from tfcy cimport _capi as c
 from tfcy cimport _capi_experimental as experimental
+from tfcy cimport _capi_ops as ops_h
 from tfcy._runtime cimport require
 from tfcy._status cimport Status, c_string
 
@@ -48,6 +49,36 @@ def kernels(op_type=None):
         buffer = c.TF_GetRegisteredKernelsForOp(c_string(op_type, "the op type"), status.ptr)
     status.check()
     return take(buffer)
+
+
+def all_ops():
+    """Return the serialized OpList of every registered op."""
+    require("TF_GetAllOpList")
+    return take(c.TF_GetAllOpList())
+
+
+def register_op(name, inputs, outputs, attrs, bint is_stateful):
+    """Register an op whose outputs have unknown shapes. TensorFlow aborts if it is malformed."""
+    require("TF_RegisterOpDefinition")
+    cdef list c_inputs = [c_string(spec, "an input") for spec in inputs]
+    cdef list c_outputs = [c_string(spec, "an output") for spec in outputs]
+    cdef list c_attrs = [c_string(spec, "an attribute") for spec in attrs]
+    cdef Status status = Status()
+    cdef ops_h.TF_OpDefinitionBuilder* builder = ops_h.TF_NewOpDefinitionBuilder(
+        c_string(name, "the name")
+    )
+    for spec in c_inputs:
+        ops_h.TF_OpDefinitionBuilderAddInput(builder, spec)
+    for spec in c_outputs:
+        ops_h.TF_OpDefinitionBuilderAddOutput(builder, spec)
+    for spec in c_attrs:
+        ops_h.TF_OpDefinitionBuilderAddAttr(builder, spec)
+    ops_h.TF_OpDefinitionBuilderSetIsStateful(builder, is_stateful)
+    ops_h.TF_OpDefinitionBuilderSetShapeInferenceFunction(
+        builder, ops_h.TF_ShapeInferenceContextSetUnknownShape
+    )
+    ops_h.TF_RegisterOpDefinition(builder, status.ptr)  # which takes the builder over
+    status.check()
 
 
 def loaded_as(path):

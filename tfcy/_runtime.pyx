@@ -9,7 +9,7 @@ import os
 import threading
 from pathlib import Path
 
-from tfcy import _capi, _capi_eager, _capi_experimental, _locate
+from tfcy import _capi, _capi_eager, _capi_experimental, _capi_ops, _locate
 from tfcy.errors import FailedPreconditionError, UnimplementedError
 
 
@@ -179,7 +179,7 @@ cdef int bind(void* library, path, str source) except -1:
                 f"The file to use is {' or '.join(_locate.LIBRARY_NAMES)}.",
             )
     absent = set()
-    for module in (_capi, _capi_eager, _capi_experimental):
+    for module in (_capi, _capi_eager, _capi_experimental, _capi_ops):
         for name, capsule in module.__pyx_capi__.items():
             pointer = <void**>PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule))
             pointer[0] = dlsym(library, name.encode())

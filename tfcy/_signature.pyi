@@ -1,12 +1,16 @@
 from collections.abc import Generator, Iterable
+from contextvars import ContextVar
 from typing import Any
 
 from typing_extensions import disjoint_base
 
 from tfcy._plan import Plan
 
+call_in_trace: ContextVar[Any]
+
 @disjoint_base
 class NamedPlan(Plan):
+    def named(self, request: object) -> dict[str, Any]: ...
     def request(self, args: tuple[object, ...], inputs: dict[str, object]) -> object: ...
 
 @disjoint_base

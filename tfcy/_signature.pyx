@@ -1,6 +1,7 @@
 # cython: boundscheck=False, wraparound=False
 """The compiled entry points of a signature, which takes its inputs by name."""
 
+from cpython.contextvars cimport get_value_no_default
 from cpython.object cimport PyObject
 
 cimport numpy as cnp
@@ -16,6 +17,7 @@ from tfcy._vectorcall cimport (
 
 import sys
 from collections.abc import Mapping
+from contextvars import ContextVar
 
 from tfcy._columns import select_columns
 from tfcy._messages import list_names
@@ -23,6 +25,10 @@ from tfcy._stream import stream, to_thread
 from tfcy.errors import InvalidArgumentError
 
 cnp.import_array()
+
+# While a function is traced, what adds a signature's call to its graph in place of running it.
+call_in_trace = ContextVar("call_in_trace", default=None)
+cdef object tracer_variable = call_in_trace
 
 
 cdef class NamedPlan(Plan):
@@ -81,6 +87,13 @@ cdef class NamedPlan(Plan):
             raise InvalidArgumentError(f"{self.context} got input {list_names(twice)} twice")
         return {**given, **inputs}
 
+    def named(self, request):
+        """Return the value of each input, with its name checked but not the value."""
+        cdef dict given = {**self.defaults, **by_name(self, request)}
+        if not self.accepted.issuperset(given) or not given.keys() >= set(self.names):
+            raise self.wrong_names(given)
+        return {name: given[name] for name in self.names}
+
     cdef object wrong_names(self, dict given):
         unknown = [name for name in given if name not in self.accepted]
         missing = [name for name in self.names if name not in given and name not in self.defaults]
@@ -127,6 +140,8 @@ cdef class SignatureBase:
 
     def __call__(self, *args, **inputs):
         cdef NamedPlan plan = self.plan()
+        if (tracer := get_value_no_default(tracer_variable)) is not None:
+            return tracer(self, plan.named(plan.request(args, inputs)))
         return plan.run(plan.request(args, inputs), NULL, plan.route, NULL)
 
     def run_batch(self, requests, *, bint merge=False, max_batch_size=1024):
@@ -171,6 +186,8 @@ cdef object call_in_place(SignatureBase self, PyObject** args, size_t flags, PyO
     cdef NamedPlan plan = self.plan()
     cdef Py_ssize_t positional = PyVectorcall_NARGS(flags)
     cdef PyObject* values[MAX_IN_PLACE]
+    if get_value_no_default(tracer_variable) is not None:
+        return call_by_tuple(self, args, flags, names)
     if names == NULL and positional == 1:
         if plan.all_dense and plan.feed_count == 1 and cnp.PyArray_Check(<object>args[0]):
             return plan.run(None, args, plan.route, NULL)

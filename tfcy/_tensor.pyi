@@ -4,9 +4,10 @@ import numpy as np
 from typing_extensions import Self, disjoint_base
 
 from tfcy._feed import TensorHolder
+from tfcy._operators import Operand
 
 @disjoint_base
-class Tensor(TensorHolder):
+class Tensor(TensorHolder, Operand):
     def __new__(cls, value: object, dtype: object = None, copy: bool | None = None) -> Self: ...
     @property
     def dtype(self) -> np.dtype[Any]: ...

@@ -30,15 +30,17 @@ import numpy as np
 from tfcy import _dlpack
 from tfcy._columns import was_gathered
 from tfcy._convert import as_array, is_python_value, view_as
+from tfcy._operators import Operand
 from tfcy.dtypes import _from_code, _name, _to_code
 from tfcy.errors import InvalidArgumentError
 
 cnp.import_array()
 
 cdef object ADOPTED = object()
+cdef tuple COMPARISONS = ("__lt__", "__le__", "__eq__", "__ne__", "__gt__", "__ge__")
 
 
-cdef class Tensor(TensorHolder):
+cdef class Tensor(TensorHolder, Operand):
     """Tensor(value, dtype=None, copy=None)
 
     An aligned, C-contiguous array that is owned through a `TF_Tensor`.
@@ -119,6 +121,12 @@ cdef class Tensor(TensorHolder):
             raise TypeError("a scalar tensor has no len()")
         return self.shape[0]
 
+    def __richcmp__(self, other, int kind):  # Python would not take these from a second base
+        return getattr(Operand, COMPARISONS[kind])(self, other)
+
+    def __hash__(self):
+        return id(self) >> 4
+
     def __bool__(self):
         return bool(self.numpy())
 
@@ -136,6 +144,9 @@ cdef class Tensor(TensorHolder):
 
     def __repr__(self):
         return f"<tfcy.Tensor shape={self.shape} dtype={_name(self.dtype)}>"
+
+    def __str__(self):
+        return f"Tensor({self.numpy()}, shape={self.shape}, dtype={_name(self.dtype)})"
 
     def __reduce__(self):
         return Tensor, (self.numpy(), self.dtype)

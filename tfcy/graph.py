@@ -11,9 +11,10 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from tfcy import _attrs, _formats, _names, _nest, _op_libraries, dtypes, protos
+from tfcy import _attrs, _formats, _graph_text, _names, _nest, _op_libraries, dtypes, protos
 from tfcy._graph import GraphHandle, Node
 from tfcy._messages import format_shape, list_names
+from tfcy._operators import Operand
 from tfcy.errors import InvalidArgumentError, NotFoundError, OpError, UnknownNameError, _in_context
 from tfcy.specs import Shape
 
@@ -73,7 +74,7 @@ class Operation:
         return f"<tfcy.Operation {self.name!r} type={self.type}>"
 
 
-class Output:
+class Output(Operand):
     """A value that an op computes when a session runs it."""
 
     __slots__ = ("__weakref__", "_graph", "_port")
@@ -110,6 +111,25 @@ class Output:
     def consumers(self) -> list[Operation]:
         return [self._graph._operation(node) for node in self._port[0].consumers(self._port[1])]
 
+    def __eq__(self, other: object) -> Any:
+        """Compare elements, but as in TensorFlow, two outputs by identity outside a function."""
+        return self is other if self._is_key_beside(other) else super().__eq__(other)
+
+    def __ne__(self, other: object) -> Any:
+        return self is not other if self._is_key_beside(other) else super().__ne__(other)
+
+    __hash__ = Operand.__hash__
+
+    def _is_key_beside(self, other: object) -> bool:
+        is_traced = (_default_graph.get() or self._graph)._is_traced
+        return isinstance(other, Output | Operation | str | type) and not is_traced
+
+    def __bool__(self) -> NoReturn:
+        raise InvalidArgumentError(
+            f"the graph output {self.name!r} has no value yet, so Python cannot branch on it; use "
+            "tfcy.ops.cond, where or while_loop"
+        )
+
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
         raise InvalidArgumentError(
             f"the graph output {self.name!r} has no value until it is run. To connect it to "
@@ -130,8 +150,12 @@ _nest.register_leaf(Output)
 class Graph:
     """A dataflow graph. It only grows, and may do so while sessions run it."""
 
+    _is_traced = False
+
     def __init__(self) -> None:
         self._handle = GraphHandle()
+        self._collections: dict[str, list[Any]] = {}
+        self._setups: dict[str, Any] = {}  # what the models that it calls need, by name
         # Weak, so that a graph is freed as soon as nothing uses it, without a collection.
         self._elements: WeakValueDictionary[object, Any] = WeakValueDictionary()
         self._op_defs: dict[str, Any] = {}
@@ -152,6 +176,12 @@ class Graph:
             yield self
         finally:
             _default_graph.reset(token)
+
+    def add_to_collection(self, name: str, value: object) -> None:
+        self._collections.setdefault(name, []).append(value)
+
+    def get_collection(self, name: str) -> list[Any]:
+        return list(self._collections.get(name, ()))
 
     def get_operations(self) -> list[Operation]:
         return [self._operation(node) for node in self._handle.nodes()]
@@ -232,15 +262,43 @@ class Graph:
             ports = self._input_ports(op_def, inputs)
             controls = [self._own(op, Operation, "a control input")._node for op in control_inputs]
             encoded = _attrs.encode_all(op_def, attrs or {})
-            with self._handle.lock:
-                unique = self._unique_name(name or op_type.lstrip("_"))
-                node = self._handle.add_node(op_type, unique, ports, controls, encoded, device)
+            node = self._add_node(op_type, name, ports, controls, encoded, device)
         except OpError as error:
             raise _in_context(error, f"cannot add op {op_type!r}") from None
         return self._operation(node)
 
     def __repr__(self) -> str:
         return f"<tfcy.Graph with {len(self._handle.nodes())} ops>"
+
+    def __str__(self) -> str:
+        return _graph_text.as_text(self._handle.nodes())
+
+    def _repr_html_(self) -> str:
+        return _graph_text.as_html(self._handle.nodes())
+
+    def _add_node(
+        self,
+        op_type: str,
+        name: str | None,
+        ports: list[Any],
+        controls: list[Node],
+        attrs: dict[str, Any],
+        device: str,
+    ) -> Node:
+        with self._handle.lock:
+            unique = self._unique_name(name or op_type.lstrip("_"))
+            return self._handle.add_node(op_type, unique, ports, controls, attrs, device)
+
+    def _adopt(self, output: Output, role: str) -> Output:
+        """Return what stands for `output` in this graph."""
+        return self._own(output, Output, role)  # type: ignore[no-any-return]
+
+    def _capture(self, handle: Any, role: str) -> Output:
+        """Return what stands for an eager resource or variant in this graph."""
+        raise InvalidArgumentError(
+            f"{role}: an eager variable or handle cannot be used in a graph. Make it under "
+            "graph.as_default(), or use tfcy.function"
+        )
 
     def _find(self, name: str) -> Node:
         node = self._handle.find(name)
@@ -295,7 +353,7 @@ class Graph:
         return unique
 
     def _input_ports(self, op_def: Any, inputs: Iterable[Any]) -> list[Any]:
-        if not isinstance(inputs, Iterable):
+        if not isinstance(inputs, Iterable) or isinstance(inputs, Operand):
             raise InvalidArgumentError(f"inputs must be a list, got {type(inputs).__name__}")
         inputs = list(inputs)
         if len(inputs) != len(op_def.input_arg):

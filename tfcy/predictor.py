@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+import math
 import os
 import threading
 import weakref
@@ -17,6 +19,7 @@ from tfcy._messages import list_names
 from tfcy.errors import InvalidArgumentError, _in_context
 from tfcy.models.loader import load, portable
 from tfcy.models.signature import Signature
+from tfcy.session import Session
 from tfcy.specs import TensorSpec
 
 Array = np.ndarray[Any, Any]
@@ -58,6 +61,7 @@ class Predictor:
         freeze: bool = False,
         **session_options: Any,
     ) -> None:
+        inspect.signature(Session).bind(None, **session_options)  # now, and not in a worker
         self._state: dict[str, Any] = {
             "id": os.urandom(16).hex(),  # a new predictor sees what is at the path now
             "path": str(_formats.pin(path)),
@@ -116,7 +120,31 @@ class Predictor:
                 f"the batch has no column {list_names(missing)}; it has {list_names(names)}"
             )
         inputs = {key: _read(key, batch[key], spec) for key, spec in specs.items() if key in names}
-        return {**{name: batch[name] for name in keep}, **_run(signature, inputs)}
+        kept = {name: batch[name] for name in keep}
+        batched = {k: v for k, v in inputs.items() if (specs[k].shape or (0,))[0] is None}
+        _check_rows({**kept, **batched})
+        outputs = _run(signature, inputs)
+        if kept:
+            _check_rows({**kept, **outputs})
+        return {**kept, **outputs}
+
+    def call_arrow(self, batch: Any) -> Any:
+        """Return the result as an Arrow record batch, with a list level for each dimension."""
+        import pyarrow
+
+        def convert(column: Any) -> Any:
+            if isinstance(column, pyarrow.ChunkedArray):
+                return column.combine_chunks()
+            if not isinstance(column, np.ndarray):
+                return column
+            kind = pyarrow.binary() if column.dtype == object and not column.size else None
+            nested = pyarrow.array(column.reshape(-1), kind)
+            for axis in range(column.ndim - 1, 0, -1):
+                offsets = np.arange(math.prod(column.shape[:axis]) + 1) * column.shape[axis]
+                nested = pyarrow.ListArray.from_arrays(offsets, nested)
+            return nested
+
+        return pyarrow.record_batch({name: convert(item) for name, item in self(batch).items()})
 
     def __repr__(self) -> str:
         return f"<tfcy.Predictor {self._state['path']!r}>"
@@ -150,6 +178,21 @@ def _read(key: str, column: Any, spec: TensorSpec) -> Any:
         raise _in_context(error, f"column {key!r}") from None
     is_scalar_column = array.ndim == 1 and spec.shape is not None and spec.shape[1:] == (1,)
     return array[:, None] if is_scalar_column else array
+
+
+def _check_rows(columns: dict[str, Any]) -> None:
+    """Columns of different lengths would be broadcast, or paired with the wrong rows."""
+    lengths = {
+        name: len(column)
+        for name, column in columns.items()
+        if type(column) in (list, tuple) or getattr(column, "ndim", hasattr(column, "null_count"))
+    }
+    for name, length in lengths.items():
+        first = next(iter(lengths))
+        if length != lengths[first]:
+            raise InvalidArgumentError(
+                f"{name!r} has {length} row(s), but the column {first!r} has {lengths[first]}"
+            )
 
 
 def _run(signature: Signature, inputs: dict[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from typing import Any
 
 from tfcy.errors import InvalidArgumentError
 
+_DESCRIPTORS = Path(__file__).with_name("_descriptors.pb")
 _lock = threading.Lock()
 _descriptor_pool: Any = None
 
@@ -23,7 +24,7 @@ def _pool() -> Any:
             from google.protobuf import descriptor_pb2, descriptor_pool
 
             pool = descriptor_pool.DescriptorPool()
-            data = Path(__file__).with_name("_descriptors.pb").read_bytes()
+            data = _DESCRIPTORS.read_bytes()
             for file in descriptor_pb2.FileDescriptorSet.FromString(data).file:
                 pool.Add(file)
             _descriptor_pool = pool
@@ -40,6 +41,15 @@ def __getattr__(name: str) -> Any:
     except KeyError:
         raise AttributeError(f"TensorFlow has no message {name!r} that tfcy knows") from None
     return globals().setdefault(name, message_factory.GetMessageClass(descriptor))
+
+
+def __dir__() -> list[str]:
+    from google.protobuf import descriptor_pb2
+
+    files = descriptor_pb2.FileDescriptorSet.FromString(_DESCRIPTORS.read_bytes()).file
+    return sorted(
+        m.name for file in files if file.package == "tensorflow" for m in file.message_type
+    )
 
 
 def _serialize(value: Any, message_name: str) -> bytes:

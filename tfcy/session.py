@@ -39,6 +39,7 @@ class Input(NamedTuple):
     tensor: Output
     label: str
     shape: Shape
+    is_parcel: bool = False
 
 
 class Session(SessionBase):
@@ -122,6 +123,7 @@ class Session(SessionBase):
         return element.outputs[0]
 
     def _fetchable(self, fetch: object) -> Operation | Output:
+        fetch = getattr(fetch, "_snapshot", fetch)  # a variable's value
         element = self._graph._element(fetch, "a fetch")
         if isinstance(element, Output) and element.dtype in (dtypes.resource, dtypes.variant):
             raise InvalidArgumentError(
@@ -192,8 +194,10 @@ class Session(SessionBase):
                         f"{node.name!r} is inside a loop, where nothing can be fed or fetched"
                     )
         specs = [
-            FeedSpec(label, dtypes._to_code(tensor.dtype), shape, tensor._port in traits.exposed)
-            for tensor, label, shape in inputs
+            FeedSpec(
+                label, dtypes._to_code(tensor.dtype), shape, tensor._port in traits.exposed, parcel
+            )
+            for tensor, label, shape, parcel in inputs
         ]
         tensors = [element for element in elements if isinstance(element, Output)]
         tensors.sort(key=lambda tensor: tensor._port in feeds)

@@ -66,9 +66,15 @@ def merge_shapes(first: Shape, second: Shape) -> Shape:
 class TensorSpec:
     """The shape and dtype of a tensor."""
 
-    __slots__ = ("_dtype", "_shape")
+    __slots__ = ("_dtype", "_name", "_shape")
 
-    def __init__(self, shape: Iterable[int | None] | None, dtype: object = np.float32) -> None:
+    def __init__(
+        self,
+        shape: Iterable[int | None] | None,
+        dtype: object = np.float32,
+        name: str | None = None,
+    ) -> None:
+        self._name = name
         self._shape = as_shape(shape)
         self._dtype = dtypes.as_dtype(dtype)
 
@@ -79,6 +85,33 @@ class TensorSpec:
     @property
     def dtype(self) -> np.dtype[Any]:
         return self._dtype
+
+    @property
+    def name(self) -> str | None:
+        """The name of the input in a saved signature. It is not compared."""
+        return self._name
+
+    @classmethod
+    def from_tensor(cls, tensor: Any, name: str | None = None) -> TensorSpec:
+        return TensorSpec(tensor.shape, tensor.dtype, name)
+
+    def is_compatible_with(self, other: Any) -> bool:
+        """Tell whether one value could fit both this and a spec, tensor, output or array."""
+        described = other if hasattr(other, "dtype") else np.asarray(other)
+        try:
+            same_dtype = dtypes.as_dtype(described.dtype) == self._dtype
+        except InvalidArgumentError:
+            return False
+        return same_dtype and compatible(self._shape, described.shape)
+
+    def check(self, value: Any) -> None:
+        """Raise, and say what differs, unless `is_compatible_with(value)`."""
+        if not self.is_compatible_with(value):
+            got = value if hasattr(value, "dtype") else np.asarray(value)
+            raise InvalidArgumentError(
+                f"expected {dtypes._name(self._dtype)} of shape {format_shape(self._shape)}, got "
+                f"{dtypes._name(got.dtype)} of shape {format_shape(got.shape)}"
+            )
 
     def _key(self) -> tuple[object, ...]:
         return type(self), self._shape, self._dtype

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from pyspark.ml.functions import predict_batch_udf
 from pyspark.sql import SparkSession
+from pyspark.sql.types import LongType
 
 import tfcy
 
@@ -23,7 +24,7 @@ table = spark.createDataFrame(list(columns), "image array<float>, label long")
 predictor = tfcy.Predictor(folder / "model", outputs=["digit"])
 classify = predict_batch_udf(
     lambda: lambda images: predictor({"image": images})["digit"],
-    return_type="long",
+    return_type=LongType(),
     batch_size=64,
     input_tensor_shapes=[[8, 8]],
 )

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import grpc
 import numpy as np
@@ -43,6 +44,16 @@ def test_a_full_queue_refuses_and_sigterm_finishes_the_rest(tmp_path):
         assert [list(f.result().outputs["y"].float_val) for f in accepted[:2]] == [[1]] * 2
         assert [f.result() for f in accepted[2:]] == [(200, {"outputs": 1})] * 3
         assert client.process.wait(60) == 0
+
+
+def test_a_waiting_request_goes_with_its_client(tmp_path):
+    with serving(slow_model(tmp_path)) as client:
+        with ExitStack() as stack:
+            for _ in range(40):
+                stack.enter_context(client.connect()).request("POST", PREDICT, '{"inputs": 1}')
+            wait_for(lambda: queued(client) > 20)
+        wait_for(lambda: queued(client) == 0)
+        assert float(re.search(r'_count\{code="CANCELLED".* (.*)', client.metrics())[1]) > 15
 
 
 def test_deadlines_and_the_limit_on_pending_bytes(tmp_path):

@@ -49,7 +49,7 @@ def test_values_come_back_as_they_went(server, model, text):
 
 
 def test_several_inputs_and_outputs(server):
-    rows = [{"a": [1, 2], "b": "é"}, {"a": [3, 4], "b": {"b64": "YQ=="}}]
+    rows = [{"a": [1, 2], "b": "é"}, {"a": [3, 4], "b": {"b64": "YQ==\n"}}]
     assert server.ok(route("pair"), {"instances": rows})["predictions"] == [
         {"negated": [-1, -2], "text": "é", "text_bytes": {"b64": "w6k="}},
         {"negated": [-3, -4], "text": "a", "text_bytes": {"b64": "YQ=="}},

@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 from google.protobuf import text_format
 
+import tfcy
 from tests.serving.support import PREDICT, add_version, predict_request, serving, write_config
-from tests.support import DIGITS, wait_for
+from tests.support import DIGITS, op, placeholder, wait_for
 from tfcy import errors
 from tfcy.serving import ModelServer, messages
 
@@ -83,6 +84,16 @@ def test_a_half_copied_version_waits_until_it_is_whole(tmp_path):
         shutil.rmtree(tmp_path)
         wait_for(lambda: "stays as it is" in client.log())
         assert client.ok(PREDICT, ZERO) == {"outputs": [1]}
+
+
+def test_a_version_that_cannot_run_does_not_take_over(tmp_path):
+    add_version(tmp_path, 1)
+    x = placeholder(graph := tfcy.Graph(), np.uint8, [None, None])
+    op("MatMul", x, x, name="y")  # which has kernels, but none for this dtype
+    add_version(tmp_path, 2, graph)
+    with serving(tmp_path) as client:
+        assert client.states() == {1: "AVAILABLE", 2: "END"}
+        assert "No OpKernel" in client.log()
 
 
 def test_an_unchanged_version_is_retried_too(tmp_path):
@@ -160,6 +171,7 @@ def test_reloading_over_grpc(tmp_path):
         ("base_path: 'm' logging_config {}", "logging_config"),
         ("base_path: 'm' colour: 1", "colour"),
         ("base_path: 'm' model_version_policy { specific { versions: 9 } }", "no version"),
+        ("base_path: 'm' model_version_policy { specific { versions: [1, 9] } }", "no version 9"),
         ("base_path: 'm' version_labels { key: 'new' value: 9 }", "'new' is for version 9"),
         ("base_path: 'm' } config { name: 'm' base_path: 'm'", "twice"),
     ],

@@ -2,196 +2,221 @@
 
 from __future__ import annotations
 
-import collections
-import inspect
-import keyword
-import re
-import threading
+import math
+from functools import cache
 from typing import Any
 
-from tfcy import _attrs, _threads, dtypes
-from tfcy._eager import Context, Handle
-from tfcy._feed import FeedSpec
-from tfcy._op_effects import Effect, effects_of
+import numpy as np
+
+from tfcy import _graph_def, dtypes
+from tfcy._eager import Handle
+from tfcy._operators import Operand
 from tfcy._tensor import Tensor
-from tfcy.building.type_inference import Argument, infer_types, is_list
+from tfcy.building import scopes
+from tfcy.building.bound_op import BoundOp
+from tfcy.building.op_signature import describe, identifier, python_signature, snake_case
+from tfcy.building.type_inference import infer_types, is_list
 from tfcy.errors import InvalidArgumentError, OpError, _in_context
 from tfcy.graph import Graph, Output, _default_graph
 
-_MAX_OUTPUTS = 1 << 20
-
-_lock = threading.Lock()
-_context: Context | None = None
-
-
-def _eager_context() -> Context:
-    global _context
-    with _lock:
-        if _context is None:
-            _threads.note_default_pool()
-            _context = Context()
-        return _context
+_MOST_BOUND_OPS = 512
+_RESOURCE = dtypes._CODES["resource"]
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_PLAIN_ATTRS = (bool, int, str, bytes, type, type(None), np.dtype)
 
 
-def snake_case(op_type: str) -> str:
-    """Name an op as TensorFlow's Python package does: Conv2DBackprop is conv2d_backprop."""
-    joined = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[^>_])(?=[A-Z][a-z])", "_", op_type)
-    return _identifier(joined.replace(">", "_").lower())
+class Readable(Operand):
+    """An operand that an op has to read first, as a variable is."""
+
+    __slots__ = ()
+    _graph: Graph | None = None
+    handle: Any = None
+
+    def read_value(self) -> Tensor | Output:
+        raise NotImplementedError
 
 
-def _identifier(name: str) -> str:
-    return f"{name}_" if keyword.iskeyword(name) or name == "name" else name
+class _NoKeyError(Exception):
+    """What the call resolves to depends on more than a short key can say."""
 
 
 class OpFunction:
     """One op as a function: its inputs, then its attributes, then `name`."""
 
-    def __init__(self, op_def: Any) -> None:
+    def __init__(self, op_def: Any, name: str | None = None) -> None:
         self.op_def = op_def
-        self.__name__ = snake_case(op_def.name)
-        self._attr_defs = {attr.name: attr for attr in op_def.attr}
-        self.__signature__ = _python_signature(op_def)
-        self.__doc__ = _describe(op_def)
-        self._keeps_inputs = Effect.KEEPS_INPUT in effects_of(op_def)
-        names = [arg.name for arg in op_def.output_arg]
-        self._results = collections.namedtuple(  # type: ignore[misc]
-            re.sub(r"\W", "", op_def.name), names, rename=True
-        )
+        self.__name__ = self.__qualname__ = name or snake_case(op_def.name)
+        self.__signature__ = python_signature(op_def)
+        self.__doc__ = describe(op_def)
+        self._parameters = list(self.__signature__.parameters)
+        kinds = self.__signature__.parameters.values()
+        self._most_positional = sum(p.kind is p.POSITIONAL_OR_KEYWORD for p in kinds)
+        self._required = {p.name for p in kinds if p.default is p.empty}
+        self._accepted = set(self._parameters)
+        self._input_names = self._parameters[: len(op_def.input_arg)]
+        self._inputs_suffice = len(self._required) == len(self._input_names)
+        self._lists = [is_list(arg) for arg in op_def.input_arg]
+        self._takes_handle = [arg.type == _RESOURCE for arg in op_def.input_arg]
+        self._attr_defs = {identifier(attr.name): attr for attr in op_def.attr}
+        self._function_attrs = [k for k, attr in self._attr_defs.items() if "func" in attr.type]
+        self._bound: dict[object, BoundOp] = {}
 
-    def __call__(self, /, *args: object, **kwargs: object) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            return self._call(args, kwargs)
+            name = kwargs.pop("name", None)
+            if self._inputs_suffice and len(args) == len(self._input_names) and not kwargs:
+                values = args
+                if bound := self._for_tensors(args):
+                    return bound.run(args)
+            else:
+                kwargs = self._bind(args, kwargs)
+                values = tuple([kwargs.pop(key) for key in self._input_names])
+                name = kwargs.pop("name", name)
+            graph = scopes.graph_for(values)
+            for key in self._function_attrs:
+                kwargs[key] = _function_names(kwargs.get(key), graph, key)
+            bound, inputs = self._resolve(values, kwargs, graph)
+            return bound.run(inputs) if graph is None else bound.add_to(graph, inputs, name)
         except OpError as error:
-            if error.message.startswith("cannot add op"):
-                raise
             raise _in_context(error, f"op {self.op_def.name!r}") from error.__cause__
+
+    def __get__(self, instance: object, owner: object = None) -> OpFunction:
+        return self  # having this method makes help() show it as a function
 
     def __repr__(self) -> str:
         return f"<tfcy op {self.__name__}{self.__signature__}>"
 
-    def _call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
-        try:
-            given = self.__signature__.bind(*args, **kwargs).arguments
-        except TypeError as error:
-            raise InvalidArgumentError(f"{error}; it takes {self.__signature__}") from None
-        attrs = {
-            name: given[_identifier(name)]
-            for name in self._attr_defs
-            if given.get(_identifier(name)) is not None
-            or (_identifier(name) in given and self._attr_defs[name].type == "shape")
-        }
-        values = [given[_identifier(arg.name)] for arg in self.op_def.input_arg]
-        arguments = infer_types(self.op_def, values, attrs)
-        symbolic = (item.value for group in arguments for item in group)
-        graph = next((v.graph for v in symbolic if isinstance(v, Output)), _default_graph.get())
-        if graph is None:
-            return self._structure(self._execute(arguments, attrs), attrs)
+    def _for_tensors(self, args: tuple[Any, ...]) -> BoundOp | None:
+        """Return the op if this is the commonest call: on tensors alone, at once, and not new."""
+        key: tuple[Any, ...] = ()
+        for value in args:
+            if type(value) is not Tensor:
+                return None
+            key += (value.dtype,)
+        return self._bound.get(key) if _default_graph.get() is None else None
 
-        inputs = [
-            [_in_graph(graph, item) for item in group]
-            if is_list(arg)
-            else _in_graph(graph, group[0])
-            for arg, group in zip(self.op_def.input_arg, arguments, strict=True)
-        ]
-        operation = graph.add_op(self.op_def.name, inputs, attrs, given.get("name"))
-        return self._structure(operation.outputs, attrs) if self.op_def.output_arg else operation
-
-    def _execute(self, arguments: list[list[Argument]], attrs: dict[str, Any]) -> list[Any]:
-        if any(arg.is_ref for arg in (*self.op_def.input_arg, *self.op_def.output_arg)):
-            raise InvalidArgumentError("it uses reference edges, so it runs only in a graph")
-        encoded = {}
-        for name, value in attrs.items():
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        given = dict(zip(self._parameters, args, strict=False), **kwargs)
+        if (
+            len(args) > self._most_positional
+            or len(given) != len(args) + len(kwargs)
+            or not self._accepted >= given.keys() >= self._required
+        ):
             try:
-                encoded[name] = _attrs.encode(value, self._attr_defs[name].type)
-            except InvalidArgumentError as error:
-                raise _in_context(error, f"attribute {name!r}") from None
-        # A dataset or a tensor list outlives the call, and holds the tensors that it was made of.
-        private = self._keeps_inputs or any(
-            arg.type == dtypes._CODES["variant"] for arg in self.op_def.output_arg
+                self.__signature__.bind(*args, **kwargs)
+            except TypeError as error:
+                raise InvalidArgumentError(f"{error}; it takes {self.__signature__}") from None
+        return given
+
+    def _resolve(
+        self, values: tuple[Any, ...], attrs: dict[str, Any], graph: Graph | None
+    ) -> tuple[BoundOp, list[Any]]:
+        """Return the op for these arguments, and its inputs as a flat list."""
+        nested, flat = [], []
+        for value, is_group, takes_handle in zip(
+            values, self._lists, self._takes_handle, strict=True
+        ):
+            if is_group and isinstance(value, list | tuple):
+                value = [_operand(item, takes_handle, graph) for item in value]
+                flat += value
+            else:
+                if type(value) is not Tensor:
+                    value = _operand(value, takes_handle, graph)
+                flat.append(value)
+            nested.append(value)
+        try:
+            key: object = (*map(_kind, flat), *map(_attr_key, attrs.items()))
+            if True in self._lists:
+                key = key, *(len(v) if type(v) is list else None for v in nested)
+        except _NoKeyError:
+            key = None
+        return self._bound.get(key) or self._bind_types(nested, attrs, key), flat
+
+    def _bind_types(self, values: list[Any], given: dict[str, Any], key: object) -> BoundOp:
+        attrs = {
+            self._attr_defs[name].name: value
+            for name, value in given.items()
+            if value is not None or self._attr_defs[name].type == "shape"
+        }
+        arguments = infer_types(self.op_def, values, attrs)
+        bound = BoundOp(self.op_def, arguments, attrs)
+        # Which of several arrays' dtypes holds them all depends on their values.
+        items = (item for group in arguments for item in group)
+        is_cast = any(
+            type(i.value) is np.ndarray and i.value.dtype != dtypes._from_code(i.code)
+            for i in items
         )
-        inputs: list[Any] = [
-            item.value
-            if isinstance(item.value, Handle)
-            else (item.value, FeedSpec(item.label, item.code, None, private))
-            for group in arguments
-            for item in group
-        ]
-        count = sum(self._length(arg, attrs) for arg in self.op_def.output_arg)
-        serialized = {name: attr.SerializeToString() for name, attr in encoded.items()}
-        return _eager_context().execute(self.op_def.name, inputs, serialized, count)
-
-    def _length(self, arg: Any, attrs: dict[str, Any]) -> int:
-        if not is_list(arg):
-            return 1
-        name = arg.number_attr or arg.type_list_attr
-        definition = self._attr_defs[name]
-        attr = _attrs.encode(attrs.get(name, definition.default_value), definition.type)
-        length: int = attr.i if arg.number_attr else len(attr.list.type)
-        if not definition.minimum <= length <= _MAX_OUTPUTS:
-            raise InvalidArgumentError(
-                f"attribute {name!r}: expected from {definition.minimum} to {_MAX_OUTPUTS} "
-                f"outputs, got {length}"
-            )
-        return length
-
-    def _structure(self, outputs: list[Any], attrs: dict[str, Any]) -> Any:
-        remaining = iter(outputs)
-        results = [
-            [next(remaining) for _ in range(self._length(arg, attrs))]
-            if is_list(arg)
-            else next(remaining)
-            for arg in self.op_def.output_arg
-        ]
-        return self._results(*results) if len(results) > 1 else results[0] if results else None
+        if key is not None and not is_cast:
+            if len(self._bound) >= _MOST_BOUND_OPS:
+                self._bound.clear()
+            self._bound[key] = bound
+        return bound
 
 
-def _in_graph(graph: Graph, item: Argument) -> Any:
-    if isinstance(item.value, Output):
-        return item.value
-    if isinstance(item.value, Handle):
-        raise InvalidArgumentError(f"{item.label}: an eager handle cannot be used in a graph")
-    try:
-        tensor = Tensor(item.value, dtypes._from_code(item.code))
-    except InvalidArgumentError as error:
-        raise _in_context(error, item.label) from None
-    return graph.add_op("Const", [], {"value": tensor}).outputs[0]
+@cache
+def registered(op_type: str) -> OpFunction:
+    """Raise a KeyError if there is no such op."""
+    if (op_def := _graph_def.registered_op(op_type)) is None:
+        raise KeyError(op_type)
+    return OpFunction(op_def, op_type)
 
 
-def _python_signature(op_def: Any) -> inspect.Signature:
-    inferred = {
-        name
-        for arg in op_def.input_arg
-        for name in (arg.type_attr, arg.number_attr, arg.type_list_attr)
-    }
-    explicit = [attr for attr in op_def.attr if attr.name not in inferred]
-    required = [*op_def.input_arg, *(a for a in explicit if not a.HasField("default_value"))]
-    optional = [attr for attr in explicit if attr.HasField("default_value")]
-    either, by_name = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
-    return inspect.Signature(
-        [
-            *(inspect.Parameter(_identifier(item.name), either) for item in required),
-            *(
-                inspect.Parameter(
-                    _identifier(attr.name), either, default=_attrs.to_python(attr.default_value)
-                )
-                for attr in optional
-            ),
-            inspect.Parameter("name", either, default=None),
-            *(
-                inspect.Parameter(_identifier(attr.name), by_name, default=None)
-                for attr in op_def.attr
-                if attr.name in inferred
-            ),
-        ]
-    )
+def _operand(value: Any, takes_handle: bool, graph: Graph | None) -> Any:
+    if type(value) is Output or not isinstance(value, scopes.HOLDS_OPERANDS):
+        return value
+    if isinstance(value, Readable) and takes_handle:
+        return value.handle
+    if isinstance(value, Readable):
+        with scopes.in_graph(graph):
+            return value.read_value()
+    if isinstance(value, list | tuple) and scopes.holds_operands(value):
+        return registered("Pack")(value)
+    return value
 
 
-def _describe(op_def: Any) -> str:
-    def listed(args: Any) -> str:
-        kinds = (
-            arg.type_attr or arg.type_list_attr or dtypes._NAMES.get(arg.type, "?") for arg in args
+def _kind(value: Any) -> object:
+    """Return all about an input that decides the dtypes of a call."""
+    kind = type(value)
+    if kind is Tensor or kind is Handle:
+        return value.dtype
+    if kind is Output:
+        return value._port[0].output_type(value._port[1]), Output
+    if kind is np.ndarray and value.dtype.kind != "O":
+        return kind, value.dtype
+    if (kind is int and -(2**31) <= value < 2**31) or kind in (bool, str, bytes):
+        return kind.__name__, None
+    if kind is float and not _FLOAT32_MAX < abs(value) < math.inf:
+        return "float", None
+    is_short = (kind is list or kind is tuple) and 0 < len(value) < 16
+    if is_short and all(type(item) is int and -(2**31) <= item < 2**31 for item in value):
+        return "int", None
+    raise _NoKeyError
+
+
+def _attr_key(value: Any) -> object:
+    if isinstance(value, _PLAIN_ATTRS):
+        return type(value), value
+    if type(value) is float:
+        return value.hex()
+    if type(value) in (list, tuple) and len(value) < 64:
+        return tuple(map(_attr_key, value))
+    raise _NoKeyError
+
+
+def _function_names(value: Any, graph: Graph | None, attr: str) -> Any:
+    """Define the traced functions in an attribute where the op goes, and return their names."""
+    if isinstance(value, list | tuple):
+        return [_function_names(item, graph, attr) for item in value]
+    if hasattr(value, "_define_in"):
+        return value._define_in(graph)
+    if isinstance(value, str) and graph is not None:
+        try:
+            graph._handle.op_def(value)
+        except OpError:
+            raise InvalidArgumentError(f"attribute {attr!r}: no function {value!r}") from None
+    if callable(value):
+        raise InvalidArgumentError(
+            f"attribute {attr!r}: expected tfcy.function(f).get_concrete_function(...), got a "
+            f"plain {type(value).__name__}"
         )
-        return ", ".join(f"{arg.name}: {kind}" for arg, kind in zip(args, kinds, strict=True))
-
-    heading = f"{op_def.name}({listed(op_def.input_arg)}) -> ({listed(op_def.output_arg)})"
-    return "\n\n".join(filter(None, (heading, op_def.summary, op_def.description)))
+    return value

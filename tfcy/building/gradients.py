@@ -1,26 +1,39 @@
-"""`gradients`, with the gradient functions that TensorFlow's C API has."""
+"""`gradients`: walks a graph backwards, with a rule or TensorFlow's own code for each op."""
 
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from tfcy import _attrs, dtypes
-from tfcy._analysis import Port, upstream
+from tfcy import dtypes, ops
+from tfcy._analysis import Port
 from tfcy._graph import Node
 from tfcy._messages import format_shape
 from tfcy._op_effects import CALL_OPS
-from tfcy.errors import InvalidArgumentError, NotFoundError, UnimplementedError
-from tfcy.graph import Graph, Output
+from tfcy.building import gradient_rules, native_gradients, scopes
+from tfcy.building.gradient_rules import RegisterGradient
+from tfcy.building.values import with_shape
+from tfcy.building.variables import Variable
+from tfcy.errors import InvalidArgumentError, UnimplementedError
+from tfcy.graph import Graph, Operation, Output
 from tfcy.specs import compatible
 
-# TensorFlow's gradient builder crashes on loops that it did not build itself.
+__all__ = ["RegisterGradient", "gradients"]
+
 _CONTROL_FLOW = re.compile("(Ref)?(Enter|Exit|NextIteration|Switch|Merge)")
+_SMOOTH = frozenset(
+    code
+    for code, name in dtypes._NAMES.items()
+    if re.search("float|complex|resource|variant", name)
+)
 
 
 def gradients(
-    ys: Output | Sequence[Output], xs: Output | Sequence[Output], grad_ys: Any = None
+    ys: Output | Sequence[Output],
+    xs: Output | Variable | Sequence[Output | Variable],
+    grad_ys: Any = None,
 ) -> list[Output | None]:
     """Add the derivatives of the sum of `ys` to their graph, and return one for each of `xs`.
 
@@ -35,76 +48,134 @@ def gradients(
     if len(weights) != len(outputs):
         raise InvalidArgumentError(f"expected {len(outputs)} grad_ys, got {len(weights)}")
     if not outputs or not isinstance(outputs[0], Output):
-        raise InvalidArgumentError("ys must be a tfcy.Output or a list of them")
+        raise InvalidArgumentError(
+            "ys must be a tfcy.Output or a list of them; eager ops keep no history, so call "
+            "gradients inside a tfcy.function"
+        )
     graph = outputs[0].graph
-    y_ports = [graph._own(y, Output, "each of ys")._port for y in outputs]
-    x_ports = [graph._own(x, Output, "each of xs")._port for x in inputs]
-
-    behind = upstream((node for node, _ in y_ports), control=False)
-    used = {port for node in behind for port in node.inputs()}.union(y_ports)
-    connected = [port for port in dict.fromkeys(x_ports) if port in used]
-    if not connected:
-        return [None] * len(inputs)
-    _check_path(connected, behind)
-    initial = [_initial(graph, y, weight) for y, weight in zip(outputs, weights, strict=True)]
-    try:
-        ports = graph._handle.add_gradients(y_ports, connected, initial)
-    except NotFoundError as error:
-        op_type = re.search(r"No gradient defined for op: (\w+)", error.message)
-        if op_type is None:
-            raise
-        raise NotFoundError(f"TensorFlow's C API has no gradient for {op_type[1]!r}") from None
-    found = {x: graph._output(*port) for x, port in zip(connected, ports, strict=True) if port}
-    return [found.get(port) for port in x_ports]
+    for y in outputs:
+        graph._own(y, Output, "each of ys")
+    with graph.as_default(), scopes.name_scope("gradients"):
+        wanted = [_source(graph, x)._port for x in inputs]
+        pending: dict[Port, list[Output]] = defaultdict(list)
+        order, reached = _between(wanted, [y._port for y in outputs])
+        for y, weight in zip(outputs, weights, strict=True):
+            if y._port in reached:
+                pending[y._port].append(_initial(graph, y, weight))
+        for node in reversed(order):
+            _pass_back(graph._operation(node), pending, reached)
+        totals = [_total(pending, port) for port in wanted]
+    for total, x in zip(totals, inputs, strict=True):
+        if total is not None and compatible(total.shape, x.shape):
+            with_shape(total, x.shape)
+    return totals
 
 
 def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _initial(graph: Graph, y: Output, weight: Any) -> Port:
+def _source(graph: Graph, x: Any) -> Output:
+    if isinstance(x, Variable) and not isinstance(x.handle, Output):
+        return graph._capture(x.handle, "each of xs")
+    x = x.handle if isinstance(x, Variable) else x
+    return (
+        graph._adopt(x, "each of xs")
+        if isinstance(x, Output)
+        else graph._own(x, Output, "each of xs")
+    )
+
+
+def _initial(graph: Graph, y: Output, weight: Any) -> Any:
     if weight is None:
-        return graph.add_op("OnesLike", [y], name="gradients/grad_ys").outputs[0]._port
-    if not isinstance(weight, Output):
-        attrs = {"value": weight, "dtype": y.dtype}
-        weight = graph.add_op("Const", [], attrs, "gradients/grad_ys").outputs[0]
-    given: Output = graph._own(weight, Output, "each of grad_ys")
+        return ops.ones_like(y)
+    if isinstance(weight, Output):
+        given: Any = graph._adopt(weight, "each of grad_ys")
+    else:
+        given = ops.convert_to_tensor(weight, y.dtype)
     if given.dtype != y.dtype or not compatible(given.shape, y.shape):
         raise InvalidArgumentError(
             f"the grad_ys for {y.name!r} must have shape {format_shape(y.shape)} and dtype "
             f"{dtypes._name(y.dtype)}, got {given!r}"
         )
-    return given._port
+    return given
 
 
-def _has_wrong_gradient(node: Node) -> bool:
-    if node.type == "Conv2D":
-        return set(_attrs.decode(node, "dilations")) != {1}
-    return node.type == "LRN" or (
-        node.type == "LogSoftmax" and len(node.output_shape(0) or ()) != 2
+def _is_smooth(port: Port) -> bool:
+    return port[0].output_type(port[1]) % 100 in _SMOOTH
+
+
+def _between(xs: list[Port], ys: list[Port]) -> tuple[list[Node], set[Port]]:
+    """Return the ops on a path from `xs` to `ys`, each after its inputs, and the tensors on one."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    reached = set(filter(_is_smooth, xs))
+    stack = [(port[0], False) for port in ys if _is_smooth(port)]
+    while stack:
+        node, is_ready = stack.pop()
+        if is_ready and not reached.isdisjoint(node.inputs()):
+            order.append(node)
+            reached.update(filter(_is_smooth, ((node, i) for i in range(node.output_count))))
+        elif not is_ready and node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack += [(port[0], False) for port in node.inputs() if _is_smooth(port)]
+    # A loop's back edge breaks that order, but whatever enters the loop is still found.
+    for node in order:
+        if node.type in ("Enter", "RefEnter"):
+            raise _no_control_flow(node)
+    return order, reached
+
+
+def _no_control_flow(node: Node) -> UnimplementedError:
+    return UnimplementedError(
+        f"there is no gradient through TensorFlow 1 control flow, as at {node.name!r}"
     )
 
 
-def _check_path(xs: list[Port], behind: set[Node]) -> None:
-    seen: set[Node] = set()
-    pending = list(xs)
-    while pending:
-        producer, index = pending.pop()
-        for node in behind.intersection(producer.consumers(index)) - seen:
-            if _CONTROL_FLOW.fullmatch(node.type):
-                raise UnimplementedError(
-                    f"there is no gradient through TensorFlow 1 control flow, as at {node.name!r}"
+def _total(pending: dict[Port, list[Output]], port: Port) -> Output | None:
+    parts = pending.get(port)
+    if parts and len(parts) > 1:
+        parts[:] = [ops.add_n(parts)]  # type: ignore[list-item]
+    return parts[0] if parts else None
+
+
+def _pass_back(op: Operation, pending: dict[Port, list[Output]], reached: set[Port]) -> None:
+    grads = [_total(pending, output._port) for output in op.outputs]
+    if all(grad is None for grad in grads):
+        return
+    inputs = op.inputs
+    wanted = [x._port in reached for x in inputs]
+    if rule := gradient_rules.BY_OP_TYPE.get(op.type):
+        results = _apply(rule, op, grads)
+    elif _CONTROL_FLOW.fullmatch(op.type):
+        raise _no_control_flow(op._node)
+    elif op.type in CALL_OPS:
+        raise UnimplementedError(
+            f"there is no gradient through the function call {op.name!r}. Load the model with "
+            "freeze=True, or call it in a tfcy.function; both inline calls."
+        )
+    else:
+        results = native_gradients.add(op, grads, wanted)
+    for x, result, is_wanted in zip(inputs, results, wanted, strict=True):
+        if is_wanted and result is not None:
+            pending[x._port].append(result)
+
+
+def _apply(rule: Any, op: Operation, grads: list[Any]) -> list[Any]:
+    for i, output in enumerate(op.outputs):
+        if grads[i] is None and output.dtype.kind in "fc":
+            grads[i] = ops.zeros_like(output)
+    results = _as_list(rule(op, *grads))
+    if len(results) != len(op.inputs):
+        raise InvalidArgumentError(
+            f"the gradient of {op.type!r} gave {len(results)} for {len(op.inputs)} input(s)"
+        )
+    for i, x in enumerate(op.inputs):
+        if results[i] is not None and x.dtype not in (dtypes.resource, dtypes.variant):
+            results[i] = ops.convert_to_tensor(results[i])
+            if results[i].dtype != x.dtype or not compatible(results[i].shape, x.shape):
+                raise InvalidArgumentError(
+                    f"the gradient of {op.type!r} gave {results[i]!r} for {x!r}"
                 )
-            if node.type in CALL_OPS:
-                raise UnimplementedError(
-                    f"there is no gradient through the function call {node.name!r}. Load the "
-                    "model with freeze=True, or join models with tfcy.compose; both inline calls."
-                )
-            if _has_wrong_gradient(node):
-                raise UnimplementedError(
-                    f"TensorFlow's C API gives a wrong gradient for {node.type} as {node.name!r} "
-                    "uses it"
-                )
-            seen.add(node)
-            if node.type != "StopGradient":
-                pending += [(node, i) for i in range(node.output_count)]
+    return results

@@ -7,7 +7,8 @@ from typing import Any
 
 from tfcy import _op_libraries
 from tfcy._messages import NamedItems, list_names
-from tfcy.building.dispatch import OpFunction, snake_case
+from tfcy.building.dispatch import OpFunction
+from tfcy.building.op_signature import snake_case
 
 
 class OpLibrary:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfcy import dtypes
+from tfcy import dtypes, protos
 from tfcy._convert import as_array, check_cast
 from tfcy._eager import Handle
 from tfcy._messages import list_names
@@ -64,6 +64,12 @@ def infer_types(op_def: Any, values: list[Any], attrs: dict[str, Any]) -> list[l
     return arguments
 
 
+def default_dtype(value: Any) -> np.dtype[Any]:
+    """Return the dtype that a value has when no op says otherwise."""
+    anything = protos.OpDef.AttrDef(name="dtype")
+    return dtypes._from_code(_common([_argument("the value", value)], anything))
+
+
 def _split(arg: Any, value: Any, attrs: dict[str, Any]) -> list[Argument]:
     label = f"input {arg.name!r}"
     if not is_list(arg):
@@ -79,7 +85,7 @@ def _split(arg: Any, value: Any, attrs: dict[str, Any]) -> list[Argument]:
 
 def _argument(label: str, value: Any) -> Argument:
     """Give the value the code of its own dtype, or 0 if it is a plain Python value."""
-    if type(value) in _PYTHON_TYPES:
+    if type(value) in _PYTHON_TYPES and not _holds_arrays(value):
         return Argument(label, value, 0)
     try:
         if not hasattr(value, "dtype") or not isinstance(value.dtype, np.dtype):
@@ -89,12 +95,25 @@ def _argument(label: str, value: Any) -> Argument:
         raise _in_context(error, label) from None
 
 
+def _holds_arrays(value: Any) -> bool:
+    """A list of NumPy's numbers keeps their dtype."""
+    for _ in range(64):
+        if not isinstance(value, list | tuple) or not value:
+            break
+        value = value[0]
+    return isinstance(value, np.ndarray | np.number) and value.dtype.kind not in "OSUT"
+
+
 def _is_fixed(item: Argument) -> bool:
     """Arrays and Python values are cast as feeds are. The results of ops never are."""
     return isinstance(item.value, Output | Tensor | Handle)
 
 
 def _typed(item: Argument, code: int) -> Argument:
+    if not _is_fixed(item) and dtypes._NAMES.get(code) in ("resource", "variant"):
+        raise InvalidArgumentError(
+            f"{item.label}: expected a {dtypes._NAMES[code]}, got {type(item.value).__name__}"
+        )
     if _is_fixed(item) and item.code != code:
         raise InvalidArgumentError(
             f"{item.label}: expected dtype {dtypes._NAMES[code]}, got {dtypes._NAMES[item.code]}"
@@ -111,7 +130,8 @@ def _common(items: list[Argument], definition: Any) -> int:
         # An array is cast to another type of its kind only if the op does not take its own.
         kinds = {dtypes._from_code(code).kind for code in arrays}
         usual = [code for code in default + _FOR_PYTHON_VALUES if code in allowed]
-        candidates = arrays + [code for code in usual if dtypes._from_code(code).kind in kinds]
+        candidates = [code for code in arrays if not allowed or code in allowed]
+        candidates = candidates or [c for c in usual if dtypes._from_code(c).kind in kinds]
     elif not candidates:
         candidates = default
         if all(isinstance(item.value, list | tuple) and not item.value for item in items):

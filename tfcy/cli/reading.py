@@ -110,7 +110,7 @@ def _from_json(document: Any, name: str | None, signature: Signature) -> dict[st
         return json_values.decode_all({name: document}, signature.inputs)
     if json_values.is_named(document) and "signature_name" not in signature.inputs:
         wanted = document.pop("signature_name", signature.name)
-        if wanted != signature.name:
+        if wanted and wanted != signature.name:
             raise InvalidArgumentError(f"it is meant for --signature {wanted!r}")
     if json_values.is_named(document) and len(document) == 1:
         [(key, inner)] = document.items()

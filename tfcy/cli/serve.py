@@ -75,6 +75,8 @@ def serve(path: str | None, host: str, port: int, rest_api_port: int, **flags: A
 
     MODEL is a folder of numbered versions, or any one model.
     """
+    if flags["model_config_file"]:  # TensorFlow Serving's image always passes both
+        flags["model_base_path"] = None
     given = [path, flags["model_base_path"], flags["model_config_file"]]
     if given.count(None) != 2:
         raise click.UsageError("Give one of MODEL, --model_base_path and --model_config_file.")

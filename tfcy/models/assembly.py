@@ -25,7 +25,7 @@ from tfcy.models.model import DEFAULT_SIGNATURE, Model
 from tfcy.models.signature import Origin, Signature
 from tfcy.session import Session
 
-_CANNOT_PLACE = re.compile("No OpKernel was registered|Cannot assign a device")
+CANNOT_PLACE = re.compile("No OpKernel was registered|Cannot assign a device")
 _NEED_VALUES = (*VARIABLE_OPS, "HashTable", "HashTableV2")
 _SETS = re.compile(r"Assign(VariableOp)?|InitializeTable\w*|LookupTableImport(V2)?")
 
@@ -47,7 +47,7 @@ def assemble(blueprint: Blueprint, options: dict[str, Any], *, infer: bool = Fal
     try:
         return _start(graph, blueprint, options, faults, place_pruned=bool(faults))
     except InvalidArgumentError as error:
-        if faults or not _CANNOT_PLACE.search(error.message):
+        if faults or not CANNOT_PLACE.search(error.message):
             raise
     # An op has kernels, but none for its dtype or device. It may well be one that nothing needs.
     return _start(graph, blueprint, options, faults, place_pruned=True)

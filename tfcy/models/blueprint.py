@@ -11,6 +11,8 @@ from tfcy._names import producer_name
 
 VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
 INIT_COLLECTION = "saved_model_main_op"
+ANONYMOUS = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # the shared name that means "none"
+ASSET_MARK = "_is_asset"  # an attribute of the constants that hold an asset's path
 INFERRED = "tfcy/inferred"  # the method name of a signature that was worked out from the graph
 
 

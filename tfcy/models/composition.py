@@ -10,7 +10,7 @@ from tfcy._messages import list_names
 from tfcy.errors import InvalidArgumentError, UnknownNameError
 from tfcy.graph import Output
 from tfcy.models.assembly import assemble
-from tfcy.models.blueprint import Blueprint, full_name, tensor_names
+from tfcy.models.blueprint import ANONYMOUS, Blueprint, full_name, tensor_names
 from tfcy.models.editing import Editor
 from tfcy.models.model import DEFAULT_SIGNATURE, Model
 from tfcy.models.signature import Signature
@@ -18,7 +18,6 @@ from tfcy.models.snapshot import snapshot
 
 # Attributes that name something which all the ops of a session share.
 _GLOBAL_NAMES = ("shared_name", "frame_name", "api_implements")
-_ANONYMOUS = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # the shared name that means "none"
 
 
 def compose(
@@ -38,7 +37,7 @@ def compose(
     head = head._narrowed(list(head.inputs), list(dict.fromkeys(pairs.values())))
     for signature in (head, tail):
         signature._check_available()
-    a, b = _in_scope(head, "first"), _in_scope(tail, "second")
+    a, b = scoped_snapshot(head, "first"), scoped_snapshot(tail, "second")
     [given], [taken] = a.signatures.values(), b.signatures.values()
 
     versions = a.graph_def.versions, b.graph_def.versions
@@ -115,9 +114,9 @@ def _check_connections(
     return dict(connect)
 
 
-def _in_scope(signature: Signature, scope: str) -> Blueprint:
+def scoped_snapshot(signature: Signature, scope: str, *, freeze: bool = False) -> Blueprint:
     """Take a snapshot in which every name that could clash begins with `scope`."""
-    blueprint = snapshot([signature], freeze=False)
+    blueprint = snapshot([signature], freeze=freeze)
     graph_def = blueprint.graph_def
     functions = _graph_def.functions_by_name(graph_def)
 
@@ -147,7 +146,7 @@ def _in_scope(signature: Signature, scope: str) -> Blueprint:
 
 def _scope_attrs(holder: Any, scope: str) -> None:
     for name in _GLOBAL_NAMES:
-        if name in holder.attr and holder.attr[name].s not in (b"", _ANONYMOUS):
+        if name in holder.attr and holder.attr[name].s not in (b"", ANONYMOUS):
             holder.attr[name].s = f"{scope}/".encode() + holder.attr[name].s
 
 

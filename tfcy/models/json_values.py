@@ -112,8 +112,9 @@ def decode_binary(item: dict[str, Any]) -> bytes:
     text = item.get("b64")
     if len(item) != 1 or not isinstance(text, str):
         raise InvalidArgumentError('expected a string or {"b64": "..."}, got another object')
+    text = "".join(text.split())
     try:
-        return base64.b64decode("".join(text.split()) + "=" * (-len(text) % 4), b"-_", True)
+        return base64.b64decode(text + "=" * (-len(text) % 4), b"-_", True)
     except ValueError as error:
         raise InvalidArgumentError(f"invalid base64: {error}") from None
 

@@ -12,7 +12,7 @@ import numpy as np
 from tfcy import _formats, _graph_def, checkpoint, protos
 from tfcy._names import producer_name
 from tfcy.errors import DataLossError, NotFoundError
-from tfcy.models.blueprint import INIT_COLLECTION, VARIABLE_OPS, Blueprint
+from tfcy.models.blueprint import ASSET_MARK, INIT_COLLECTION, VARIABLE_OPS, Blueprint
 from tfcy.models.editing import PLACEHOLDERS, Editor, make_constant
 
 _INIT_SIGNATURE = "__saved_model_init_op"
@@ -92,6 +92,7 @@ def _bind_assets(source: _formats.Source, meta: Any) -> None:
             if path.is_file():
                 _formats.refuse_lfs_pointer(path)
             make_constant(node, np.array(os.fsencode(path), object))
+            node.attr[ASSET_MARK].b = True
 
 
 def _name_anonymous_tables(graph_def: Any) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Awaitable, Callable
 
 from tfcy.errors import DeadlineExceededError, ResourceExhaustedError, UnavailableError
 from tfcy.serving.options import Options
@@ -21,10 +22,15 @@ class Budget:
 class Claim:
     """One request's part of the budget, until the end of a `with` block, and its deadline."""
 
-    __slots__ = ("_budget", "_deadline", "_nbytes")
+    __slots__ = ("_budget", "_deadline", "_nbytes", "wait_for_departure")
 
-    def __init__(self, budget: Budget, timeout: float | None) -> None:
-        self._budget = budget
+    def __init__(
+        self,
+        budget: Budget,
+        timeout: float | None,
+        wait_for_departure: Callable[[], Awaitable[object]] | None = None,
+    ) -> None:
+        self._budget, self.wait_for_departure = budget, wait_for_departure
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._nbytes = 0
 

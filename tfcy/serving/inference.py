@@ -28,7 +28,7 @@ async def predict(servable: Servable, request: Any, claim: Claim) -> Any:
     lane = servable.lane(request.model_spec.signature_name, request.output_filter)
     claim.add_tensors(tensors.decoded_size(request.inputs))
     inputs = composite.gather_parts(tensors.decode_all(request.inputs), lane.inputs)
-    outputs = await lane.run(inputs, claim.time_left())
+    outputs = await lane.run(inputs, claim)
     response = messages.PredictResponse()
     _describe(response.model_spec, servable, lane.signature.name)
     for key, array in composite.spread_parts(outputs).items():
@@ -122,7 +122,7 @@ async def _run(
             f"{list_names(signature.inputs)} and {list_names(signature.outputs)}"
         )
     _describe(response.model_spec, servable, name)
-    return await servable.lane(name).run({"inputs": examples}, claim.time_left())
+    return await servable.lane(name).run({"inputs": examples}, claim)
 
 
 def _wrong_output(key: str, array: Any, expected: str) -> InvalidArgumentError:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
 import time
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,10 @@ import numpy as np
 from tfcy import _threads, dtypes
 from tfcy._op_effects import Effect
 from tfcy.batcher import DEFAULT_BATCH_SIZE, Batcher, _can_merge
-from tfcy.errors import OpError
+from tfcy.errors import CancelledError, OpError
+from tfcy.models.assembly import CANNOT_PLACE
 from tfcy.models.signature import Signature
+from tfcy.serving.budget import Claim
 from tfcy.serving.options import Options
 from tfcy.serving.quick import QUICK_SECONDS, QuickRunner, size_of
 from tfcy.specs import TensorSpec
@@ -42,7 +44,8 @@ class Lane:
         self._quick: QuickRunner | None = None
 
         workers = min(_threads._default_size(), _MOST_WORKERS)
-        settings = {"workers": workers, "max_queue": options.max_queue, **(options.batching or {})}
+        settings = {"workers": workers, **(options.batching or {})}
+        settings["max_queue"] = min(settings.get("max_queue", math.inf), options.max_queue)
         if settings.pop("pad", False):
             settings["pad_value"] = {
                 key: _zero(spec) for key, spec in self.inputs.items() if type(spec) is TensorSpec
@@ -70,14 +73,19 @@ class Lane:
         ):
             return
         inputs = {k: np.full(shapes[k], _zero(s), s.dtype) for k, s in self.inputs.items()}
-        with suppress(OpError):  # zeros need not be valid, and the optimizing comes first
+        try:
             (self.signature._with_timeout(0.1) if self._may_not_end else self.signature)(inputs)
-            if not self._needs_batcher and self.signature.executor != "pool":
+            # An integer is often a size, and then the trial says nothing about other values.
+            is_plain = all(spec.dtype.kind in "fb" for spec in self.inputs.values())
+            if is_plain and not self._needs_batcher and self.signature.executor != "pool":
                 seconds = min(self._time(inputs) for _ in range(5))
                 if seconds < QUICK_SECONDS and size_of(inputs) < math.inf:
                     self._quick = QuickRunner(self.signature, inputs, seconds, self._merge_rows)
+        except OpError as error:  # zeros need not be valid, and the optimizing comes first
+            if CANNOT_PLACE.search(error.message):
+                raise
 
-    async def run(self, inputs: dict[str, Any], timeout: float | None) -> dict[str, Any]:
+    async def run(self, inputs: dict[str, Any], claim: Claim) -> dict[str, Any]:
         """As in TensorFlow Serving, a vector may stand for a column, and then gets vectors."""
         vectors = self._columns and [
             k for k in self._columns if getattr(inputs.get(k), "ndim", 0) == 1
@@ -85,7 +93,7 @@ class Lane:
         if vectors:
             inputs = {**inputs, **{key: inputs[key][:, None] for key in vectors}}
         future = self._quick and self._quick.submit(inputs)
-        outputs: dict[str, Any] = await (future or self._batcher.run_async(inputs, timeout=timeout))
+        outputs: dict[str, Any] = await (future or self._run_queued(inputs, claim))
         if vectors and len(vectors) == len(inputs):
             column = inputs[vectors[0]].shape
             return {
@@ -99,6 +107,21 @@ class Lane:
 
     def close(self) -> None:
         self._batcher.close(cancel_futures=True)
+
+    async def _run_queued(self, inputs: dict[str, Any], claim: Claim) -> Any:
+        call = self._batcher.run_async(inputs, timeout=claim.time_left())
+        if claim.wait_for_departure is None:
+            return await call
+        tasks = asyncio.ensure_future(call), asyncio.ensure_future(claim.wait_for_departure())
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            if not tasks[0].done():
+                raise CancelledError("the client has gone")
+            return tasks[0].result()
+        finally:
+            for task in tasks:
+                task.cancel()
+            del tasks, task  # they may hold the error, whose traceback holds this frame
 
     def _time(self, inputs: dict[str, Any]) -> float:
         start = time.perf_counter()

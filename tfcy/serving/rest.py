@@ -115,7 +115,7 @@ class RestApp:
                     signatures = inference.signature_defs(servable)
                     body = json_bodies.write_metadata(name, servable.version, signatures)
             else:
-                with Claim(self._budget, self._options.timeout or None) as claim:
+                with Claim(self._budget, self._options.timeout or None, receive) as claim:
                     body = await self._read_body(scope, receive, claim)
                     with self._repository.acquire(name, version, label) as servable:
                         body = await _METHODS[method](servable, body, claim)
@@ -193,11 +193,15 @@ async def _predict(servable: Servable, body: bytes, claim: Claim) -> bytes:
         lane, inputs, as_rows = _read_prediction(servable, body)
     else:
         lane, inputs, as_rows = await asyncio.to_thread(_read_prediction, servable, body)
-    claim.add_tensors(_nbytes(inputs))
+    nbytes = 0
+    for key, spec in lane.inputs.items():  # the text of strings is at most the whole body
+        dtype = spec.dtype
+        nbytes += getattr(inputs.get(key), "size", 0) * dtype.itemsize + dtype.hasobject * len(body)
+    claim.add_tensors(nbytes)
     if as_rows and lane.takes_one_row:
         outputs = await _run_each_row(lane, inputs, claim)
     else:
-        outputs = await lane.run(inputs, claim.time_left())
+        outputs = await lane.run(inputs, claim)
     if _nbytes(outputs) < _LARGE_BYTES:
         return json_bodies.write_outputs(outputs, as_rows)
     return await asyncio.to_thread(json_bodies.write_outputs, outputs, as_rows)
@@ -207,9 +211,9 @@ async def _run_each_row(lane: Lane, inputs: dict[str, Any], claim: Claim) -> dic
     """Instances are independent, so a model that was exported for one can take them in turn."""
     count = max(map(len, inputs.values()), default=0)
     if not 1 < count <= _MOST_SINGLE_RUNS:
-        return await lane.run(inputs, claim.time_left())
+        return await lane.run(inputs, claim)
     rows = [
-        await lane.run({key: value[i : i + 1] for key, value in inputs.items()}, claim.time_left())
+        await lane.run({key: value[i : i + 1] for key, value in inputs.items()}, claim)
         for i in range(count)
     ]
     for key in rows[0]:

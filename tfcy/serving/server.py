@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tfcy import _formats
-from tfcy.errors import InvalidArgumentError
+from tfcy.errors import InvalidArgumentError, UnimplementedError
 from tfcy.serving import config
 from tfcy.serving.budget import Budget
 from tfcy.serving.metrics import Metrics
@@ -36,6 +36,8 @@ class ModelServer:
     ) -> None:
         read_config: Callable[[], list[config.ModelConfig]]
         if path is not None and config_file is None:
+            if "://" in str(path):
+                raise UnimplementedError(f"{str(path)!r} is not a local folder")
             read_config = [config.ModelConfig(name, _formats.as_path(path))].copy
         elif path is None and config_file is not None:
             read_config = partial(config.read_models, _formats.as_path(config_file))

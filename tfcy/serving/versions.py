@@ -73,7 +73,7 @@ class Loader:
         """Return the versions to serve from now on. One that cannot load gives way to the next.
 
         A new folder has to stay unchanged from one call to the next, unless `at_once`, which also
-        raises if none can be served.
+        raises if none, or not each that is named, can be served.
         """
         earlier, candidates = self._candidates.get(config.name, {}), {}
         chosen: dict[int, Servable] = {}
@@ -93,11 +93,16 @@ class Loader:
                     continue
             candidates[path] = candidate
         self._candidates[config.name] = candidates
-        if at_once and not chosen:
+        absent = sorted(set(config.specific or ()) - chosen.keys())
+        if at_once and (absent or not chosen):
+            for version in [v for v in chosen if loaded.get(v) is not chosen[v]]:
+                chosen[version].close()
+                self._report(config.name, version, "END", None)
             if errors := [item.error for item in candidates.values() if item.error]:
                 raise errors[0]
-            if loaded or config.specific:
-                raise NotFoundError(f"{str(config.base_path)!r} has no version to serve")
+            if loaded or absent:
+                which = absent[0] if absent else "to serve"
+                raise NotFoundError(f"{str(config.base_path)!r} has no version {which}")
         return chosen or dict(loaded)
 
     def _load(self, name: str, version: int, path: Path, candidate: _Candidate) -> Servable | None:

@@ -12,7 +12,6 @@ from google.protobuf.message import DecodeError
 from tfcy.errors import (
     DataLossError,
     InvalidArgumentError,
-    NotFoundError,
     OpError,
     OutOfRangeError,
     UnimplementedError,
@@ -36,11 +35,20 @@ _METHODS = {
 
 
 def warm_up(servable: Servable) -> None:
+    failures = {}
     for name in servable.model.signatures:
-        with suppress(NotFoundError):  # an output has no kernel, but a filter may avoid it
+        try:
             lane = servable.lane(name)
             if servable.options.warm_up:
                 lane.try_out()
+        except OpError as error:
+            failures[name] = error.with_traceback(None)
+    # Any other signature that cannot run fails only its own calls.
+    default = servable.model._default
+    if default is not None and default.name in failures:
+        raise failures[default.name]
+    if len(failures) == len(servable.model.signatures):
+        raise next(iter(failures.values()), InvalidArgumentError("the model has no signature"))
     file = servable.path / RECORDS
     if servable.options.warm_up and file.is_file():
         try:

@@ -1,0 +1,1 @@
+"""Storage for the function pointers that `_capi_ops.pxd` declares."""

@@ -1,0 +1,235 @@
+"""The gradients that TensorFlow's C API lacks or gets wrong, and the registry that holds them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from tfcy import dtypes, ops
+from tfcy import raw_ops as raw
+from tfcy.building.indexing import MASKS
+from tfcy.building.values import is_kind, require_floats
+from tfcy.errors import InvalidArgumentError, UnimplementedError
+from tfcy.graph import Operation
+from tfcy.ops import linalg
+
+_Rule = TypeVar("_Rule", bound=Callable[..., Any])
+BY_OP_TYPE: dict[str, Callable[..., Any]] = {}
+
+
+class RegisterGradient:
+    """A decorator for `rule(op, *grads)`, which returns a gradient, or None, for each input.
+
+    It gets one for each output of the op, and takes the place of any earlier rule.
+    """
+
+    def __init__(self, op_type: str) -> None:
+        if not isinstance(op_type, str):
+            raise InvalidArgumentError(f"expected an op's type, got {type(op_type).__name__}")
+        self._op_type = op_type
+
+    def __call__(self, rule: _Rule) -> _Rule:
+        BY_OP_TYPE[self._op_type] = rule
+        return rule
+
+
+def _attrs(op: Operation, *names: str) -> dict[str, Any]:
+    return {name: op.get_attr(name) for name in names}
+
+
+def _unbroadcast(grad: Any, like: Any) -> Any:
+    """Sum a gradient over the dimensions along which `like` was repeated."""
+    axes = raw.BroadcastGradientArgs(ops.shape(like), ops.shape(grad)).r0
+    return ops.reshape(ops.reduce_sum(grad, axes), ops.shape(like))
+
+
+@RegisterGradient("StopGradient")
+@RegisterGradient("ZerosLike")
+@RegisterGradient("OnesLike")
+@RegisterGradient("Floor")
+@RegisterGradient("Ceil")
+@RegisterGradient("Round")
+@RegisterGradient("Rint")
+@RegisterGradient("FloorDiv")
+@RegisterGradient("Range")
+def _none(op: Operation, grad: Any) -> Any:
+    return [None] * len(op.inputs)
+
+
+@RegisterGradient("PreventGradient")
+def _prevented(op: Operation, grad: Any) -> Any:
+    message = op.get_attr("message").decode(errors="replace")
+    raise InvalidArgumentError(f"a gradient through {op.name!r} is prevented: {message}")
+
+
+@RegisterGradient("ReadVariableOp")
+@RegisterGradient("EnsureShape")
+@RegisterGradient("IdentityN")
+@RegisterGradient("Identity")
+@RegisterGradient("PlaceholderWithDefault")
+def _unchanged(op: Operation, *grads: Any) -> Any:
+    return grads
+
+
+@RegisterGradient("Erfc")
+def _erfc(op: Operation, grad: Any) -> Any:
+    return grad * (-2 / math.sqrt(math.pi)) * ops.exp(-ops.square(op.inputs[0]))
+
+
+@RegisterGradient("Atan2")
+def _atan2(op: Operation, grad: Any) -> Any:
+    y, x = op.inputs
+    scaled = grad / (x * x + y * y)
+    return _unbroadcast(x * scaled, y), _unbroadcast(-y * scaled, x)
+
+
+@RegisterGradient("FloorMod")
+def _floormod(op: Operation, grad: Any) -> Any:
+    x, y = op.inputs
+    return _unbroadcast(grad, x), _unbroadcast(-grad * (x // y), y)
+
+
+@RegisterGradient("MulNoNan")
+def _mul_no_nan(op: Operation, grad: Any) -> Any:
+    x, y = op.inputs
+    require_floats(x, "the gradient of MulNoNan")
+    return _unbroadcast(raw.MulNoNan(grad, y), x), _unbroadcast(raw.MulNoNan(x, grad), y)
+
+
+@RegisterGradient("LogSoftmax")
+def _log_softmax(op: Operation, grad: Any) -> Any:
+    return grad - ops.exp(op.outputs[0]) * ops.reduce_sum(grad, -1, True)
+
+
+@RegisterGradient("Softmax")
+def _softmax(op: Operation, grad: Any) -> Any:
+    return (grad - ops.reduce_sum(grad * op.outputs[0], -1, True)) * op.outputs[0]
+
+
+@RegisterGradient("SparseSoftmaxCrossEntropyWithLogits")
+def _sparse_cross_entropy(op: Operation, grad: Any, of_slopes: Any) -> Any:
+    """The op's second output is the first derivative, so its own gradient gives the second."""
+    result = ops.expand_dims(grad, -1) * op.outputs[1]
+    if of_slopes.op.type != "ZerosLike":
+        chances = raw.Softmax(op.inputs[0])
+        result += (of_slopes - ops.reduce_sum(of_slopes * chances, -1, True)) * chances
+    return result, None
+
+
+@RegisterGradient("Conv2D")
+@RegisterGradient("DepthwiseConv2dNative")
+def _convolution(op: Operation, grad: Any) -> Any:
+    images, kernel = op.inputs
+    attrs = _attrs(op, "strides", "padding", "explicit_paddings", "data_format")
+    down, across = (op.get_attr("dilations")[attrs["data_format"].index(axis)] for axis in b"HW")
+    is_dilated = (down, across) != (1, 1)
+    if is_dilated:  # the CPU's kernels cannot, so they get a filter with zeros in between
+        gaps = [[0, 0], [0, down - 1], [0, 0], [0, across - 1], [0, 0], [0, 0]]
+        dims = ops.shape(kernel) * [down, across, 1, 1]
+        kernel = ops.reshape(ops.pad(kernel[:, None, :, None], gaps), dims)
+        kernel = kernel[: dims[0] - down + 1, : dims[1] - across + 1]
+    of_images = getattr(raw, f"{op.type}BackpropInput")(ops.shape(images), kernel, grad, **attrs)
+    of_kernel = getattr(raw, f"{op.type}BackpropFilter")(images, ops.shape(kernel), grad, **attrs)
+    return of_images, of_kernel[::down, ::across] if is_dilated else of_kernel
+
+
+@RegisterGradient("LRN")
+def _local_response(op: Operation, grad: Any) -> Any:
+    attrs = _attrs(op, "depth_radius", "bias", "alpha", "beta")
+    return raw.LRNGrad(grad, op.inputs[0], op.outputs[0], **attrs)
+
+
+@RegisterGradient("Transpose")
+def _transpose(op: Operation, grad: Any) -> Any:
+    order = op.inputs[1]
+    return ops.transpose(grad, raw.InvertPermutation(order % ops.size(order, order.dtype))), None
+
+
+def _scatter_back(grad: Any, params: Any, indices: Any, axis: Any, batch_dims: int) -> Any:
+    """Add each element of a gather's gradient to the place that it came from."""
+    dims = ops.shape(params, "int64")
+    axis = ops.cast(axis, "int64") % ops.size(dims, "int64")
+    batch = ops.reduce_prod(dims[:batch_dims])
+    outer, inner = ops.reduce_prod(dims[batch_dims:axis]), ops.reduce_prod(dims[axis + 1 :])
+    picks = ops.reduce_prod(ops.shape(indices, "int64")[batch_dims:])
+    starts = ops.reshape(ops.range(batch * outer) * dims[axis], [batch, outer, 1])
+    rows = starts + ops.reshape(ops.cast(indices, "int64"), [batch, 1, picks])
+    parts = ops.reshape(grad, [batch, outer, picks, inner])
+    return ops.reshape(raw.UnsortedSegmentSum(parts, rows, batch * outer * dims[axis]), dims)
+
+
+@RegisterGradient("GatherV2")
+def _gather(op: Operation, grad: Any) -> Any:
+    params, indices, axis = op.inputs
+    return _scatter_back(grad, params, indices, axis, op.get_attr("batch_dims")), None, None
+
+
+@RegisterGradient("TopKV2")
+def _top_k(op: Operation, grad: Any, _: Any) -> Any:
+    return _scatter_back(grad, op.inputs[0], op.outputs[1], -1, -1), None
+
+
+def _real(op: Operation) -> None:
+    if not is_kind(op.inputs[0], "f"):
+        raise UnimplementedError(
+            f"{op.type!r} has no gradient for {dtypes._name(op.inputs[0].dtype)}"
+        )
+
+
+def _flipped(op: Operation, matrix: Any) -> Any:
+    return linalg.matrix_transpose(matrix) if op.get_attr("adjoint") else matrix
+
+
+@RegisterGradient("MatrixInverse")
+def _inverse(op: Operation, grad: Any) -> Any:
+    _real(op)
+    inverse = op.outputs[0]
+    return _flipped(op, -ops.matmul(inverse, ops.matmul(grad, inverse, False, True), True))
+
+
+@RegisterGradient("MatrixSolve")
+def _solve(op: Operation, grad: Any) -> Any:
+    _real(op)
+    of_rhs = linalg.solve(op.inputs[0], grad, not op.get_attr("adjoint"))
+    return _flipped(op, -ops.matmul(of_rhs, op.outputs[0], False, True)), of_rhs
+
+
+@RegisterGradient("MatrixDeterminant")
+def _determinant(op: Operation, grad: Any) -> Any:
+    _real(op)
+    return (grad * op.outputs[0])[..., None, None] * linalg.inv(op.inputs[0], True)
+
+
+@RegisterGradient("MatrixDiagPart")
+def _diagonal(op: Operation, grad: Any) -> Any:
+    return raw.MatrixSetDiag(ops.zeros_like(op.inputs[0]), grad)
+
+
+@RegisterGradient("StridedSlice")
+def _slice(op: Operation, grad: Any) -> Any:
+    whole, *bounds = op.inputs
+    shape = ops.shape(whole, bounds[0].dtype)
+    return raw.StridedSliceGrad(shape, *bounds, grad, **_attrs(op, *MASKS)), None, None, None
+
+
+@RegisterGradient("StridedSliceGrad")
+def _slice_gradient(op: Operation, grad: Any) -> Any:
+    return None, None, None, None, raw.StridedSlice(grad, *op.inputs[1:4], **_attrs(op, *MASKS))
+
+
+@RegisterGradient("ReluGrad")
+def _relu_gradient(op: Operation, grad: Any) -> Any:
+    return raw.ReluGrad(grad, op.inputs[1]), None
+
+
+@RegisterGradient("TanhGrad")
+def _tanh_gradient(op: Operation, grad: Any) -> Any:
+    y, incoming = op.inputs
+    return -2 * grad * incoming * y, raw.TanhGrad(y, grad)
+
+
+@RegisterGradient("SigmoidGrad")
+def _sigmoid_gradient(op: Operation, grad: Any) -> Any:
+    y, incoming = op.inputs
+    return grad * incoming * (1 - 2 * y), raw.SigmoidGrad(y, grad)

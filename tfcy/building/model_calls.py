@@ -1,0 +1,111 @@
+"""Copies a loaded model into the function that is being traced, with its weights as constants."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from tfcy import _graph_def
+from tfcy import raw_ops as raw
+from tfcy._op_effects import Effect, effects_of
+from tfcy.building import scopes, tracing
+from tfcy.building.values import convert_to_tensor, with_shape
+from tfcy.errors import InvalidArgumentError, UnimplementedError, _in_context
+from tfcy.graph import Graph
+from tfcy.models import composite
+from tfcy.models.blueprint import ANONYMOUS, Blueprint, tensor_names
+from tfcy.models.composition import scoped_snapshot
+from tfcy.models.signature import Signature
+from tfcy.specs import TensorSpec, merge_shapes
+
+
+def add_call(signature: Signature, given: dict[str, Any]) -> dict[str, Any]:
+    subject = f"signature {signature.name!r}"
+    if Effect.WRITES in signature._effects() and _changes_variables(signature):
+        raise UnimplementedError(f"{subject} changes its model, so a function cannot hold a copy")
+    graph = scopes.get_default_graph()
+    scope = f"model_{os.urandom(8).hex()}"
+    blueprint = scoped_snapshot(signature, scope, freeze=True)
+    if blueprint.restore_feeds:
+        raise UnimplementedError(f"the weights of {subject} do not fit into a graph's 2 GiB")
+    _share_resources(blueprint.graph_def)
+    [definition] = blueprint.signatures.values()
+
+    input_map: dict[str, Any] = {}
+    for key, spec in signature.inputs.items():
+        try:
+            parts = _convert(given[key], spec, signature._inputs[key].tensors)
+        except InvalidArgumentError as error:
+            raise _in_context(error, f"{subject}, input {key!r}") from None
+        input_map.update(zip(tensor_names(definition.inputs[key]), parts, strict=True))
+    names = {key: tensor_names(definition.outputs[key]) for key in signature.outputs}
+    flat = [name for group in names.values() for name in group]
+    found = iter(_import(graph, blueprint, flat, input_map))
+    outputs = {}
+    for key, spec in signature.outputs.items():
+        parts = [next(found) for _ in names[key]]
+        if type(spec) is TensorSpec:
+            with_shape(parts[0], merge_shapes(parts[0].shape, spec.shape))
+        outputs[key] = composite.nest(spec, parts)
+
+    if roots := blueprint.restore + blueprint.initialize:
+        tracing.require_setups(graph, {f"{scope}_setup": _setup(blueprint, roots)})
+    return outputs
+
+
+def _changes_variables(signature: Signature) -> bool:
+    """Any op that tfcy does not know counts as writing, but most of those only read."""
+    graph_def = signature._origin.session.graph.as_graph_def()
+    nodes = {node.name: node for node in graph_def.node}
+    used = [
+        nodes[n]
+        for n in _graph_def.upstream_names(nodes, (t.name for t in signature._tensors()[1]))
+    ]
+    bodies = _graph_def.reachable_functions(used, _graph_def.functions_by_name(graph_def)).values()
+    op_types = {node.op for node in used}.union(node.op for f in bodies for node in f.node_def)
+    effects = [effects_of(op_def) for op_def in map(_graph_def.registered_op, op_types) if op_def]
+    return any(Effect.WRITES in item and Effect.BLOCKS not in item for item in effects)
+
+
+def _convert(value: Any, spec: TensorSpec, tensors: tuple[Any, ...]) -> list[Any]:
+    if type(spec) is TensorSpec:
+        output = convert_to_tensor(value, spec.dtype)
+        spec.check(output)
+        if spec.shape is not None and merge_shapes(output.shape, spec.shape) != output.shape:
+            output = raw.EnsureShape(output, spec.shape)
+        return [output]
+    if isinstance(spec, composite.SparseSpec):
+        parts = composite._fields(value, composite.SparseValue)
+    else:
+        parts = [value]
+        for _ in tensors[1:]:
+            parts[0], row_splits = composite._fields(parts[0], composite.RaggedValue)
+            parts.append(row_splits)
+    return [convert_to_tensor(p, t.dtype) for p, t in zip(parts, tensors, strict=True)]
+
+
+def _share_resources(graph_def: Any) -> None:
+    """The setup and the call are two copies of the ops, which meet only by a shared name."""
+    for node in graph_def.node:
+        op_def = _graph_def.registered_op(node.op)
+        has_name = op_def and any(attr.name == "shared_name" for attr in op_def.attr)
+        if has_name and _graph_def.attr_of(node, "shared_name").s in (b"", ANONYMOUS):
+            node.attr["shared_name"].s = node.name.encode()
+        if node.op == "HashTableV2":  # else tf.saved_model.load gives each copy a name of its own
+            node.attr["use_node_name_sharing"].b = True
+
+
+def _import(
+    graph: Graph, blueprint: Blueprint, wanted: list[str], input_map: dict[str, Any]
+) -> list[Any]:
+    part = Blueprint(blueprint.graph_def, also_needed=[*wanted, *input_map])
+    part.prune()
+    controls = {f"^{name.partition(':')[0]}": value.op for name, value in input_map.items()}
+    return graph.import_graph_def(part.graph_def, {**input_map, **controls}, wanted) or []
+
+
+def _setup(blueprint: Blueprint, roots: list[str]) -> tracing.Definition:
+    graph = tracing.BodyGraph(None)
+    steps = _import(graph, blueprint, roots, {})
+    graph.last_write = graph.add_op("NoOp", control_inputs=steps)._node
+    return tracing.Trace("setup", graph, [], [], None).definition

@@ -1,0 +1,79 @@
+"""The gradient of one op from TensorFlow's C API.
+
+That API walks the whole graph, and stops at the first op that it does not know. So it gets a graph
+of the one op, and what it adds there is copied.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from tfcy import _graph_def, protos
+from tfcy._analysis import Port
+from tfcy._graph import Node
+from tfcy.building import scopes
+from tfcy.building.bound_op import _grouped
+from tfcy.building.type_inference import is_list
+from tfcy.errors import NotFoundError, OpError, _in_context
+from tfcy.graph import Graph, Operation, Output
+
+
+def add(op: Operation, grads: list[Output | None], wanted: list[bool]) -> list[Output | None]:
+    """`grads` is for its outputs. Return one for each `wanted` input that has one."""
+    if _graph_def.registered_op(op.type) is None:  # a function that is used as an op
+        raise _missing(op)
+    scratch = Graph()
+    originals: dict[Port, Port] = {}
+
+    def stand_in(output: Output) -> Port:
+        attrs = {"dtype": output.dtype, "shape": output.shape}
+        port = scratch.add_op("Placeholder", [], attrs).outputs[0]._port
+        originals[port] = output._port
+        return port
+
+    try:
+        inputs = list(map(stand_in, op.inputs))
+        twin = _copy(op._node, scratch, inputs, "op")
+        originals.update({(twin, i): output._port for i, output in enumerate(op.outputs)})
+        given = {(twin, i): stand_in(grad) for i, grad in enumerate(grads) if grad is not None}
+        xs = [port for port, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]
+        found = iter(scratch._handle.add_gradients(list(given), xs, list(given.values())))
+    except OpError as error:
+        if re.search("No gradient defined|Unsupported|Op type not registered", error.message):
+            raise _missing(op) from None
+        raise _in_context(error, f"the gradient of {op.type!r} at {op.name!r}") from None
+
+    ports = [next(found) if is_wanted else None for is_wanted in wanted]
+    return [
+        None if port is None else op.graph._output(*_bring(port, op.graph, originals))
+        for port in ports
+    ]
+
+
+def _bring(port: Port, graph: Graph, originals: dict[Port, Port]) -> Port:
+    if port not in originals:
+        node = port[0]
+        inputs = [_bring(source, graph, originals) for source in node.inputs()]
+        copy = _copy(node, graph, inputs, scopes.current.get().prefix + node.type.lstrip("_"))
+        originals.update({(node, i): (copy, i) for i in range(node.output_count)})
+    return originals[port]
+
+
+def _missing(op: Operation) -> NotFoundError:
+    return NotFoundError(
+        f"there is no gradient for {op.type!r}, as at {op.name!r}; give it one with "
+        "tfcy.RegisterGradient, or use ops.stop_gradient"
+    )
+
+
+def _copy(node: Node, graph: Graph, inputs: list[Port], name: str) -> Node:
+    attrs: Any = protos.NodeDef.FromString(node.node_def()).attr
+    sizes = [
+        (attrs[arg.number_attr].i if arg.number_attr else len(attrs[arg.type_list_attr].list.type))
+        if is_list(arg)
+        else None
+        for arg in _graph_def.registered_op(node.type).input_arg
+    ]
+    encoded = {key: attrs[key].SerializeToString() for key in attrs if not key.startswith("_")}
+    return graph._add_node(node.type, name, _grouped(inputs, sizes), [], encoded, "")

@@ -1,0 +1,237 @@
+"""Records what Python code does to symbolic values, as a function that ops can call."""
+
+from __future__ import annotations
+
+import re
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache, cached_property
+from typing import Any
+
+from tfcy import _graph_def, protos
+from tfcy import raw_ops as raw
+from tfcy._graph import Node
+from tfcy._op_effects import Effect, effects_of
+from tfcy._signature import call_in_trace
+from tfcy.building import model_calls, scopes, structure
+from tfcy.building.values import convert_to_tensor
+from tfcy.building.variables import owner_of
+from tfcy.errors import FailedPreconditionError, InvalidArgumentError, _in_context
+from tfcy.graph import Graph, Operation, Output
+from tfcy.specs import TensorSpec
+
+SETUP_COLLECTION = "table_initializer"
+_PURE, _READS, _WRITES = range(3)
+_done_eagerly: set[str] = set()  # the setups that the eager context has had
+
+
+@cache
+def _ordering(op_type: str) -> int:
+    op_def = _graph_def.registered_op(op_type)
+    effects = Effect.WRITES if op_def is None else effects_of(op_def)
+    if Effect.WRITES in effects or (op_def.is_stateful and Effect.STATE not in effects):
+        return _WRITES
+    return _READS if Effect.STATE in effects else _PURE
+
+
+def op_name(text: object) -> str:
+    return re.sub(r"[^A-Za-z0-9_]", "_", str(text)).lstrip("_") or "value"
+
+
+def copying_models() -> AbstractContextManager[None]:
+    """Make a model's call join the default graph."""
+    return scopes.setting(call_in_trace, model_calls.add_call)
+
+
+class BodyGraph(Graph):
+    """The graph of a function. Its ops with state run in the order in which they were called.
+
+    What it uses of `outer`, or of eager state, becomes a further argument.
+    """
+
+    _is_traced = True
+
+    def __init__(self, outer: Graph | None) -> None:
+        super().__init__()
+        self.outer = outer
+        self.captures: dict[int, tuple[Any, Output]] = {}  # a source and its placeholder
+        self.last_write: Node | None = None
+        self.has_state = self.is_finished = False
+        self._reads: list[Node] = []
+
+    def placeholder(self, dtype: object, shape: Any, name: str) -> Output:
+        return self.add_op("Placeholder", [], {"dtype": dtype, "shape": shape}, name).outputs[0]
+
+    @contextmanager
+    def tracing(self) -> Iterator[None]:
+        scope = scopes.Scope(device=scopes.current.get().device if self.outer else "")
+        with (
+            self.as_default(),
+            scopes.setting(scopes.current, scope),
+            copying_models(),
+        ):
+            yield
+
+    def _add_node(
+        self,
+        op_type: str,
+        name: str | None,
+        ports: list[Any],
+        controls: list[Node],
+        attrs: dict[str, Any],
+        device: str,
+    ) -> Node:
+        if self.is_finished and op_type != "Placeholder":
+            raise FailedPreconditionError(
+                "it got a value from inside a function whose trace has ended; return that value "
+                "from the function"
+            )
+        ordering = _ordering(op_type)
+        if ordering != _PURE:
+            earlier = [self.last_write, *(self._reads if ordering == _WRITES else ())]
+            controls = list(dict.fromkeys([*controls, *filter(None, earlier)]))
+        node = super()._add_node(op_type, name, ports, controls, attrs, device)
+        if ordering == _WRITES:
+            self.last_write, self._reads = node, []
+        elif ordering == _READS:
+            self._reads.append(node)
+        self.has_state |= ordering != _PURE
+        return node
+
+    def _adopt(self, output: Output, role: str) -> Output:
+        if output._graph is self or self.outer is None:
+            return super()._adopt(output, role)
+        source = self.outer._adopt(output, role)
+        return self._captured(source, source, source.shape)
+
+    def _capture(self, handle: Any, role: str) -> Output:
+        if self.outer is not None:
+            return self._adopt(self.outer._capture(handle, role), role)
+        variable = owner_of(handle)
+        return self._captured(handle, handle if variable is None else variable, ())
+
+    def _captured(self, key: Any, source: Any, shape: Any) -> Output:
+        if id(key) not in self.captures:
+            self.captures[id(key)] = source, self.placeholder(key.dtype, shape, "captured")
+        return self.captures[id(key)][1]
+
+
+class Trace:
+    """A function's graph. `layout` arranges its results, among which may be None."""
+
+    def __init__(
+        self, name: str, graph: BodyGraph, inputs: list[Output], results: list[Any], layout: Any
+    ) -> None:
+        self.name, self.graph, self.inputs = op_name(name), graph, inputs
+        self.results, self.layout = results, layout
+        self.outputs: list[Output] = [item for item in results if item is not None]
+
+    @property
+    def sources(self) -> list[Any]:
+        """The outputs, variables or handles that it has captured."""
+        return [source for source, _ in self.graph.captures.values()]
+
+    def pack(self, outputs: Iterable[Any]) -> Any:
+        remaining = iter(outputs)
+        return structure.pack(
+            self.layout, [None if item is None else next(remaining) for item in self.results]
+        )
+
+    def import_into(
+        self, graph: Graph, inputs: Sequence[Output], captured: Sequence[Output], name: str
+    ) -> tuple[list[Output], list[Operation]]:
+        """Copy its ops. Return its outputs, and what to run even if there are none."""
+        own = [*self.inputs, *(stand_in for _, stand_in in self.graph.captures.values())]
+        input_map: dict[str, Any] = {}
+        for old, new in zip(own, [*inputs, *captured], strict=True):
+            input_map.update({old.name: new, f"^{old.op.name}": new.op})
+        wanted = [output.name for output in self.outputs] + [node.name for node in self.effects]
+        found = graph.import_graph_def(self.graph.as_graph_def(), input_map, wanted, name) or []
+        return found[: len(self.outputs)], found[len(self.outputs) :]
+
+    @property
+    def effects(self) -> list[Node]:
+        return [self.graph.last_write] if self.graph.last_write else []
+
+    def as_function(
+        self, captured: Sequence[Output], also_returned: Sequence[Output]
+    ) -> Definition:
+        """`captured` orders the placeholders of its captures, which follow its own arguments."""
+        inputs = [output._port for output in (*self.inputs, *captured)]
+        outputs = [output._port for output in (*self.outputs, *also_returned)]
+        handle = self.graph._handle
+        main = handle.to_function_def(self.name, inputs, outputs, self.effects)
+        return Definition([*handle.function_defs(), main], self.graph._setups)
+
+    @cached_property
+    def definition(self) -> Definition:
+        return self.as_function([stand_in for _, stand_in in self.graph.captures.values()], [])
+
+
+class Definition:
+    """Serialized FunctionDefs, of which the last is the one to call."""
+
+    def __init__(self, function_defs: list[bytes], setups: dict[str, Definition]) -> None:
+        self._by_name = {protos.FunctionDef.FromString(f).signature.name: f for f in function_defs}
+        self.name: str = list(self._by_name)[-1]
+        self._setups = setups
+        self._is_in_context = False
+
+    def _define_in(self, graph: Graph | None) -> str:
+        if graph is not None:
+            for function_def in self._by_name.values():
+                graph._handle.add_function_def(function_def)
+        elif not self._is_in_context:
+            scopes.eager_context().hold_functions(self._by_name)
+            weakref.finalize(
+                self, scopes.eager_context().release_functions, [*self._by_name]
+            ).atexit = False
+            self._is_in_context = True
+        require_setups(graph, self._setups)
+        return self.name
+
+
+def require_setups(graph: Graph | None, setups: dict[str, Definition]) -> None:
+    """Arrange that the functions which fill models' tables run once, before all else."""
+    for name, setup in setups.items():
+        if name in (_done_eagerly if graph is None else graph._setups):
+            continue
+        if graph is None or not graph._is_traced:
+            with scopes.in_graph(graph), scopes.setting(scopes.current, scopes.Scope()):
+                raw.StatefulPartitionedCall([], Tout=[], f=setup, name=name)
+        if graph is None:
+            _done_eagerly.add(name)
+            continue
+        graph._setups[name] = setup
+        if not graph._is_traced:
+            graph.add_to_collection(SETUP_COLLECTION, graph.get_operation_by_name(name))
+
+
+def trace(
+    name: str,
+    function: Callable[[list[Output]], Any],
+    specs: Iterable[tuple[str, TensorSpec]],
+    outer: Graph | None,
+    output_dtypes: Sequence[Any] = (),
+) -> Trace:
+    """Call `function` on placeholders. Plain results take `output_dtypes`, as far as it goes."""
+    graph = BodyGraph(outer)
+    inputs = [graph.placeholder(spec.dtype, spec.shape, op_name(key)) for key, spec in specs]
+    with graph.tracing():
+        leaves, layout = structure.flatten(function(inputs))
+        values = []
+        for i, leaf in enumerate(leaves):
+            is_plain = i < len(output_dtypes) and not hasattr(leaf, "dtype")
+            try:
+                is_value = leaf is not None and not isinstance(leaf, Operation)
+                dtype = output_dtypes[i] if is_plain else None
+                values.append(convert_to_tensor(leaf, dtype) if is_value else None)
+            except InvalidArgumentError as error:
+                raise _in_context(error, f"result {i} of {name!r}") from None
+        # Whoever fetches a result also waits for the function's side effects.
+        effects = [graph._operation(graph.last_write)] if graph.last_write else []
+        with scopes.control_dependencies(effects):
+            results = [v if v is None else raw.Identity(v, name="result") for v in values]
+    graph.is_finished = True
+    return Trace(name, graph, inputs, results, layout)

@@ -1,0 +1,83 @@
+"""Turns any value into a tensor, or into an output where a graph is being built."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+from tfcy import _names, dtypes
+from tfcy._convert import _kind
+from tfcy._eager import Handle
+from tfcy._operators import Operand
+from tfcy._tensor import Tensor
+from tfcy.building import scopes
+from tfcy.building.bound_op import add_constant
+from tfcy.building.dispatch import Readable, registered
+from tfcy.building.type_inference import default_dtype
+from tfcy.errors import InvalidArgumentError, _in_context
+from tfcy.graph import Output
+from tfcy.specs import Shape
+
+Value: TypeAlias = Tensor | Output
+Like: TypeAlias = Any
+"""A `Value`, a variable, or anything that can be fed."""
+
+
+def convert_to_tensor(value: Like, dtype: object = None, name: str | None = None) -> Value:
+    """Return a tensor or an output as it is, read a variable, and copy anything else.
+
+    Python's integers become int32 and its floats float32, where they fit.
+    """
+    graph = scopes.graph_for([value])
+    if isinstance(value, Readable):
+        value = value.read_value()
+    elif isinstance(value, list | tuple) and scopes.holds_operands(value):
+        value = registered("Pack")(value, T=dtype, name=name)
+    if isinstance(value, Operand | Handle):
+        actual = value.dtype  # type: ignore[union-attr]
+        if dtype is not None and actual != dtypes.as_dtype(dtype):
+            raise InvalidArgumentError(
+                f"expected dtype {dtypes._name(dtypes.as_dtype(dtype))}, got "
+                f"{dtypes._name(actual)}; use tfcy.ops.cast"
+            )
+    else:
+        try:
+            value = Tensor(
+                value, default_dtype(value) if dtype is None else dtype, graph is None or None
+            )
+        except InvalidArgumentError as error:
+            raise _in_context(error, "cannot make a constant") from None
+    if graph is None:
+        return value
+    if isinstance(value, Output):
+        return graph._adopt(value, "the value")
+    if isinstance(value, Handle):
+        return graph._capture(value, "the value")
+    if name is not None:
+        _names.check_op_name(name)
+    return add_constant(graph, value, name)
+
+
+def alike(*values: Like) -> list[Value]:
+    """Convert values to the dtype of the first that has one, as an op would."""
+    typed = sorted(values, key=lambda v: (not isinstance(v, Operand), not hasattr(v, "dtype")))[0]
+    has_float = not hasattr(typed, "dtype") and any(type(value) is float for value in values)
+    dtype = "float32" if has_float else default_dtype(typed)
+    with scopes.in_graph(scopes.graph_for(values)):
+        return [convert_to_tensor(value, dtype) for value in values]
+
+
+def with_shape(value: Value, shape: Shape) -> Value:
+    """Tell a graph the shape that a value is known to have."""
+    if isinstance(value, Output) and shape is not None:
+        value._graph._handle.set_shape(value._port, shape)
+    return value
+
+
+def is_kind(value: Value, kinds: str) -> bool:
+    """`kinds` has 'b', 'i', 'f' or 'c' for bools, integers, floats and complex numbers."""
+    return (_kind(value.dtype) or "?") in kinds
+
+
+def require_floats(value: Value, function: str) -> None:
+    if not is_kind(value, "f"):
+        raise InvalidArgumentError(f"{function}: expected floats, got {dtypes._name(value.dtype)}")

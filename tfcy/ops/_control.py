@@ -1,0 +1,202 @@
+"""Branches, loops, groups and collections."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tfcy import dtypes
+from tfcy import raw_ops as raw
+from tfcy.building import scopes, structure, tracing
+from tfcy.building.tracing import Definition, Trace
+from tfcy.building.values import Like, Value, convert_to_tensor, with_shape
+from tfcy.errors import InvalidArgumentError, _in_context
+from tfcy.graph import Graph, Operation, Output
+from tfcy.ops import _array
+from tfcy.specs import Shape, TensorSpec
+
+
+def _predicate(value: Like, subject: str) -> Value:
+    try:
+        predicate = convert_to_tensor(value, "bool")
+        TensorSpec((), "bool").check(predicate)
+    except InvalidArgumentError as error:
+        raise _in_context(error, subject) from None
+    return predicate if predicate.shape == () else raw.EnsureShape(predicate, ())
+
+
+def _common_shape(first: Shape, second: Shape) -> Shape:
+    if first is None or second is None or len(first) != len(second):
+        return None
+    return tuple(a if a == b else None for a, b in zip(first, second, strict=True))
+
+
+def _with_common_captures(
+    traces: Sequence[Trace], looping: Trace | None = None
+) -> tuple[list[Output], list[Definition]]:
+    """An op gives all its functions the same arguments, and a loop's body has to return them."""
+    sources = list({id(source): source for trace in traces for source in trace.sources}.values())
+    definitions = []
+    for trace in traces:
+        captured = [trace.graph._adopt(source, "a captured value") for source in sources]
+        definitions.append(trace.as_function(captured, captured if trace is looping else []))
+    return sources, definitions
+
+
+def _kinds(trace: Trace) -> object:
+    names = [None if item is None else dtypes._name(item.dtype) for item in trace.results]
+    return structure.outline(trace.layout), names
+
+
+def cond(
+    pred: Like, true_fn: Callable[[], Any], false_fn: Callable[[], Any], name: str | None = None
+) -> Any:
+    """Return what one of two functions returns. A graph traces both, and runs only one."""
+    graph = scopes.graph_for([pred])
+    if graph is None or isinstance(pred, bool):
+        holds = pred if isinstance(pred, bool) else _predicate(pred, "cond")
+        leaves, layout = structure.flatten(true_fn() if holds else false_fn())
+        is_value = [leaf is not None and not isinstance(leaf, Operation) for leaf in leaves]
+        pairs = zip(leaves, is_value, strict=True)
+        return structure.pack(layout, [convert_to_tensor(x) if kept else None for x, kept in pairs])
+    with graph.as_default():
+        predicate = _predicate(pred, "cond")
+        yes = tracing.trace("cond_true", lambda _: true_fn(), [], graph)
+        known = [None if item is None else item.dtype for item in yes.results]
+        no = tracing.trace("cond_false", lambda _: false_fn(), [], graph, known)
+        if _kinds(yes) != _kinds(no):
+            first, second = (t.pack(dtypes._name(o.dtype) for o in t.outputs) for t in (yes, no))
+            raise InvalidArgumentError(f"cond: true_fn returns {first}, but false_fn {second}")
+        sources, branches = _with_common_captures([yes, no])
+        shapes = [
+            _common_shape(a.shape, b.shape) for a, b in zip(yes.outputs, no.outputs, strict=True)
+        ]
+        op = raw.If if yes.graph.has_state or no.graph.has_state else raw.StatelessIf
+        types = [output.dtype for output in yes.outputs]
+        outputs = op(predicate, sources, types, *branches, shapes, name or "cond")
+    return yes.pack(outputs)
+
+
+def while_loop(
+    cond: Callable[..., Like],
+    body: Callable[..., Any],
+    loop_vars: Sequence[Any],
+    *,
+    maximum_iterations: Like = None,
+    name: str | None = None,
+) -> Any:
+    """Replace `loop_vars` by `body(*loop_vars)` while `cond(*loop_vars)` holds, and return them.
+
+    In a graph, the dimensions that the body changes become unknown.
+    """
+    if not isinstance(loop_vars, list | tuple) or not loop_vars:
+        raise InvalidArgumentError("while_loop: loop_vars must be a list of at least one value")
+    leaves, layout = structure.flatten(loop_vars)
+    graph = scopes.graph_for([*leaves, maximum_iterations])
+
+    def goes_on(values: list[Any]) -> Value:
+        holds = _predicate(cond(*structure.pack(layout, values[1:])), "while_loop's cond")
+        if maximum_iterations is None:
+            return holds
+        return holds & (values[0] < _array.cast(maximum_iterations, "int64"))
+
+    def step(values: list[Any]) -> list[Value]:
+        result = body(*structure.pack(layout, values[1:]))
+        new, new_layout = structure.flatten(result)
+        if len(loop_vars) == 1 and structure.outline(new_layout) != structure.outline(layout):
+            new, new_layout = structure.flatten([result])
+        if structure.outline(new_layout) != structure.outline(layout):
+            raise InvalidArgumentError("while_loop: the body must return what loop_vars holds")
+        try:
+            return [
+                convert_to_tensor(x, old.dtype)
+                for x, old in zip([values[0] + 1, *new], values, strict=True)
+            ]
+        except InvalidArgumentError as error:
+            raise _in_context(error, "while_loop: the body changes a dtype") from None
+
+    with scopes.in_graph(graph):
+        values = [convert_to_tensor(0, "int64"), *map(convert_to_tensor, leaves)]
+        if graph is not None:
+            values = _add_loop(graph, goes_on, step, values, name or "while")
+        while graph is None and goes_on(values):
+            values = step(values)
+    return structure.pack(layout, values[1:])
+
+
+def _add_loop(graph: Graph, goes_on: Any, step: Any, values: list[Value], name: str) -> list[Value]:
+    shapes = [value.shape for value in values]
+    while True:  # it ends, since each turn makes some shape less known
+        described = [
+            ("carried", TensorSpec(s, v.dtype)) for s, v in zip(shapes, values, strict=True)
+        ]
+        body = tracing.trace("while_body", step, described, graph)
+        loosened = [_common_shape(s, o.shape) for s, o in zip(shapes, body.outputs, strict=True)]
+        if loosened == shapes:
+            break
+        shapes = loosened
+    test = tracing.trace("while_cond", goes_on, described, graph)
+    sources, functions = _with_common_captures([test, body], body)
+    op = raw.While if test.graph.has_state or body.graph.has_state else raw.StatelessWhile
+    outputs = op([*values, *sources], *functions, [*shapes, *(s.shape for s in sources)], name=name)
+    return outputs[: len(values)]
+
+
+def map_fn(fn: Callable[[Value], Like], elems: Like, *, name: str | None = None) -> Value:
+    """Stack `fn(row)` for each row of `elems`. The results need one shape."""
+    rows = convert_to_tensor(elems)
+    graph = scopes.graph_for([rows])
+    if not rows.shape:
+        raise InvalidArgumentError(
+            f"map_fn: elems needs a known rank of at least 1, got {rows.shape}"
+        )
+    if graph is None and rows.shape[0]:
+        return _array.stack([fn(row) for row in rows])
+    sample = tracing.trace(
+        "sample", lambda row: fn(*row), [("row", TensorSpec(rows.shape[1:], rows.dtype))], graph
+    )
+    if sample.layout is not None or not sample.outputs:
+        raise InvalidArgumentError("map_fn: fn must return one tensor")
+    dtype, shape = sample.outputs[0].dtype, sample.outputs[0].shape
+    # Rows give their own shape. Without any, what is unknown counts as 0.
+    empty = _array.as_vector([size or 0 for size in shape or ()])
+    count = _array.shape(rows)[0]
+    results = while_loop(
+        lambda i, _: i < count,
+        lambda i, done: (i + 1, raw.TensorListSetItem(done, i, convert_to_tensor(fn(rows[i])))),
+        (0, raw.TensorListReserve(-1, count, dtype)),
+    )[1]
+
+    def stacked(element_shape: Like) -> Callable[[], Value]:
+        return lambda: raw.TensorListStack(results, element_shape, dtype)
+
+    whole = cond(count > 0, stacked(-1), stacked(empty), name)
+    return with_shape(whole, None if shape is None else (rows.shape[0], *shape))
+
+
+def group(*inputs: Any, name: str | None = None) -> Any:
+    """Return an op that waits for all these ops and outputs, or None in eager mode."""
+    items = structure.flatten(inputs)[0]
+    graph = next((item.graph for item in items if hasattr(item, "graph")), scopes.graph_for(()))
+    with scopes.in_graph(scopes.graph_for(()) or graph), scopes.control_dependencies(items):
+        return raw.NoOp(name)
+
+
+def add_to_collection(name: str, value: object) -> None:
+    """Remember `value` in the default graph, under `name`."""
+    scopes.get_default_graph().add_to_collection(name, value)
+
+
+def get_collection(key: str) -> list[Any]:
+    """List what the default graph has under a name, such as 'trainable_variables'."""
+    return scopes.get_default_graph().get_collection(key)
+
+
+def global_variables_initializer() -> Any:
+    """Return an op that gives the default graph's variables their initial values."""
+    return group([variable.initializer for variable in get_collection("variables")], name="init")
+
+
+def tables_initializer() -> Any:
+    """Return an op that fills the tables of the models that the default graph's functions call."""
+    return group(get_collection(tracing.SETUP_COLLECTION), name="init_all_tables")

@@ -1,0 +1,121 @@
+"""Matrices, which are the last two dimensions of a tensor."""
+
+from __future__ import annotations
+
+from tfcy import raw_ops as raw
+from tfcy.building.values import Like, Value, alike, convert_to_tensor, is_kind
+from tfcy.errors import InvalidArgumentError
+from tfcy.ops import _array, math
+from tfcy.ops._makers import unary
+
+__all__ = [
+    "band_part",
+    "cholesky",
+    "det",
+    "diag",
+    "diag_part",
+    "einsum",
+    "eye",
+    "inv",
+    "matmul",
+    "matrix_transpose",
+    "norm",
+    "qr",
+    "solve",
+    "svd",
+    "trace",
+]
+
+det = unary("det", "MatrixDeterminant", "Return the determinant.")
+cholesky = unary("cholesky", "Cholesky", "Return the lower factor of a positive definite matrix.")
+diag = unary("diag", "MatrixDiag", "Return the matrices that have these vectors as diagonals.")
+diag_part = unary("diag_part", "MatrixDiagPart", "Return the diagonal.")
+
+
+def matmul(
+    a: Like,
+    b: Like,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    *,
+    name: str | None = None,
+) -> Value:
+    """Multiply matrices, and broadcast the dimensions before them."""
+    left, right = alike(a, b)
+    if len(left.shape or ()) == len(right.shape or ()) == 2:
+        return raw.MatMul(left, right, transpose_a, transpose_b, name=name)
+    if is_kind(left, "c"):  # the op takes adjoints
+        left, right = (
+            raw.Conj(m) if t else m for m, t in ((left, transpose_a), (right, transpose_b))
+        )
+    return raw.BatchMatMulV2(left, right, transpose_a, transpose_b, name=name)
+
+
+def matrix_transpose(a: Like, name: str | None = None) -> Value:
+    """Swap the last two dimensions."""
+    return raw.Einsum([a], "...ij->...ji", name)
+
+
+def einsum(equation: str, *inputs: Like, name: str | None = None) -> Value:
+    """Sum products of one or two tensors as `equation` says, such as 'ij,jk->ik'."""
+    if not isinstance(equation, str) or "->" not in equation:
+        raise InvalidArgumentError("einsum: the equation needs its output, after '->'")
+    return raw.Einsum(inputs, "".join(equation.split()), name)
+
+
+def eye(
+    num_rows: Like, num_columns: Like = None, *, dtype: object = "float32", name: str | None = None
+) -> Value:
+    """Return a matrix with ones on its diagonal."""
+    depth = num_rows if num_columns is None else num_columns
+    return _array.one_hot(_array.range(num_rows), depth, dtype=dtype, name=name)
+
+
+def band_part(input: Like, num_lower: Like, num_upper: Like, name: str | None = None) -> Value:
+    """Keep that many diagonals below and above the main one, or all for -1, and zero the rest."""
+    return raw.MatrixBandPart(input, num_lower, num_upper, name=name)
+
+
+def trace(x: Like, name: str | None = None) -> Value:
+    """Return the sum of the diagonal."""
+    return math.reduce_sum(diag_part(x), -1, name=name)
+
+
+def inv(input: Like, adjoint: bool = False, name: str | None = None) -> Value:
+    """Return the inverse."""
+    return raw.MatrixInverse(input, adjoint, name)
+
+
+def solve(matrix: Like, rhs: Like, adjoint: bool = False, name: str | None = None) -> Value:
+    """Return the x for which `matrix @ x` is `rhs`."""
+    return raw.MatrixSolve(matrix, rhs, adjoint, name)
+
+
+def qr(input: Like, full_matrices: bool = False, name: str | None = None) -> tuple[Value, Value]:
+    """Return an orthonormal `q` and an upper triangular `r` whose product is `input`."""
+    return raw.Qr(input, full_matrices, name)
+
+
+def svd(
+    tensor: Like, full_matrices: bool = False, compute_uv: bool = True, name: str | None = None
+) -> Value | tuple[Value, Value, Value]:
+    """Return the singular values `s`, and with `compute_uv` the vectors `u` and `v`."""
+    result = raw.Svd(tensor, compute_uv, full_matrices, name)
+    return result if compute_uv else result.s
+
+
+def norm(
+    tensor: Like,
+    ord: float | str = "euclidean",
+    axis: Like = None,
+    keepdims: bool = False,
+    name: str | None = None,
+) -> Value:
+    """Return the `ord`-norm of the vectors along one axis, or of all elements."""
+    order = 2 if ord == "euclidean" else ord
+    if isinstance(order, str) or not order > 0 or isinstance(axis, list | tuple):
+        raise InvalidArgumentError("norm: expected 'euclidean' or a positive ord, and one axis")
+    sizes = math.abs(convert_to_tensor(tensor))
+    if order == float("inf"):
+        return math.reduce_max(sizes, axis, keepdims, name)
+    return math.pow(math.reduce_sum(sizes**order, axis, keepdims), 1 / order, name)

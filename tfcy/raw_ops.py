@@ -1,0 +1,34 @@
+"""Every op that the library has registered, under its own name: `raw_ops.AddV2(x=a, y=b)`.
+
+Each has its `OpDef` as `op_def`.
+"""
+
+from __future__ import annotations
+
+import typing  # 'Any' is also the name of an op
+
+from tfcy import _registry, protos
+from tfcy._messages import NamedItems
+from tfcy.building import dispatch
+from tfcy.building.registration import register_op
+
+__all__ = ["op_defs", "register_op"]
+
+
+def op_defs() -> typing.Mapping[str, typing.Any]:
+    """Return the `OpDef` of every registered op, by name."""
+    listed = protos.OpList.FromString(_registry.all_ops()).op
+    return NamedItems({op_def.name: op_def for op_def in listed}, "TensorFlow has no op")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *op_defs()]
+
+
+def __getattr__(name: str) -> dispatch.OpFunction:
+    if name.lstrip("_")[:1].isupper():
+        try:
+            return globals().setdefault(name, dispatch.registered(name))  # type: ignore[no-any-return]
+        except KeyError:
+            pass
+    raise AttributeError(f"TensorFlow has no op {name!r}; a custom one needs tfcy.load_op_library")
