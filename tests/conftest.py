@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 
 import tfcy
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.serving.support")
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)

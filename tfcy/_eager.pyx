@@ -111,7 +111,9 @@ cdef class Context:
                     status.check()
             for name, definition in definitions.items():
                 if name not in self.holders:
-                    eager.TFE_ContextAddFunctionDef(self.ptr, definition, len(definition), status.ptr)
+                    eager.TFE_ContextAddFunctionDef(
+                        self.ptr, definition, len(definition), status.ptr
+                    )
                     status.check()
                 self.holders[name] = self.holders.get(name, 0) + 1
 
@@ -138,7 +140,8 @@ cdef class Kernel:
     cdef int output_count
 
     def __cinit__(
-        self, Context context not None, op_type, specs, dict attrs not None, int output_count, device
+        self, Context context not None, op_type, specs, dict attrs not None, int output_count,
+        device,
     ):
         self.context, self.specs, self.output_count = context, tuple(specs), output_count
         self.op_type, self.device = c_string(op_type, "the op type"), c_string(device, "the device")

@@ -50,13 +50,16 @@ class Operand:
     __neg__, __abs__, __invert__ = _unary("negative"), _unary("abs"), _unary("invert")
     __getitem__ = _binary("index")
 
-    def __eq__(self, other: object) -> Any:
+    def __eq__(self, other: object, /) -> Any:
         return implementations["equal"](self, other)
 
-    def __ne__(self, other: object) -> Any:
+    def __ne__(self, other: object, /) -> Any:
         return implementations["not_equal"](self, other)
 
     __hash__ = object.__hash__
+
+    def __format__(self, spec: str, /) -> str:
+        return format(self.__array__()[()], spec) if spec else str(self)  # type: ignore[attr-defined]
 
     def __iter__(self) -> Iterator[Any]:
         return implementations["rows"](self)  # type: ignore[no-any-return]

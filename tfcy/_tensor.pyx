@@ -124,6 +124,9 @@ cdef class Tensor(TensorHolder, Operand):
     def __richcmp__(self, other, int kind):  # Python would not take these from a second base
         return getattr(Operand, COMPARISONS[kind])(self, other)
 
+    def __format__(self, spec):
+        return Operand.__format__(self, spec)
+
     def __hash__(self):
         return id(self) >> 4
 

@@ -1,4 +1,4 @@
-"""Expressions in which `m` is tfcy.ops or tensorflow. As a script, it writes TensorFlow's results."""
+"""Expressions in which `m` is tfcy.ops or tensorflow. Run, it writes TensorFlow's results."""
 
 import math
 import pickle
@@ -87,17 +87,22 @@ CASES = [
         m.constant(7, 'float64', [2, 2]) ; m.constant([1, 2, 3, 4], shape=[2, 2]) ; m.constant([])
         m.convert_to_tensor([[n, 1], [2, n]]) ; m.convert_to_tensor([np.float64(1)])
         m.cast(x, 'int32') ; m.cast(x, 'float32') ; m.cast(p, 'float16') ; m.fill([n, 3], row[0])
-        m.zeros([n, 1]) ; m.zeros([]) ; m.zeros(2, 'string') ; m.ones([2], 'bool') ; m.ones(3, 'int64')
+        m.zeros([n, 1]) ; m.zeros([]) ; m.zeros(2, 'string') ; m.ones([2], 'bool')
+        m.ones(3, 'int64')
         m.zeros_like(x) ; m.zeros_like(x, 'int32') ; m.ones_like(i) ; m.ones_like(i, 'float32')
         m.range(n) ; m.range(1, 2.5, 0.5) ; m.range(5, 0, -n) ; m.range(n, dtype='float32')
-        m.rank(cube) ; m.shape(cube) ; m.shape(x, 'int64') ; m.size(cube) ; m.ensure_shape(x, [3, None])
+        m.rank(cube) ; m.shape(cube) ; m.shape(x, 'int64') ; m.size(cube)
+        m.ensure_shape(x, [3, None])
         m.reshape(cube, [n, -1]) ; m.reshape(row[:1], []) ; m.squeeze(col, 1) ; m.squeeze(col[:1])
-        m.expand_dims(x, -1) ; m.transpose(cube) ; m.transpose(cube, [1, 2, 0]) ; m.transpose(row[0])
+        m.expand_dims(x, -1) ; m.transpose(cube) ; m.transpose(cube, [1, 2, 0])
+        m.transpose(row[0])
         m.transpose(z, conjugate=True) ; m.broadcast_to(col, [n, 3, 4]) ; m.tile(x, [n, 1])
         m.pad(x, [[1, 0], [2, 1]]) ; m.pad(x, [[1, 0], [2, 1]], 'REFLECT') ; m.reverse(x, [1])
-        m.pad(i, [[1, 0], [0, 1]], constant_values=9) ; m.pad(x, [[1, 1], [0, 1]], constant_values=2)
+        m.pad(i, [[1, 0], [0, 1]], constant_values=9)
+        m.pad(x, [[1, 1], [0, 1]], constant_values=2)
         m.stack([x, y], -1) ; m.unstack(x, axis=1) ; m.concat([x, col], -1) ; m.concat([x], 0)
-        m.split(x, 2, 1) ; m.split(x, [1, -1], -1) ; m.split(x, 2, 1)[1] ; m.slice(x, [1, 1], [2, -1])
+        m.split(x, 2, 1) ; m.split(x, [1, -1], -1) ; m.split(x, 2, 1)[1]
+        m.slice(x, [1, 1], [2, -1])
         m.where(p) ; m.where(q, x, col) ; m.where(p, 1, 0) ; m.gather(x, ids) ; m.gather(x, n)
         m.gather(cube, [[0, 3], [3, 3]], axis=-1) ; m.gather(x, ids, batch_dims=1)
         m.gather(cube, [[0, 3], [1, 1]], axis=2, batch_dims=1) ; m.gather_nd(x, [[0, 1], [2, 2]])
@@ -106,8 +111,10 @@ CASES = [
 
         m.matmul(x, y, True) ; m.matmul(cube, y, False, True) ; m.matmul(z, z, True) ; m.eye(n, 3)
         m.linalg.einsum('bij, ik->bkj', cube, x) ; m.linalg.eye(2) ; m.linalg.band_part(x, 0, -1)
-        m.linalg.inv(square, True) ; m.linalg.solve(square, cube) ; m.linalg.solve(square, cube, True)
-        m.linalg.cholesky(m.linalg.matmul(x, x, False, True)) ; m.linalg.qr(square) ; m.linalg.svd(x)
+        m.linalg.inv(square, True) ; m.linalg.solve(square, cube)
+        m.linalg.solve(square, cube, True)
+        m.linalg.cholesky(m.linalg.matmul(x, x, False, True)) ; m.linalg.qr(square)
+        m.linalg.svd(x)
         m.linalg.svd(x, compute_uv=False) ; m.norm(x, 1, -1, True) ; m.norm(x, np.inf, 0)
 
         m.nn.gelu(x, True) ; m.nn.bias_add(x, row) ; m.nn.embedding_lookup(x, ids)
@@ -121,10 +128,12 @@ CASES = [
         m.nn.sparse_softmax_cross_entropy_with_logits(ids, x)
         m.nn.sparse_softmax_cross_entropy_with_logits([ids, ids], cube)
 
-        m.random.uniform([4], 3, 9, 'int32', 2) ; m.random.uniform([2], -1, row[0] ** 2, 'float64', 2)
+        m.random.uniform([4], 3, 9, 'int32', 2)
+        m.random.uniform([2], -1, row[0] ** 2, 'float64', 2)
         m.random.shuffle(i, 3) ; m.random.categorical(m.cast(x, 'float32'), 5, seed=4)
         m.bitwise.invert(i) ; m.strings.lower(words, 'utf-8') ; m.strings.length(words, 'UTF8_CHAR')
-        m.strings.substr(words[:2], 1, n) ; m.strings.join([words, 'x'], '-') ; m.strings.split('a b')
+        m.strings.substr(words[:2], 1, n) ; m.strings.join([words, 'x'], '-')
+        m.strings.split('a b')
         m.strings.reduce_join([words, words], 0, separator=',') ; m.strings.split(words).values
         m.strings.split(words, 'b').row_splits ; m.strings.regex_replace(words, '[a-z]', '<\\\\0>')
         m.strings.regex_replace(words, words[1], 'x') ; m.strings.regex_full_match(words, '.*1')
@@ -134,7 +143,8 @@ CASES = [
         m.io.parse_tensor(m.io.serialize_tensor(i), 'int32') ; m.io.decode_raw(['abcd'], 'int16')
         m.io.encode_base64(words, True) ; m.io.decode_base64(m.io.encode_base64(words))
         m.io.decode_csv(['1,a', ',b'], [[5], ['']]) ; m.io.read_file(np.__file__)
-        m.io.decode_png(m.io.encode_png(pixels), 1) ; m.io.decode_jpeg(m.io.encode_jpeg(pixels), 3, 2)
+        m.io.decode_png(m.io.encode_png(pixels), 1)
+        m.io.decode_jpeg(m.io.encode_jpeg(pixels), 3, 2)
         m.io.decode_image(m.image.encode_png(pixels), 3, expand_animations=False)
         m.image.decode_image(m.image.encode_jpeg(pixels, quality=50), dtype='float32')
         m.image.decode_png(m.io.encode_png(pixels)) ; m.image.decode_jpeg(m.io.encode_jpeg(pixels))
@@ -143,6 +153,7 @@ CASES = [
         m.image.rgb_to_grayscale(pixels) ; m.image.convert_image_dtype(pixels, 'float32')
         m.image.convert_image_dtype(photo, 'uint8') ; m.image.convert_image_dtype(pixels, 'int16')
         m.image.convert_image_dtype(2 * photo - 0.5, 'uint8', True)
+        m.image.convert_image_dtype(photo * 2, 'int32', True)
         m.image.convert_image_dtype(m.cast(pixels, 'int16') * 100, 'uint8')
         m.image.non_max_suppression([[0., 0, 1, 1], [0, 0, 1, .9], [2, 2, 3, 3]], photo[0, 0], n)
         m.audio.decode_wav(m.audio.encode_wav(wave, 8000))
@@ -158,8 +169,10 @@ CASES = [
 
 # TensorFlow's indexing lacks some of these, so NumPy gives their results.
 INDEXES = _lines("""
-    x[1] ; x[-1, 2] ; x[n] ; x[-n] ; x[1:] ; x[::-1, :n] ; x[:, -2::-2] ; x[5:1] ; x[:10**30] ; x[()]
-    cube[..., 1] ; cube[None, 0, ..., None] ; cube[:, n - 1 : n + 1, ::n] ; row[np.int64(1)] ; x[...]
+    x[1] ; x[-1, 2] ; x[n] ; x[-n] ; x[1:] ; x[::-1, :n] ; x[:, -2::-2] ; x[5:1] ; x[:10**30]
+    x[()]
+    cube[..., 1] ; cube[None, 0, ..., None] ; cube[:, n - 1 : n + 1, ::n] ; row[np.int64(1)]
+    x[...]
     x[ids] ; x[[-1, 0]] ; x[[]] ; cube[:, ids, 1:] ; cube[..., [[0, -1]]] ; cube[..., ids, :]
     x[p] ; x[:, q] ; cube[:, p] ; cube[..., p] ; cube[..., p[:, 1], 1:] ; x[x > 0] ; words[1]
 """)

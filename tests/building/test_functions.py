@@ -162,6 +162,49 @@ def test_branches_and_loops_with_state():
     assert doubled(floats(0, 3)).shape == doubled.python_function(floats(0, 3)).shape == (0, 3)
 
 
+def test_dicts_keep_their_order_and_map_fn_takes_several():
+    stacked = tfcy.function(lambda columns: {"z": ops.stack([*columns.values()]), "a": 0})
+    for columns in ({"w": np.int32(1), "a": np.int32(2)}, {"a": np.int32(1), "w": np.int32(2)}):
+        assert list(values(stacked(columns)).items()) == [("z", [1, 2]), ("a", 0)]
+    total = tfcy.function(lambda *both: ops.map_fn(lambda pair: pair[0] + pair[1], both))
+    for call in (total, total.python_function):
+        assert values(call(floats(3), floats(3) * 10)) == [0, 11, 22]
+    assert f"{ops.constant(1.0):.2f} {tfcy.Variable(3):02d}" == "1.00 03"
+
+
+def test_a_concrete_function_stays_as_it_was_traced():
+    factors, v, spec = [2.0], tfcy.Variable(0.0), TensorSpec([])
+    scale = tfcy.function(lambda x: x * factors[0]).get_concrete_function(spec)
+    bump = tfcy.function(lambda x: v.assign_add(x * factors[0])).get_concrete_function(spec)
+    factors[0] = 100.0
+    outer = tfcy.function(lambda x: [bump(x), bump(x), v + 0, tfcy.gradients(scale(x), x)[0]])
+    assert values(outer(np.float32(1))) == [2, 4, 4, 2]
+
+
+def test_a_function_reads_a_file_in_each_call_and_in_order(tmp_path):
+    (file := tmp_path / "file").write_text("old")
+
+    @tfcy.function
+    def swap(text):
+        before = ops.io.read_file(file)
+        ops.io.write_file(file, text)
+        return before, ops.io.read_file(file)
+
+    assert values([swap(np.array(text)) for text in "ab"]) == [(b"old", b"a"), (b"a", b"b")]
+
+
+def test_gradients_inside_a_loop():
+    def slopes(x, inside):
+        y = x * x
+        return ops.map_fn(lambda r: tfcy.gradients((x * x if inside else y) * r, x)[0], floats(2))
+
+    assert values(tfcy.function(slopes)(np.float32(2), True)) == [0, 4]
+    with pytest.raises(errors.UnimplementedError, match="leave its branch or loop"):
+        tfcy.function(slopes)(np.float32(2), False)
+    with pytest.raises(errors.NotFoundError, match="OneHot"):
+        tfcy.function(lambda x: tfcy.gradients(ops.one_hot(0, 2, x), x))(np.float32(2))
+
+
 def test_mistakes_in_a_trace():
     v, leaked = tfcy.Variable(1.0), []
     for body, words in [

@@ -17,15 +17,25 @@ from tfcy import ops, raw_ops
 from tfcy.building import gradient_rules, structure
 
 # What a table cannot hold has its tests in the other files.
-ELSEWHERE = """placeholder stop_gradient prevent_gradient write_file set_seed group add_to_collection
-get_collection global_variables_initializer tables_initializer control_dependencies device
-executing_eagerly get_default_graph name_scope"""
+ELSEWHERE = """placeholder stop_gradient prevent_gradient write_file set_seed group
+add_to_collection get_collection global_variables_initializer tables_initializer
+control_dependencies device executing_eagerly get_default_graph name_scope"""
 WITHOUT_GRADIENT = {".cholesky": "Cholesky", ".qr": "Qr", ".svd": "Svd", "'area'": "ResizeArea"}
 RAW_CASES = [
     "raw.LRN(m.cast(pics, 'float32'), 1, 0.5, 0.3, 0.7)",
     "raw.IdentityN([x, row])[0] * raw.Rint(y)",
     "raw.PlaceholderWithDefault(x, None)",
-    "m.ones_like(x) * x + m.zeros_like(y) + m.range(m.floor(row[0]), 99)[1]",
+    "m.ones_like(x) * x + m.zeros_like(y) + m.range(row[0], 99, pos[0, 0])[2]",
+    "m.pad(x, np.int64([[1, 0], [0, 2]]), constant_values=row[0])",
+    "raw.DynamicStitch([[0, 1, 1], [1, 3, 2]], [x, y])",
+    "raw.GatherV2(cube, [[1, 0], [1, 1]], 2, -1)",
+    "m.nn.max_pool2d(pics, 2, 1, [[0, 0], [1, 0], [0, 1], [0, 0]])",
+    *(f"m.reduce_{name}(cube, np.int64(1))" for name in ("sum", "mean", "max", "prod")),
+    "m.concat([x, y], np.int64(1))",
+    "m.pad(m.slice(x, np.int64([1, 1]), np.int64([2, 2])), np.int64([[1, 0], [0, 1]]))",
+    "m.tile(m.broadcast_to(col, np.int64([3, 2])), np.int64([1, 2]))",
+    "m.cumsum(m.reverse(m.reshape(x, np.int64([2, 6])), np.int64([0])), np.int64(1))",
+    "m.split(m.expand_dims(x, np.int64(0)), np.int64([1, 2]), 1)",
     *(f"slope(m.nn.{name}(x) ** 3, x)" for name in ("relu", "tanh", "sigmoid")),
     "slope(x[1:, n] ** 3, x)",
     "slope(m.nn.sparse_softmax_cross_entropy_with_logits(ids, x), x)",
@@ -191,6 +201,9 @@ def test_every_rule_is_checked():
         ("m.image.resize(x, [2, 2])", "3 or 4 dimensions"),
         ("m.random.uniform([1], dtype='int32')", "maxval"),
         ("m.io.decode_jpeg(words[0])", "image file format"),
+        ("m.einsum('...->......', row)", "einsum"),
+        ("m.zeros([1] * 300)", "rank 300"),
+        ("m.map_fn(lambda r: r[1], (x, row))", "differ in length"),
         ("x[3]", "out of bounds"),
         ("x[0, 0, 0]", "StridedSlice"),
         ("x[::0]", "strides"),

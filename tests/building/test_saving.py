@@ -74,7 +74,8 @@ def test_three_loaders_run_it_after_it_has_moved(tmp_path, oracle):
         assert [v.trainable for v in model.variables].count(True) == 2
         for name, inputs, expected in pickle.loads(Path(sys.argv[2]).read_bytes()):
             outputs = model.signatures[name](**{k: tf.constant(v) for k, v in inputs.items()})
-            assert_same({k: np.asarray(v.numpy(), expected[k].dtype) for k, v in outputs.items()}, expected)
+            arrays = {k: np.asarray(v.numpy(), expected[k].dtype) for k, v in outputs.items()}
+            assert_same(arrays, expected)
     """
     run_python(code, path, tmp_path / "cases")
 

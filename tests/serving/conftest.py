@@ -2,11 +2,8 @@ import numpy as np
 import pytest
 
 import tfcy
+from tests.serving.support import add_version, copy_shared, serving, write_config
 from tests.support import DIGITS, const, op, placeholder
-
-pytest.register_assert_rewrite("tests.serving.support")
-
-from tests.serving.support import add_version, copy_shared, serving, write_config  # noqa: E402
 
 
 def _echo(dtype, output="y"):

@@ -13,6 +13,7 @@ from tfcy._feed import FeedSpec
 from tfcy._tensor import Tensor
 from tfcy.building import scopes, tracing
 from tfcy.building.tracing import Trace
+from tfcy.building.values import convert_to_tensor, with_shape
 from tfcy.building.variables import Variable
 from tfcy.errors import InvalidArgumentError, OpError, _in_context
 from tfcy.graph import Graph
@@ -65,6 +66,20 @@ class ConcreteFunction:
 
     def _define_in(self, graph: Graph | None) -> str:
         return self._trace.definition._define_in(graph)
+
+    def _add_to(self, graph: Graph, tensors: Sequence[Any]) -> Any:
+        """Gradients pass through a copy of its ops, but only a call keeps state in order."""
+        trace = self._trace
+        with graph.as_default():
+            inputs: list[Any] = [convert_to_tensor(x) for x in (*tensors, *self.captured_inputs)]
+            if trace.graph.has_state:
+                outputs = raw.StatefulPartitionedCall(inputs, self.output_dtypes, self)
+            else:
+                count, name = len(tensors), scopes.current.get().prefix + trace.name
+                outputs = trace.import_into(graph, inputs[:count], inputs[count:], name)[0]
+                tracing.require_setups(graph, trace.graph._setups)
+        pairs = zip(outputs, trace.outputs, strict=True)
+        return trace.pack(with_shape(new, old.shape) for new, old in pairs)
 
     def _run(self, tensors: Sequence[Any]) -> Any:
         results = (self._step or self._start())(tensors)

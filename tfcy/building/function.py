@@ -151,7 +151,8 @@ class Function:
         leaves = [
             np.asarray(x) if _is_tensor(x) and not isinstance(x, plain) else x for x in leaves
         ]
-        return leaves, (layout[0], tuple(bound.arguments), layout[2])
+        names = tuple(bound.arguments)
+        return leaves, (dict, names, layout[2], names)
 
     def _fit_signature(self, args: tuple[Any, ...]) -> list[Any]:
         signature = self.input_signature or ()
@@ -247,10 +248,8 @@ class Function:
         except (TypeError, InvalidArgumentError) as error:
             raise InvalidArgumentError(f"concrete function {self._name!r}: {error}") from None
         leaves = structure.flatten([fitted[name] for name in layout[1]])[0]
-        if scopes.graph_for(leaves) is not None:
-            bound.arguments.update(fitted)
-            return self._inline(bound.args, bound.kwargs)
-        return concrete._run([leaf for leaf in leaves if _is_tensor(leaf)])
+        tensors, graph = [leaf for leaf in leaves if _is_tensor(leaf)], scopes.graph_for(leaves)
+        return concrete._run(tensors) if graph is None else concrete._add_to(graph, tensors)
 
 
 class _Methods(dict[Function, Function]):

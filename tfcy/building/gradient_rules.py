@@ -52,7 +52,6 @@ def _unbroadcast(grad: Any, like: Any) -> Any:
 @RegisterGradient("Round")
 @RegisterGradient("Rint")
 @RegisterGradient("FloorDiv")
-@RegisterGradient("Range")
 def _none(op: Operation, grad: Any) -> Any:
     return [None] * len(op.inputs)
 
@@ -70,6 +69,41 @@ def _prevented(op: Operation, grad: Any) -> Any:
 @RegisterGradient("PlaceholderWithDefault")
 def _unchanged(op: Operation, *grads: Any) -> Any:
     return grads
+
+
+@RegisterGradient("Range")
+def _range(op: Operation, grad: Any) -> Any:
+    steps = ops.range(ops.size(grad), dtype=grad.dtype)
+    return ops.reduce_sum(grad), None, ops.reduce_sum(grad * steps)
+
+
+@RegisterGradient("PadV2")
+def _pad(op: Operation, grad: Any) -> Any:
+    inner, margins, _ = op.inputs
+    kept = ops.slice(grad, margins[:, 0], ops.shape(inner, margins.dtype))
+    return kept, None, ops.reduce_sum(grad) - ops.reduce_sum(kept)
+
+
+@RegisterGradient("DynamicStitch")
+def _stitch(op: Operation, grad: Any) -> Any:
+    """Of several rows with one index, only the last is in the result."""
+    places, tickets = op.inputs[: len(op.inputs) // 2], []
+    count: Any = 0
+    for place in places:
+        tickets.append(ops.reshape(count + ops.range(ops.size(place)), ops.shape(place)))
+        count += ops.size(place)
+    winners, rows = raw.DynamicStitch(places, tickets), ops.shape(grad)[0]
+    padded = ops.concat([grad, ops.zeros_like(grad[:1])], 0)
+    return [None] * len(places) + [
+        ops.gather(padded, ops.where(ops.equal(ops.gather(winners, place), ticket), place, rows))
+        for place, ticket in zip(places, tickets, strict=True)
+    ]
+
+
+@RegisterGradient("MaxPool")
+def _max_pool(op: Operation, grad: Any) -> Any:
+    attrs = _attrs(op, "ksize", "strides", "padding", "explicit_paddings", "data_format")
+    return raw.MaxPoolGrad(op.inputs[0], op.outputs[0], grad, **attrs)
 
 
 @RegisterGradient("Erfc")
@@ -120,7 +154,8 @@ def _sparse_cross_entropy(op: Operation, grad: Any, of_slopes: Any) -> Any:
 @RegisterGradient("Conv2D")
 @RegisterGradient("DepthwiseConv2dNative")
 def _convolution(op: Operation, grad: Any) -> Any:
-    images, kernel = op.inputs
+    images = op.inputs[0]
+    kernel: Any = op.inputs[1]
     attrs = _attrs(op, "strides", "padding", "explicit_paddings", "data_format")
     down, across = (op.get_attr("dilations")[attrs["data_format"].index(axis)] for axis in b"HW")
     is_dilated = (down, across) != (1, 1)
@@ -146,9 +181,10 @@ def _transpose(op: Operation, grad: Any) -> Any:
     return ops.transpose(grad, raw.InvertPermutation(order % ops.size(order, order.dtype))), None
 
 
-def _scatter_back(grad: Any, params: Any, indices: Any, axis: Any, batch_dims: int) -> Any:
+def _scatter_back(grad: Any, params: Any, indices: Any, axis: Any, batch_dims: Any) -> Any:
     """Add each element of a gather's gradient to the place that it came from."""
     dims = ops.shape(params, "int64")
+    batch_dims = batch_dims if batch_dims >= 0 else ops.rank(indices) + batch_dims
     axis = ops.cast(axis, "int64") % ops.size(dims, "int64")
     batch = ops.reduce_prod(dims[:batch_dims])
     outer, inner = ops.reduce_prod(dims[batch_dims:axis]), ops.reduce_prod(dims[axis + 1 :])

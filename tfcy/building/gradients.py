@@ -14,7 +14,7 @@ from tfcy._messages import format_shape
 from tfcy._op_effects import CALL_OPS
 from tfcy.building import gradient_rules, native_gradients, scopes
 from tfcy.building.gradient_rules import RegisterGradient
-from tfcy.building.values import with_shape
+from tfcy.building.values import is_kind, with_shape
 from tfcy.building.variables import Variable
 from tfcy.errors import InvalidArgumentError, UnimplementedError
 from tfcy.graph import Graph, Operation, Output
@@ -59,6 +59,7 @@ def gradients(
         wanted = [_source(graph, x)._port for x in inputs]
         pending: dict[Port, list[Output]] = defaultdict(list)
         order, reached = _between(wanted, [y._port for y in outputs])
+        _check_captures(graph, wanted, [y._port for y in outputs])
         for y, weight in zip(outputs, weights, strict=True):
             if y._port in reached:
                 pending[y._port].append(_initial(graph, y, weight))
@@ -127,6 +128,19 @@ def _between(xs: list[Port], ys: list[Port]) -> tuple[list[Node], set[Port]]:
     return order, reached
 
 
+def _check_captures(graph: Any, xs: list[Port], ys: list[Port]) -> None:
+    """In a branch or a loop, a path that begins outside would be left out."""
+    while getattr(graph, "outer", None) is not None:
+        sources = {stand_in._port: source._port for source, stand_in in graph.captures.values()}
+        used = [sources[port] for port in sources if not _between([port], ys)[1].isdisjoint(ys)]
+        graph, xs, ys = graph.outer, [sources[x] for x in xs if x in sources], used
+        if order := _between(xs, ys)[0]:
+            raise UnimplementedError(
+                f"the gradient would have to leave its branch or loop, for {order[-1].name!r}; "
+                "compute that inside"
+            )
+
+
 def _no_control_flow(node: Node) -> UnimplementedError:
     return UnimplementedError(
         f"there is no gradient through TensorFlow 1 control flow, as at {node.name!r}"
@@ -164,7 +178,7 @@ def _pass_back(op: Operation, pending: dict[Port, list[Output]], reached: set[Po
 
 def _apply(rule: Any, op: Operation, grads: list[Any]) -> list[Any]:
     for i, output in enumerate(op.outputs):
-        if grads[i] is None and output.dtype.kind in "fc":
+        if grads[i] is None and is_kind(output, "fc"):
             grads[i] = ops.zeros_like(output)
     results = _as_list(rule(op, *grads))
     if len(results) != len(op.inputs):

@@ -7,22 +7,28 @@ of the one op, and what it adds there is copied.
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
-from tfcy import _graph_def, protos
+from tfcy import _graph_def, dtypes, ops, protos
 from tfcy._analysis import Port
 from tfcy._graph import Node
 from tfcy.building import scopes
 from tfcy.building.bound_op import _grouped
 from tfcy.building.type_inference import is_list
-from tfcy.errors import NotFoundError, OpError, _in_context
+from tfcy.errors import NotFoundError, OpError, UnimplementedError, _in_context
 from tfcy.graph import Graph, Operation, Output
+
+_INT32 = dtypes._CODES["int32"]
+_SIZE_TYPES = ("Index", "Tdim", "Tidx", "Tlen", "Tmultiples", "Tpaddings", "Tshape")
 
 
 def add(op: Operation, grads: list[Output | None], wanted: list[bool]) -> list[Output | None]:
     """`grads` is for its outputs. Return one for each `wanted` input that has one."""
     if _graph_def.registered_op(op.type) is None:  # a function that is used as an op
         raise _missing(op)
+    if any(x.dtype.kind == "c" for x in (*op.inputs, *op.outputs)):
+        raise UnimplementedError(f"{op.type!r} has no gradient for complex numbers")
     scratch = Graph()
     originals: dict[Port, Port] = {}
 
@@ -33,8 +39,9 @@ def add(op: Operation, grads: list[Output | None], wanted: list[bool]) -> list[O
         return port
 
     try:
-        inputs = list(map(stand_in, op.inputs))
-        twin = _copy(op._node, scratch, inputs, "op")
+        narrowed, values = _with_int32_sizes(op)
+        inputs = list(map(stand_in, values))
+        twin = _copy(op._node, scratch, inputs, "op", narrowed)
         originals.update({(twin, i): output._port for i, output in enumerate(op.outputs)})
         given = {(twin, i): stand_in(grad) for i, grad in enumerate(grads) if grad is not None}
         xs = [port for port, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]
@@ -45,10 +52,21 @@ def add(op: Operation, grads: list[Output | None], wanted: list[bool]) -> list[O
         raise _in_context(error, f"the gradient of {op.type!r} at {op.name!r}") from None
 
     ports = [next(found) if is_wanted else None for is_wanted in wanted]
+    if ports.count(None) > wanted.count(False):  # the ops that are flat have rules, so it is a gap
+        raise _missing(op)
     return [
         None if port is None else op.graph._output(*_bring(port, op.graph, originals))
         for port in ports
     ]
+
+
+def _with_int32_sizes(op: Operation) -> tuple[list[str], list[Any]]:
+    """The C API assumes that axes and sizes are int32, and may crash on others."""
+    op_def, values = op.op_def, op.inputs
+    narrowed = [
+        a.name for a in op_def.attr if a.name in _SIZE_TYPES and op.get_attr(a.name) == "i8"
+    ]
+    return narrowed, [ops.cast(x, "int32") if narrowed and x.dtype == "i8" else x for x in values]
 
 
 def _bring(port: Port, graph: Graph, originals: dict[Port, Port]) -> Port:
@@ -67,8 +85,12 @@ def _missing(op: Operation) -> NotFoundError:
     )
 
 
-def _copy(node: Node, graph: Graph, inputs: list[Port], name: str) -> Node:
+def _copy(
+    node: Node, graph: Graph, inputs: list[Port], name: str, narrowed: Iterable[str] = ()
+) -> Node:
     attrs: Any = protos.NodeDef.FromString(node.node_def()).attr
+    for key in narrowed:
+        attrs[key].type = _INT32
     sizes = [
         (attrs[arg.number_attr].i if arg.number_attr else len(attrs[arg.type_list_attr].list.type))
         if is_list(arg)

@@ -10,7 +10,7 @@ from tfcy.errors import InvalidArgumentError
 _MAX_DEPTH = 100
 
 Layout = Any
-"""Hashable. None for a leaf, and else a container's type, keys and the layouts of its items."""
+"""Hashable. None for a leaf, and else a container's type, sorted keys, items' layouts and keys."""
 
 
 def flatten(nest: Any) -> tuple[list[Any], Layout]:
@@ -23,10 +23,15 @@ def _flatten(nest: Any, leaves: list[Any], depth: int) -> Layout:
     if depth > _MAX_DEPTH:
         raise InvalidArgumentError(f"the value is nested deeper than {_MAX_DEPTH}")
     if isinstance(nest, list | tuple):
-        return type(nest), None, tuple([_flatten(item, leaves, depth + 1) for item in nest])
+        return type(nest), None, tuple([_flatten(item, leaves, depth + 1) for item in nest]), None
     if isinstance(nest, Mapping):
         keys = tuple(sorted(nest, key=lambda key: key if type(key) is str else repr(key)))
-        return dict, keys, tuple([_flatten(nest[key], leaves, depth + 1) for key in keys])
+        return (
+            dict,
+            keys,
+            tuple([_flatten(nest[key], leaves, depth + 1) for key in keys]),
+            tuple(nest),
+        )
     leaves.append(nest)
     return None
 
@@ -38,10 +43,11 @@ def pack(layout: Layout, leaves: Iterable[Any]) -> Any:
 def _pack(layout: Layout, leaves: Iterator[Any]) -> Any:
     if layout is None:
         return next(leaves)
-    kind, keys, parts = layout
+    kind, keys, parts, order = layout
     items = [_pack(part, leaves) for part in parts]
     if keys is not None:
-        return dict(zip(keys, items, strict=True))
+        by_key = dict(zip(keys, items, strict=True))
+        return {key: by_key[key] for key in order}
     return kind(*items) if hasattr(kind, "_fields") else kind(items)
 
 
@@ -49,7 +55,7 @@ def paths(layout: Layout, prefix: str = "") -> list[str]:
     """Name each leaf by the keys and positions that lead to it."""
     if layout is None:
         return [prefix]
-    kind, keys, parts = layout
+    kind, keys, parts, _ = layout
     steps = keys or getattr(kind, "_fields", None) or range(len(parts))
     return [
         path
@@ -59,5 +65,5 @@ def paths(layout: Layout, prefix: str = "") -> list[str]:
 
 
 def outline(layout: Layout) -> Layout:
-    """Return what two layouts share if they differ only in lists against tuples."""
+    """Return what two layouts share if they differ only in lists against tuples, or keys' order."""
     return layout and (layout[1], tuple(map(outline, layout[2])))

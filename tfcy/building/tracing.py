@@ -32,7 +32,7 @@ def _ordering(op_type: str) -> int:
     effects = Effect.WRITES if op_def is None else effects_of(op_def)
     if Effect.WRITES in effects or (op_def.is_stateful and Effect.STATE not in effects):
         return _WRITES
-    return _READS if Effect.STATE in effects else _PURE
+    return _READS if Effect.STATE in effects or op_type == "ReadFile" else _PURE
 
 
 def op_name(text: object) -> str:

@@ -105,7 +105,7 @@ class Variable(Readable):
         return self._after(raw.ResourceScatterSub(self, indices, updates, dtype=self.dtype))
 
     # `v += 1` would only rebind the name, and leave the variable as it was.
-    def __iadd__(self, other: Any) -> Any:  # type: ignore[misc]
+    def __iadd__(self, other: Any) -> Any:
         raise InvalidArgumentError("use assign, assign_add or assign_sub to change a Variable")
 
     __isub__ = __imul__ = __itruediv__ = __iadd__

@@ -23,6 +23,9 @@ def as_vector(sizes: Like) -> Like:
         return [int(sizes)]
     if isinstance(sizes, list | tuple) and not sizes:
         return Tensor([], "int32")
+    dims = (len(sizes),) if isinstance(sizes, list | tuple) else getattr(sizes, "shape", None)
+    if dims and (dims[0] or 0) > specs._MAX_RANK:
+        raise InvalidArgumentError(f"a shape has rank {dims[0]}; the limit is {specs._MAX_RANK}")
     return sizes
 
 
@@ -246,7 +249,7 @@ def gather(
 
 
 def as_indices(indices: Like) -> Like:
-    return as_vector(indices) if isinstance(indices, list | tuple) else indices
+    return as_vector(indices) if isinstance(indices, list | tuple) and not indices else indices
 
 
 def gather_nd(params: Like, indices: Like, *, name: str | None = None) -> Value:

@@ -142,28 +142,48 @@ def _add_loop(graph: Graph, goes_on: Any, step: Any, values: list[Value], name: 
     return outputs[: len(values)]
 
 
-def map_fn(fn: Callable[[Value], Like], elems: Like, *, name: str | None = None) -> Value:
-    """Stack `fn(row)` for each row of `elems`. The results need one shape."""
-    rows = convert_to_tensor(elems)
-    graph = scopes.graph_for([rows])
-    if not rows.shape:
-        raise InvalidArgumentError(
-            f"map_fn: elems needs a known rank of at least 1, got {rows.shape}"
-        )
-    if graph is None and rows.shape[0]:
-        return _array.stack([fn(row) for row in rows])
-    sample = tracing.trace(
-        "sample", lambda row: fn(*row), [("row", TensorSpec(rows.shape[1:], rows.dtype))], graph
-    )
+def map_fn(fn: Callable[[Any], Like], elems: Like, *, name: str | None = None) -> Value:
+    """Stack `fn(row)` for each row of a tensor, or of several. The results need one shape."""
+    leaves, layout = structure.flatten(elems)
+    if not leaves or not all(hasattr(leaf, "dtype") for leaf in leaves):
+        leaves, layout = [elems], None
+    graph = scopes.graph_for(leaves)
+    with scopes.in_graph(graph):
+        columns: list[Any] = list(map(convert_to_tensor, leaves))
+        if not all(column.shape for column in columns):
+            raise InvalidArgumentError("map_fn: elems needs a known rank of at least 1")
+        count = _array.shape(columns[0])[0]
+        checks = [
+            raw.Assert(
+                raw.Equal(_array.shape(column)[0], count), ["map_fn: elems differ in length"]
+            )
+            for column in columns[1:]
+        ]
+        with scopes.control_dependencies(checks):
+            return _map_rows(
+                lambda row: fn(structure.pack(layout, row)), columns, _array.identity(count), name
+            )
+
+
+def _map_rows(
+    fn: Callable[[Any], Like], columns: list[Any], count: Value, name: str | None
+) -> Value:
+    graph, length = scopes.graph_for(columns), columns[0].shape[0]
+    if graph is None and length:
+        return _array.stack([fn(row) for row in zip(*columns, strict=True)])
+    described = [("row", TensorSpec(column.shape[1:], column.dtype)) for column in columns]
+    sample = tracing.trace("sample", fn, described, graph)
     if sample.layout is not None or not sample.outputs:
         raise InvalidArgumentError("map_fn: fn must return one tensor")
     dtype, shape = sample.outputs[0].dtype, sample.outputs[0].shape
     # Rows give their own shape. Without any, what is unknown counts as 0.
     empty = _array.as_vector([size or 0 for size in shape or ()])
-    count = _array.shape(rows)[0]
     results = while_loop(
         lambda i, _: i < count,
-        lambda i, done: (i + 1, raw.TensorListSetItem(done, i, convert_to_tensor(fn(rows[i])))),
+        lambda i, done: (
+            i + 1,
+            raw.TensorListSetItem(done, i, convert_to_tensor(fn([c[i] for c in columns]))),
+        ),
         (0, raw.TensorListReserve(-1, count, dtype)),
     )[1]
 
@@ -171,7 +191,7 @@ def map_fn(fn: Callable[[Value], Like], elems: Like, *, name: str | None = None)
         return lambda: raw.TensorListStack(results, element_shape, dtype)
 
     whole = cond(count > 0, stacked(-1), stacked(empty), name)
-    return with_shape(whole, None if shape is None else (rows.shape[0], *shape))
+    return with_shape(whole, None if shape is None else (length, *shape))
 
 
 def group(*inputs: Any, name: str | None = None) -> Any:

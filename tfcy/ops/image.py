@@ -99,7 +99,10 @@ def convert_image_dtype(
     if is_kind(value, "f"):
         scaled = value * (highest + 0.5)
         if saturate:
-            scaled = math.clip_by_value(scaled, np.iinfo(target).min, highest)
+            top = value.dtype.type(highest)
+            if int(top) > highest:  # it was rounded up, to what the cast cannot hold
+                top = np.nextafter(top, value.dtype.type(0))
+            scaled = math.clip_by_value(scaled, np.iinfo(target).min, top)
         return _array.cast(scaled, target, name)
     own = np.iinfo(value.dtype).max
     if own > highest:

@@ -35,7 +35,8 @@ def _path(filename: Like) -> Like:
 
 def read_file(filename: Like, name: str | None = None) -> Value:
     """Return a file's bytes. For a file that a saved function needs, pass a `tfcy.Asset`."""
-    return raw.ReadFile(_path(filename), name)
+    # Without an op that has state before it, TensorFlow would read the file once, for good.
+    return raw.ReadFile(raw.DeepCopy(_path(filename)), name)
 
 
 def write_file(filename: Like, contents: Like, name: str | None = None) -> Any:

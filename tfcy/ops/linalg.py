@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from tfcy import raw_ops as raw
 from tfcy.building.values import Like, Value, alike, convert_to_tensor, is_kind
 from tfcy.errors import InvalidArgumentError
@@ -25,6 +27,8 @@ __all__ = [
     "svd",
     "trace",
 ]
+
+_LABELS = r"[A-Za-z]{0,64}(\.\.\.[A-Za-z]{0,64})?"
 
 det = unary("det", "MatrixDeterminant", "Return the determinant.")
 cholesky = unary("cholesky", "Cholesky", "Return the lower factor of a positive definite matrix.")
@@ -58,9 +62,12 @@ def matrix_transpose(a: Like, name: str | None = None) -> Value:
 
 def einsum(equation: str, *inputs: Like, name: str | None = None) -> Value:
     """Sum products of one or two tensors as `equation` says, such as 'ij,jk->ik'."""
-    if not isinstance(equation, str) or "->" not in equation:
-        raise InvalidArgumentError("einsum: the equation needs its output, after '->'")
-    return raw.Einsum(inputs, "".join(equation.split()), name)
+    compact = "".join(str(equation).split())
+    if not re.fullmatch(f"{_LABELS}(,{_LABELS})?->{_LABELS}", compact):  # the kernel would abort
+        raise InvalidArgumentError(
+            f"einsum: expected one or two operands, as in 'ij,jk->ik'; got {equation!r}"
+        )
+    return raw.Einsum(inputs, compact, name)
 
 
 def eye(
