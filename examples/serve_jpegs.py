@@ -65,7 +65,7 @@ with tempfile.TemporaryDirectory() as versions:
         "--port=0",
         f"--rest_api_port={port}",
     ]
-    with subprocess.Popen(command) as server:
+    with subprocess.Popen(command, cwd=versions) as server:
         try:
             predictions = post(port, {"instances": rows})["predictions"]
         finally:
