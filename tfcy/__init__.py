@@ -28,7 +28,6 @@ from tfcy.models.composition import compose
 from tfcy.models.loader import load
 from tfcy.models.model import Model
 from tfcy.models.signature import Signature
-from tfcy.predictor import Predictor
 from tfcy.session import Session
 from tfcy.specs import TensorSpec
 
@@ -40,6 +39,7 @@ if TYPE_CHECKING:
     from tfcy.building.op_library import load_op_library
     from tfcy.building.saving import save
     from tfcy.building.variables import Asset, Variable
+    from tfcy.predictor import Predictor
 
 __all__ = [
     "Asset",
@@ -85,6 +85,7 @@ _LAZY = {
     "Variable": "tfcy.building.variables",
     "function": "tfcy.building.function",
     "save": "tfcy.building.saving",
+    "Predictor": "tfcy.predictor",
     "Batcher": "tfcy.batcher",
     "gradients": "tfcy.building.gradients",
     "load_op_library": "tfcy.building.op_library",

@@ -26,6 +26,7 @@ MAX_PROTO_BYTES = 2**31 - 1  # protobuf's own limit
 # A GraphDef has no place for signatures. A frozen model keeps them, and what to run at load, as a
 # MetaGraphDef without a graph in this attribute of this NoOp, which TensorFlow ignores.
 META_GRAPH_NODE, META_GRAPH_ATTR = "tfcy/meta_graph", "_meta_graph"
+GRAPH_SUFFIXES = (".pb", ".pbtxt", ".meta")
 _HEAD_BYTES = 4096
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _TEXT_FIELDS = {
@@ -198,16 +199,19 @@ def _saved_model_in(folder: Path) -> Path | None:
     return next((folder / name for name in _SAVED_MODEL_FILES if (folder / name).is_file()), None)
 
 
+def version_folders(entries: Iterable[Path]) -> list[Path]:
+    return [e for e in entries if e.name.isascii() and e.name.isdigit() and e.is_dir()]
+
+
 def _file_in(folder: Path) -> Path:
     if found := _saved_model_in(folder):
         return found
     entries = sorted(folder.iterdir())
-    versions = [e for e in entries if e.name.isascii() and e.name.isdigit() and e.is_dir()]
-    if versions:
+    if versions := version_folders(entries):
         return _file_in(max(versions, key=lambda version: int(version.name)))
     if (folder / "config.json").is_file() and any(folder.glob("*.h5")):
         raise InvalidArgumentError(f"{str(folder)!r} is an unpacked Keras model. {_EXPORT}.")
-    files = [e for e in entries if e.suffix in (".pb", ".pbtxt", ".meta") and e.is_file()]
+    files = [e for e in entries if e.suffix in GRAPH_SUFFIXES and e.is_file()]
     if len(files) == 1:
         return files[0]
     nested = [e for e in entries if e.is_dir() and _saved_model_in(e)]

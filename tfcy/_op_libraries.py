@@ -46,8 +46,8 @@ def portable(locations: Location | Iterable[Location]) -> list[str]:
     return spelled
 
 
-def load_all(locations: Location | Iterable[Location]) -> None:
-    for location in portable(locations):
+def load_all(locations: Iterable[Location]) -> None:
+    for location in locations:
         load(location, need_op_defs=False)
 
 

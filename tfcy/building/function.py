@@ -14,17 +14,16 @@ from typing import Any, overload
 import numpy as np
 
 from tfcy import dtypes
-from tfcy import raw_ops as raw
 from tfcy._eager import Handle
 from tfcy._operators import Operand
 from tfcy._tensor import Tensor
 from tfcy.building import scopes, structure, tracing
 from tfcy.building.concrete import ConcreteFunction
 from tfcy.building.dispatch import Readable
-from tfcy.building.values import convert_to_tensor
+from tfcy.building.values import conform, convert_to_tensor
 from tfcy.errors import InvalidArgumentError, _in_context
 from tfcy.graph import Graph, Output, _default_graph
-from tfcy.specs import TensorSpec, merge_shapes
+from tfcy.specs import TensorSpec
 
 MOST_TRACES = 128
 _ARRAYS = (Tensor, np.ndarray)
@@ -85,8 +84,8 @@ class Function:
             key = tuple([(a.shape, a.dtype) if type(a) in _ARRAYS else None for a in args])
             if (concrete := self._by_arrays.get(key)) is not None:
                 return concrete._run(args)
-        if scopes.graph_for(structure.flatten((args, kwargs))[0]) is not None:
-            return self._inline(args, kwargs)
+        if (graph := scopes.graph_for(structure.flatten((args, kwargs))[0])) is not None:
+            return self._inline(graph, args, kwargs)
         leaves, layout = self._arguments(args, kwargs)
         concrete = self._concrete(leaves, layout)
         tensors = [leaf for leaf in leaves if _is_tensor(leaf)]
@@ -173,9 +172,8 @@ class Function:
         bound = inspect.BoundArguments(self._signature, arguments)
         return self.python_function(*bound.args, **bound.kwargs)
 
-    def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _inline(self, graph: Graph, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """In a graph, its ops join the caller's, so that gradients pass through them."""
-        graph = scopes.graph_for(structure.flatten((args, kwargs))[0])
         with (
             scopes.in_graph(graph),
             scopes.name_scope(tracing.op_name(self._name)),
@@ -234,22 +232,29 @@ class Function:
             return self._invoke([next(remaining) if given else x for x, given in pairs], layout)
 
         trace = tracing.trace(self._name, body, specs.items(), outer)
-        binder = Function(self.python_function, None)  # not self, which would make a cycle
-        return ConcreteFunction(trace, specs, functools.partial(binder._call_as, layout, keys))
+        call = functools.partial(_call_concrete, self._name, self._signature, layout, keys)
+        return ConcreteFunction(trace, specs, call)
 
-    def _call_as(
-        self, layout: Any, keys: list[Any], concrete: ConcreteFunction, args: Any, kwargs: Any
-    ) -> Any:
-        """Call a concrete function, whose arguments have to fit its trace."""
-        try:
-            bound = self._signature.bind(*args, **kwargs)
-            bound.apply_defaults()
-            fitted = _fit(dict(bound.arguments), structure.pack(layout, keys))
-        except (TypeError, InvalidArgumentError) as error:
-            raise InvalidArgumentError(f"concrete function {self._name!r}: {error}") from None
-        leaves = structure.flatten([fitted[name] for name in layout[1]])[0]
-        tensors, graph = [leaf for leaf in leaves if _is_tensor(leaf)], scopes.graph_for(leaves)
-        return concrete._run(tensors) if graph is None else concrete._add_to(graph, tensors)
+
+def _call_concrete(
+    name: str,
+    signature: inspect.Signature,
+    layout: Any,
+    keys: list[Any],
+    concrete: ConcreteFunction,
+    args: Any,
+    kwargs: Any,
+) -> Any:
+    """The arguments have to fit the trace. A method would make a cycle with its `Function`."""
+    try:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        fitted = _fit(dict(bound.arguments), structure.pack(layout, keys))
+    except (TypeError, InvalidArgumentError) as error:
+        raise InvalidArgumentError(f"concrete function {name!r}: {error}") from None
+    leaves = structure.flatten([fitted[key] for key in layout[1]])[0]
+    tensors, graph = [leaf for leaf in leaves if _is_tensor(leaf)], scopes.graph_for(leaves)
+    return concrete._run(tensors) if graph is None else concrete._add_to(graph, tensors)
 
 
 class _Methods(dict[Function, Function]):
@@ -262,15 +267,13 @@ class _Methods(dict[Function, Function]):
 def _fit(value: Any, expected: Any) -> Any:
     """Convert the values that `expected` has specs for, and check the others against its keys."""
     if isinstance(expected, TensorSpec):
-        if isinstance(value, np.ndarray) and value.dtype == expected.dtype != dtypes.string:
+        needs_no_copy = (
+            isinstance(value, np.ndarray) and value.dtype == expected.dtype != dtypes.string
+        )
+        if needs_no_copy or isinstance(value, TensorSpec):
             expected.check(value)
             return value
-        if not isinstance(value, TensorSpec):
-            value = convert_to_tensor(value, expected.dtype)
-        expected.check(value)
-        if isinstance(value, Output) and merge_shapes(value.shape, expected.shape) != value.shape:
-            return raw.EnsureShape(value, expected.shape)
-        return value
+        return conform(value, expected)
     if isinstance(expected, dict):
         if not hasattr(value, "keys") or value.keys() != expected.keys():
             raise InvalidArgumentError(f"expected a dict with the keys {list(expected)}")

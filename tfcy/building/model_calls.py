@@ -6,10 +6,9 @@ import os
 from typing import Any
 
 from tfcy import _graph_def
-from tfcy import raw_ops as raw
 from tfcy._op_effects import Effect, effects_of
 from tfcy.building import scopes, tracing
-from tfcy.building.values import convert_to_tensor, with_shape
+from tfcy.building.values import conform, convert_to_tensor, with_shape
 from tfcy.errors import InvalidArgumentError, UnimplementedError, _in_context
 from tfcy.graph import Graph
 from tfcy.models import composite
@@ -69,11 +68,7 @@ def _changes_variables(signature: Signature) -> bool:
 
 def _convert(value: Any, spec: TensorSpec, tensors: tuple[Any, ...]) -> list[Any]:
     if type(spec) is TensorSpec:
-        output = convert_to_tensor(value, spec.dtype)
-        spec.check(output)
-        if spec.shape is not None and merge_shapes(output.shape, spec.shape) != output.shape:
-            output = raw.EnsureShape(output, spec.shape)
-        return [output]
+        return [conform(value, spec)]
     if isinstance(spec, composite.SparseSpec):
         parts = composite._fields(value, composite.SparseValue)
     else:

@@ -50,11 +50,9 @@ def setting(variable: ContextVar[_T], value: _T) -> Iterator[None]:
         variable.reset(token)
 
 
-@contextmanager
-def in_graph(graph: Graph | None) -> Iterator[None]:
+def in_graph(graph: Graph | None) -> AbstractContextManager[None]:
     """Like `as_default`, but None means eager mode."""
-    with setting(_default_graph, graph):
-        yield
+    return setting(_default_graph, graph)
 
 
 def graph_for(values: Iterable[Any]) -> Graph | None:

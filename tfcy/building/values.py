@@ -15,7 +15,7 @@ from tfcy.building.dispatch import Readable, registered
 from tfcy.building.type_inference import default_dtype
 from tfcy.errors import InvalidArgumentError, _in_context
 from tfcy.graph import Output
-from tfcy.specs import Shape
+from tfcy.specs import Shape, TensorSpec, merge_shapes
 
 Value: TypeAlias = Tensor | Output
 Like: TypeAlias = Any
@@ -81,3 +81,12 @@ def is_kind(value: Value, kinds: str) -> bool:
 def require_floats(value: Value, function: str) -> None:
     if not is_kind(value, "f"):
         raise InvalidArgumentError(f"{function}: expected floats, got {dtypes._name(value.dtype)}")
+
+
+def conform(value: Like, spec: TensorSpec) -> Value:
+    """Convert and check a value. What a graph does not know of its shape is checked in the run."""
+    converted = convert_to_tensor(value, spec.dtype)
+    spec.check(converted)
+    if merge_shapes(converted.shape, spec.shape) == converted.shape:
+        return converted
+    return registered("EnsureShape")(converted, spec.shape)

@@ -9,7 +9,7 @@ from tfcy import dtypes
 from tfcy import raw_ops as raw
 from tfcy.building import scopes, structure, tracing
 from tfcy.building.tracing import Definition, Trace
-from tfcy.building.values import Like, Value, convert_to_tensor, with_shape
+from tfcy.building.values import Like, Value, conform, convert_to_tensor, with_shape
 from tfcy.errors import InvalidArgumentError, _in_context
 from tfcy.graph import Graph, Operation, Output
 from tfcy.ops import _array
@@ -18,11 +18,9 @@ from tfcy.specs import Shape, TensorSpec
 
 def _predicate(value: Like, subject: str) -> Value:
     try:
-        predicate = convert_to_tensor(value, "bool")
-        TensorSpec((), "bool").check(predicate)
+        return conform(value, TensorSpec((), "bool"))
     except InvalidArgumentError as error:
         raise _in_context(error, subject) from None
-    return predicate if predicate.shape == () else raw.EnsureShape(predicate, ())
 
 
 def _common_shape(first: Shape, second: Shape) -> Shape:
@@ -197,7 +195,7 @@ def _map_rows(
 def group(*inputs: Any, name: str | None = None) -> Any:
     """Return an op that waits for all these ops and outputs, or None in eager mode."""
     items = structure.flatten(inputs)[0]
-    graph = next((item.graph for item in items if hasattr(item, "graph")), scopes.graph_for(()))
+    graph = next((item.graph for item in items if hasattr(item, "graph")), None)
     with scopes.in_graph(scopes.graph_for(()) or graph), scopes.control_dependencies(items):
         return raw.NoOp(name)
 

@@ -24,16 +24,12 @@ def find_versions(config: ModelConfig) -> dict[int, Path]:
     """Return the versions that the policy admits, newest first. A bare model is version 1."""
     base = config.base_path
     try:
-        entries = [] if base.is_file() or _formats._saved_model_in(base) else list(base.iterdir())
-        found = {
-            int(entry.name): entry
-            for entry in sorted(entries)
-            if entry.name.isascii() and entry.name.isdigit() and entry.is_dir()
-        }
         is_model = base.is_file() or _formats._saved_model_in(base)
+        entries = [] if is_model else sorted(base.iterdir())
+        found = {int(folder.name): folder for folder in _formats.version_folders(entries)}
     except OSError as error:
         raise NotFoundError(f"cannot read {str(base)!r}: {error.strerror}") from None
-    if is_model or (not found and any(e.suffix in (".pb", ".pbtxt", ".meta") for e in entries)):
+    if is_model or (not found and any(e.suffix in _formats.GRAPH_SUFFIXES for e in entries)):
         found = {1: base}
     return {
         version: found[version]
