@@ -13,7 +13,17 @@ import numpy as np
 import tfcy
 from bench import report, workloads
 
-SUITES = ("calls", "peers", "throughput", "startup", "loading", "serving", "ray_data", "building")
+SUITES = (
+    "calls",
+    "peers",
+    "throughput",
+    "startup",
+    "loading",
+    "serving",
+    "ray_data",
+    "building",
+    "training",
+)
 PAGE = workloads.ROOT / "docs" / "performance.md"
 
 

@@ -11,6 +11,7 @@ EXPECTED = {
     "custom_op.py": r"at once: \[\[1, 0\], \[0, 0\]\]\nin a graph: \[0\.0, 0\.0, 7\.0\]",
     "joined_models.py": r"It is a \d, and the pixel in row \d, column \d",
     "serve_jpegs.py": r"served: (\[[\d, ]{13}\])\ntrue:   \1",
+    "train_digits.py": r"Epoch 30/30 - loss.*on 360 held-out images: 9[7-9]\.\d%",
     "lazy_weights.py": r"\(64, 64\) float32.*min -\d\.\d+, max \d\.\d+",
 }
 

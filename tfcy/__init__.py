@@ -32,7 +32,7 @@ from tfcy.session import Session
 from tfcy.specs import TensorSpec
 
 if TYPE_CHECKING:
-    from tfcy import ops, raw_ops
+    from tfcy import data, nn, ops, raw_ops, summary, train
     from tfcy.batcher import Batcher
     from tfcy.building.function import function
     from tfcy.building.gradients import RegisterGradient, gradients
@@ -60,6 +60,7 @@ __all__ = [
     "Variable",
     "aligned_allocator",
     "compose",
+    "data",
     "dtypes",
     "empty",
     "errors",
@@ -69,16 +70,20 @@ __all__ = [
     "load_checkpoint",
     "load_op_library",
     "load_runtime",
+    "nn",
     "ops",
     "protos",
     "raw_ops",
     "runtime_info",
     "save",
     "stats",
+    "summary",
+    "train",
     "zeros",
 ]
 
 # A program that only runs a model does not pay for the layer that builds computations.
+_LAZY_MODULES = ("data", "nn", "ops", "raw_ops", "serving", "summary", "train")
 _LAZY = {
     "Asset": "tfcy.building.variables",
     "RegisterGradient": "tfcy.building.gradients",
@@ -99,7 +104,7 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in ("ops", "raw_ops", "serving"):  # the last needs an extra, so is not in __all__
+        if name in _LAZY_MODULES:
             return importlib.import_module(f"tfcy.{name}")
         if name not in _LAZY:
             raise AttributeError(f"module 'tfcy' has no attribute {name!r}")

@@ -42,7 +42,7 @@ cdef class Callable(Plan):
         """Yield the result of each request in order, while `workers` threads run the next ones.
 
         It reads at most `prefetch` requests ahead. Since the producer may reuse its arrays, they
-        are copied, unless `copy` is False or `iterable` is a list, a tuple or an array.
+        are copied, unless `copy` is False or `iterable` is a list, a tuple, an array or a dataset.
         """
         return stream(self, iterable, workers, prefetch, copy)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
@@ -29,6 +30,13 @@ def positive_integer(name: str, value: object, highest: int = 2**62) -> int:
         bounds = "a positive integer" if highest == 2**62 else f"an integer from 1 to {highest}"
         raise InvalidArgumentError(f"{name} must be {bounds}, got {value!r}")
     return int(value)
+
+
+def fraction(name: str, value: object, below: float = 1) -> float:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < below:
+        bounds = "of at least 0" if below == math.inf else f"from 0 to below {below}"
+        raise InvalidArgumentError(f"{name} must be a number {bounds}, got {value!r}")
+    return float(value)
 
 
 class NamedItems(Mapping[str, _Item]):

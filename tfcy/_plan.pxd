@@ -26,6 +26,7 @@ cdef class Plan:
     cdef int result_count  # the fetches, and then the feeds that are echoed
     cdef Sharing sharing
     cdef str context
+    cdef list explainers
     cdef void* idle_status
     cdef tuple outputs  # the label and the static shape of each result
     cdef str obstacle  # why its requests can never be merged

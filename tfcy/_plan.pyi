@@ -7,6 +7,7 @@ from tfcy._feed import FeedSpec
 from tfcy._graph import Node
 from tfcy._nest import Nest
 from tfcy._session import Route
+from tfcy.errors import Explainer
 
 @disjoint_base
 class Plan:
@@ -23,6 +24,7 @@ class Plan:
         mutable_results: bool,
         read_only_results: bool,
         context: str,
+        explainers: list[Explainer],
         outputs: list[tuple[str, tuple[int | None, ...] | None]],
         obstacle: str,
         writes: bool,

@@ -21,7 +21,7 @@ from tfcy._sync cimport atomic_swap_pointer
 
 import threading
 
-from tfcy.errors import InvalidArgumentError, OpError, _in_context
+from tfcy.errors import InvalidArgumentError, OpError, _explained, _in_context
 
 
 cdef enum:
@@ -105,6 +105,7 @@ cdef class Plan:
         bint mutable_results,
         bint read_only_results,
         str context,
+        list explainers not None,
         list outputs not None,
         str obstacle,
         bint writes,
@@ -124,6 +125,7 @@ cdef class Plan:
             READ_ONLY if read_only_results else MAYBE_MUTABLE if mutable_results else MAYBE_SHARED
         )
         self.context, self.obstacle, self.writes = context, obstacle, writes
+        self.explainers = explainers
         self.outputs = tuple([outputs[i] for i in range(self.result_count)])
 
     def __dealloc__(self):
@@ -200,7 +202,7 @@ cdef class Plan:
             return refusal()
         if outcome == NO_MEMORY:
             return MemoryError("no memory for a copy of an input or a result")
-        error = error_from(status)
+        error = _explained(error_from(status), self.explainers)
         if route.executor == "single" and "{{node" not in error.message:
             error = type(error)(f"{error} (with executor='inline', the error also names the op)")
         if not self.context:

@@ -42,7 +42,8 @@ def stream(Plan plan, iterable, workers, prefetch, copy):
     if isinstance(iterable, Mapping):
         raise InvalidArgumentError("map takes an iterable of requests, not a single dict")
     if copy is None:  # a generator may fill one buffer again and again
-        copy = type(iterable) not in (list, tuple, np.ndarray, np.memmap)
+        is_stored = type(iterable) in (list, tuple, np.ndarray, np.memmap)
+        copy = not (is_stored or hasattr(iterable, "_yields_new_memory"))
     return results(plan, iter(iterable), workers, prefetch, copy)
 
 

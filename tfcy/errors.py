@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from typing import ClassVar
 
 __all__ = [
@@ -157,3 +158,14 @@ def _from_status(code: int, message: str) -> OpError:
 def _in_context(error: OpError, context: str) -> OpError:
     """Return the same kind of error with `context` before its message."""
     return type(error)(f"{context}: {error}")
+
+
+Explainer = Callable[[OpError], OpError]
+"""It returns the error, or one that says more than TensorFlow could."""
+
+
+def _explained(error: OpError, explainers: Iterable[Explainer]) -> OpError:
+    for explain in explainers:
+        if (better := explain(error)) is not error:
+            return better
+    return error

@@ -15,7 +15,14 @@ from tfcy import _attrs, _formats, _graph_text, _names, _nest, _op_libraries, dt
 from tfcy._graph import GraphHandle, Node
 from tfcy._messages import format_shape, list_names
 from tfcy._operators import Operand
-from tfcy.errors import InvalidArgumentError, NotFoundError, OpError, UnknownNameError, _in_context
+from tfcy.errors import (
+    Explainer,
+    InvalidArgumentError,
+    NotFoundError,
+    OpError,
+    UnknownNameError,
+    _in_context,
+)
 from tfcy.specs import Shape
 
 _default_graph: ContextVar[Graph | None] = ContextVar("default_graph", default=None)
@@ -156,6 +163,7 @@ class Graph:
         self._handle = GraphHandle()
         self._collections: dict[str, list[Any]] = {}
         self._setups: dict[str, Any] = {}  # what the models that it calls need, by name
+        self._explainers: list[Explainer] = []  # they see each error of a run
         # Weak, so that a graph is freed as soon as nothing uses it, without a collection.
         self._elements: WeakValueDictionary[object, Any] = WeakValueDictionary()
         self._op_defs: dict[str, Any] = {}

@@ -215,6 +215,7 @@ class Session(SessionBase):
             mutable_results=Effect.REFERENCE in traits.effects,
             read_only_results=Effect.MAPPED in traits.effects,
             context=context,
+            explainers=self._graph._explainers,
             outputs=[
                 (described or {}).get(tensor) or (f"fetch {tensor.name!r}", tensor.shape)
                 for tensor in tensors

@@ -13,6 +13,7 @@ from google.protobuf import descriptor_pb2
 ROOTS = [
     "tensorflow/core/example/example.proto",
     "tensorflow/core/framework/kernel_def.proto",
+    "tensorflow/core/framework/summary.proto",
     "tensorflow/core/framework/variable.proto",
     "tensorflow/core/protobuf/config.proto",
     "tensorflow/core/protobuf/saved_model.proto",

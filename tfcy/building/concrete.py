@@ -15,7 +15,7 @@ from tfcy.building import scopes, tracing
 from tfcy.building.tracing import Trace
 from tfcy.building.values import convert_to_tensor, with_shape
 from tfcy.building.variables import Variable
-from tfcy.errors import InvalidArgumentError, OpError, _in_context
+from tfcy.errors import InvalidArgumentError, OpError, _explained, _in_context
 from tfcy.graph import Graph
 from tfcy.session import Input, Session
 from tfcy.specs import TensorSpec
@@ -123,13 +123,15 @@ def _eager_step(trace: Trace, specs: dict[str, TensorSpec], handles: list[Any]) 
         try:
             return kernel.run([*tensors, *handles])
         except OpError as error:
-            raise _in_context(error, f"function {trace.name!r}") from None
+            explained = _explained(error, trace.graph._explainers)
+            raise _in_context(explained, f"function {trace.name!r}") from None
 
     return step
 
 
 def _session_step(trace: Trace, specs: dict[str, TensorSpec], handles: list[Any]) -> _Step:
     graph, captured = Graph(), []
+    graph._explainers = trace.graph._explainers
     with graph.as_default():
         inputs = [
             Input(raw.Placeholder(spec.dtype, spec.shape), f"argument {name!r}", spec.shape)

@@ -45,7 +45,7 @@ def save(function: _Savable | Mapping[str, _Savable], path: str | os.PathLike[st
     named = function if isinstance(function, Mapping) else {DEFAULT_SIGNATURE: function}
     if not named or not all(isinstance(key, str) for key in named):
         raise InvalidArgumentError("expected a function, or a dict of them by signature name")
-    with scopes.in_graph(None), scopes.setting(scopes.current, scopes.Scope()):
+    with scopes.lifted():
         export = _Export()
         for name, item in named.items():
             export.add_signature(name, _concrete(item))

@@ -55,6 +55,13 @@ def in_graph(graph: Graph | None) -> AbstractContextManager[None]:
     return setting(_default_graph, graph)
 
 
+@contextmanager
+def lifted(graph: Graph | None = None) -> Iterator[None]:
+    """Leave any trace, name scope, device and control dependencies, for `graph` or eager mode."""
+    with in_graph(graph), setting(current, Scope()):
+        yield
+
+
 def graph_for(values: Iterable[Any]) -> Graph | None:
     """Return the graph that an op on these values joins, or None if it runs at once."""
     default = _default_graph.get()

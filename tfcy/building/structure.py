@@ -13,25 +13,22 @@ Layout = Any
 """Hashable. None for a leaf, and else a container's type, sorted keys, items' layouts and keys."""
 
 
-def flatten(nest: Any) -> tuple[list[Any], Layout]:
+def flatten(nest: Any, sequences: tuple[type, ...] = (list, tuple)) -> tuple[list[Any], Layout]:
     """A dict's items come in the order of their sorted keys, so that equal dicts agree."""
     leaves: list[Any] = []
-    return leaves, _flatten(nest, leaves, 0)
+    return leaves, _flatten(nest, sequences, leaves, 0)
 
 
-def _flatten(nest: Any, leaves: list[Any], depth: int) -> Layout:
+def _flatten(nest: Any, sequences: Any, leaves: list[Any], depth: int) -> Layout:
     if depth > _MAX_DEPTH:
         raise InvalidArgumentError(f"the value is nested deeper than {_MAX_DEPTH}")
-    if isinstance(nest, list | tuple):
-        return type(nest), None, tuple([_flatten(item, leaves, depth + 1) for item in nest]), None
+    if isinstance(nest, sequences):
+        parts = [_flatten(item, sequences, leaves, depth + 1) for item in nest]
+        return type(nest), None, tuple(parts), None
     if isinstance(nest, Mapping):
         keys = tuple(sorted(nest, key=lambda key: key if type(key) is str else repr(key)))
-        return (
-            dict,
-            keys,
-            tuple([_flatten(nest[key], leaves, depth + 1) for key in keys]),
-            tuple(nest),
-        )
+        parts = [_flatten(nest[key], sequences, leaves, depth + 1) for key in keys]
+        return dict, keys, tuple(parts), tuple(nest)
     leaves.append(nest)
     return None
 

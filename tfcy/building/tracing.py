@@ -55,6 +55,8 @@ class BodyGraph(Graph):
     def __init__(self, outer: Graph | None) -> None:
         super().__init__()
         self.outer = outer
+        if outer is not None:
+            self._explainers = outer._explainers
         self.captures: dict[int, tuple[Any, Output]] = {}  # a source and its placeholder
         self.last_write: Node | None = None
         self.has_state = self.is_finished = False
@@ -198,7 +200,7 @@ def require_setups(graph: Graph | None, setups: dict[str, Definition]) -> None:
         if name in (_done_eagerly if graph is None else graph._setups):
             continue
         if graph is None or not graph._is_traced:
-            with scopes.in_graph(graph), scopes.setting(scopes.current, scopes.Scope()):
+            with scopes.lifted(graph):
                 raw.StatefulPartitionedCall([], Tout=[], f=setup, name=name)
         if graph is None:
             _done_eagerly.add(name)

@@ -7,9 +7,12 @@ from typing import Any
 
 from tfcy import raw_ops as raw
 from tfcy.building.values import Like, Value, with_shape
+from tfcy.ops._examples import FixedLenFeature, VarLenFeature, parse_example, parse_single_example
 from tfcy.ops._makers import unary
 
 __all__ = [
+    "FixedLenFeature",
+    "VarLenFeature",
     "decode_base64",
     "decode_csv",
     "decode_image",
@@ -19,6 +22,8 @@ __all__ = [
     "encode_base64",
     "encode_jpeg",
     "encode_png",
+    "parse_example",
+    "parse_single_example",
     "parse_tensor",
     "read_file",
     "serialize_tensor",

@@ -18,7 +18,7 @@ __all__ = ["categorical", "normal", "set_seed", "shuffle", "truncated_normal", "
 
 _DEFAULT_SEED, _SEED_RANGE = 87654321, 2**31 - 1  # TensorFlow's
 _global_seed: int | None = None
-_ops_in_graphs = itertools.count(1)
+_own_streams = itertools.count(1)
 
 
 def _checked(seed: object) -> int:
@@ -29,23 +29,31 @@ def _checked(seed: object) -> int:
 
 def set_seed(seed: int | None) -> None:
     """Make the process's random ops repeatable from here on, except those already traced."""
-    global _global_seed, _ops_in_graphs
-    _global_seed, _ops_in_graphs = None if seed is None else _checked(seed), itertools.count(1)
+    global _global_seed, _own_streams
+    _global_seed, _own_streams = None if seed is None else _checked(seed), itertools.count(1)
     scopes.eager_context().forget_kernels()
 
 
-def _draw(op: Any, inputs: list[Like], seed: int | None, **attrs: Any) -> Value:
-    if seed is not None:
-        own = _checked(seed)
-    elif _global_seed is None:
-        return op(*inputs, **attrs)
-    elif scopes.graph_for(inputs) is not None:
-        own = next(_ops_in_graphs)
-    else:  # each kernel goes on with its own stream, and no two kernels may share one
-        kinds = [getattr(item, "dtype", None) for item in inputs], attrs.get("dtype")
-        own = zlib.crc32(repr((op.__name__, kinds)).encode()) % _SEED_RANGE
+def _seeds(own: int) -> tuple[int, int]:
     first = _DEFAULT_SEED if _global_seed is None else _global_seed
-    return op(*inputs, seed=first, seed2=own or (0 if first else _SEED_RANGE), **attrs)
+    return first, own or (0 if first else _SEED_RANGE)  # two zeros would mean no seed
+
+
+def _stream_seeds(seed: int | None) -> tuple[int, int]:
+    """Return the two seeds of something that has a random stream to itself."""
+    if seed is None and _global_seed is None:
+        return 0, 0
+    return _seeds(next(_own_streams) if seed is None else _checked(seed))
+
+
+def _draw(op: Any, inputs: list[Like], seed: int | None, **attrs: Any) -> Value:
+    if seed is None and _global_seed is not None and scopes.graph_for(inputs) is None:
+        # Each kernel goes on with its own stream, and no two kernels may share one.
+        kinds = [getattr(item, "dtype", None) for item in inputs], attrs.get("dtype")
+        first, second = _seeds(zlib.crc32(repr((op.__name__, kinds)).encode()) % _SEED_RANGE)
+    else:
+        first, second = _stream_seeds(seed)
+    return op(*inputs, seed=first, seed2=second, **attrs)
 
 
 def uniform(

@@ -1,0 +1,102 @@
+"""Parsing serialized `tf.train.Example` messages."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tfcy import dtypes
+from tfcy import raw_ops as raw
+from tfcy._messages import format_shape
+from tfcy._tensor import Tensor
+from tfcy.building import scopes
+from tfcy.building.values import Like, conform, convert_to_tensor
+from tfcy.errors import InvalidArgumentError, _in_context
+from tfcy.models.composite import SparseValue
+from tfcy.ops import _array
+from tfcy.specs import TensorSpec, as_shape
+
+
+class FixedLenFeature(NamedTuple):
+    """A feature of one shape. Without a `default_value`, each example must have it."""
+
+    shape: Sequence[int]
+    dtype: object
+    default_value: Like = None
+
+
+class VarLenFeature(NamedTuple):
+    """A feature with any number of values, which is parsed into a `SparseValue`."""
+
+    dtype: object
+
+
+_Features = Mapping[str, FixedLenFeature | VarLenFeature]
+
+
+def parse_example(serialized: Like, features: _Features, *, name: str | None = None) -> Any:
+    """Parse one `Example` or a vector of them into a dict with the keys of `features`."""
+    if not isinstance(features, Mapping) or not features:
+        raise InvalidArgumentError("features must be a dict with at least one feature")
+    dense: dict[str, tuple[Any, Like]] = {}
+    sparse: dict[str, Any] = {}
+    with scopes.in_graph(scopes.graph_for([serialized])):
+        for key, feature in features.items():
+            try:
+                dtype = _dtype_of(feature)
+                if isinstance(feature, FixedLenFeature):
+                    dense[key] = _shape_and_default(feature, dtype)
+                else:
+                    sparse[key] = dtype
+            except InvalidArgumentError as error:
+                raise _in_context(error, f"feature {key!r}") from None
+        parsed = raw.ParseExampleV2(
+            serialized,
+            names=[],
+            sparse_keys=list(sparse),
+            dense_keys=list(dense),
+            ragged_keys=[],
+            dense_defaults=[default for _, default in dense.values()],
+            num_sparse=len(sparse),
+            sparse_types=list(sparse.values()),
+            ragged_value_types=[],
+            ragged_split_types=[],
+            dense_shapes=[shape for shape, _ in dense.values()],
+            name=name,
+        )
+    found = dict(zip(dense, parsed.dense_values, strict=True))
+    found.update(zip(sparse, map(SparseValue, *parsed[:3]), strict=True))
+    return {key: found[key] for key in features}
+
+
+def parse_single_example(serialized: Like, features: _Features, *, name: str | None = None) -> Any:
+    """Like `parse_example`, but refuse a vector."""
+    return parse_example(conform(serialized, TensorSpec((), "string")), features, name=name)
+
+
+def _dtype_of(feature: object) -> Any:
+    if not isinstance(feature, FixedLenFeature | VarLenFeature):
+        raise InvalidArgumentError(
+            f"expected a FixedLenFeature or a VarLenFeature, got {type(feature).__name__}"
+        )
+    dtype = dtypes.as_dtype(feature.dtype)
+    if dtypes._name(dtype) not in ("float32", "int64", "string"):
+        raise InvalidArgumentError(
+            f"an Example holds float32, int64 or string, not {dtypes._name(dtype)}"
+        )
+    return dtype
+
+
+def _shape_and_default(feature: FixedLenFeature, dtype: Any) -> tuple[Any, Like]:
+    shape: Any = as_shape(feature.shape)
+    if shape is None or None in shape:
+        raise InvalidArgumentError(
+            f"the shape {format_shape(shape)} is not fixed; use a VarLenFeature"
+        )
+    if feature.default_value is None:
+        return shape, Tensor([], dtype)
+    default = convert_to_tensor(feature.default_value, dtype)
+    if isinstance(default, Tensor) and default.size != math.prod(shape):
+        raise InvalidArgumentError(f"a default of shape {default.shape} does not fit {shape}")
+    return shape, _array.reshape(default, _array.as_vector(shape))

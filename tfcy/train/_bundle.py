@@ -1,0 +1,72 @@
+"""Writes a checkpoint's files so that an interruption leaves the old one or the new one."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+
+from google.protobuf import text_format
+
+from tfcy import _files, _formats, protos
+from tfcy import raw_ops as raw
+from tfcy.building.values import Like
+
+_lock = threading.Lock()
+# An index is a table without compression. Its first key is empty, and its first value begins with
+# the number of data files.
+_ONE_DATA_FILE = b"\x08\x01"
+
+
+def write(prefix: Path, tensors: Mapping[str, Like]) -> None:
+    """Write at least two tensors.
+
+    Two files cannot be replaced in one step. But data files have their number in their names, so
+    a checkpoint of one file is replaced by one of two, and that by one of one. Renaming the index
+    then switches from the old files to the new.
+    """
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    index, names = Path(f"{prefix}.index"), list(tensors)
+    scratch = _files._beside(prefix, "partial")
+    with _lock:
+        groups = [names[:1], names[1:]] if _has_one_data_file(index) else [names]
+        try:
+            scratch.mkdir()
+            parts = [os.fsencode(scratch / f"part{i}") for i in range(len(groups))]
+            for part, group in zip(parts, groups, strict=True):
+                raw.SaveV2(part, group, [""] * len(group), [tensors[name] for name in group])
+            raw.MergeV2Checkpoints(parts, os.fsencode(scratch / "whole"), delete_old_dirs=False)
+            written = [
+                _move(file, Path(f"{prefix}{file.suffix}"))
+                for file in sorted(scratch.glob("whole.*"))  # the index comes last
+            ]
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+        for file in _formats.checkpoint_files(prefix):
+            if file not in written and file.suffix.startswith(".data-") and file != prefix:
+                file.unlink(missing_ok=True)
+
+
+def mark_latest(prefix: Path) -> None:
+    """Name it in its folder's `checkpoint` file, relatively, so that the folder can be moved."""
+    state = protos.CheckpointState(
+        model_checkpoint_path=prefix.name, all_model_checkpoint_paths=[prefix.name]
+    )
+    with _files.replacing(prefix.with_name("checkpoint")) as stream:
+        stream.write(text_format.MessageToString(state).encode())
+
+
+def _has_one_data_file(index: Path) -> bool:
+    if not index.is_file():
+        return False
+    with index.open("rb") as stream:
+        return stream.read(5)[3:] == _ONE_DATA_FILE
+
+
+def _move(source: Path, target: Path) -> Path:
+    _files._flush(source)
+    source.replace(target)
+    _files._flush(target.parent)
+    return target

@@ -1,0 +1,121 @@
+"""`Checkpoint`: saves and restores variables, with their optimizers' state."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfcy import _formats, checkpoint
+from tfcy.building import scopes
+from tfcy.building.variables import Variable
+from tfcy.errors import InvalidArgumentError, NotFoundError, OpError, _in_context
+from tfcy.session import Session
+from tfcy.specs import TensorSpec
+from tfcy.train import _bundle
+from tfcy.train._tracking import GRAPH_KEY, Tracked, starts_at_zero
+
+_Path = str | os.PathLike[str]
+
+
+class Checkpoint:
+    """Holds variables, optimizers, layers, models, and lists and dicts of them, as attributes.
+
+    The variables of a graph have their values in a `session`, which each method then needs.
+    """
+
+    def __init__(self, **objects: object) -> None:
+        with scopes.lifted():
+            self.save_counter = Variable(0, False, name="save_counter", dtype="int64")
+        if taken := [name for name in objects if hasattr(self, name)]:
+            raise InvalidArgumentError(f"a Checkpoint has its own {taken[0]!r}; use another name")
+        vars(self).update(objects)
+
+    def save(self, file_prefix: _Path, *, session: Session | None = None) -> str:
+        """Write to `file_prefix` with the next number, and mark that as its folder's latest."""
+        _require_eager("save")
+        stem = _prefix(file_prefix)
+        with scopes.lifted():
+            prefix = f"{stem}-{int(self.save_counter.assign_add(1))}"  # type: ignore[arg-type]
+        self.write(prefix, session=session)
+        _bundle.mark_latest(Path(prefix))
+        return prefix
+
+    def write(self, file_prefix: _Path, *, session: Session | None = None) -> str:
+        """Write to exactly `file_prefix`. What was there stays whole until the new one is."""
+        _require_eager("write")
+        prefix, tracked = _prefix(file_prefix), Tracked(self)
+        tracked.add_slots()
+        values: dict[str, Any] = {GRAPH_KEY: tracked.serialized(), **tracked.variables}
+        in_graph = _in_graph(tracked, session)
+        with scopes.lifted():
+            _bundle.write(prefix, values | (session.run(in_graph) if session else {}))
+        return str(prefix)
+
+    def restore(self, save_path: _Path | None, *, session: Session | None = None) -> None:
+        """Set every variable from a checkpoint or a folder's latest, or raise and set none.
+
+        None, which `latest_checkpoint` gives before the first save, restores nothing.
+        """
+        _require_eager("restore")
+        if save_path is None:
+            return
+        stored, tracked = checkpoint.load_checkpoint(save_path), Tracked(self)
+        try:
+            tracked.check_lengths(stored)
+            tracked.make_slots(stored)
+            tracked.add_slots()
+            values = {key: _read(stored, key, v) for key, v in tracked.variables.items()}
+        except OpError as error:
+            raise _in_context(error, f"cannot restore {os.fspath(save_path)!r}") from None
+        in_graph = _in_graph(tracked, session)
+        if session is not None:
+            setters: dict[str, Any] = {key: v.initializer for key, v in in_graph.items()}
+            for key, setter in setters.items():  # apart, since two may share an initial value
+                session.run(setter, {setter.inputs[1]: values.pop(key)})
+        with scopes.lifted():
+            for key in list(values):
+                tracked.variables[key].assign(values.pop(key))
+
+    def _children(self) -> dict[str, Any]:
+        return dict(sorted(vars(self).items()))
+
+
+def latest_checkpoint(checkpoint_dir: _Path) -> str | None:
+    """Return the prefix of the last checkpoint that `save` finished in a folder, or None."""
+    prefix = _formats.latest_checkpoint(_formats.as_path(checkpoint_dir))
+    if prefix is not None and not checkpoint.exists(prefix):
+        raise NotFoundError(f"the latest checkpoint, {str(prefix)!r}, is missing")
+    return None if prefix is None else str(prefix)
+
+
+def _prefix(path: _Path) -> Path:
+    prefix = _formats.as_path(path)
+    if os.fsdecode(path).endswith("/"):
+        raise InvalidArgumentError(f"expected a prefix such as {str(prefix / 'ckpt')!r}")
+    return prefix
+
+
+def _require_eager(method: str) -> None:
+    if (graph := scopes.graph_for(())) is not None and graph._is_traced:
+        raise InvalidArgumentError(f"Checkpoint.{method} would run only once, in the trace")
+
+
+def _in_graph(tracked: Tracked, session: Session | None) -> dict[str, Variable]:
+    found = {key: item for key, item in tracked.variables.items() if item._graph is not None}
+    for variable in found.values():
+        if getattr(session, "graph", None) is not variable._graph:
+            raise InvalidArgumentError(f"{variable.name!r} is in a graph; pass its session=")
+    return found
+
+
+def _read(stored: Any, key: str, variable: Variable) -> np.ndarray[Any, Any]:
+    if key not in stored and starts_at_zero(key):
+        return np.zeros(variable.shape, variable.dtype)
+    try:
+        TensorSpec(variable.shape, variable.dtype).check(value := stored[key].numpy())
+    except InvalidArgumentError as error:
+        raise _in_context(error, f"variable {variable.name!r}") from None
+    return value

@@ -1,0 +1,220 @@
+"""Gradient descent and Adam, on TensorFlow's fused update kernels."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from tfcy import ops
+from tfcy import raw_ops as raw
+from tfcy._messages import fraction, list_names
+from tfcy.building import scopes
+from tfcy.building.function import function
+from tfcy.building.gradients import gradients
+from tfcy.building.values import Like, Value, conform, require_floats
+from tfcy.building.variables import Variable
+from tfcy.errors import InvalidArgumentError, _in_context
+from tfcy.graph import Graph, Operation, Output
+from tfcy.specs import TensorSpec
+
+_lock = threading.RLock()  # for making state
+
+
+def _number(name: str, value: object) -> float:
+    return fraction(name, value, below=math.inf)
+
+
+class Optimizer:
+    """The base of `SGD` and `Adam`. Its state is made when it first meets each variable.
+
+    `learning_rate` is a number, a `Variable` or, in a graph, an output.
+    """
+
+    _slot_names: tuple[str, ...] = ()
+
+    def __init__(self, learning_rate: Like) -> None:
+        is_number = not isinstance(learning_rate, Variable | Output)
+        self._rate: Any = _number("learning_rate", learning_rate) if is_number else learning_rate
+        self._iterations: Variable | None = None
+        # By name and then by the variable's identity, since == compares a variable's elements.
+        self._slots: dict[str, dict[int, Variable]] = {name: {} for name in self._slot_names}
+        self._trained: dict[int, Variable] = {}
+
+    @property
+    def learning_rate(self) -> Any:
+        """Setting it also reaches the functions that were traced already."""
+        return self._rate
+
+    @learning_rate.setter
+    def learning_rate(self, value: float) -> None:
+        rate = _number("learning_rate", value)
+        if isinstance(self._rate, float):
+            self._rate = rate
+        elif isinstance(self._rate, Variable) and scopes.graph_for([self._rate]) is None:
+            self._rate.assign(rate)
+        else:
+            raise InvalidArgumentError("in a graph, feed the learning rate or run its assign")
+
+    @property
+    def iterations(self) -> Variable:
+        """The number of steps so far."""
+        return self._count_in(None) if self._iterations is None else self._iterations
+
+    @property
+    def variables(self) -> list[Variable]:
+        """The step count, and the state for each variable."""
+        return [self.iterations, *(v for slot in self._slots.values() for v in slot.values())]
+
+    def build(self, variables: Iterable[Variable]) -> None:
+        """Make the state for these variables now."""
+        for variable in variables:
+            if not isinstance(variable, Variable):
+                raise InvalidArgumentError(f"expected a Variable, got {type(variable).__name__}")
+            require_floats(variable, f"training {variable.name!r}")  # type: ignore[arg-type]
+            with _lock, scopes.lifted(variable._graph):
+                if self._count_in(variable._graph)._graph is not variable._graph:
+                    raise InvalidArgumentError(
+                        f"{variable.name!r} belongs to another graph than this optimizer's state"
+                    )
+                if id(variable) in self._trained:
+                    continue
+                for name, slot in self._slots.items():
+                    first = variable.initializer.inputs[1] if variable.initializer else variable
+                    slot[id(variable)] = Variable(
+                        ops.zeros_like(first), False, name=f"{variable.name}/{name}"
+                    )
+                self._trained[id(variable)] = variable
+
+    def apply_gradients(self, grads_and_vars: Iterable[tuple[Like, Variable]]) -> Operation | None:
+        """Take one step, in which a gradient of None changes nothing. In a graph, return the op."""
+        try:
+            pairs = [(gradient, variable) for gradient, variable in grads_and_vars]
+        except (TypeError, ValueError):
+            raise InvalidArgumentError("expected pairs of a gradient and a Variable") from None
+        self.build(variable for _, variable in pairs)
+        names = [variable.name for _, variable in pairs]
+        if len({id(variable) for _, variable in pairs}) < len(pairs):
+            raise InvalidArgumentError(f"a variable stands twice among {list_names(names)}")
+        if not (pairs := [pair for pair in pairs if pair[0] is not None]):
+            raise InvalidArgumentError(f"there is no gradient for any of {list_names(names)}")
+        with scopes.in_graph(scopes.graph_for(pairs)), scopes.name_scope(type(self).__name__):
+            checked = [_checked(gradient, variable) for gradient, variable in pairs]
+            # No variable may change while a gradient could still read it.
+            with scopes.control_dependencies(checked):
+                step = self.iterations.assign_add(1)
+                rate = ops.convert_to_tensor(self._rate)
+            dtypes = dict.fromkeys(variable.dtype for _, variable in pairs)
+            updates = {dtype: self._updater(ops.cast(rate, dtype), step) for dtype in dtypes}
+            with scopes.control_dependencies([step]):
+                return ops.group(
+                    [
+                        updates[v.dtype](v, gradient, *(s[id(v)] for s in self._slots.values()))
+                        for gradient, (_, v) in zip(checked, pairs, strict=True)
+                    ]
+                )
+
+    def minimize(
+        self, loss: Output | Callable[[], Like], var_list: Sequence[Variable] | None = None
+    ) -> Operation | None:
+        """Take one step down the sum of `loss`, by default for the trainable variables it uses.
+
+        Outside a graph or a function, `loss` is a function without arguments. It is then traced
+        at each call, so a fast loop calls `minimize` inside a `tfcy.function`.
+        """
+        if isinstance(var_list, Variable):
+            raise InvalidArgumentError("var_list must be a list, even of one variable")
+        variables = None if var_list is None else list(var_list)
+        if callable(loss) and scopes.graph_for(variables or ()) is None:
+            return function(lambda: self.minimize(loss, variables))()
+        value = loss() if callable(loss) else loss
+        if not isinstance(value, Output):
+            raise InvalidArgumentError(
+                "the loss has no history, since it was computed at once or from no variable. Pass "
+                "a function that computes it, or call minimize inside a tfcy.function"
+            )
+        wanted = _trainable_in(value.graph) if variables is None else variables
+        pairs = list(zip(gradients(value, wanted), wanted, strict=True))
+        with scopes.control_dependencies([value]):
+            return self.apply_gradients([p for p in pairs if p[0] is not None] or pairs)
+
+    def _count_in(self, graph: Graph | None) -> Variable:
+        with _lock, scopes.lifted(graph):
+            if self._iterations is None:
+                if graph is None and isinstance(self._rate, float):
+                    self._rate = Variable(self._rate, False, name="learning_rate", dtype="float64")
+                self._iterations = Variable(0, False, name="iterations", dtype="int64")
+            return self._iterations
+
+    def _updater(self, rate: Value, step: Like) -> Callable[..., Any]:
+        """Return a function of a variable, its gradient and its slots, for the dtype of `rate`."""
+        raise NotImplementedError
+
+    def _children(self) -> dict[str, Any]:
+        state = {"iterations": self.iterations, "learning_rate": self._rate}
+        return {name: item for name, item in state.items() if isinstance(item, Variable)}
+
+    def __reduce__(self) -> Any:
+        raise TypeError("an optimizer cannot be pickled or copied; use a train.Checkpoint")
+
+
+def _checked(gradient: Like, variable: Variable) -> Value:
+    try:
+        return conform(gradient, TensorSpec(variable.shape, variable.dtype))
+    except InvalidArgumentError as error:
+        raise _in_context(error, f"the gradient for {variable.name!r}") from None
+
+
+def _trainable_in(graph: Any) -> list[Variable]:
+    while getattr(graph, "outer", None) is not None:
+        graph = graph.outer
+    captured = [source for source, _ in getattr(graph, "captures", {}).values()]
+    found = [*captured, *graph.get_collection("trainable_variables")]
+    return [item for item in found if isinstance(item, Variable) and item.trainable]
+
+
+class SGD(Optimizer):
+    """Gradient descent: `velocity = momentum * velocity - learning_rate * gradient`."""
+
+    def __init__(
+        self, learning_rate: Like = 0.01, momentum: float = 0.0, nesterov: bool = False
+    ) -> None:
+        self._momentum, self._nesterov = _number("momentum", momentum), bool(nesterov)
+        if self._momentum > 1:
+            raise InvalidArgumentError(f"momentum must be from 0 to 1, got {momentum!r}")
+        self._slot_names = ("momentum",) if self._momentum else ()
+        super().__init__(learning_rate)
+
+    def _updater(self, rate: Value, step: Like) -> Callable[..., Any]:
+        if not self._momentum:
+            return lambda v, gradient: raw.ResourceApplyGradientDescent(v, rate, gradient, True)
+        momentum = ops.constant(self._momentum, rate.dtype)
+        return lambda v, gradient, velocity: raw.ResourceApplyKerasMomentum(
+            v, velocity, rate, gradient, momentum, True, self._nesterov
+        )
+
+
+class Adam(Optimizer):
+    """The method of Kingma and Ba, with `epsilon` where Keras has it."""
+
+    _slot_names = ("m", "v")
+
+    def __init__(
+        self,
+        learning_rate: Like = 0.001,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-7,
+    ) -> None:
+        self._betas = fraction("beta_1", beta_1), fraction("beta_2", beta_2)
+        self._epsilon = _number("epsilon", epsilon)
+        super().__init__(learning_rate)
+
+    def _updater(self, rate: Value, step: Like) -> Callable[..., Any]:
+        *betas, epsilon = (ops.constant(x, rate.dtype) for x in (*self._betas, self._epsilon))
+        count = ops.cast(step, rate.dtype)
+        settings = *(beta**count for beta in betas), rate, *betas, epsilon
+        return lambda variable, gradient, m, v: raw.ResourceApplyAdam(
+            variable, m, v, *settings, gradient, True
+        )
