@@ -7,8 +7,16 @@ import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
-extensions = [
-    Extension(
+DIRECTIVES = {
+    "language_level": 3,
+    "auto_pickle": False,
+    "autotestdict": False,
+    "freethreading_compatible": True,
+}
+
+
+def extension(source):
+    return Extension(
         f"tfcy.{source.stem}",
         [source.as_posix()],
         include_dirs=[numpy.get_include()],
@@ -19,14 +27,14 @@ extensions = [
         extra_compile_args=[] if "CFLAGS" in os.environ else ["-g0", "-fno-plt"],
         libraries=["dl"] if source.stem == "_runtime" else [],
     )
-    for source in sorted(Path("tfcy").glob("*.pyx"))
-]
 
-setup(
-    ext_modules=cythonize(
-        extensions,
-        build_dir="build/cython",
-        compiler_directives={"language_level": 3, "auto_pickle": False, "autotestdict": False},
-    ),
-    options={"build_ext": {"parallel": os.cpu_count()}},
-)
+
+if __name__ == "__main__":  # Cython's worker processes may import this file
+    jobs = min(os.cpu_count() or 1, 16)
+    extensions = list(map(extension, sorted(Path("tfcy").glob("*.pyx"))))
+    setup(
+        ext_modules=cythonize(
+            extensions, nthreads=jobs, build_dir="build/cython", compiler_directives=DIRECTIVES
+        ),
+        options={"build_ext": {"parallel": jobs}},
+    )

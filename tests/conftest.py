@@ -1,6 +1,6 @@
+import fcntl
 import gc
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -10,6 +10,8 @@ from hypothesis import HealthCheck, settings
 import tfcy
 
 pytest.register_assert_rewrite("tests.support", "tests.serving.support")
+
+from tests.support import run_script  # noqa: E402 (its assertions are to be rewritten)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
@@ -47,10 +49,25 @@ def pytest_runtest_makereport():
 
 
 @pytest.fixture(scope="session")
-def oracle(tmp_path_factory):
+def made_once(tmp_path_factory):
+    """Fill a folder once for all of pytest's workers, or for all runs that share a cache."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    cache = Path(os.environ.get("TFCY_TEST_CACHE", shared))
+
+    def make(name, fill):
+        (cache / name).mkdir(parents=True, exist_ok=True)
+        with (cache / f"{name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (cache / f"{name}.done").exists():
+                fill(cache / name)
+                (cache / f"{name}.done").touch()
+        return cache / name
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def oracle(made_once):
     """A folder of models that TensorFlow's Python package made, with its results for them."""
-    folder = tmp_path_factory.mktemp("oracle")
-    script = Path(__file__).parent / "oracle" / "generate.py"
-    done = subprocess.run([sys.executable, script, folder], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-4000:]
-    return folder
+    return made_once("oracle", lambda folder: run_script("tests/oracle/generate.py", folder))

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import resource
 import subprocess
 import sys
 import textwrap
@@ -37,6 +38,11 @@ def run_python(code, *arguments, env=None, prelude=_PRELUDE, timeout=120):
     return done
 
 
+def run_script(path, *arguments):
+    code = f"import runpy; runpy.run_path({str(path)!r}, run_name='__main__')"
+    return run_python(code, *arguments, prelude="", timeout=280)
+
+
 def path_from_environment(variable, what):
     if not os.environ.get(variable):
         pytest.skip(f"{variable} does not name {what}")
@@ -47,7 +53,10 @@ def conda_environment():
     """Return the variables that make a new process use conda-forge's older library."""
     prefix = path_from_environment("TFCY_TEST_CONDA", "a conda prefix with libtensorflow")
     preloaded = (str(prefix / "lib" / name) for name in ("libstdc++.so.6", "libcrypto.so.3"))
-    return {"TFCY_LIBRARY": prefix, "LD_PRELOAD": " ".join(preloaded)}
+    return {
+        "TFCY_LIBRARY": prefix,
+        "LD_PRELOAD": " ".join([*os.environ.get("LD_PRELOAD", "").split()[:1], *preloaded]),
+    }
 
 
 def installed(package):
@@ -167,6 +176,12 @@ def slow_product(graph, size=700, steps=12):
 
 def resident_megabytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
+
+
+def cap_memory(megabytes):
+    """Let this process map only so much more."""
+    used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + (megabytes << 20),) * 2)
 
 
 def row_model(dtype=np.float32, shape=(None, None), fragile=False, **session_options):

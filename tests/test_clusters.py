@@ -18,6 +18,9 @@ def run_isolated(*arguments):
     return done.stdout
 
 
+pytestmark = pytest.mark.slow
+
+
 @pytest.mark.parametrize(
     ("script", "package"), [("process_pool", "numpy"), ("ray_data", "ray"), ("spark", "pyspark")]
 )

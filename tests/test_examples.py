@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support import ROOT, run_python
+from tests.support import ROOT, run_script
 
 EXPECTED = {
     "classify_digits.py": r"9[6-9]\.\d%",
@@ -18,6 +18,5 @@ EXPECTED = {
 
 @pytest.mark.parametrize("script", sorted(path.name for path in ROOT.glob("examples/*.py")))
 def test_example(script):
-    code = "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"
-    printed = run_python(code, ROOT / "examples" / script, prelude="").stdout
+    printed = run_script(ROOT / "examples" / script).stdout
     assert re.search(EXPECTED[script], printed, re.S), printed

@@ -42,14 +42,13 @@ def c_library(folder, name, code, *flags):
 
 
 @pytest.fixture(scope="module")
-def libraries(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("op libraries é")
-    sources = ROOT / "examples" / "zero_out.cc", NATIVE / "shelf.cc"
-    with ThreadPoolExecutor() as pool:
-        list(
-            pool.map(lambda source: compile_library(folder / f"{source.stem}.so", source), sources)
-        )
-    return folder
+def libraries(made_once):
+    def compile_both(folder):
+        sources = ROOT / "examples" / "zero_out.cc", NATIVE / "shelf.cc"
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(compile_library, [folder / f"{s.stem}.so" for s in sources], sources))
+
+    return made_once("op libraries é", compile_both)
 
 
 @pytest.fixture

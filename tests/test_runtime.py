@@ -7,7 +7,14 @@ from pathlib import Path
 import pytest
 
 import tfcy
-from tests.support import ROOT, conda_environment, path_from_environment, run_python
+from tests.support import (
+    DIGITS,
+    ROOT,
+    conda_environment,
+    installed,
+    path_from_environment,
+    run_python,
+)
 from tfcy import _locate
 
 WHEEL = _locate.package_folder("tensorflow")
@@ -167,3 +174,21 @@ def test_a_function_that_an_old_library_lacks_raises():
             _runtime.require("TF_TensorDefaultAlignment")
     """
     run_python(code, env={"TFCY_LIBRARY": old})
+
+
+_USES = {
+    "torch": "assert (other.ones(64, 64) @ other.ones(64, 64))[0, 0] == 64",
+    "pyarrow": "import pyarrow.compute as c, pyarrow.dataset; assert c.sum([1, 2]).as_py() == 3",
+}
+
+
+@pytest.mark.parametrize("package", _USES)
+@pytest.mark.parametrize("tfcy_first", [True, False])
+def test_beside_other_native_libraries_in_either_order(package, tfcy_first):
+    installed(package)
+    theirs = f"import {package} as other; {_USES[package]}\n"
+    ours = (
+        f"import tfcy; model = tfcy.load({str(DIGITS)!r}, executor='pool')\n"
+        "assert abs(model(tfcy.zeros((1, 8, 8)))['probabilities'].sum() - 1) < 1e-5\n"
+    )
+    run_python((ours + theirs if tfcy_first else theirs + ours) * 2, prelude="")

@@ -12,13 +12,12 @@ from tfcy._capi cimport (
     TF_BOOL,
     TF_STRING,
     TF_DataType,
-    TF_StringCopy,
     TF_StringGetDataPointer,
     TF_StringGetSize,
     TF_TString,
 )
 from tfcy._feed cimport copy_bools, open_blank
-from tfcy._ownership cimport MAX_RANK
+from tfcy._ownership cimport MAX_RANK, set_string
 from tfcy._stats cimport count_copy
 
 
@@ -106,13 +105,14 @@ cdef struct Writer:
     TF_DataType dtype
     size_t itemsize
     const void* padding
+    bint had_memory
 
 
 cdef void append(Writer* writer, const void* source, int64_t count) noexcept nogil:
     cdef const TF_TString* strings = <const TF_TString*>source
     if writer.dtype == TF_STRING:
         for i in range(count):
-            TF_StringCopy(
+            writer.had_memory &= set_string(
                 <TF_TString*>writer.end + i,
                 TF_StringGetDataPointer(&strings[i]),
                 TF_StringGetSize(&strings[i]),
@@ -157,10 +157,10 @@ cdef bint gather(
     if not open_blank(target, feed, dims):
         return False
     count_copy(target.layout.nbytes)
-    cdef Writer writer = Writer(<char*>target.data, feed.layout.dtype, feed.itemsize, padding)
+    cdef Writer writer = Writer(<char*>target.data, feed.layout.dtype, feed.itemsize, padding, True)
     if not feed.has_rows:
         append(&writer, feed.data, elements(dims, rank))
-        return True
+        return writer.had_memory
 
     cdef int64_t row, taken, own_size, row_size = elements(&dims[1], rank - 1)
     cdef const char* source
@@ -179,4 +179,4 @@ cdef bint gather(
         rows -= taken
     for _ in range(rows):
         append(&writer, target.data, row_size)
-    return True
+    return writer.had_memory

@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t
 
 cimport numpy as cnp
 
-from tfcy._capi cimport TF_DataType, TF_DeleteTensor, TF_Tensor
+from tfcy._capi cimport TF_DataType, TF_DeleteTensor, TF_Tensor, TF_TString
 from tfcy._stats cimport count_tensors
 
 
@@ -24,6 +24,7 @@ cdef TF_Tensor* tensor_on_array(const Layout* layout, void* data, PyObject* arra
 cdef bint delete_and_unpin(TF_Tensor* tensor, PyObject* array) noexcept nogil
 cdef TF_Tensor* new_string_tensor(int rank, const int64_t* dims, size_t count) noexcept nogil
 cdef TF_Tensor* copy_tensor(const TF_Tensor* tensor) noexcept nogil
+cdef bint set_string(TF_TString* target, const char* data, size_t size) noexcept nogil
 cdef bint read_layout(const TF_Tensor* tensor, Layout* layout, int64_t* dims) noexcept nogil
 cpdef void release_arrays() noexcept
 cdef cnp.ndarray array_on(const Layout* layout, void* data, bint writable)

@@ -25,7 +25,6 @@ from tfcy._capi cimport (
     TF_TensorByteSize,
     TF_TensorData,
     TF_TensorType,
-    TF_TString,
 )
 from tfcy._memory cimport LARGE_BYTES, block_new, block_release
 from tfcy._stats cimport count_copy, counters
@@ -51,7 +50,14 @@ cdef extern from "numpy/arrayobject.h":
 cdef extern from *:
     """
     static _Thread_local PyObject *tfcy_unpinning;
+    static inline int tfcy_can_allocate(size_t nbytes) {
+        void *volatile block = malloc(nbytes);  /* or the compiler would drop both calls */
+        int fits = block != NULL;
+        free(block);
+        return fits;
+    }
     """
+    bint can_allocate "tfcy_can_allocate"(size_t nbytes) nogil
     PyObject* unpinning "tfcy_unpinning"  # the array whose tensor this thread is deleting now
 
 
@@ -149,6 +155,14 @@ cdef TF_Tensor* new_string_tensor(int rank, const int64_t* dims, size_t count) n
     return tensor
 
 
+cdef bint set_string(TF_TString* target, const char* data, size_t size) noexcept nogil:
+    """False: out of memory. TensorFlow would write through the NULL, so this tries first."""
+    if size >= sizeof(TF_TString) - 1 and not can_allocate((size + 16) & ~<size_t>15):
+        return False
+    TF_StringCopy(target, data, size)
+    return True
+
+
 cdef bint read_layout(const TF_Tensor* tensor, Layout* layout, int64_t* dims) noexcept nogil:
     """Describe `tensor`, using `dims[MAX_RANK]`. Return False if its rank is above that."""
     layout[0] = Layout(TF_TensorType(tensor), TF_NumDims(tensor), dims, 0)
@@ -188,7 +202,9 @@ cdef TF_Tensor* copy_strings(const TF_Tensor* tensor, const Layout* layout) noex
     cdef TF_TString* target = <TF_TString*>TF_TensorData(copy)
     for i in range(count):
         size = TF_StringGetSize(&source[i])
-        TF_StringCopy(&target[i], TF_StringGetDataPointer(&source[i]), size)
+        if not set_string(&target[i], TF_StringGetDataPointer(&source[i]), size):
+            delete_tensor(copy)
+            return NULL
         total += size
     count_copy(total)
     return copy

@@ -67,6 +67,7 @@ cdef class Queue:
 
     cdef int put(self, Order* order, bint may_run_here) except -1
     cdef bint withdraw(self, Order* order, Ending ending, bint only_whole) noexcept nogil
+    cdef bint has_begun(self, Order* order) noexcept nogil
     cdef bint abandon(self, Order* order) noexcept nogil
     cdef void finish(self, Entry* entry, Order** to_wake) noexcept nogil
     cdef void unlink(self, Entry* entry) noexcept nogil

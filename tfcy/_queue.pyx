@@ -141,6 +141,14 @@ cdef class Queue:
         wake(to_wake)
         return whole
 
+    cdef bint has_begun(self, Order* order) noexcept nogil:
+        if pools_lost:
+            return False
+        pthread_mutex_lock(&self.lock)
+        cdef bint begun = order.queued < order.entry_count
+        pthread_mutex_unlock(&self.lock)
+        return begun
+
     cdef bint abandon(self, Order* order) noexcept nogil:
         """Stop waiting for an order. True: `take_finished` will report it. False: it is done."""
         pthread_mutex_lock(&self.lock)

@@ -1,6 +1,7 @@
 # cython: boundscheck=False, wraparound=False
 """The compiled entry points of a signature, which takes its inputs by name."""
 
+cimport cython
 from cpython.contextvars cimport get_value_no_default
 from cpython.object cimport PyObject
 
@@ -135,7 +136,10 @@ cdef class SignatureBase:
 
     cdef NamedPlan plan(self):
         if self._cached_plan is None:
-            self._cached_plan = <NamedPlan?>self._make_plan()
+            made = <NamedPlan?>self._make_plan()
+            with cython.critical_section(self):  # without a GIL, a reader may hold another's
+                if self._cached_plan is None:
+                    self._cached_plan = made
         return self._cached_plan
 
     def __call__(self, *args, **inputs):

@@ -8,15 +8,9 @@ from libc.stdint cimport int64_t
 
 cimport numpy as cnp
 
-from tfcy._capi cimport (
-    TF_StringCopy,
-    TF_StringGetDataPointer,
-    TF_StringGetSize,
-    TF_TensorData,
-    TF_TString,
-)
+from tfcy._capi cimport TF_StringGetDataPointer, TF_StringGetSize, TF_TensorData, TF_TString
 from tfcy._memory cimport LARGE_BYTES
-from tfcy._ownership cimport MAX_RANK, array_on, delete_tensor, new_string_tensor
+from tfcy._ownership cimport MAX_RANK, array_on, delete_tensor, new_string_tensor, set_string
 from tfcy._stats cimport count_copy
 
 import numpy as np
@@ -86,6 +80,7 @@ cdef TF_Tensor* encode_strings(tuple shape, list items) except NULL:
     cdef int64_t dims[MAX_RANK]
     cdef Py_ssize_t i, size, total = 0
     cdef const char* data
+    cdef bint is_set
     for i in range(len(shape)):
         dims[i] = shape[i]
     cdef TF_Tensor* tensor = new_string_tensor(len(shape), dims, len(items))
@@ -100,10 +95,12 @@ cdef TF_Tensor* encode_strings(tuple shape, list items) except NULL:
             data, size = PyBytes_AS_STRING(item), PyBytes_GET_SIZE(item)
             total += size
             if size < LARGE_BYTES:
-                TF_StringCopy(&strings[i], data, size)
+                is_set = set_string(&strings[i], data, size)
             else:
                 with nogil:
-                    TF_StringCopy(&strings[i], data, size)
+                    is_set = set_string(&strings[i], data, size)
+            if not is_set:
+                raise MemoryError(f"no memory for a copy of {total} bytes of strings")
     except BaseException:
         delete_tensor(tensor)
         raise

@@ -112,7 +112,7 @@ cdef class Ticket:
 
     @property
     def begun(self):
-        return self.order.queued < self.order.entry_count
+        return self.queue.has_begun(&self.order)
 
     @property
     def cancelled(self):

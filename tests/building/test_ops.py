@@ -2,8 +2,6 @@
 
 import pickle
 import re
-import subprocess
-import sys
 from types import ModuleType
 
 import numpy as np
@@ -12,7 +10,7 @@ import pytest
 import tfcy
 from tests.building import cases
 from tests.building.cases import CASES, INDEXES, INPUTS
-from tests.support import ROOT, assert_same, invalid
+from tests.support import ROOT, assert_same, invalid, run_script
 from tfcy import ops, raw_ops
 from tfcy.building import gradient_rules, structure
 
@@ -43,11 +41,9 @@ RAW_CASES = [
 
 
 @pytest.fixture(scope="module")
-def expected(tmp_path_factory):
-    path = tmp_path_factory.mktemp("ops") / "results"
-    done = subprocess.run([sys.executable, cases.__file__, path], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-4000:]
-    results = pickle.loads(path.read_bytes())
+def expected(made_once):
+    folder = made_once("ops", lambda folder: run_script(cases.__file__, folder / "results"))
+    results = pickle.loads((folder / "results").read_bytes())
     for case in INDEXES:
         results[case] = [
             np.asarray(eval(case, {"np": np, **INPUTS}), object if "words" in case else None)

@@ -2,15 +2,13 @@ import pickle
 
 import pytest
 
-from tests.support import run_python
+from tests.support import run_script
 
 
 @pytest.fixture(scope="session")
-def files(tmp_path_factory):
+def files(made_once):
     """A folder of records, events and checkpoints that TensorFlow wrote."""
-    folder = tmp_path_factory.mktemp("training")
-    run_python("import tests.training.oracle", folder, prelude="")
-    return folder
+    return made_once("training", lambda folder: run_script("tests/training/oracle.py", folder))
 
 
 @pytest.fixture(scope="session")

@@ -135,15 +135,32 @@ def test_exit_with_work_in_flight(attempt):
     assert run_python(code, timeout=60).stderr == ""
 
 
+@pytest.mark.watches_memory
 def test_allocation_failure_under_a_memory_cap():
     code = """
-        import resource
         size, identity = unary("Size", np.uint8), unary(dtype=np.uint8)
         size([1]), identity([1])
         memory = tfcy.zeros(1 << 30, np.uint8)
-        used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_AS, (used + (200 << 20),) * 2)
+        rows, texts = unary(dtype=np.uint8, shape=[None]), unary(dtype="string", shape=[None])
+        batcher = tfcy.Batcher(texts, pad_value=b"", allowed_batch_sizes=[64])
+        x = placeholder(graph := tfcy.Graph(), np.int64)
+        fill = tfcy.Session(graph).make_callable(op("Fill", x, const(graph, 1)), [x])
+        batcher([b""]), fill([1]), list(rows.map([([1],)])), tfcy.ops.negative(1)
+        long, many = bytes(1 << 28), [bytes(1000)] * 500_000
+        held = tfcy.Tensor([long])
+        cap_memory(200)
+        with pytest.raises(tfcy.errors.ResourceExhaustedError, match="OOM"):
+            fill([1 << 30])
         for call in (
+            lambda: texts([long]),
+            lambda: texts(many),
+            lambda: texts(held),
+            lambda: tfcy.Tensor(held, copy=True),
+            lambda: tfcy.Variable(held),
+            lambda: batcher([long[: 1 << 23]]),
+            lambda: list(rows.map(iter([(memory,)]))),
+            lambda: rows.run_batch([([1],), (memory,)], merge=True),
+            lambda: tfcy.ops.identity(memory),
             lambda: size(memory[1:]),
             lambda: size(memory[::-1]),
             lambda: identity(memory),
@@ -152,7 +169,9 @@ def test_allocation_failure_under_a_memory_cap():
         ):
             with pytest.raises(MemoryError):
                 call()
-        assert size(memory) == 1 << 30
+        assert size(memory) == 1 << 30 and batcher([b"a"]) == [b"a"]
+        batcher.close()
+        del held, batcher
         assert tfcy.stats()[1:3] == (0, 0)
     """
     run_python(code)

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import tfcy
+from tests.core.test_values import OnlyDLPack
 from tests.support import assert_same, counting_copies, floats, invalid, placed, unary
-from tests.test_values import OnlyDLPack
 
 
 def is_aligned(array):

@@ -243,6 +243,7 @@ def test_a_read_only_mapping_is_shared_but_never_written(tmp_path):
     run_python(code, tmp_path / "values")
 
 
+@pytest.mark.watches_memory
 def test_memory_stays_flat():
     code = """
         text, negate = unary(dtype="string"), unary("Neg", shape=[None])

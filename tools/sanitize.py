@@ -1,0 +1,79 @@
+"""Build tfcy with GCC's sanitizers in a temporary folder, and run tests there.
+
+`address` runs the core tests under AddressSanitizer and UBSan. `thread` runs those of the queues,
+pools and closing under ThreadSanitizer. Further arguments replace the tests, and go to pytest.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from copies import build_in_copy, generated_models, run
+
+_THREADED = ("batcher", "streams", "stress", "native", "state_machine")
+SANITIZERS = {
+    "address": {
+        "flags": "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv",
+        "library": "libasan.so",
+        "marker": b"__asan_report_load",
+        "tests": ["tests/core"],
+    },
+    "thread": {
+        "flags": "-fsanitize=thread",
+        "library": "libtsan.so",
+        "marker": b"__tsan_read",
+        "tests": [f"tests/core/test_{name}.py" for name in _THREADED],
+    },
+}
+# libtensorflow orders its threads with atomics that are not instrumented, so every allocation and
+# copy that it makes would look like a race.
+_SUPPRESSIONS = "".join(
+    f"called_from_lib:libtensorflow_{part}.so\n" for part in ("cc", "framework")
+)
+
+
+def compilers_library(name):
+    return subprocess.check_output(["gcc", f"-print-file-name={name}"], text=True).strip()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kind", choices=SANITIZERS)
+    arguments, for_pytest = parser.parse_known_args()
+    sanitizer = SANITIZERS[arguments.kind]
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        flags = f"-O1 -g1 -fno-omit-frame-pointer {sanitizer['flags']}"
+        build_in_copy(tree := scratch / "tree", CC="gcc", CFLAGS=flags, LDFLAGS=sanitizer["flags"])
+        if sanitizer["marker"] not in next(tree.glob("tfcy/_plan.*.so")).read_bytes():
+            sys.exit("the build is not instrumented")
+        (scratch / "suppressions").write_text(_SUPPRESSIONS)
+        # A report goes to a file, since pytest would swallow it, as it would one from a child.
+        log = f"log_path={scratch / 'report'}"
+        try:
+            run(
+                *("setarch", "--addr-no-randomize"),  # the sanitizers need fixed address ranges
+                "env",
+                # Without libstdc++, they cannot intercept the exceptions that TensorFlow throws.
+                f"LD_PRELOAD={compilers_library(sanitizer['library'])} libstdc++.so.6",
+                *(sys.executable, "-m", "pytest", "-q", "-n", "auto", "-m", "not watches_memory"),
+                *(for_pytest or sanitizer["tests"]),
+                cwd=tree,
+                TFCY_TEST_CACHE=generated_models(scratch),
+                PYTHONMALLOC="malloc",
+                # Python and TensorFlow free little at exit. The tests count tfcy's own handles.
+                ASAN_OPTIONS=f"detect_leaks=0:allocator_may_return_null=1:{log}",
+                UBSAN_OPTIONS=f"print_stacktrace=1:{log}",
+                TSAN_OPTIONS=f"suppressions={scratch / 'suppressions'}:report_thread_leaks=0:"
+                f"report_signal_unsafe=0:die_after_fork=0:allocator_may_return_null=1:{log}",
+            )
+        finally:
+            reports = [file.read_text(errors="replace") for file in scratch.glob("report.*")]
+            faults = [text for text in reports if "SUMMARY" in text or "runtime error" in text]
+            print(*faults, f"{len(faults)} process(es) had a sanitizer's report", sep="\n")
+        sys.exit(bool(faults))
+
+
+main()
