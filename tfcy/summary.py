@@ -255,7 +255,7 @@ def _bucketed(data: Value, count: int) -> Value:
     values = values[ops.math.is_finite(values)]
     known = ops.concat([values, ops.zeros([1], "float64")], 0)[: ops.maximum(ops.size(values), 1)]
     low, high = ops.reduce_min(known), ops.reduce_max(known)
-    width = high / count - low / count  # which cannot overflow
+    width = (high - low) / count
     places = ops.where(width > 0, ops.math.floor((values - low) / width), count)
     numbers = ops.cast(ops.minimum(places, count - 1), "int32")
     counts = raw.UnsortedSegmentSum(ops.ones_like(values), numbers, count)

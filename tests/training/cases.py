@@ -57,6 +57,9 @@ def pipelines(m, folder):
         "GZIP records": data.TFRecordDataset(file("records.GZIP"), "GZIP"),
         "ZLIB records": data.TFRecordDataset(file("records.ZLIB"), "ZLIB", buffer_size=64),
         "names as data": data.TFRecordDataset(dataset.from_tensors(file("records")).repeat(2)),
+        "shuffled names": data.TFRecordDataset(
+            dataset.from_tensor_slices([file("records"), file("examples")] * 3).shuffle(6, seed=1)
+        ),
         "lines": data.TextLineDataset([file("lines")]),
         "GZIP lines": data.TextLineDataset(file("lines.gz"), "GZIP"),
         "fixed": data.FixedLengthRecordDataset(file("lines"), 4, header_bytes=1, footer_bytes=2),
@@ -134,6 +137,7 @@ def write_summaries(summary, folder):
         summary.text("note", 'a "quoted" <b>é</b>\n')
         summary.text("table", [["a", "b"], ["c", "d"]])
         summary.histogram("spread", random.normal(size=(50, 4)), buckets=5)
+        summary.histogram("on edges", np.arange(10, 31.0))
         summary.histogram("flat", [2, 2, 2])
         summary.histogram("nothing", np.zeros(0), buckets=2)
         summary.image("bytes", random.integers(0, 256, (5, 4, 6, 3), np.uint8), max_outputs=2)

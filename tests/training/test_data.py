@@ -208,6 +208,30 @@ def test_a_corrupt_record_names_its_file_wherever_it_is_read(files, tmp_path, po
         tfcy.Session(graph).run(pipeline(names).make_one_shot_iterator().get_next())
 
 
+def test_each_error_names_its_own_file(files, tmp_path):
+    whole, (first, second, cut) = (files / "records").read_bytes(), (tmp_path / n for n in "abc")
+    for file, content in ((first, b"?" + whole[1:]), (second, b"?" + whole[1:]), (cut, whole[:25])):
+        file.write_bytes(content)
+    iterator = data.TFRecordDataset([first, second]).as_numpy_iterator()
+    with tfcy.Graph().as_default() as graph:
+        readers = [data.TFRecordDataset(file) for file in (cut, first, second, files / "records")]
+        elements = [reader.make_one_shot_iterator().get_next() for reader in readers]
+    session = tfcy.Session(graph)
+    for file, element in zip((first, second), elements[1:], strict=False):
+        with names_file(file):
+            next(iterator)
+        with names_file(file):
+            session.run(element)
+    assert (list(iterator), len(list(drained(session, elements[3])))) == ([], 4)
+    with names_file(cut):
+        list(drained(session, elements[0]))
+    records = data.TFRecordDataset(cut)
+    assert listed(records.take(1)) == [b"first"]
+    for endless in (records.repeat().take(9), Dataset.zip(records, Dataset.range(9))):
+        with names_file(cut):
+            listed(endless)
+
+
 def test_other_readers_name_their_damaged_files(tmp_path):
     file = tmp_path / "file"
     file.write_bytes(gzip.compress(b"abc\n" * 1000)[:-9])
@@ -216,6 +240,8 @@ def test_other_readers_name_their_damaged_files(tmp_path):
     file.write_bytes(gzip.compress(b"abcdefg"))
     with names_file(file):
         listed(data.FixedLengthRecordDataset(file, 3, compression_type="GZIP"))
+    with names_file(file):
+        listed(data.FixedLengthRecordDataset(file, 3, 1, 20, compression_type="GZIP"))
     with names_file(file):
         listed(data.TFRecordDataset(file))
     with names_file(file):
@@ -246,7 +272,7 @@ def test_a_pipe_is_not_opened_again(tmp_path):
     [
         (lambda d: Dataset.from_tensor_slices(([1, 2], [1])), r"same number of rows.*\(2,\), \(1,"),
         (lambda d: Dataset.from_tensor_slices(3), "same number of rows"),
-        (lambda d: Dataset.from_tensor_slices({"a": [[1], [1, 2]]}), "component a"),
+        (lambda d: Dataset.from_tensor_slices({"a": [[1], [1, 2]]}), "component a.*regular array"),
         (lambda d: Dataset.from_tensors(()), "at least one tensor"),
         (lambda d: Dataset.range(1, 2, 0), "non-zero"),
         (lambda d: Dataset.range(1.5), "must be an integer"),

@@ -98,6 +98,33 @@ def test_sizes_that_the_input_leaves_open_may_vary():
     assert_same(model.get_weights(), weights)
 
 
+def test_changes_to_layers_reach_the_next_step():
+    inner, x = nn.Sequential([nn.Dense(2)]), np.arange(4.0)
+    model = nn.Sequential([nn.Input([1]), inner, nn.Dense(1)])
+    model.compile("sgd", "mse")
+    model.train_on_batch(x, x + 1)
+    before, inner.trainable = model.get_weights(), False
+    model.train_on_batch(x, x + 1)
+    assert [(a == b).all() for a, b in zip(before, model.get_weights(), strict=True)] == [
+        1,
+        1,
+        0,
+        0,
+    ]
+    model.predict(x)
+    model.layers[-1].activation = ops.zeros_like
+    assert not model.predict(x).any()
+    with pytest.raises(TypeError, match="no custom layers"):
+        type("Custom", (nn.Dense,), {"call": None})
+
+
+def test_a_loss_function_gets_targets_like_the_predictions():
+    x = np.random.default_rng(0).normal(size=(64, 3))
+    model = nn.Sequential([nn.Dense(1)])
+    model.compile(train.SGD(0.2), lambda t, p: (t - p) ** 2, metrics=[lambda t, p: abs(t - p)])
+    assert model.fit(x, x @ [1, 2, 3], epochs=30, verbose=0).history["<lambda>"][-1] < 1e-3
+
+
 def test_dropout_acts_only_in_training():
     layer, x = nn.Dropout(0.25, seed=1), np.ones((100, 100), np.float32)
     assert_same(layer(x).numpy(), x)
@@ -142,7 +169,7 @@ def test_metrics():
     mean.reset_state()
     assert float(mean(2)) == 2
     assert float(nn.Accuracy()([[1], [2], [3], [4]], [1.0, 2.0, 3.5, 0.0])) == 0.5
-    assert float(nn.BinaryAccuracy()([1, 0], [[0.7], [0.6]], sample_weight=[3, 1])) == 0.75
+    assert float(nn.BinaryAccuracy()([1, 0], [[0.7], [0.6]], sample_weight=[[3], [1]])) == 0.75
     assert float(nn.SparseCategoricalAccuracy()([[1], [1]], [[0.1, 0.9], [0.8, 0.2]])) == 0.5
 
 
@@ -188,7 +215,7 @@ X, Y = cases.images(4)
         (lambda m: m.fit(Dataset.from_tensors((X, Y)).repeat()), "never ends"),
         (lambda m: m.fit(Dataset.from_tensors(X)), "must be a pair"),
         (lambda m: m.fit(Dataset.from_tensors(X), Y), "its own batches"),
-        (lambda m: m.fit(Dataset.from_tensor_slices((X, Y))), "one row an example"),
+        (lambda m: m.fit(Dataset.from_tensor_slices((X, Y))), r"add \.batch"),
         (lambda m: m.compile("rmsprop", "mse"), "optimizer must be one of"),
         (lambda m: m.compile("adam"), "loss must be one of"),
         (lambda m: m.compile("adam", "mse", metrics=["f1"]), "a metric must be"),
@@ -226,6 +253,7 @@ def test_what_must_come_first_is_named(tmp_path):
 def test_padding_matches_keras(expected):
     padded = [nn.pad_sequences(cases.SEQUENCES, **options) for options in cases.PADDINGS]
     assert_same(padded, expected["paddings"])
+    assert nn.pad_sequences([[True], []], dtype=bool).tolist() == [[True], [False]]
     words = nn.pad_sequences([["a", "bcd"], ["e"]], dtype=str, value="")
     assert words.tolist() == [["a", "bcd"], ["", "e"]]
 

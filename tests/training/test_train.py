@@ -52,7 +52,7 @@ def test_a_new_learning_rate_reaches_a_trace():
     v, optimizer = Variable(0.0), train.SGD(1)
     step = tfcy.function(lambda: optimizer.minimize(v * 1))
     step()
-    optimizer.learning_rate = 0.25
+    optimizer.learning_rate = optimizer.learning_rate / 4
     step()
     assert (float(v), float(optimizer.learning_rate)) == (-1.25, 0.25)
 
@@ -61,9 +61,12 @@ def test_in_a_graph_the_loss_is_that_before_the_step():
     with tfcy.Graph().as_default() as graph:
         v, rate = Variable(ops.zeros([1000])), ops.placeholder("float32", [])
         loss = ops.reduce_mean(v)
+        (optimizer := train.SGD()).minimize(loss)
         step, session = train.SGD(rate).minimize(loss), tfcy.Session(graph, executor="pool")
         session.run(ops.global_variables_initializer())
     losses = [session.run([loss, step], {rate: 1000})[0] for _ in range(100)]
+    with invalid("learning rate that you feed"):
+        optimizer.learning_rate = 1
     np.testing.assert_allclose(losses, -np.arange(100), atol=1e-3)
 
 
@@ -111,7 +114,7 @@ def test_resumed_training_equals_training_that_never_stopped(tmp_path, make, sto
     model, resumed = noisy_model(make()), noisy_model(make())
     model.fit(*cases.images(), batch_size=8, epochs=stop, verbose=0)
     model.optimizer.learning_rate = 0.05
-    train.Checkpoint(model=model).save(tmp_path / "ckpt")
+    train.Checkpoint(model=model, by_a_shorter_path=model.optimizer).save(tmp_path / "ckpt")
     if not stop:  # its state has to go back to zero
         resumed.fit(*cases.images(), verbose=0)
     train.Checkpoint(model=resumed).restore(train.latest_checkpoint(tmp_path))
@@ -159,8 +162,9 @@ def test_a_checkpoint_that_does_not_fit_sets_nothing(tmp_path):
     a, shallow = Variable(5.0), nn.Sequential([nn.Input((8, 8, 2)), nn.Conv2D(3, 3)])
     for others, message in [
         ({"b": Variable([1, 2], name="b")}, r"variable 'b': expected int32 of shape \(2,\)"),
-        ({"c": Variable(1)}, "no tensor 'c/"),
+        ({"c": Variable(1)}, "no variable 'c'"),
         ({"model": noisy_model(train.SGD(momentum=0.5))}, "another kind of optimizer"),
+        ({"model": noisy_model(train.SGD())}, "another kind of optimizer"),
         ({"model": shallow}, "more than 1 of 'model/layers'"),
     ]:
         with invalid(message):

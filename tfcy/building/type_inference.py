@@ -143,11 +143,12 @@ def _common(items: list[Argument], definition: Any) -> int:
     if candidates and (not allowed or candidates[0] in allowed) and any(i.code for i in items):
         return candidates[0]  # converting will say which input does not fit, and why
     got = [dtypes._NAMES[item.code] if item.code else type(item.value).__name__ for item in items]
-    wanted = f"one of {list_names(dtypes._NAMES.get(c, c) for c in allowed)}" if allowed else "one"
-    raise InvalidArgumentError(
-        f"{', '.join(item.label for item in items)}: expected values whose dtype "
-        f"{definition.name!r} is {wanted}, got {', '.join(got)}"
-    )
+    wanted = "numbers, bools or strings of one kind, in a regular array"
+    if allowed:
+        names = list_names(dtypes._NAMES.get(code, code) for code in allowed)
+        wanted = f"values whose dtype {definition.name!r} is one of {names}"
+    labels = ", ".join(item.label for item in items)
+    raise InvalidArgumentError(f"{labels}: expected {wanted}, got {', '.join(got)}")
 
 
 def _fits(item: Argument, code: int) -> bool:

@@ -7,74 +7,81 @@ inside a record's header, or inside compressed data, for one that ends there.
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import os
 import struct
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfcy.building import scopes
-from tfcy.errors import DataLossError, OpError, OutOfRangeError
+from tfcy.errors import DataLossError, Explainer, InternalError, OpError, OutOfRangeError
 
 WINDOW_BITS = {"": 0, "ZLIB": zlib.MAX_WBITS, "GZIP": zlib.MAX_WBITS + 16}
+MOST_BYTES_CHECKED_FIRST = 256 << 20
 _CHUNK_BYTES = 1 << 20
 _LENGTH = struct.Struct("<Q")
 _FRAME_BYTES = 16  # a TFRecord's length and its two checksums
 _MOST_BYTES = 2**62
-_MOST_REPEATS = 100_000  # a dataset of names may repeat them for ever
 
 FramingCheck = Callable[["_Plain | _Inflated"], bool]
 """It tells whether a file's content ends where a record does."""
 
 
-@dataclasses.dataclass(eq=False)
+@dataclasses.dataclass(frozen=True)
 class Files:
     """The files of one reader. `read_through` reads one with TensorFlow's own checks."""
 
-    names: Callable[[], Iterable[bytes]]
+    names: Callable[[], list[bytes]]
     compression: str
     read_through: Callable[[bytes], None]
     is_whole: FramingCheck | None
-    checks_ends: bool = True
+    checks_first: bool = False  # the end of a pass comes too late, or never
+    checks_last: bool = True  # the end of a pass has read them all
     checked: set[tuple[bytes, int]] = dataclasses.field(default_factory=set)
 
-    def partly_read(self) -> Files:
-        """Return them for a dataset that may end before it has read them all."""
-        return dataclasses.replace(self, checks_ends=False)
+    def changed(self, **changes: Any) -> Files:
+        return dataclasses.replace(self, **changes)
 
-    def explain(self, error: OpError) -> OpError:
-        has_ends = self.checks_ends and bool(self.compression or self.is_whole)
-        with scopes.lifted():
+    def begin_pass(self) -> Explainer:
+        """Return what explains the errors of one iterator."""
+        can_hide_cuts = bool(self.compression or self.is_whole)
+        if self.checks_first and can_hide_cuts:
+            sizes = itertools.accumulate(map(_size, names := self._regular_files()))
+            count = sum(total <= MOST_BYTES_CHECKED_FIRST for total in sizes)
+            if fault := next(_faults(names[:count], self._check_end), None):
+                raise fault.error
+        blamed: list[bytes] = []
+
+        def explain(error: OpError) -> OpError:
+            # A compressed file that is shorter than its header gives an InternalError.
+            has_ended = isinstance(error, OutOfRangeError | InternalError)
             if isinstance(error, DataLossError):
-                return self._first_fault(self.read_through) or error
-            if isinstance(error, OutOfRangeError) and has_ends:
-                return self._first_fault(self._check_end) or error
-        return error
+                # After an error, a reader goes on with the next file.
+                names = self._regular_files()
+                start = names.index(blamed[-1]) + 1 if blamed and blamed[-1] in names else 0
+                found = _faults(names[start:] + names[:start], self.read_through)
+                fault = next((item for item in found if item.cause in error.message), None)
+            elif has_ended and self.checks_last and can_hide_cuts:
+                names = [name for name in self._regular_files() if name not in blamed]
+                fault = next(_faults(names, self._check_end), None)
+            else:
+                return error
+            if fault is None:
+                return error
+            blamed[:] = [*(name for name in blamed if name != fault.name), fault.name]
+            return fault.error
 
-    def _first_fault(self, check: Callable[[bytes], None]) -> DataLossError | None:
-        for name in self._regular_files():
-            try:
-                check(name)
-            except DataLossError as error:
-                cause = error.message.rpartition("}} ")[2].partition("\n")[0]
-                return DataLossError(f"cannot read {os.fsdecode(name)!r}: {cause}")
-            except (OpError, OSError):  # it has gone, or the reader has reported that already
-                continue
-        return None
+        return explain
 
-    def _regular_files(self) -> Iterator[bytes]:
+    def _regular_files(self) -> list[bytes]:
         """A pipe cannot be read a second time."""
-        seen: set[bytes] = set()
-        for count, name in enumerate(self.names()):
-            if count - len(seen) > _MOST_REPEATS:
-                return
-            if name not in seen and Path(os.fsdecode(name)).is_file():
-                yield name
-            seen.add(name)
+        with scopes.lifted():
+            return [name for name in dict.fromkeys(self.names()) if _path(name).is_file()]
 
     def _check_end(self, name: bytes) -> None:
-        with Path(os.fsdecode(name)).open("rb") as stream:
+        with _path(name).open("rb") as stream:
             size = os.fstat(stream.fileno()).st_size
             if (name, size) in self.checked or not size:
                 return
@@ -85,6 +92,34 @@ class Files:
             elif not self.is_whole(content):
                 raise DataLossError("its last record is truncated")
         self.checked.add((name, size))
+
+
+class _Fault(NamedTuple):
+    name: bytes
+    cause: str
+
+    @property
+    def error(self) -> DataLossError:
+        return DataLossError(f"cannot read {os.fsdecode(self.name)!r}: {self.cause}")
+
+
+def _faults(names: list[bytes], check: Callable[[bytes], None]) -> Iterator[_Fault]:
+    for name in names:
+        try:
+            with scopes.lifted():
+                check(name)
+        except DataLossError as error:
+            yield _Fault(name, error.message.rpartition("}} ")[2].partition("\n")[0])
+        except (OpError, OSError):  # it has gone, or the reader has reported that already
+            continue
+
+
+def _path(name: bytes) -> Path:
+    return Path(os.fsdecode(name))
+
+
+def _size(name: bytes) -> int:
+    return _path(name).stat().st_size
 
 
 class _Plain:

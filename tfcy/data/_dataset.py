@@ -113,7 +113,7 @@ class Dataset:
         return Dataset(
             raw.ZipDataset([part._variant for part in parts], **element.attrs),
             element,
-            [files.partly_read() for part in parts for files in part._files],
+            [f.changed(checks_first=True, checks_last=False) for p in parts for f in p._files],
         )
 
     def map(
@@ -173,12 +173,17 @@ class Dataset:
 
     def repeat(self, count: Like = None) -> Dataset:
         """Go through the elements `count` times, or for ever if that is None or -1."""
-        return self._then(raw.RepeatDataset, -1 if count is None else count_of("count", count, -1))
+        times = -1 if count is None else count_of("count", count, -1)
+        repeated = self._then(raw.RepeatDataset, times)
+        repeated._files = [
+            f.changed(checks_first=True) if f.checks_last else f for f in self._files
+        ]
+        return repeated
 
     def take(self, count: Like) -> Dataset:
         """Keep the first `count` elements, or all if that is -1."""
         taken = self._then(raw.TakeDataset, count_of("count", count, -1))
-        taken._files = [files.partly_read() for files in self._files]
+        taken._files = [files.changed(checks_last=False) for files in self._files]
         return taken
 
     def skip(self, count: Like) -> Dataset:
@@ -238,7 +243,7 @@ class Dataset:
         factory = tracing.trace("dataset", make, [], None).definition
         with graph.as_default():
             handle = raw.OneShotIterator(factory, **self._element.attrs)
-        return Iterator(handle, self._element, [f.explain for f in self._files], None)
+        return Iterator(handle, self._element, [f.begin_pass() for f in self._files], None)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Dataset cannot be pickled or copied; make it where it is used")
@@ -262,7 +267,7 @@ class Dataset:
 
     def _iterator(self, handle: Any) -> Iterator:
         initializer = raw.MakeIterator(self._variant, handle)
-        explainers = [files.explain for files in self._files]
+        explainers = [files.begin_pass() for files in self._files]
         return Iterator(handle, self._element, explainers, initializer)
 
     def _then(

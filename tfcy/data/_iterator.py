@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 from tfcy import _attrs
@@ -43,8 +44,9 @@ class Iterator:
         """Return the next element. At the end, this or its run raises an `OutOfRangeError`."""
         if (graph := scopes.graph_for([self._handle])) is None:
             return self._element.pack(self._take())
-        graph._explainers += [item for item in self._explainers if item not in graph._explainers]
         outputs = raw.IteratorGetNext(self._handle, **self._element.attrs, name=name)
+        if self._explainers:
+            graph._explainers.append(partial(_if_from, outputs[0].op.name, self._explainers))
         return self._element.pack(outputs)
 
     def __next__(self) -> Any:
@@ -86,6 +88,10 @@ class NumpyIterator:
             return self._pack([t.numpy() if t.shape else t.numpy()[()] for t in self._take()])
         except OutOfRangeError:
             raise StopIteration from None
+
+
+def _if_from(op_name: str, explainers: Sequence[Explainer], error: OpError) -> OpError:
+    return _explained(error, explainers) if f"node {op_name}}}}}" in error.message else error
 
 
 def require_eager(handle: Any) -> None:

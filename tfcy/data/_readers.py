@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -38,21 +38,20 @@ class _FileDataset(Dataset):
             raise InvalidArgumentError(
                 f"compression_type must be 'GZIP', 'ZLIB' or None, got {compression_type!r}"
             )
-        size = _DEFAULT_BUFFER_BYTES if buffer_size is None else buffer_size
+        size = (
+            buffer_size
+            if isinstance(buffer_size, Operand) or buffer_size
+            else _DEFAULT_BUFFER_BYTES
+        )
         size = count_of("buffer_size", size, 1, MAX_BUFFER_BYTES)
         open_files = partial(op, compression_type=compression, buffer_size=size)
 
         def read_through(name: bytes) -> None:
             next(iter(Dataset(open_files(name), _RECORD).filter(lambda _: False)), None)
 
-        listed: Callable[[], Iterable[bytes]] = tuple
+        listed: Callable[[], list[bytes]] = list
         if isinstance(filenames, Dataset):
-            if filenames._element != _RECORD:
-                raise InvalidArgumentError(f"filenames must hold scalar strings, got {filenames}")
-            function = filenames._trace("open", open_files)
-            source = filenames._then(raw.FlatMapDataset, function.captured, f=function.definition)
-            if filenames._graph() is None:
-                listed = filenames.as_numpy_iterator
+            source, listed = _open_each(filenames, open_files)
         else:
             if not isinstance(filenames, Operand) or type(filenames) is Tensor:
                 filenames = _as_names(filenames)
@@ -61,6 +60,32 @@ class _FileDataset(Dataset):
                 source = Dataset(open_files(filenames), _RECORD)
         files = _damage.Files(listed, compression, read_through, is_whole)
         super().__init__(source._variant, _RECORD, [files])
+
+
+def _open_each(
+    names: Dataset, open_files: Callable[..., Any]
+) -> tuple[Dataset, Callable[[], list[bytes]]]:
+    """Return the records, and what lists the files opened so far.
+
+    A table notes those, since another pass over `names` could give others.
+    """
+    if names._element != _RECORD:
+        raise InvalidArgumentError(f"filenames must hold scalar strings, got {names}")
+    opened = None if names._graph() else raw.AnonymousMutableHashTable("string", "float64")
+
+    def open_one(name: Any) -> Any:
+        if opened is not None:
+            raw.LookupTableInsertV2(opened, name, raw.Timestamp())
+        return open_files(name)
+
+    def listed() -> list[bytes]:
+        if opened is None:
+            return []
+        keys, times = raw.LookupTableExportV2(opened, "string", "float64")
+        return keys.numpy()[np.argsort(times.numpy())].tolist()
+
+    function = names._trace("open", open_one)
+    return names._then(raw.FlatMapDataset, function.captured, f=function.definition), listed
 
 
 def _as_names(filenames: Any) -> list[bytes]:

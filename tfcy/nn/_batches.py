@@ -80,4 +80,6 @@ class Batches:
         parts = element if isinstance(element, tuple) else (element,)
         if not self._width <= len(parts) <= 2:
             raise InvalidArgumentError("each element of the dataset must be a pair, (x, y)")
+        if any(getattr(part, "shape", None) == () for part in parts):
+            raise InvalidArgumentError("the dataset must give batches; add .batch(size)")
         return checked(*parts[: self._width])

@@ -62,21 +62,26 @@ class Layer:
     """The base of the layers. Each makes its weights at its first call, when it knows its input."""
 
     def __init__(
-        self, *, name: str | None = None, input_shape: Iterable[int] | None = None
+        self,
+        *,
+        name: str | None = None,
+        trainable: bool = True,
+        input_shape: Iterable[int] | None = None,
     ) -> None:
         self.name = name or snake_case(type(self).__name__)
-        self.built = False
+        self.built, self.trainable = False, trainable
         self._input = None if input_shape is None else Input(input_shape)
         self._accepted: TensorSpec | None = None
 
     @property
     def weights(self) -> list[Variable]:
-        """The variables that training changes."""
+        """Its kernel and its bias, if it has any."""
         return [v for v in self._children().values() if v.trainable]
 
     @property
     def trainable_variables(self) -> list[Variable]:
-        return self.weights
+        """The `weights` that training changes: none of a layer whose `trainable` is False."""
+        return self.weights if self.trainable else []
 
     def get_weights(self) -> list[np.ndarray[Any, Any]]:
         """Return a copy of each of `weights`."""
@@ -104,6 +109,10 @@ class Layer:
         except InvalidArgumentError as error:
             raise _in_context(error, f"layer {self.name!r}") from None
 
+    def __init_subclass__(cls) -> None:
+        if "call" in vars(cls):
+            raise TypeError("tfcy has no custom layers; give a layer a function as its activation")
+
     def __reduce__(self) -> NoReturn:
         raise TypeError("a layer cannot be pickled or copied; use get_weights, or export it")
 
@@ -114,6 +123,10 @@ class Layer:
             if not self.built:
                 self._build(shape)
                 self.built = True
+
+    def _settings(self) -> tuple[Any, ...]:
+        """Return what a trace depends on, and a caller can change."""
+        return self.trainable, getattr(self, "activation", None)
 
     def _build(self, shape: Any) -> None:
         pass

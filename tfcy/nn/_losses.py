@@ -41,6 +41,14 @@ def aligned(y_true: Any, like: Any) -> Any:
         return ops.identity(y_true)
 
 
+def as_targets(y_true: Any, y_pred: Any) -> Any:
+    """Let a caller's own loss subtract them, unless they are class numbers."""
+    if y_pred.shape[-1] == 1 and len(y_true.shape) + 1 == len(y_pred.shape):
+        y_true = ops.expand_dims(y_true, -1)
+    is_alike = compatible(y_true.shape, y_pred.shape)
+    return as_floats(y_true) if is_alike or is_kind(y_true, "f") else y_true
+
+
 def class_numbers(y_true: Like, y_pred: Any) -> Any:
     labels = convert_to_tensor(y_true)
     if not is_kind(labels, "bif"):

@@ -38,6 +38,8 @@ class _Metric:
         weights: Any = ops.ones_like(numbers)
         if sample_weight is not None:
             given: Any = ops.cast(sample_weight, "float64")
+            if given.shape and given.shape[-1] == 1:
+                given = ops.squeeze(given, [-1])
             while given.shape and len(given.shape) < len(numbers.shape or ()):
                 given = ops.expand_dims(given, -1)  # a weight is for a whole example
             weights = ops.broadcast_to(given, ops.shape(numbers))
@@ -94,13 +96,13 @@ def _any_accuracy(y_true: Any, y_pred: Any) -> Value:
     return SparseCategoricalAccuracy._hits(y_true, y_pred)
 
 
-def for_batches(metric: object) -> tuple[str, Any]:
+def for_batches(metric: Any) -> tuple[str, Any]:
     """Return the name of an item of `compile`'s metrics, and what computes it for a batch."""
-    if isinstance(metric, Accuracy):
+    if getattr(type(metric), "update_state", None) is Accuracy.update_state:
         return metric.name, metric._hits
     if isinstance(metric, str) and metric in _BY_NAME:
         return metric, _BY_NAME[metric]
-    if not callable(metric) or isinstance(metric, Mean | type):
+    if not callable(metric) or isinstance(metric, _Metric | type):
         raise InvalidArgumentError(
             f"a metric must be one of {list(_BY_NAME)}, an accuracy or a function of y_true and "
             f"y_pred, got {metric!r}"

@@ -56,7 +56,7 @@ def _check(values: np.ndarray[Any, Any], dtype: np.dtype[Any], label: str) -> No
         whole = values.astype(np.int64)
         values = whole if (whole == values).all() else values
     try:
-        if dtype.kind not in "OSU":
+        if dtype.kind not in "OSU" and not (dtype.kind == "b" and np.isin(values, (0, 1)).all()):
             check_cast(values, dtype)
     except InvalidArgumentError as error:
         raise _in_context(error, label) from None

@@ -20,7 +20,7 @@ from tfcy.errors import FailedPreconditionError, InvalidArgumentError
 from tfcy.nn import _losses, _metrics, _progress
 from tfcy.nn._batches import Batches, checked
 from tfcy.nn._layers import Layer, as_floats, building, by_name, new_seed
-from tfcy.specs import TensorSpec
+from tfcy.specs import TensorSpec, compatible
 
 _OPTIMIZERS = {"adam": train.Adam, "sgd": train.SGD}
 
@@ -57,6 +57,11 @@ class Sequential(Layer):
     @property
     def weights(self) -> list[Variable]:
         return list({id(v): v for layer in self._layers for v in layer.weights}.values())
+
+    @property
+    def trainable_variables(self) -> list[Variable]:
+        layers = self._layers if self.trainable else []
+        return list({id(v): v for layer in layers for v in layer.trainable_variables}.values())
 
     def add(self, layer: Layer | TensorSpec) -> None:
         """Append a layer."""
@@ -206,7 +211,17 @@ class Sequential(Layer):
 
     def _call(self, x: Any, training: bool) -> Value:
         assert self._input is not None
+        if self._shape_for(x) != self._input.shape:
+            x = ops.expand_dims(x, -1)
         return self._through(conform(x, self._input), training)
+
+    def _shape_for(self, x: Any) -> Any:
+        """As in Keras, an input may leave out a last size of 1."""
+        shape = getattr(self._input, "shape", None) or ()
+        return shape[:-1] if shape[-1:] == (1,) and len(x.shape or ()) == len(shape) - 1 else shape
+
+    def _settings(self) -> tuple[Any, ...]:
+        return self.trainable, *[layer._settings() for layer in self._layers]
 
     def _through(self, x: Like, training: bool) -> Value:
         for layer in self._layers:
@@ -239,17 +254,17 @@ class Sequential(Layer):
 
     def _step(self, trains: bool, *batch: Any) -> np.ndarray[Any, Any]:
         """Return the predictions for `x`, or for `x` and `y` the loss and the metrics."""
-        key = trains, *[(part.shape[1:], part.dtype) for part in batch]
+        key = (trains, self._settings()), *[(part.shape[1:], part.dtype) for part in batch]
         return (self._steps.get(key) or self._new_step(key, batch))(batch).numpy()
 
     def _new_step(self, key: tuple[Any, ...], batch: tuple[Any, ...]) -> Callable[..., Any]:
         def measure(x: Any, y: Any) -> Value:
-            optimizer = self.optimizer if key[0] else None
+            optimizer = self.optimizer if key[0][0] else None
             predicted = self(x, optimizer is not None)
-            measures = self._measures.values()
+            measures, y = self._measures.values(), _losses.as_targets(y, predicted)
             values = [ops.reduce_mean(as_floats(compute(y, predicted))) for compute in measures]
-            if optimizer is not None:
-                optimizer.minimize(values[0], self.weights)  # type: ignore[arg-type]
+            if optimizer is not None and (variables := self.trainable_variables):
+                optimizer.minimize(values[0], variables)  # type: ignore[arg-type]
             return ops.stack(values)
 
         if len(batch) == 2:
@@ -257,8 +272,10 @@ class Sequential(Layer):
         if not self.built:
             self.build(batch[0].shape)
         assert self._input is not None
-        TensorSpec(self._input.shape, batch[0].dtype).check(batch[0])
-        specs = [TensorSpec(self._input.shape, batch[0].dtype)]
+        shape = self._shape_for(batch[0])
+        if not compatible(shape, batch[0].shape):
+            raise InvalidArgumentError(f"expected x of shape {shape}, got {batch[0].shape}")
+        specs = [TensorSpec(shape, batch[0].dtype)]
         varies = None in (self._input.shape or ())[1:]  # then so may the targets' sizes
         for y in batch[1:]:
             specs.append(TensorSpec([None, *(None if varies else n for n in y.shape[1:])], y.dtype))

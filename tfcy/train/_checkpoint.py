@@ -15,7 +15,7 @@ from tfcy.errors import InvalidArgumentError, NotFoundError, OpError, _in_contex
 from tfcy.session import Session
 from tfcy.specs import TensorSpec
 from tfcy.train import _bundle
-from tfcy.train._tracking import GRAPH_KEY, Tracked, starts_at_zero
+from tfcy.train._tracking import Tracked
 
 _Path = str | os.PathLike[str]
 
@@ -46,10 +46,8 @@ class Checkpoint:
     def write(self, file_prefix: _Path, *, session: Session | None = None) -> str:
         """Write to exactly `file_prefix`. What was there stays whole until the new one is."""
         _require_eager("write")
-        prefix, tracked = _prefix(file_prefix), Tracked(self)
-        tracked.add_slots()
-        values: dict[str, Any] = {GRAPH_KEY: tracked.serialized(), **tracked.variables}
-        in_graph = _in_graph(tracked, session)
+        prefix, values = _prefix(file_prefix), Tracked(self).to_write()
+        in_graph = {key: item for key, item in values.items() if _needs(session, item)}
         with scopes.lifted():
             _bundle.write(prefix, values | (session.run(in_graph) if session else {}))
         return str(prefix)
@@ -64,20 +62,19 @@ class Checkpoint:
             return
         stored, tracked = checkpoint.load_checkpoint(save_path), Tracked(self)
         try:
-            tracked.check_lengths(stored)
-            tracked.make_slots(stored)
-            tracked.add_slots()
-            values = {key: _read(stored, key, v) for key, v in tracked.variables.items()}
+            steps = [
+                (variable, _needs(session, variable), _read(stored, key, variable))
+                for variable, key in tracked.to_read(stored)
+            ]
         except OpError as error:
             raise _in_context(error, f"cannot restore {os.fspath(save_path)!r}") from None
-        in_graph = _in_graph(tracked, session)
-        if session is not None:
-            setters: dict[str, Any] = {key: v.initializer for key, v in in_graph.items()}
-            for key, setter in setters.items():  # apart, since two may share an initial value
-                session.run(setter, {setter.inputs[1]: values.pop(key)})
         with scopes.lifted():
-            for key in list(values):
-                tracked.variables[key].assign(values.pop(key))
+            while steps:
+                variable, is_in_graph, value = steps.pop()
+                if session and is_in_graph and variable.initializer:
+                    session.run(variable.initializer, {variable.initializer.inputs[1]: value})
+                else:
+                    variable.assign(value)
 
     def _children(self) -> dict[str, Any]:
         return dict(sorted(vars(self).items()))
@@ -103,16 +100,16 @@ def _require_eager(method: str) -> None:
         raise InvalidArgumentError(f"Checkpoint.{method} would run only once, in the trace")
 
 
-def _in_graph(tracked: Tracked, session: Session | None) -> dict[str, Variable]:
-    found = {key: item for key, item in tracked.variables.items() if item._graph is not None}
-    for variable in found.values():
-        if getattr(session, "graph", None) is not variable._graph:
-            raise InvalidArgumentError(f"{variable.name!r} is in a graph; pass its session=")
-    return found
+def _needs(session: Session | None, item: Variable | bytes) -> bool:
+    if not isinstance(item, Variable) or item._graph is None:
+        return False
+    if getattr(session, "graph", None) is not item._graph:
+        raise InvalidArgumentError(f"{item.name!r} is in a graph; pass its session=")
+    return True
 
 
-def _read(stored: Any, key: str, variable: Variable) -> np.ndarray[Any, Any]:
-    if key not in stored and starts_at_zero(key):
+def _read(stored: Any, key: str | None, variable: Variable) -> np.ndarray[Any, Any]:
+    if key is None:
         return np.zeros(variable.shape, variable.dtype)
     try:
         TensorSpec(variable.shape, variable.dtype).check(value := stored[key].numpy())

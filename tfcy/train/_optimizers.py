@@ -7,9 +7,12 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from tfcy import ops
 from tfcy import raw_ops as raw
 from tfcy._messages import fraction, list_names
+from tfcy._tensor import Tensor
 from tfcy.building import scopes
 from tfcy.building.function import function
 from tfcy.building.gradients import gradients
@@ -23,6 +26,8 @@ _lock = threading.RLock()  # for making state
 
 
 def _number(name: str, value: object) -> float:
+    if isinstance(value, Tensor | np.ndarray) and not value.shape:
+        value = np.asarray(value)[()]
     return fraction(name, value, below=math.inf)
 
 
@@ -35,8 +40,12 @@ class Optimizer:
     _slot_names: tuple[str, ...] = ()
 
     def __init__(self, learning_rate: Like) -> None:
-        is_number = not isinstance(learning_rate, Variable | Output)
-        self._rate: Any = _number("learning_rate", learning_rate) if is_number else learning_rate
+        self._rate: Any = learning_rate
+        self._owns_rate = not isinstance(learning_rate, Variable | Output)
+        if self._owns_rate:
+            with scopes.lifted():
+                rate = _number("learning_rate", learning_rate)
+                self._rate = Variable(rate, False, name="learning_rate", dtype="float64")
         self._iterations: Variable | None = None
         # By name and then by the variable's identity, since == compares a variable's elements.
         self._slots: dict[str, dict[int, Variable]] = {name: {} for name in self._slot_names}
@@ -44,18 +53,14 @@ class Optimizer:
 
     @property
     def learning_rate(self) -> Any:
-        """Setting it also reaches the functions that were traced already."""
+        """A `Variable`, so setting it also reaches the functions that were traced already."""
         return self._rate
 
     @learning_rate.setter
     def learning_rate(self, value: float) -> None:
-        rate = _number("learning_rate", value)
-        if isinstance(self._rate, float):
-            self._rate = rate
-        elif isinstance(self._rate, Variable) and scopes.graph_for([self._rate]) is None:
-            self._rate.assign(rate)
-        else:
-            raise InvalidArgumentError("in a graph, feed the learning rate or run its assign")
+        if not isinstance(self._rate, Variable) or scopes.graph_for([self._rate]) is not None:
+            raise InvalidArgumentError("in a graph, give a learning rate that you feed or assign")
+        self._rate.assign(_number("learning_rate", value))
 
     @property
     def iterations(self) -> Variable:
@@ -104,7 +109,7 @@ class Optimizer:
             # No variable may change while a gradient could still read it.
             with scopes.control_dependencies(checked):
                 step = self.iterations.assign_add(1)
-                rate = ops.convert_to_tensor(self._rate)
+                rate = ops.convert_to_tensor(self._rate, "f8" if self._owns_rate else None)
             dtypes = dict.fromkeys(variable.dtype for _, variable in pairs)
             updates = {dtype: self._updater(ops.cast(rate, dtype), step) for dtype in dtypes}
             with scopes.control_dependencies([step]):
@@ -142,14 +147,19 @@ class Optimizer:
     def _count_in(self, graph: Graph | None) -> Variable:
         with _lock, scopes.lifted(graph):
             if self._iterations is None:
-                if graph is None and isinstance(self._rate, float):
-                    self._rate = Variable(self._rate, False, name="learning_rate", dtype="float64")
+                if graph is not None and self._owns_rate:
+                    with scopes.lifted():
+                        self._rate = float(self._rate)
                 self._iterations = Variable(0, False, name="iterations", dtype="int64")
             return self._iterations
 
     def _updater(self, rate: Value, step: Like) -> Callable[..., Any]:
         """Return a function of a variable, its gradient and its slots, for the dtype of `rate`."""
         raise NotImplementedError
+
+    @property
+    def _kind(self) -> str:
+        return " ".join([type(self).__name__, *self._slot_names])
 
     def _children(self) -> dict[str, Any]:
         state = {"iterations": self.iterations, "learning_rate": self._rate}

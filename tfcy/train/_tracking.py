@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tfcy import protos
@@ -10,10 +10,8 @@ from tfcy.building.variables import Variable
 from tfcy.errors import InvalidArgumentError
 from tfcy.train._optimizers import Optimizer
 
-GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
-_VALUE = "VARIABLE_VALUE"
-_SUFFIX = f"/.ATTRIBUTES/{_VALUE}"
-_SLOT = "/.OPTIMIZER_SLOT/"
+_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
+_VALUE, _KIND = "VARIABLE_VALUE", "OPTIMIZER_KIND"
 
 
 def _children(item: object, path: str) -> Mapping[str, Any]:
@@ -46,62 +44,96 @@ class Tracked:
                     self._numbers[id(child)] = len(self._objects)
                     self._objects.append((f"{path}/{step}" if path else step, child))
                 node.children.add(node_id=self._numbers[id(child)], local_name=name)
-        self.variables: dict[str, Variable] = {}
-        for node, (path, item) in zip(self._graph.nodes, self._objects, strict=True):
+
+    def to_write(self) -> dict[str, Variable | bytes]:
+        """Return the checkpoint's content by key, the description of the objects first."""
+        values: dict[str, Variable | bytes] = {}
+
+        def add(node: Any, path: str, value: Variable | bytes, name: str = _VALUE) -> None:
+            key = f"{path}/.ATTRIBUTES/{name}"
+            node.attributes.add(name=name, full_name=getattr(value, "name", ""), checkpoint_key=key)
+            values[key] = value
+
+        nodes = self._graph.nodes
+        for number, (path, item) in enumerate(self._objects):
             if isinstance(item, Variable):
-                self._add_value(node, path, item)
-
-    def add_slots(self) -> None:
-        """Add the state that the optimizers have for each variable."""
-        for path, optimizer in self._of_kind(Optimizer):
-            for name, slot in optimizer._slots.items():
-                for identity, state in slot.items():
-                    if identity not in self._numbers:
-                        raise InvalidArgumentError(
-                            f"{path!r} has state for {optimizer._trained[identity].name!r}, which "
-                            "the Checkpoint must then hold too"
-                        )
-                    number = self._numbers[identity]
-                    self._graph.nodes[self._numbers[id(optimizer)]].slot_variables.add(
-                        original_variable_node_id=number,
+                add(nodes[number], path, item)
+            elif isinstance(item, Optimizer):
+                add(nodes[number], path, item._kind.encode(), _KIND)
+                for original, name, state in self._slots(path, item):
+                    nodes[number].slot_variables.add(
+                        original_variable_node_id=original,
                         slot_name=name,
-                        slot_variable_node_id=len(self._graph.nodes),
+                        slot_variable_node_id=len(nodes),
                     )
-                    where = f"{self._objects[number][0]}{_SLOT}{path}/{name}"
-                    self._add_value(self._graph.nodes.add(), where, state)
+                    where = f"{self._objects[original][0]}/.OPTIMIZER_SLOT/{path}/{name}"
+                    add(nodes.add(), where, state)
+        return {_GRAPH_KEY: self._graph.SerializeToString(), **values}
 
-    def make_slots(self, stored: Mapping[str, object]) -> None:
-        """Make the optimizers' state that a checkpoint has values for."""
-        optimizers, variables = dict(self._of_kind(Optimizer)), dict(self._of_kind(Variable))
-        for key in stored:
-            variable, _, rest = key.removesuffix(_SUFFIX).partition(_SLOT)
-            path, _, name = rest.rpartition("/")
-            if path in optimizers and variable in variables:
-                if name not in optimizers[path]._slots:
-                    raise InvalidArgumentError(f"{path!r} was another kind of optimizer")
-                optimizers[path].build([variables[variable]])
+    def to_read(self, stored: Mapping[str, Any]) -> list[tuple[Variable, str | None]]:
+        """Return each variable's key, or None if it was still zero. Make the optimizers' state."""
+        if _GRAPH_KEY not in stored:
+            raise InvalidArgumentError("it has only names; read those with tfcy.load_checkpoint")
+        described = protos._parse(stored[_GRAPH_KEY].numpy().item(), "TrackableObjectGraph")
+        nodes = dict(enumerate(described.nodes))
+        theirs = self._match(nodes)
+        found: list[tuple[Variable, str | None]] = []
+        for number, (path, item) in enumerate(self._objects):
+            node = nodes.get(theirs.get(number, -1))
+            if isinstance(item, Variable):
+                if (key := _key(node, _VALUE)) is None and path != "save_counter":
+                    raise InvalidArgumentError(f"it has no variable {path!r}")
+                found.append((item, key))
+            elif isinstance(item, Optimizer):
+                if (key := _key(node, _KIND)) is None:
+                    raise InvalidArgumentError(f"it has no optimizer {path!r}")
+                if (kind := stored[key].numpy().item()) != item._kind.encode():
+                    raise InvalidArgumentError(f"{path!r} was another kind of optimizer, {kind!r}")
+                found += self._find_slots(path, item, node, nodes, theirs)
+            elif isinstance(item, list | tuple) and node and len(node.children) > len(item):
+                # Other things may well be left out, but not the last layers of a model.
+                raise InvalidArgumentError(f"it has more than {len(item)} of {path!r}")
+        return found
 
-    def check_lengths(self, stored: Mapping[str, object]) -> None:
-        """Refuse the first layers of a deeper model. Other things may well be left out."""
-        lengths = {path: len(item) for path, item in self._of_kind(list | tuple)}
-        for key in stored:
-            steps = key.split("/")
-            for depth, step in enumerate(steps):
-                path = "/".join(steps[:depth])
-                if path in lengths and step.isdecimal() and int(step) >= lengths[path]:
-                    raise InvalidArgumentError(f"it has more than {lengths[path]} of {path!r}")
+    def _match(self, nodes: dict[int, Any]) -> dict[int, int]:
+        """Pair our objects with the stored ones, along any path that both have."""
+        theirs, pending = {0: 0}, [0]
+        for number in pending:
+            children = getattr(nodes.get(theirs[number]), "children", ())
+            by_name = {child.local_name: child.node_id for child in children}
+            for child in self._graph.nodes[number].children:
+                if child.local_name in by_name and child.node_id not in theirs:
+                    theirs[child.node_id] = by_name[child.local_name]
+                    pending.append(child.node_id)
+        return theirs
 
-    def serialized(self) -> bytes:
-        return self._graph.SerializeToString()
+    def _find_slots(
+        self, path: str, optimizer: Optimizer, node: Any, nodes: Any, theirs: dict[int, int]
+    ) -> list[tuple[Variable, str | None]]:
+        keys = {
+            (slot.original_variable_node_id, slot.slot_name): _key(
+                nodes.get(slot.slot_variable_node_id), _VALUE
+            )
+            for slot in node.slot_variables
+        }
+        trained = {original for original, _ in keys}
+        optimizer.build(self._objects[ours][1] for ours in theirs if theirs[ours] in trained)
+        return [
+            (state, keys.get((theirs.get(original), name)))
+            for original, name, state in self._slots(path, optimizer)
+        ]
 
-    def _of_kind(self, kind: Any) -> list[tuple[str, Any]]:
-        return [(path, item) for path, item in self._objects if isinstance(item, kind)]
+    def _slots(self, path: str, optimizer: Optimizer) -> Iterator[tuple[int, str, Variable]]:
+        for name, slot in optimizer._slots.items():
+            for identity, state in slot.items():
+                if identity not in self._numbers:
+                    raise InvalidArgumentError(
+                        f"{path!r} has state for {optimizer._trained[identity].name!r}, which the "
+                        "Checkpoint must then hold too"
+                    )
+                yield self._numbers[identity], name, state
 
-    def _add_value(self, node: Any, path: str, variable: Variable) -> None:
-        node.attributes.add(name=_VALUE, full_name=variable.name, checkpoint_key=path + _SUFFIX)
-        self.variables[path + _SUFFIX] = variable
 
-
-def starts_at_zero(key: str) -> bool:
-    """Tell whether a checkpoint may lack this key, by being older than the state's first use."""
-    return _SLOT in key or key == f"save_counter{_SUFFIX}"
+def _key(node: Any, attribute: str) -> str | None:
+    listed = getattr(node, "attributes", ())
+    return next((item.checkpoint_key for item in listed if item.name == attribute), None)
