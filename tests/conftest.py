@@ -2,6 +2,7 @@ import fcntl
 import gc
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ import tfcy
 
 pytest.register_assert_rewrite("tests.support", "tests.serving.support")
 
-from tests.support import run_script  # noqa: E402 (its assertions are to be rewritten)
+from tests.support import ROOT, compile_library, run_script  # noqa: E402 (its assertions are to be rewritten)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
@@ -71,3 +72,15 @@ def made_once(tmp_path_factory):
 def oracle(made_once):
     """A folder of models that TensorFlow's Python package made, with its results for them."""
     return made_once("oracle", lambda folder: run_script("tests/oracle/generate.py", folder))
+
+
+@pytest.fixture(scope="session")
+def libraries(made_once):
+    """A folder with two compiled op libraries."""
+
+    def compile_both(folder):
+        sources = ROOT / "examples" / "zero_out.cc", ROOT / "tests" / "native" / "shelf.cc"
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(compile_library, [folder / f"{s.stem}.so" for s in sources], sources))
+
+    return made_once("op libraries é", compile_both)

@@ -210,3 +210,13 @@ def wait_for(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.001)
+
+
+def compile_library(target, source, *flags):
+    wheel = installed("tensorflow")
+    is_cpp = source.suffix == ".cc"
+    compiler = ["c++", "-std=c++17", "-DNDEBUG", "-DEIGEN_MAX_ALIGN_BYTES=64"] if is_cpp else ["cc"]
+    options = ["-shared", "-fPIC", "-isystem", wheel / "include", "-o", target]
+    framework = wheel / "libtensorflow_framework.so.2"
+    subprocess.run([*compiler, *options, source, framework, *flags], check=True)
+    return target

@@ -3,8 +3,6 @@
 import inspect
 import pickle
 import shutil
-import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,6 +11,7 @@ import tfcy
 from tests.support import (
     ROOT,
     assert_same,
+    compile_library,
     counting_copies,
     floats,
     installed,
@@ -26,29 +25,9 @@ from tfcy import errors
 NATIVE = ROOT / "tests" / "native"
 
 
-def compile_library(target, source, *flags):
-    wheel = installed("tensorflow")
-    is_cpp = source.suffix == ".cc"
-    compiler = ["c++", "-std=c++17", "-DNDEBUG", "-DEIGEN_MAX_ALIGN_BYTES=64"] if is_cpp else ["cc"]
-    options = ["-shared", "-fPIC", "-isystem", wheel / "include", "-o", target]
-    framework = wheel / "libtensorflow_framework.so.2"
-    subprocess.run([*compiler, *options, source, framework, *flags], check=True)
-    return target
-
-
 def c_library(folder, name, code, *flags):
     (folder / f"{name}.c").write_text(code)
     return compile_library(folder / f"lib{name}.so", folder / f"{name}.c", *flags)
-
-
-@pytest.fixture(scope="module")
-def libraries(made_once):
-    def compile_both(folder):
-        sources = ROOT / "examples" / "zero_out.cc", NATIVE / "shelf.cc"
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(compile_library, [folder / f"{s.stem}.so" for s in sources], sources))
-
-    return made_once("op libraries é", compile_both)
 
 
 @pytest.fixture

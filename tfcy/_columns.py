@@ -77,6 +77,17 @@ def join_rows(array: Array) -> Array:
     return _concatenate([row[None] for row in rows])
 
 
+def join_results(results: Sequence[dict[str, Any]], rows: int) -> dict[str, Array]:
+    """Join the results of several runs of a model that takes a fixed number of rows."""
+    for key in results[0]:
+        shapes = {getattr(result[key], "shape", ()) for result in results}
+        if len(shapes) > 1 or shapes.pop()[:1] != (rows,):
+            raise InvalidArgumentError(
+                f"output {key!r} does not have an equal row for each row of the input"
+            )
+    return {key: np.concatenate([result[key] for result in results]) for key in results[0]}
+
+
 def _read_row(row: object, index: int) -> Array:
     if not isinstance(row, _ROW_TYPES):
         if isinstance(row, float) and math.isnan(row):

@@ -37,16 +37,12 @@ cdef bytes take(c.TF_Buffer* buffer):
         c.TF_DeleteBuffer(buffer)
 
 
-def kernels(op_type=None):
-    """Return the serialized KernelList of one op type, or of all."""
+def kernels(op_type):
+    """Return the serialized KernelList of an op type."""
     require("TF_GetRegisteredKernelsForOp")
-    require("TF_GetAllRegisteredKernels")
     cdef Status status = Status()
-    cdef c.TF_Buffer* buffer
-    if op_type is None:
-        buffer = c.TF_GetAllRegisteredKernels(status.ptr)
-    else:
-        buffer = c.TF_GetRegisteredKernelsForOp(c_string(op_type, "the op type"), status.ptr)
+    cdef bytes encoded = c_string(op_type, "the op type")
+    cdef c.TF_Buffer* buffer = c.TF_GetRegisteredKernelsForOp(encoded, status.ptr)
     status.check()
     return take(buffer)
 

@@ -6,14 +6,13 @@ import asyncio
 import numbers
 import threading
 import weakref
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfcy._callable import Callable
 from tfcy._executors import timeout_in_ms
+from tfcy._futures import Settler, TicketFuture
 from tfcy._messages import list_names, positive_integer
 from tfcy._plan import Plan
 from tfcy._queue import Queue
@@ -29,8 +28,6 @@ if TYPE_CHECKING:
 
 DEFAULT_BATCH_SIZE, MAX_BATCH_SIZE = 64, 1 << 20
 _MAX_WAIT_SECONDS = 3600
-
-_Outcome = tuple[Any, BaseException | None]
 
 
 class BatcherStats(NamedTuple):
@@ -95,7 +92,7 @@ class Batcher:
         )
         # The threads do not refer to the batcher, so one that is dropped ends after its requests.
         weakref.finalize(self, self._queue.close, False).atexit = False
-        self._settler = _Settler(self._queue)
+        self._settler = Settler(self._queue)
         self._threads = [*start_workers(self._queue, workers), self._settler]
         self._settler.start()
 
@@ -111,7 +108,7 @@ class Batcher:
         A request that is malformed, or that meets a full queue, raises here.
         """
         ticket = self._ticket(args, inputs, timeout)
-        future = _Future(ticket)
+        future = TicketFuture(ticket)
         self._settler.post(ticket, future)
         return future
 
@@ -212,106 +209,3 @@ def _padding(plan: Plan, names: list[Any], pad_value: object) -> list[Tensor | N
             raise _in_context(error, f"pad_value for {spec.label}") from None
         tensors.append(tensor)
     return tensors
-
-
-class _Future(Future[Any]):
-    """The workers cannot tell a future that it has begun, so it asks its ticket."""
-
-    def __init__(self, ticket: Ticket) -> None:
-        super().__init__()
-        self._ticket: Ticket | None = ticket
-
-    def running(self) -> bool:
-        ticket = self._ticket
-        return ticket is not None and ticket.begun and not self.done()
-
-    def cancel(self) -> bool:
-        with self._condition:  # so that `settle` cannot come between the two steps
-            if self._ticket is None or not self._ticket.cancel():
-                return self.cancelled()
-            self._ticket = None
-        self._mark_cancelled()
-        return True
-
-    def _mark_cancelled(self) -> None:
-        super().cancel()
-        self.set_running_or_notify_cancel()
-
-    def settle(self, outcome: _Outcome) -> None:
-        with self._condition:
-            ticket, self._ticket = self._ticket, None
-        if ticket is not None and ticket.cancelled:
-            self._mark_cancelled()
-        elif ticket is not None:
-            _set(self, outcome)
-
-
-def _set(future: Future[Any] | asyncio.Future[Any], outcome: _Outcome) -> None:
-    result, error = outcome
-    if future.done():
-        return
-    if error is None:
-        future.set_result(result)
-    else:
-        future.set_exception(error)
-
-
-def _set_all(settled: list[tuple[asyncio.Future[Any], _Outcome]]) -> None:
-    for future, outcome in settled:
-        _set(future, outcome)
-
-
-def _outcome(ticket: Ticket) -> _Outcome:
-    try:
-        return ticket.result(), None
-    except Exception as error:
-        return None, error.with_traceback(None)
-
-
-class _Settler(threading.Thread):
-    """Completes futures, so that the workers never wait for the GIL or for a callback."""
-
-    def __init__(self, queue: Queue) -> None:
-        super().__init__(name="tfcy futures", daemon=True)
-        self._queue = queue
-        self._futures: dict[Ticket, _Future | asyncio.Future[Any]] = {}
-
-    def post(self, ticket: Ticket, future: _Future | asyncio.Future[Any]) -> None:
-        self._futures[ticket] = future
-        try:
-            ticket.post()
-        except Exception:
-            self._futures.pop(ticket, None)
-            raise
-
-    def run(self) -> None:
-        while self._settle_next():
-            pass
-
-    def _settle_next(self) -> bool:
-        news = self._queue.take_finished()
-        if news is None:
-            return False
-        finished, overdue = news
-        self._deliver(
-            [(ticket, _outcome(ticket)) for ticket in finished if ticket in self._futures]
-        )
-        if overdue:
-            waiting = list(self._futures)
-            self._deliver([(t, (None, t.expire())) for t in waiting if t.overdue])
-            if deadlines := [ticket.deadline for ticket in waiting if ticket in self._futures]:
-                self._queue.set_alarm(min(deadlines))
-        return True
-
-    def _deliver(self, outcomes: list[tuple[Ticket, _Outcome]]) -> None:
-        by_loop = defaultdict(list)
-        for ticket, outcome in outcomes:
-            future = self._futures.pop(ticket, None)
-            if isinstance(future, _Future):
-                with suppress(SystemExit, KeyboardInterrupt):  # a future catches only Exception
-                    future.settle(outcome)
-            elif future is not None:
-                by_loop[future.get_loop()].append((future, outcome))
-        for loop, settled in by_loop.items():
-            with suppress(RuntimeError):  # the loop has closed, so nobody waits
-                loop.call_soon_threadsafe(_set_all, settled)

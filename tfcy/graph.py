@@ -11,7 +11,17 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from tfcy import _attrs, _formats, _graph_text, _names, _nest, _op_libraries, dtypes, protos
+from tfcy import (
+    _attrs,
+    _content,
+    _formats,
+    _graph_text,
+    _names,
+    _nest,
+    _op_libraries,
+    dtypes,
+    protos,
+)
 from tfcy._graph import GraphHandle, Node
 from tfcy._messages import format_shape, list_names
 from tfcy._operators import Operand
@@ -230,14 +240,14 @@ class Graph:
         wanted = [_names.split_tensor_name(element) for element in return_elements or ()]
         tensors, controls = self._split_input_map(input_map or {})
         if not data:
-            raise _formats.not_a_graph_def(data)
+            raise _content.not_a_graph_def(data)
         if input_map:
             _check_mapped_names(data, input_map)
         try:
             elements = self._handle.import_graph_def(data, name or "", tensors, controls, wanted)
         except InvalidArgumentError as error:
             if error.message == "Invalid GraphDef":
-                raise _formats.not_a_graph_def(data) from None
+                raise _content.not_a_graph_def(data) from None
             raise
         except NotFoundError:
             _op_libraries.check_registered(protos._parse(data, "GraphDef"))

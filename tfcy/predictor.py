@@ -213,14 +213,10 @@ def _run(signature: Signature, inputs: dict[str, Any]) -> dict[str, Any]:
     for first in range(0, count, size):
         rows = np.minimum(np.arange(first, first + size), count - 1)
         results.append(signature({**inputs, **{k: v[rows] for k, v in columns.items()}}))
-    for key in results[0]:
-        shapes = {result[key].shape for result in results}
-        if len(shapes) > 1 or shapes.pop()[:1] != (size,):
-            raise InvalidArgumentError(
-                f"the model takes {size} rows and the batch has {count}, but output {key!r} does "
-                "not have an equal row for each"
-            )
-    return {key: np.concatenate([r[key] for r in results])[:count] for key in results[0]}
+    try:
+        return {key: rows[:count] for key, rows in _columns.join_results(results, size).items()}
+    except InvalidArgumentError as error:
+        raise _in_context(error, f"the model takes {size} rows and the batch has {count}") from None
 
 
 def _no_rows(signature: Signature) -> dict[str, Array]:

@@ -127,3 +127,6 @@ class TensorSpec:
             f"{type(self).__name__}(shape={format_shape(self._shape)}, "
             f"dtype={dtypes._name(self._dtype)})"
         )
+
+
+TensorSpec.__module__ = "tfcy"  # a pickle names it, and must outlive the private layout

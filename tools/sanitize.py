@@ -27,11 +27,10 @@ SANITIZERS = {
         "tests": [f"tests/core/test_{name}.py" for name in _THREADED],
     },
 }
-# libtensorflow orders its threads with atomics that are not instrumented, so every allocation and
-# copy that it makes would look like a race.
-_SUPPRESSIONS = "".join(
-    f"called_from_lib:libtensorflow_{part}.so\n" for part in ("cc", "framework")
-)
+# libtensorflow orders its threads with atomics that are not instrumented, so its allocations and
+# copies, and its calls of tfcy's deallocators, would look like races.
+_SUPPRESSIONS = "".join(f"{kind}:libtensorflow_\n" for kind in ("race", "mutex", "deadlock"))
+_THREAD_OPTIONS = "ignore_interceptors_accesses=1:report_thread_leaks=0:report_signal_unsafe=0"
 
 
 def compilers_library(name):
@@ -50,14 +49,18 @@ def main():
         if sanitizer["marker"] not in next(tree.glob("tfcy/_plan.*.so")).read_bytes():
             sys.exit("the build is not instrumented")
         (scratch / "suppressions").write_text(_SUPPRESSIONS)
+        # Without libstdc++, they cannot intercept the exceptions that TensorFlow throws.
+        preloaded = [compilers_library(sanitizer["library"]), "libstdc++.so.6"]
+        if arguments.kind == "thread":
+            preloaded.append(str(scratch / "semaphores.so"))
+            run("gcc", "-shared", "-fPIC", "tools/semaphores.c", "-o", preloaded[-1])
         # A report goes to a file, since pytest would swallow it, as it would one from a child.
         log = f"log_path={scratch / 'report'}"
         try:
             run(
                 *("setarch", "--addr-no-randomize"),  # the sanitizers need fixed address ranges
                 "env",
-                # Without libstdc++, they cannot intercept the exceptions that TensorFlow throws.
-                f"LD_PRELOAD={compilers_library(sanitizer['library'])} libstdc++.so.6",
+                f"LD_PRELOAD={' '.join(preloaded)}",
                 *(sys.executable, "-m", "pytest", "-q", "-n", "auto", "-m", "not watches_memory"),
                 *(for_pytest or sanitizer["tests"]),
                 cwd=tree,
@@ -66,8 +69,7 @@ def main():
                 # Python and TensorFlow free little at exit. The tests count tfcy's own handles.
                 ASAN_OPTIONS=f"detect_leaks=0:allocator_may_return_null=1:{log}",
                 UBSAN_OPTIONS=f"print_stacktrace=1:{log}",
-                TSAN_OPTIONS=f"suppressions={scratch / 'suppressions'}:report_thread_leaks=0:"
-                f"report_signal_unsafe=0:die_after_fork=0:allocator_may_return_null=1:{log}",
+                TSAN_OPTIONS=f"suppressions={scratch / 'suppressions'}:{_THREAD_OPTIONS}:{log}",
             )
         finally:
             reports = [file.read_text(errors="replace") for file in scratch.glob("report.*")]

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tfcy import _attrs, _files, _formats, dtypes, protos, specs
+from tfcy import _attrs, _content, _files, _formats, dtypes, protos, specs
 from tfcy import raw_ops as raw
 from tfcy.building import scopes, structure, tracing
 from tfcy.building.concrete import ConcreteFunction
@@ -39,7 +39,7 @@ def save(function: _Savable | Mapping[str, _Savable], path: str | os.PathLike[st
     """
     folder = _formats.as_path(path).resolve()
     if folder.exists() and not (
-        folder.is_dir() and (_formats._saved_model_in(folder) or not any(folder.iterdir()))
+        folder.is_dir() and (_formats.saved_model_in(folder) or not any(folder.iterdir()))
     ):
         raise AlreadyExistsError(f"{str(folder)!r} exists, and is not a SavedModel to replace")
     named = function if isinstance(function, Mapping) else {DEFAULT_SIGNATURE: function}
@@ -126,7 +126,7 @@ class _Export:
         meta.meta_info_def.tags.append("serve")
         meta.meta_info_def.tensorflow_version = runtime_info().version
         model = protos.SavedModel(saved_model_schema_version=1, meta_graphs=[meta])
-        if model.ByteSize() > _formats.MAX_PROTO_BYTES:
+        if model.ByteSize() > _content.MAX_PROTO_BYTES:
             raise ResourceExhaustedError("the constants do not fit into 2 GiB; make them Variables")
         return model.SerializeToString(deterministic=True), assets
 

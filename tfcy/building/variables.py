@@ -33,6 +33,8 @@ class Variable(Readable):
     Under `graph.as_default()` it belongs to that graph, and each session has to run `initializer`.
     """
 
+    __module__ = "tfcy"  # for pickles
+
     def __init__(
         self,
         initial_value: Like,

@@ -31,6 +31,9 @@ class RaggedValue(NamedTuple):
     row_splits: Any
 
 
+SparseValue.__module__ = RaggedValue.__module__ = "tfcy"  # for pickles
+
+
 class SparseSpec(TensorSpec):
     """Describes a `SparseValue`: its dense shape and the dtype of its values."""
 

@@ -23,6 +23,11 @@ def inline_calls(graph_def: Any) -> dict[str, str]:
     return _Inliner(graph_def).run()
 
 
+def check_size(graph_def: Any) -> None:
+    """Raise now if `inline_calls` would. TensorFlow takes as long just to import such a graph."""
+    _Inliner(graph_def).check_size()
+
+
 class _Inliner:
     def __init__(self, graph_def: Any) -> None:
         self._nodes = graph_def.node
@@ -32,7 +37,12 @@ class _Inliner:
         self._has_frames = any(node.op in ("Switch", "Enter") for node in self._nodes)
         self._renamed: dict[str, str] = {}
 
+    def check_size(self) -> None:
+        if self._count(self._nodes, {}, 0) > MAX_NODES:
+            raise ResourceExhaustedError(f"inlining the functions takes over {MAX_NODES} ops")
+
     def run(self) -> dict[str, str]:
+        self.check_size()
         pending: list[tuple[Any, tuple[str, ...]]] = [(node, ()) for node in self._nodes]
         while pending:
             node, stack = pending.pop()
@@ -43,6 +53,17 @@ class _Inliner:
         for node in self._nodes if self._renamed else ():
             node.input[:] = [self._renamed.get(item, item) for item in node.input]
         return {old: new for old, new in self._renamed.items() if not old.startswith("^")}
+
+    def _count(self, nodes: Any, known: dict[tuple[str, int], int], depth: int) -> int:
+        """Return how many ops these become, without making any."""
+        total = len(nodes)
+        for function in filter(None, map(self._callee, nodes if depth < _MAX_DEPTH else ())):
+            signature = function.signature
+            if (key := (signature.name, depth)) not in known:
+                joints = len(signature.input_arg) + len(signature.output_arg) + 1
+                known[key] = joints + self._count(function.node_def, known, depth + 1)
+            total += known[key]
+        return total
 
     def _callee(self, node: Any) -> Any:
         name = _graph_def.attr_of(node, "f").func.name if node.op in CALL_OPS else node.op
@@ -57,8 +78,6 @@ class _Inliner:
         return str(self._editor.add(name, "Identity", inputs, T=dtype).name)
 
     def _expand(self, call: Any, function: Any) -> list[Any]:
-        if len(self._nodes) + len(function.node_def) > MAX_NODES:
-            raise ResourceExhaustedError(f"inlining the functions takes over {MAX_NODES} ops")
         scope, device, signature = call.name, call.device, function.signature
         controls = [item for item in call.input if item.startswith("^")]
         data = call.input[: len(call.input) - len(controls)]

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from tfcy import _formats, _op_libraries, protos
-from tfcy.models import startup
+from tfcy.models import inlining, startup
 from tfcy.models.assembly import assemble
 from tfcy.models.model import Model
 from tfcy.models.snapshot import snapshot
@@ -35,6 +35,8 @@ def load(
     _op_libraries.load_all(libraries)
     if not session_options.get("target"):
         startup.localize_devices(meta.graph_def)
+    if freeze:
+        inlining.check_size(meta.graph_def)
     blueprint = startup.read_blueprint(source, meta)
     model = assemble(blueprint, session_options, infer=not meta.HasField("object_graph_def"))
     # The file and not the folder, which may have a newer version by the time of unpickling.

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tfcy import _formats, _graph_def, dtypes, protos
+from tfcy import _content, _graph_def, dtypes, protos
 from tfcy.errors import InvalidArgumentError, OpError, _in_context
 from tfcy.graph import Output
 from tfcy.models.blueprint import VARIABLE_OPS, Blueprint
@@ -23,7 +23,7 @@ from tfcy.session import Session
 Array = np.ndarray[Any, Any]
 
 # A GraphDef ends at 2 GiB, and TensorFlow needs some room for the nodes that it adds.
-GRAPH_DEF_BUDGET = _formats.MAX_PROTO_BYTES - (128 << 20)
+GRAPH_DEF_BUDGET = _content.MAX_PROTO_BYTES - (128 << 20)
 _TABLE = re.compile("(Mutable(Dense)?)?HashTable(OfTensors)?(V2)?")
 # These pass handles on, or make ones that last for one run.
 _HOLDS_NO_STATE = re.compile(

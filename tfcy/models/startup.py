@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tfcy import _formats, _graph_def, checkpoint, protos
+from tfcy import _content, _formats, _graph_def, checkpoint, protos
 from tfcy._names import producer_name
 from tfcy.errors import DataLossError, NotFoundError
 from tfcy.models.blueprint import ASSET_MARK, INIT_COLLECTION, VARIABLE_OPS, Blueprint
@@ -90,7 +90,7 @@ def _bind_assets(source: _formats.Source, meta: Any) -> None:
             if not path.exists():
                 raise NotFoundError(f"the model's asset {str(path)!r} is missing")
             if path.is_file():
-                _formats.refuse_lfs_pointer(path)
+                _content.refuse_lfs_pointer(path)
             make_constant(node, np.array(os.fsencode(path), object))
             node.attr[ASSET_MARK].b = True
 

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from tfcy import _formats
+from tfcy import _content, _formats
 from tfcy.errors import DataLossError, InvalidArgumentError, NotFoundError
 
 MAX_IDX_BYTES = 2**32
@@ -59,7 +59,7 @@ def load_cifar100(folder: _Path, label_mode: str = "fine") -> _Splits:
 def _find(root: Path, names: Sequence[str]) -> Path:
     for name in names:
         if (root / name).is_file():
-            _formats.refuse_lfs_pointer(root / name)
+            _content.refuse_lfs_pointer(root / name)
             return root / name
     raise NotFoundError(f"{str(root)!r} has no file {names[0]!r}")
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from google.protobuf import text_format
 
-from tfcy import _formats
+from tfcy import _content, _formats
 from tfcy.errors import InvalidArgumentError, NotFoundError, UnimplementedError
 from tfcy.serving import messages
 
@@ -40,7 +40,9 @@ def _read(path: _Path, message: Any) -> Any:
             data = stream.read(_MAX_CONFIG_BYTES + 1)
     except OSError as error:
         raise NotFoundError(f"cannot read {str(file)!r}: {error.strerror}") from None
-    text = _formats._as_text(data) if len(data) <= _MAX_CONFIG_BYTES else None
+    if len(data) > _MAX_CONFIG_BYTES:
+        raise InvalidArgumentError(f"{str(file)!r} is above 16 MiB, the limit for a configuration")
+    text = _content.as_text(data)
     complaint = f"{str(file)!r} is not a {message.DESCRIPTOR.name} in text form"
     if text is None:
         raise InvalidArgumentError(complaint)

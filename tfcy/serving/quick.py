@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tfcy.batcher import _set
+from tfcy._futures import set_outcome
 from tfcy.models.signature import Signature
 
 Values = dict[str, Any]
@@ -68,9 +68,9 @@ class QuickRunner:
 
     def _run_alone(self, inputs: Values, future: asyncio.Future[Values]) -> None:
         try:
-            _set(future, (self._signature(inputs), None))
+            set_outcome(future, (self._signature(inputs), None))
         except Exception as error:
-            _set(future, (None, error.with_traceback(None)))
+            set_outcome(future, (None, error.with_traceback(None)))
 
 
 def size_of(inputs: Values) -> float:

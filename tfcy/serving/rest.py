@@ -10,9 +10,8 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from tfcy import errors
+from tfcy._columns import join_results
 from tfcy.errors import InvalidArgumentError
 from tfcy.serving import inference, json_bodies, metrics
 from tfcy.serving.budget import Budget, Claim
@@ -216,11 +215,7 @@ async def _run_each_row(lane: Lane, inputs: dict[str, Any], claim: Claim) -> dic
         await lane.run({key: value[i : i + 1] for key, value in inputs.items()}, claim)
         for i in range(count)
     ]
-    for key in rows[0]:
-        shapes = {getattr(row[key], "shape", ()) for row in rows}
-        if len(shapes) > 1 or shapes.pop()[:1] != (1,):
-            raise InvalidArgumentError(f"output {key!r} has no equal row for each instance")
-    return {key: np.concatenate([row[key] for row in rows]) for key in rows[0]}
+    return join_results(rows, 1)
 
 
 async def _read_examples(body: bytes) -> Any:

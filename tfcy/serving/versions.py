@@ -24,7 +24,7 @@ def find_versions(config: ModelConfig) -> dict[int, Path]:
     """Return the versions that the policy admits, newest first. A bare model is version 1."""
     base = config.base_path
     try:
-        is_model = base.is_file() or _formats._saved_model_in(base)
+        is_model = base.is_file() or _formats.saved_model_in(base)
         entries = [] if is_model else sorted(base.iterdir())
         found = {int(folder.name): folder for folder in _formats.version_folders(entries)}
     except OSError as error:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
@@ -13,19 +13,15 @@ from tfcy.errors import (
     DataLossError,
     InvalidArgumentError,
     OpError,
-    OutOfRangeError,
     UnimplementedError,
     _in_context,
 )
-from tfcy.graph import Graph
 from tfcy.serving import inference, messages
 from tfcy.serving.budget import Budget, Claim
 from tfcy.serving.servable import Servable
-from tfcy.session import Session
 
 RECORDS = Path("assets.extra", "tf_serving_warmup_requests")
 MAX_RECORDS = 1000
-_FRAME_BYTES = 16  # a record's length and its two checksums
 _METHODS = {
     "predict_log": inference.predict,
     "classify_log": inference.classify,
@@ -60,21 +56,11 @@ def warm_up(servable: Servable) -> None:
 
 
 def _read_records(file: Path) -> list[bytes]:
-    """Read with TensorFlow's own reader, which verifies the checksums."""
-    graph = Graph()
-    [names] = graph.add_op("FIFOQueueV2", [], {"component_types": ["string"]}).outputs
-    [name] = graph.add_op("Const", [], {"value": bytes(file)}).outputs
-    [reader] = graph.add_op("TFRecordReaderV2", []).outputs
-    record = graph.add_op("ReaderReadV2", [reader, names]).outputs[1]
-    records: list[bytes] = []
-    with Session(graph) as session, suppress(OutOfRangeError):
-        session.run(graph.add_op("QueueEnqueueV2", [names, [name]]))
-        session.run(graph.add_op("QueueCloseV2", [names]))
-        while len(records) <= MAX_RECORDS:
-            records.append(session.run(record).item())
+    from tfcy.data import TFRecordDataset  # few models have the file
+
+    records = list(islice(TFRecordDataset(file).as_numpy_iterator(), MAX_RECORDS + 1))
+    if len(records) > MAX_RECORDS:
         raise InvalidArgumentError(f"it has more than {MAX_RECORDS} records")
-    if sum(len(item) + _FRAME_BYTES for item in records) != file.stat().st_size:
-        raise DataLossError("it is truncated")
     return records
 
 

@@ -1,0 +1,71 @@
+"""What a released program may use stays. `python tools/public_api.py` records additions."""
+
+import json
+import re
+
+import grpc
+import pytest
+
+from tests.serving.support import adder, serving
+from tests.support import ROOT, write_graph
+from tools import public_api
+
+
+def lacking(interface, other):
+    return {
+        name: "the name" if name not in interface else sorted({*facts} - {*interface[name]})
+        for name, facts in other.items()
+        if name not in interface or {*facts} - {*interface[name]}
+    }
+
+
+def test_no_name_argument_default_or_flag_has_gone_or_changed():
+    kept, current = json.loads(public_api.INTERFACE.read_text()), public_api.interface()
+    assert lacking(current, kept) == {}, "this breaks programs"
+    assert lacking(kept, current) == {}, "record what is new with tools/public_api.py"
+
+
+def test_the_reference_is_current():
+    assert public_api.REFERENCE.read_text() == public_api.reference()
+
+
+def test_the_cython_declarations_stay():
+    declared = re.findall(r"^ *(cp?def .*)", (ROOT / "tfcy" / "native.pxd").read_text(), re.M)
+    assert declared[:9] == [  # in this order, which compiled modules rely on
+        "cdef class Call:",
+        "cdef void* _state",
+        "cdef object _plan",
+        "cdef readonly tuple inputs",
+        "cdef void* input(self, int i) noexcept nogil",
+        "cdef bint run(self) noexcept nogil",
+        "cdef const void* output(self, int i) noexcept nogil",
+        "cdef size_t output_bytes(self, int i) noexcept nogil",
+        "cpdef object result(self)",
+    ]
+
+
+def test_every_route_stays(tmp_path):
+    (tmp_path / "1").mkdir()
+    write_graph(adder(1), tmp_path / "1")
+    config = tmp_path / "config"
+    config.write_text(
+        "model_config_list { config { name: 'm' base_path: '.' version_labels {key: 'a' value: 1}}}"
+    )
+    with serving(f"--model_config_file={config}") as client:
+        for path in ("/healthz", "/readyz", "/monitoring/prometheus/metrics"):
+            assert client.raw(path)[0] == 200
+        for model in ("/v1/models/m", "/v1/models/m/versions/1", "/v1/models/m/labels/a"):
+            assert "model_version_status" in client.ok(model)
+            assert "metadata" in client.ok(f"{model}/metadata")
+            assert client.ok(f"{model}:predict", {"instances": [1]}) == {"predictions": [2]}
+            assert client.ok(f"{model}:predict", {"inputs": {"x": [1]}}) == {"outputs": [2]}
+            for method in ("classify", "regress"):
+                answer = client.rest(f"{model}:{method}", {"examples": [{}]})[1]
+                assert f"cannot {method}" in answer["error"]
+        predictions = "Predict", "Classify", "Regress", "MultiInference", "GetModelMetadata"
+        for method in (
+            *(f"PredictionService/{name}" for name in predictions),
+            *("ModelService/GetModelStatus", "ModelService/HandleReloadConfigRequest"),
+        ):
+            with pytest.raises(grpc.RpcError, match="the bytes are no"):
+                client.call(method, b"\xff", "PredictResponse")

@@ -1,0 +1,150 @@
+"""Recognises TensorFlow's model files by their content, and says what any other file is."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from pathlib import Path
+from typing import Any
+
+from tfcy import protos
+from tfcy.errors import DataLossError, InvalidArgumentError, OpError
+
+MAX_PROTO_BYTES = 2**31 - 1  # protobuf's own limit
+_HEAD_BYTES = 4096
+_TEXT_FIELDS = {
+    "SavedModel": ("saved_model_schema_version", "meta_graphs"),
+    "GraphDef": ("node", "library", "versions", "version", "debug_info"),
+    "MetaGraphDef": ("meta_info_def", "graph_def", "saver_def", "collection_def", "signature_def"),
+}
+_BOMS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+
+EXPORT_ADVICE = "Export it as a SavedModel with keras.saving.load_model(path).export(folder)"
+_UNPACK = "Unpack it and load the model inside"
+_ONNX = "an ONNX model", "Run it with ONNX Runtime, or load the SavedModel that it came from"
+_LFS_POINTER = b"version https://git-lfs"
+_FOREIGN = [  # offset, magic, what it is, what to do
+    (0, b"\x89HDF\r\n\x1a\n", "a Keras HDF5 (.h5) file", EXPORT_ADVICE),
+    (4, b"TFL3", "a TensorFlow Lite model", "Run it with LiteRT, or load its source SavedModel"),
+    (0, _LFS_POINTER, "a Git LFS pointer", "Fetch the real file with `git lfs pull`"),
+    (0, b"\x1f\x8b", "a gzip archive", _UNPACK),
+    (0, b"BZh", "a bzip2 archive", _UNPACK),
+    (0, b"\xfd7zXZ\0", "an xz archive", _UNPACK),
+    (0, b"\x28\xb5\x2f\xfd", "a Zstandard archive", _UNPACK),
+    (0, b"7z\xbc\xaf\x27\x1c", "a 7z archive", _UNPACK),
+    (257, b"ustar", "a tar archive", _UNPACK),
+    (0, b"\x93NUMPY", "a NumPy array", "Give the path of a model"),
+]
+
+
+def refuse_lfs_pointer(file: Path) -> None:
+    with file.open("rb") as stream:
+        if (head := stream.read(len(_LFS_POINTER))) == _LFS_POINTER:
+            _refuse_foreign(head, repr(str(file)))
+
+
+def not_a_graph_def(data: bytes) -> OpError:
+    """Explain bytes that were given as a binary GraphDef and are none."""
+    try:
+        kind, _ = parse(data, "graph_def")
+    except OpError as error:
+        return InvalidArgumentError(str(error))
+    what = f"a {kind} in text form" if as_text(data) else f"a {kind}"
+    return InvalidArgumentError(
+        f"graph_def is {what}, not a binary GraphDef; open its file with Graph.load or tfcy.load"
+    )
+
+
+def read_bytes(file: Path) -> bytes:
+    with file.open("rb") as stream:
+        _refuse_foreign(stream.read(_HEAD_BYTES), repr(str(file)))
+        if file.stat().st_size > MAX_PROTO_BYTES:
+            raise InvalidArgumentError(f"{str(file)!r} is above 2 GiB, which no protobuf file is")
+    return file.read_bytes()
+
+
+def _refuse_foreign(head: bytes, subject: str) -> None:
+    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        if b"metadata.json" in head and b"keras_version" in head:
+            raise InvalidArgumentError(f"{subject} is a Keras (.keras) model. {EXPORT_ADVICE}.")
+        raise InvalidArgumentError(
+            f"{subject} is a zip archive. {_UNPACK}. If it is a .keras file: {EXPORT_ADVICE}."
+        )
+    for offset, magic, what, advice in _FOREIGN:
+        if head.startswith(magic, offset):
+            raise InvalidArgumentError(f"{subject} is {what}. {advice}.")
+
+
+def as_text(data: bytes) -> str | None:
+    encoding = next((name for bom, name in _BOMS.items() if data.startswith(bom)), None)
+    if encoding is None and re.search(rb"[\x00-\x08\x0e-\x1a]", data[:_HEAD_BYTES]):
+        return None
+    try:
+        return data.decode(encoding or "utf-8")
+    except UnicodeDecodeError:
+        return None
+
+
+def parse(data: bytes, subject: str) -> tuple[str, Any]:
+    if not data:
+        raise DataLossError(f"{subject} is empty; copy or export the model again")
+    _refuse_foreign(data[:_HEAD_BYTES], subject)
+    text = as_text(data)
+    if text is not None:
+        lines = (line.strip() for line in text.splitlines())
+        first = next((line for line in lines if line and not line.startswith("#")), "")
+        for kind, fields in _TEXT_FIELDS.items():
+            if re.split(r"\W", first, maxsplit=1)[0] in fields:
+                message = parse_text(text, kind, subject)
+                if not _has_ops(kind, message):
+                    raise DataLossError(f"{subject} is a {kind} without ops")
+                return kind, message
+        raise InvalidArgumentError(
+            f"{subject} is text, but no GraphDef, MetaGraphDef or SavedModel: it begins with "
+            f"{first[:60]!r}"
+        )
+    return _parse_binary(data, subject)
+
+
+def parse_text(text: str, kind: str, subject: str) -> Any:
+    from google.protobuf import text_format
+
+    message = getattr(protos, kind)()
+    try:
+        return text_format.Parse(text, message, descriptor_pool=protos._pool())
+    except (text_format.ParseError, ValueError, RecursionError) as error:
+        raise DataLossError(
+            f"{subject} is a {kind} in text form, but truncated or malformed: {str(error)[:300]}"
+        ) from None
+
+
+def _parse_binary(data: bytes, subject: str) -> tuple[str, Any]:
+    # A SavedModel begins with its schema version, 1. So does ONNX, with a version from 3 up.
+    versioned = data[:1] == b"\x08"
+    if versioned and data[1:2] > b"\x02" and data[2:3] in (b"\x12", b"\x1a", b"\x22", b"\x3a"):
+        raise InvalidArgumentError(f"{subject} is {_ONNX[0]}. {_ONNX[1]}.")
+    for kind in ("SavedModel",) if versioned else ("GraphDef", "MetaGraphDef", "SavedModel"):
+        try:
+            message = protos._parse(data, kind)
+        except InvalidArgumentError:
+            continue
+        if _has_ops(kind, message):
+            return kind, message
+    if data.endswith(b"\x57\xfb\x80\x8b\x24\x75\x47\xdb"):
+        raise InvalidArgumentError(
+            f"{subject} is a checkpoint's index, which has no graph; load its .meta file or its "
+            "SavedModel folder"
+        )
+    raise DataLossError(
+        f"{subject} is truncated or corrupt, or is no GraphDef, MetaGraphDef or SavedModel; copy "
+        "or export the model again"
+    )
+
+
+def _has_ops(kind: str, message: Any) -> bool:
+    """Tell a real message from another that happens to parse as this kind."""
+    if kind == "SavedModel":
+        metas = message.meta_graphs
+        return bool(metas) and all(_has_ops("MetaGraphDef", meta) for meta in metas)
+    nodes = (message if kind == "GraphDef" else message.graph_def).node
+    return bool(nodes) and bool(nodes[0].name and nodes[0].op and nodes[-1].name)

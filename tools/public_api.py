@@ -1,0 +1,182 @@
+"""Write docs/api.md, and add what is new to tests/kept/interface.json. Nothing leaves that file."""
+
+import importlib
+import inspect
+import json
+import re
+from pathlib import Path
+
+import click
+
+import tfcy
+import tfcy.cli
+
+ROOT = Path(__file__).parent.parent
+REFERENCE = ROOT / "docs" / "api.md"
+INTERFACE = ROOT / "tests" / "kept" / "interface.json"
+MODULES = (
+    "tfcy errors dtypes native serving data train nn summary raw_ops ops ops.math ops.linalg "
+    "ops.nn ops.image ops.io ops.strings ops.random ops.bitwise ops.audio"
+)
+# Classes that callers get from a function, and never name.
+RETURNED = {
+    "callable": "_callable.Callable",
+    "function": "building.function.Function",
+    "concrete function": "building.concrete.ConcreteFunction",
+    "stats": "memory.Stats",
+    "runtime info": "library.RuntimeInfo",
+    "batcher stats": "batcher.BatcherStats",
+    "sparse spec": "models.composite.SparseSpec",
+    "ragged spec": "models.composite.RaggedSpec",
+}
+NEVER_CONSTRUCTED = {
+    *("Model", "Operation", "Output", "Signature", "Dataset", "Iterator", "SummaryWriter"),
+    *(path.rpartition(".")[2] for path in RETURNED.values()),
+}
+_FOR_TFCY_ALONE = {"request", "route", "specs", "traits"}  # of a callable
+_PROTOCOLS = re.compile(
+    "__(call|enter|exit|iter|next|len|getitem|array|dlpack|index|float|int|neg|abs|invert|[lg][te]|"
+    "r?(add|sub|mul|truediv|floordiv|mod|pow|matmul|and|or|xor))__"
+)
+_PLAIN = (bool, int, float, str, tuple, type(None))
+
+
+def sections():
+    """Yield each heading, its text, and its objects by their full names."""
+    for name in MODULES.split():
+        module = importlib.import_module(path := name if name == "tfcy" else f"tfcy.{name}")
+        items = {f"{path}.{key}": getattr(module, key) for key in sorted(module.__all__)}
+        yield (
+            f"`{path}`",
+            module.__doc__,
+            {k: v for k, v in items.items() if not inspect.ismodule(v)},
+        )
+    returned = {}
+    for title, path in RETURNED.items():
+        module, _, name = f"tfcy.{path}".rpartition(".")
+        returned[f"<{title}>"] = getattr(importlib.import_module(module), name)
+    yield "Returned objects", "Functions return these. Their classes' names are private.", returned
+
+
+def members(cls):
+    """Return its public attributes, without those of Python's own classes."""
+    found = {}
+    for base in reversed(cls.__mro__):
+        if base.__module__.startswith("tfcy"):
+            found.update(vars(base))
+    keys = [k for k in found if not k.startswith("_") or _PROTOCOLS.fullmatch(k)]
+    return {key: getattr(cls, key) for key in sorted({*keys} - _FOR_TFCY_ALONE)}
+
+
+def parameters(item):
+    """Return them without `self` and private ones, or None if it is no function or class."""
+    if inspect.isclass(item) and item.__name__ in NEVER_CONSTRUCTED:
+        return None
+    if inspect.isclass(item) and (written := re.match(r"\w+\((.*)\)\n", item.__doc__ or "")):
+        item = eval(f"lambda {written[1]}: None")  # a compiled class says them in its docstring
+    elif inspect.isclass(item):
+        starts = (vars(base).get(key) for base in item.__mro__ for key in ("__init__", "__new__"))
+        starts = (getattr(start, "__func__", start) for start in starts)
+        item = next(filter(inspect.isfunction, starts), None)
+    if not callable(item) or type(item).__name__ == "wrapper_descriptor":
+        return None
+    listed = inspect.signature(item).parameters.values()
+    return [p for p in listed if p.name not in ("self", "cls") and not p.name.startswith("_")]
+
+
+def _facts(item):
+    if isinstance(item, _PLAIN):
+        return [f"= {item!r}"]
+    facts = []
+    if inspect.isclass(item) and issubclass(item, Exception | tuple):
+        facts += [f"is a {base.__name__}" for base in item.__mro__[1:-1]]
+        facts += [f"field {i}: {name}" for i, name in enumerate(getattr(item, "_fields", ()))]
+    if (listed := parameters(item)) is None:
+        return facts
+    for position, p in enumerate(listed):
+        if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
+            facts.append("*" if p.kind is p.VAR_POSITIONAL else "**")
+            continue
+        if p.kind is not p.KEYWORD_ONLY:
+            facts.append(f"{position}: {p.name}")
+        has_default = p.default is not p.empty and isinstance(p.default, _PLAIN)
+        facts += [f"{p.name}={p.default!r}"] if has_default else [p.name]
+    needed = [p.name for p in listed if p.default is p.empty and p.kind.name[:3] != "VAR"]
+    return [*facts, f"needs {len(needed)}"]
+
+
+def interface():
+    """Return, for each public name and flag, the facts that a program may rely on."""
+    found = {f"tfcy.{name}": [] for name in tfcy.__all__}
+    found |= {f"tfcy.protos.{name}": [] for name in dir(tfcy.protos)}
+    for _, _, items in sections():
+        for name, item in items.items():
+            found[name] = _facts(item)
+            for key, member in members(item).items() if inspect.isclass(item) else ():
+                found[f"{name}.{key}"] = _facts(member)
+    for name, command in tfcy.cli.main.commands.items():
+        needed = [p.name for p in command.params if p.required]
+        found[f"tfcy {name}"] = [f"needs {len(needed)}"]
+        for p in command.params:
+            facts = [p.type.name, f"takes {p.nargs}", *getattr(p.type, "choices", ())]
+            facts += [f"= {p.default!r}"] if isinstance(p.default, _PLAIN) else []
+            facts += ["flag"] * getattr(p, "is_flag", False) + ["repeats"] * p.multiple
+            is_option = isinstance(p, click.Option)
+            for spelling in [*p.opts, *p.secondary_opts] if is_option else [p.name.upper()]:
+                found[f"tfcy {name} {spelling}"] = facts
+    return found
+
+
+def _entry(name, item):
+    """Return how to write it, and what its docstring says."""
+    if (listed := parameters(item)) is not None:
+        bare = [p.replace(annotation=p.empty) for p in listed]
+        name += re.sub(r"<class '([\w.]+)'>", r"\1", str(inspect.Signature(bare)))
+    has_text = callable(item) or inspect.isdatadescriptor(item)
+    text = inspect.cleandoc(item.__doc__ or "") if has_text else ""
+    text = re.sub(r"^\w+\(.*\)(\n|$)|^Alias for field.*", "", text)
+    return f"**`{name}`**", " ".join(text.split())
+
+
+def _member_lines(cls, others):
+    base = next((base for base in cls.__mro__[1:] if base in others), object)
+    entries = [
+        _entry(key, member)
+        for key, member in members(cls).items()
+        if not key.startswith("_") and not hasattr(base, key)
+    ]
+    if bare := [name for name, text in entries if not text]:
+        yield f"  - {', '.join(bare)}"
+    yield from (f"  - {name} {text}" for name, text in entries if text)
+
+
+def reference():
+    lines = [
+        "# API reference",
+        "",
+        "`python tools/public_api.py` writes this page from the docstrings. All else is private.",
+    ]
+    first_names = {}
+    for heading, text, items in sections():
+        lines += ["", f"## {heading}", "", " ".join((text or "").split()), ""]
+        for name, item in items.items():
+            if callable(item) and first_names.setdefault(id(item), name) != name:
+                lines.append(f"- **`{name}`** is `{first_names[id(item)]}`.")
+                continue
+            lines.append(f"- {' '.join(_entry(name, item))}".rstrip())
+            if inspect.isclass(item) and not issubclass(item, Exception):
+                lines += _member_lines(item, list(filter(inspect.isclass, items.values())))
+    return "\n".join(lines) + "\n"
+
+
+def main():
+    REFERENCE.write_text(reference())
+    kept = json.loads(INTERFACE.read_text()) if INTERFACE.exists() else {}
+    for name, facts in interface().items():
+        kept[name] = list(dict.fromkeys([*kept.get(name, ()), *facts]))
+    lines = (f"{json.dumps(name)}: {json.dumps(kept[name])}" for name in sorted(kept))
+    INTERFACE.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    main()
