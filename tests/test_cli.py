@@ -271,6 +271,7 @@ def test_bench_writes_a_trace():
 
 
 @pytest.mark.parametrize("model", [lambda: DIGITS, lambda: shared_model("counter") / "model"])
+@pytest.mark.slow
 def test_bench_beside_tensorflow(model):
     signature = next(iter(tfcy.load(model()).signatures))
     report = printed("bench", model(), "-s", signature, "--compare", *QUICK)

@@ -24,9 +24,14 @@ def blocks(page, language):
 
 
 def pages_with(language):
-    return pytest.mark.parametrize(
-        "page", [page for page in PAGES if blocks(page, language)], ids=lambda page: page.stem
-    )
+    """A snippet is slow if it needs a compiled op library, or runs `tfcy bench`."""
+    cases = [
+        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * bool(is_slow))
+        for page in PAGES
+        if (text := "".join(blocks(page, language)))
+        for is_slow in [re.search("build/|tfcy bench", text)]
+    ]
+    return pytest.mark.parametrize("page", cases)
 
 
 @pytest.fixture
@@ -83,7 +88,8 @@ def test_no_snippet_is_in_another_language():
 
 def test_every_link_leads_to_a_file_and_a_heading():
     for page in PAGES:
-        for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        prose = re.sub("```.*?```|`[^`]*`", "", page.read_text(), flags=re.S)
+        for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / path if path else page
             assert target.exists(), (page.name, path)
             headings = re.findall("^#+ (.*)", target.read_text(), re.M) if anchor else []

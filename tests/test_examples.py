@@ -16,7 +16,13 @@ EXPECTED = {
 }
 
 
-@pytest.mark.parametrize("script", sorted(path.name for path in ROOT.glob("examples/*.py")))
+@pytest.mark.parametrize(
+    "script",
+    [
+        pytest.param(path.name, marks=[pytest.mark.slow] * (path.stem == "custom_op"))
+        for path in sorted(ROOT.glob("examples/*.py"))
+    ],
+)
 def test_example(script):
     printed = run_script(ROOT / "examples" / script).stdout
     assert re.search(EXPECTED[script], printed, re.S), printed

@@ -59,6 +59,7 @@ def test_one_file_holds_the_model_as_it_is_now(oracle, tmp_path, name):
         assert_same(model.signatures[key](inputs), expected, rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_tensorflow_reads_the_file(tmp_path):
     model = tfcy.load(DIGITS, freeze=True)
     model.write_frozen(tmp_path / "frozen.pb")

@@ -22,6 +22,7 @@ from tests.support import (
 )
 from tfcy import errors
 
+pytestmark = pytest.mark.slow
 NATIVE = ROOT / "tests" / "native"
 
 

@@ -99,6 +99,7 @@ def test_a_wrong_path_leaves_the_process_usable(tmp_path):
 
 
 @pytest.mark.parametrize("first", ["tensorflow", "tfcy"])
+@pytest.mark.slow
 def test_beside_tensorflow_in_either_order(first):
     code = """
         import sys
@@ -184,6 +185,7 @@ _USES = {
 
 @pytest.mark.parametrize("package", _USES)
 @pytest.mark.parametrize("tfcy_first", [True, False])
+@pytest.mark.slow
 def test_beside_other_native_libraries_in_either_order(package, tfcy_first):
     installed(package)
     theirs = f"import {package} as other; {_USES[package]}\n"

@@ -216,7 +216,9 @@ def _run(signature: Signature, inputs: dict[str, Any]) -> dict[str, Any]:
     try:
         return {key: rows[:count] for key, rows in _columns.join_results(results, size).items()}
     except InvalidArgumentError as error:
-        raise _in_context(error, f"the model takes {size} rows and the batch has {count}") from None
+        raise InvalidArgumentError(
+            f"the model takes {size} rows and the batch has {count}, but {error}"
+        ) from None
 
 
 def _no_rows(signature: Signature) -> dict[str, Array]:

@@ -36,6 +36,7 @@ INPUTS = {
     "p": np.array([[True, False, True, True]] * 2 + [[False] * 4]),
     "q": np.array([True, False, False, True]),
     "yes": np.bool_(True),
+    "record": np.array(b"\n\r\n\x0b\n\x01a\x12\x06\x1a\x04\n\x02\x01\x02", object),  # a: [1, 2]
     "words": np.array([b" Ab c ", "É1".encode(), b""], object),
 }
 
@@ -142,6 +143,8 @@ CASES = [
 
         m.io.parse_tensor(m.io.serialize_tensor(i), 'int32') ; m.io.decode_raw(['abcd'], 'int16')
         m.io.encode_base64(words, True) ; m.io.decode_base64(m.io.encode_base64(words))
+        m.io.parse_example([record], {'a': m.io.FixedLenFeature([2], 'int64')})['a']
+        m.io.parse_single_example(record, {'a': m.io.VarLenFeature('int64')})['a'].values
         m.io.decode_csv(['1,a', ',b'], [[5], ['']]) ; m.io.read_file(np.__file__)
         m.io.decode_png(m.io.encode_png(pixels), 1)
         m.io.decode_jpeg(m.io.encode_jpeg(pixels), 3, 2)

@@ -17,6 +17,7 @@ def adder(amount):
     return tfcy.function(lambda x: x + v, [TensorSpec([None])])
 
 
+@pytest.mark.slow
 def test_three_loaders_run_it_after_it_has_moved(tmp_path, oracle):
     for folder in ("a", "b"):
         (tmp_path / folder).mkdir()

@@ -34,6 +34,7 @@ def real_client():
     return lambda code, *arguments: run_python(code, *map(str, arguments), prelude=REAL_CLIENT)
 
 
+@pytest.mark.slow
 def test_the_real_client(half_plus_two, server, real_client):
     code = """
         first, second = (
@@ -106,6 +107,7 @@ def test_the_real_client(half_plus_two, server, real_client):
     real_client(code, half_plus_two.port, server.port)
 
 
+@pytest.mark.slow
 def test_warm_up_records_run_before_traffic(tmp_path, real_client):
     versions = tmp_path / "versions"
     records = copy_shared("counter", versions / "1") / "assets.extra" / "tf_serving_warmup_requests"

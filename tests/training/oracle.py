@@ -50,6 +50,7 @@ for name, dataset in cases.pipelines(library, folder).items():
     specs = list(map(described, tf.nest.flatten(dataset.element_spec)))
     results["pipelines"][name] = cases.two_passes(dataset), specs, int(dataset.cardinality())
 keras.utils.set_random_seed(0)
+tf.config.run_functions_eagerly(True)  # tracing would take longer than these few steps
 for name, (_, _, last, _) in cases.TRAININGS.items():
     model = cases.classifier(keras.layers, keras.Sequential, last)
     results["trainings"][name] = model.get_weights(), cases.ten_steps(model, keras.optimizers, name)

@@ -27,6 +27,7 @@ def test_ten_steps_match_keras(expected, name):
     assert all(np.abs(a - b).max() > 1e-4 for a, b in zip(weights, results["weights"], strict=True))
 
 
+@pytest.mark.slow
 def test_the_example_reaches_97_percent_and_tensorflow_agrees(tmp_path):
     run_python(
         """

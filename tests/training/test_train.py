@@ -179,6 +179,7 @@ def test_a_checkpoint_that_does_not_fit_sets_nothing(tmp_path):
     assert_same(untrained.get_weights(), model.get_weights())
 
 
+@pytest.mark.slow
 def test_checkpoints_pass_both_ways_with_tensorflow(files, tmp_path):
     v, optimizer = Variable([0.0, 0.0]), train.Adam()
     ours = train.Checkpoint(step=Variable(0), parts={"a/b.c": [v]})
