@@ -38,6 +38,12 @@ def run_python(code, *arguments, env=None, prelude=_PRELUDE, timeout=120):
     return done
 
 
+def complaints(done):
+    """Return a process's errors, without the two lines that TensorFlow 2.18 and 2.19 always log."""
+    known = "MLIR V1 optimization pass is not enabled", "before absl::InitializeLog()"
+    return [line for line in done.stderr.splitlines() if not any(text in line for text in known)]
+
+
 def run_script(path, *arguments):
     code = f"import runpy; runpy.run_path({str(path)!r}, run_name='__main__')"
     return run_python(code, *arguments, prelude="", timeout=280)

@@ -193,4 +193,7 @@ def latest_checkpoint(folder: Path) -> Path | None:
         text, "CheckpointState", repr(str(state_file))
     ).model_checkpoint_path
     # The file often holds a path on the machine that wrote it.
-    return folder / re.split(r"[/\\]", named)[-1] if named else None
+    name = named.rpartition("/")[2]
+    if not checkpoint_files(folder / name):
+        name = name.rpartition("\\")[2]
+    return folder / name if named else None

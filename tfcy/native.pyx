@@ -40,7 +40,8 @@ cdef class Call:
         self._plan = getattr(target, "_plan", target)
         if not isinstance(self._plan, Plan):
             raise InvalidArgumentError(
-                f"expected a callable, a Signature or a Model, got {type(target).__name__}"
+                f"expected a Model, a Signature or a session's callable, got "
+                f"{type(target).__name__}"
             )
         cdef Plan plan = self._plan
         cdef Requests first = Requests(plan, [plan.request(args, inputs)])

@@ -1,9 +1,11 @@
 """Write docs/api.md, and add what is new to tests/kept/interface.json. Nothing leaves that file."""
 
+import ast
 import importlib
 import inspect
 import json
 import re
+import textwrap
 from pathlib import Path
 
 import click
@@ -38,6 +40,7 @@ _PROTOCOLS = re.compile(
     "__(call|enter|exit|iter|next|len|getitem|array|dlpack|index|float|int|neg|abs|invert|[lg][te]|"
     "r?(add|sub|mul|truediv|floordiv|mod|pow|matmul|and|or|xor))__"
 )
+_ON_INSTANCES = object()
 _PLAIN = (bool, int, float, str, tuple, type(None))
 
 
@@ -58,14 +61,24 @@ def sections():
     yield "Returned objects", "Functions return these. Their classes' names are private.", returned
 
 
+def _set_on_self(cls):
+    yield from getattr(cls, "__dataclass_fields__", ())
+    for method in filter(inspect.isfunction, vars(cls).values()):
+        if method.__code__.co_filename.startswith(str(ROOT)):
+            for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(method)))):
+                is_set = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+                if is_set and getattr(node.value, "id", None) == "self":
+                    yield node.attr
+
+
 def members(cls):
     """Return its public attributes, without those of Python's own classes."""
     found = {}
     for base in reversed(cls.__mro__):
         if base.__module__.startswith("tfcy"):
-            found.update(vars(base))
+            found.update(dict.fromkeys(_set_on_self(base), _ON_INSTANCES), **vars(base))
     keys = [k for k in found if not k.startswith("_") or _PROTOCOLS.fullmatch(k)]
-    return {key: getattr(cls, key) for key in sorted({*keys} - _FOR_TFCY_ALONE)}
+    return {key: getattr(cls, key, _ON_INSTANCES) for key in sorted({*keys} - _FOR_TFCY_ALONE)}
 
 
 def parameters(item):
@@ -86,7 +99,7 @@ def parameters(item):
 
 def _facts(item):
     if isinstance(item, _PLAIN):
-        return [f"= {item!r}"]
+        return [] if item is None else [f"= {item!r}"]
     facts = []
     if inspect.isclass(item) and issubclass(item, Exception | tuple):
         facts += [f"is a {base.__name__}" for base in item.__mro__[1:-1]]
@@ -97,10 +110,10 @@ def _facts(item):
         if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
             facts.append("*" if p.kind is p.VAR_POSITIONAL else "**")
             continue
-        if p.kind is not p.KEYWORD_ONLY:
-            facts.append(f"{position}: {p.name}")
-        has_default = p.default is not p.empty and isinstance(p.default, _PLAIN)
-        facts += [f"{p.name}={p.default!r}"] if has_default else [p.name]
+        facts += [f"{position}: {p.name}"] * (p.kind is not p.KEYWORD_ONLY)
+        facts += [p.name] * (p.kind is not p.POSITIONAL_ONLY)
+        if p.default is not p.empty:
+            facts.append(f"{p.name}={getattr(p.default, '__name__', None) or repr(p.default)}")
     needed = [p.name for p in listed if p.default is p.empty and p.kind.name[:3] != "VAR"]
     return [*facts, f"needs {len(needed)}"]
 
@@ -125,6 +138,21 @@ def interface():
             for spelling in [*p.opts, *p.secondary_opts] if is_option else [p.name.upper()]:
                 found[f"tfcy {name} {spelling}"] = facts
     return found
+
+
+def lacking(interface, other):
+    """Return the facts of `other` that `interface` does not keep. It may need fewer arguments."""
+
+    def is_kept(fact, facts):
+        if fact.startswith("needs "):
+            return any(f"needs {count}" in facts for count in range(int(fact[6:]) + 1))
+        return fact in facts
+
+    gaps = {
+        name: [f for f in facts if not is_kept(f, interface[name])] if name in interface else "gone"
+        for name, facts in other.items()
+    }
+    return {name: gap for name, gap in gaps.items() if gap}
 
 
 def _entry(name, item):

@@ -35,7 +35,7 @@ def check(name, scratch, for_pytest):
     conda_packages = [*ENVIRONMENTS[name], "pip"]
     run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", *conda_packages)
     run(python, "-m", "pip", "install", "--quiet", *PACKAGES)
-    build_in_copy(tree, python)
+    build_in_copy(tree, python, CFLAGS="-O1")  # which compiles faster
     variables = {
         "TFCY_LIBRARY": "" if name == "libtensorflow" else tfcy.runtime_info().path,
         "TFCY_TEST_CACHE": generated_models(scratch),

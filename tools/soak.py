@@ -126,6 +126,8 @@ def main():
     parser.add_argument("--threads", type=int, default=8)
     parser.add_argument("--loads", type=int, default=500)
     options = parser.parse_args()
+    if options.threads < 1 or options.calls < 100 * options.threads or options.loads < ROUNDS:
+        parser.error(f"it needs 100 calls for each thread, and {ROUNDS} loads")
     with tempfile.TemporaryDirectory() as folder:
         write_model(folder)
         verdicts = [

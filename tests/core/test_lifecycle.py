@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tfcy
-from tests.support import DIGITS, conda_environment, run_python
+from tests.support import DIGITS, complaints, conda_environment, run_python
 
 
 def test_a_closed_session_refuses_everything():
@@ -132,7 +132,7 @@ def test_exit_with_work_in_flight(attempt):
             threading.Thread(target=forever, args=(work,), daemon=True).start()
         time.sleep(0.5)
     """
-    assert run_python(code, timeout=60).stderr == ""
+    assert complaints(run_python(code, timeout=60)) == []
 
 
 @pytest.mark.watches_memory

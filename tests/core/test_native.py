@@ -83,7 +83,7 @@ def test_errors_arrive_with_the_result(iterate):
     with pytest.raises(tfcy.errors.FailedPreconditionError, match="closed"):
         iterate(step, [1], 1)
     for arguments, message in [
-        ((print,), "expected a callable"),
+        ((print,), "expected a Model"),
         ((step,), "expected 1 value"),
         ((unary(dtype="string"), "a"), "only numbers"),
     ]:

@@ -261,14 +261,13 @@ def test_a_count_that_cannot_be_honoured_warns():
 
 def test_a_calling_thread_config_does_not_shrink_the_shared_pool():
     code = """
-        import os, time
-        config = tfcy.protos.ConfigProto(inter_op_parallelism_threads=-1)
-        assert tfcy.Session(tfcy.Graph(), config=config).executor == "inline"
-        time.sleep(0.2)
-        names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
-        assert names.count("tf_Compute\\n") == len(os.sched_getaffinity(0))
+        import sys
+        config = tfcy.protos.ConfigProto(inter_op_parallelism_threads=int(sys.argv[1]))
+        session = tfcy.Session(tfcy.Graph(), config=config)
+        print(session.executor, len(os.listdir("/proc/self/task")))
     """
-    run_python(code)
+    inline, usual = (run_python(code, count).stdout.split() for count in ("-1", "0"))
+    assert (inline[0], inline[1]) == ("inline", usual[1])
 
 
 def test_errors_follow_the_status_codes():

@@ -12,6 +12,7 @@ import tfcy
 from tests.support import (
     DIGITS,
     assert_same,
+    complaints,
     counting_copies,
     floats,
     gated_model,
@@ -122,7 +123,7 @@ def test_ctrl_c_stops_the_workers():
         left_open = step.map(itertools.repeat((1,)))
         next(left_open)
     """
-    assert run_python(code, timeout=60).stderr == ""
+    assert complaints(run_python(code, timeout=60)) == []
 
 
 def test_run_async_leaves_the_loop_free_and_keeps_its_inputs():

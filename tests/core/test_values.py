@@ -41,6 +41,11 @@ def arrays(draw, dtype):
 @pytest.mark.parametrize("name", NAMES)
 def test_every_dtype_shape_and_layout_round_trips(name):
     dtype = dtypes.as_dtype(name)
+    release = tuple(map(int, tfcy.runtime_info().version.split(".")[:2]))
+    if release < (2, 20) and name in ("int2", "uint2", "float4_e2m1fn"):
+        with invalid("invalid DataType"):
+            unary(dtype=dtype)
+        return
     identity = unary(dtype=dtype)
 
     @settings(max_examples=60)

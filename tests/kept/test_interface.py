@@ -4,25 +4,39 @@ import json
 import re
 
 import grpc
+import numpy as np
 import pytest
 
+import tfcy
 from tests.serving.support import adder, serving
 from tests.support import ROOT, write_graph
 from tools import public_api
-
-
-def lacking(interface, other):
-    return {
-        name: "the name" if name not in interface else sorted({*facts} - {*interface[name]})
-        for name, facts in other.items()
-        if name not in interface or {*facts} - {*interface[name]}
-    }
+from tools.public_api import lacking
 
 
 def test_no_name_argument_default_or_flag_has_gone_or_changed():
     kept, current = json.loads(public_api.INTERFACE.read_text()), public_api.interface()
     assert lacking(current, kept) == {}, "this breaks programs"
     assert lacking(kept, current) == {}, "record what is new with tools/public_api.py"
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [
+        None,
+        lambda size, dtype=np.float32: 0,
+        lambda dtype=np.float32, shape=None: 0,
+        lambda shape, dtype=np.float64: 0,
+        lambda shape, /, dtype=np.float32: 0,
+        lambda shape, *, dtype=np.float32: 0,
+        lambda shape, dtype=np.float32, *, order: 0,
+    ],
+)
+def test_each_kind_of_break_is_noticed(monkeypatch, changed):
+    kept = json.loads(public_api.INTERFACE.read_text())
+    monkeypatch.setattr(tfcy, "zeros", lambda shape=(), dtype=np.float32, order="C": 0)
+    monkeypatch.setattr(tfcy, "empty", changed)
+    assert list(lacking(public_api.interface(), kept)) == ["tfcy.empty"]
 
 
 def test_the_reference_is_current():

@@ -227,7 +227,12 @@ def test_each_error_names_its_own_file(files, tmp_path):
         list(drained(session, elements[0]))
     records = data.TFRecordDataset(cut)
     assert listed(records.take(1)) == [b"first"]
-    for endless in (records.repeat().take(9), Dataset.zip(records, Dataset.range(9))):
+    for endless in (
+        records.repeat().take(9),
+        records.take(9).repeat(2),
+        records.take(-1),
+        Dataset.zip(records, Dataset.range(9)),
+    ):
         with names_file(cut):
             listed(endless)
 

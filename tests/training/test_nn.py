@@ -112,6 +112,8 @@ def test_changes_to_layers_reach_the_next_step():
         0,
         0,
     ]
+    model.optimizer = train.SGD(0)
+    assert model.train_on_batch(x, x) == model.train_on_batch(x, x)
     model.predict(x)
     model.layers[-1].activation = ops.zeros_like
     assert not model.predict(x).any()
@@ -240,6 +242,7 @@ def test_a_mistake_is_named_and_changes_nothing(mistake, message):
     before = model.predict(X)
     with invalid(message):
         mistake(model)
+    assert model.built
     assert_same(model.predict(X), before)
 
 

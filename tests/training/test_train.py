@@ -148,7 +148,7 @@ def test_saves_are_numbered_and_the_folder_can_move(tmp_path):
     checkpoint.restore(None)
     for _ in range(2):
         checkpoint.step.assign_add(5)
-        checkpoint.save(tmp_path / 'a [1] "é"' / 'c*"é')
+        checkpoint.save(tmp_path / 'a [1] "é"' / 'c*"\\é')
     shutil.move(tmp_path / 'a [1] "é"', tmp_path / "moved")
     again = train.Checkpoint(step=Variable(0))
     again.restore(tmp_path / "moved")
@@ -160,11 +160,13 @@ def test_a_checkpoint_that_does_not_fit_sets_nothing(tmp_path):
     model.fit(*cases.images(), verbose=0)
     path = train.Checkpoint(model=model, a=Variable(1.0), b=Variable([1])).write(tmp_path / "c")
     a, shallow = Variable(5.0), nn.Sequential([nn.Input((8, 8, 2)), nn.Conv2D(3, 3)])
+    flat = nn.Sequential([nn.Input((8, 8, 2)), *(nn.Flatten() for _ in range(4))])
     for others, message in [
         ({"b": Variable([1, 2], name="b")}, r"variable 'b': expected int32 of shape \(2,\)"),
         ({"c": Variable(1)}, "no variable 'c'"),
         ({"model": noisy_model(train.SGD(momentum=0.5))}, "another kind of optimizer"),
         ({"model": noisy_model(train.SGD())}, "another kind of optimizer"),
+        ({"model": flat}, "'kernel' in 'model/layers/0'"),
         ({"model": shallow}, "more than 1 of 'model/layers'"),
     ]:
         with invalid(message):

@@ -156,7 +156,7 @@ def _inflated(stream: Any, window_bits: int) -> Iterator[bytes]:
     inflater, data = zlib.decompressobj(window_bits), b""
     while data := data or stream.read(_CHUNK_BYTES):
         if inflater.eof and (window_bits == zlib.MAX_WBITS or not data.strip(b"\0")):
-            return  # TensorFlow ignores the rest too
+            return  # what follows the data is for TensorFlow to judge
         if inflater.eof:
             inflater = zlib.decompressobj(window_bits)
         try:

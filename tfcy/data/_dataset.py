@@ -175,15 +175,14 @@ class Dataset:
         """Go through the elements `count` times, or for ever if that is None or -1."""
         times = -1 if count is None else count_of("count", count, -1)
         repeated = self._then(raw.RepeatDataset, times)
-        repeated._files = [
-            f.changed(checks_first=True) if f.checks_last else f for f in self._files
-        ]
+        repeated._files = [files.changed(checks_first=True) for files in self._files]
         return repeated
 
     def take(self, count: Like) -> Dataset:
         """Keep the first `count` elements, or all if that is -1."""
         taken = self._then(raw.TakeDataset, count_of("count", count, -1))
-        taken._files = [files.changed(checks_last=False) for files in self._files]
+        if isinstance(count, Output) or int(count) != -1:
+            taken._files = [files.changed(checks_last=False) for files in self._files]
         return taken
 
     def skip(self, count: Like) -> Dataset:

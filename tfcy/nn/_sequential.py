@@ -65,11 +65,12 @@ class Sequential(Layer):
 
     def add(self, layer: Layer | TensorSpec) -> None:
         """Append a layer."""
+        before = list(self._layers), self._input, self.built
         self._append(layer)
         try:
             self._build_if_known()
         except InvalidArgumentError:
-            self._layers.pop()
+            self._layers, self._input, self.built = before
             raise
 
     def build(self, input_shape: Sequence[int | None]) -> None:
@@ -254,7 +255,10 @@ class Sequential(Layer):
 
     def _step(self, trains: bool, *batch: Any) -> np.ndarray[Any, Any]:
         """Return the predictions for `x`, or for `x` and `y` the loss and the metrics."""
-        key = (trains, self._settings()), *[(part.shape[1:], part.dtype) for part in batch]
+        key = (
+            (trains, self.optimizer, self._settings()),
+            *[(part.shape[1:], part.dtype) for part in batch],
+        )
         return (self._steps.get(key) or self._new_step(key, batch))(batch).numpy()
 
     def _new_step(self, key: tuple[Any, ...], batch: tuple[Any, ...]) -> Callable[..., Any]:

@@ -23,8 +23,8 @@ def _children(item: object, path: str) -> Mapping[str, Any]:
         return {key: item[key] for key in sorted(item)}
     if not hasattr(item, "_children"):
         raise InvalidArgumentError(
-            f"a Checkpoint holds variables, optimizers, layers, models, and lists and dicts of "
-            f"them by name; {path!r} is a {type(item).__name__}"
+            f"a Checkpoint holds variables, optimizers, layers, models, and lists of them or "
+            f"dicts with names for keys; {path!r} is a {type(item).__name__}"
         )
     return item._children()
 
@@ -81,7 +81,9 @@ class Tracked:
         for number, (path, item) in enumerate(self._objects):
             node = nodes.get(theirs.get(number, -1))
             if isinstance(item, Variable):
-                if (key := _key(node, _VALUE)) is None and path != "save_counter":
+                if (key := _key(node, _VALUE)) is None and path.rpartition("/")[
+                    2
+                ] != "save_counter":
                     raise InvalidArgumentError(f"it has no variable {path!r}")
                 found.append((item, key))
             elif isinstance(item, Optimizer):
@@ -93,6 +95,10 @@ class Tracked:
             elif isinstance(item, list | tuple) and node and len(node.children) > len(item):
                 # Other things may well be left out, but not the last layers of a model.
                 raise InvalidArgumentError(f"it has more than {len(item)} of {path!r}")
+            elif hasattr(item, "weights") and node:  # nor a layer's bias
+                own = {"optimizer", *(c.local_name for c in self._graph.nodes[number].children)}
+                if extra := [c.local_name for c in node.children if c.local_name not in own]:
+                    raise InvalidArgumentError(f"it has {extra[0]!r} in {path!r}, which has none")
         return found
 
     def _match(self, nodes: dict[int, Any]) -> dict[int, int]:
