@@ -101,9 +101,11 @@ def drain(Queue queue):
 
 cdef finish(Queue queue, list threads):
     """Wait a moment for the runs that have begun. One that blocks must not block the caller."""
+    if sys.is_finalizing():  # no thread can be joined or started any more
+        return
     for thread in threads:
         thread.join(1 / len(threads))
     if not any([thread.is_alive() for thread in threads]):
         drain(queue)
-    elif not sys.is_finalizing():
+    else:
         threading.Thread(target=drain, args=(queue,), name="tfcy drain", daemon=True).start()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import numbers
+import sys
 import threading
 import weakref
 from collections.abc import Iterable, Mapping
@@ -145,7 +146,7 @@ class Batcher:
         They all run, unless `cancel_futures` is set: that cancels those that have not begun.
         """
         self._queue.close(cancel_futures)
-        for thread in self._threads:
+        for thread in () if sys.is_finalizing() else self._threads:
             if thread is not threading.current_thread():  # a future's callback may close it
                 thread.join()
 

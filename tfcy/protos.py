@@ -13,7 +13,7 @@ from typing import Any
 from tfcy.errors import InvalidArgumentError
 
 _DESCRIPTORS = Path(__file__).with_name("_descriptors.pb")
-_lock = threading.Lock()
+_lock = threading.RLock()
 _descriptor_pool: Any = None
 
 
@@ -34,13 +34,23 @@ def _pool() -> Any:
 def __getattr__(name: str) -> Any:
     if not name[:1].isupper():
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from google.protobuf import message_factory
-
     try:
         descriptor = _pool().FindMessageTypeByName(f"tensorflow.{name}")
     except KeyError:
         raise AttributeError(f"TensorFlow has no message {name!r} that tfcy knows") from None
-    return globals().setdefault(name, message_factory.GetMessageClass(descriptor))
+    return globals().setdefault(name, _class_for(descriptor))
+
+
+def _class_for(descriptor: Any) -> Any:
+    """Where protobuf is pure Python, this is not thread-safe, and leaves out nested classes."""
+    from google.protobuf import message_factory
+
+    with _lock:
+        cls = message_factory.GetMessageClass(descriptor)
+        for nested in descriptor.nested_types:
+            if not hasattr(cls, nested.name):
+                setattr(cls, nested.name, _class_for(nested))
+        return cls
 
 
 def __dir__() -> list[str]:
@@ -71,5 +81,5 @@ def _parse(value: Any, message_name: str) -> Any:
     cls = globals().get(message_name) or __getattr__(message_name)
     try:
         return cls() if value is None else cls.FromString(_serialize(value, message_name))
-    except DecodeError:
+    except (DecodeError, UnicodeDecodeError):  # the second where protobuf is pure Python
         raise InvalidArgumentError(f"the bytes are not a serialized {message_name}") from None

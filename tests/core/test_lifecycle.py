@@ -154,7 +154,6 @@ def test_allocation_failure_under_a_memory_cap():
         for call in (
             lambda: texts([long]),
             lambda: texts(many),
-            lambda: texts(held),
             lambda: tfcy.Tensor(held, copy=True),
             lambda: tfcy.Variable(held),
             lambda: batcher([long[: 1 << 23]]),

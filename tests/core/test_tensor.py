@@ -2,8 +2,8 @@
 
 import copy
 import pickle
-import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -151,12 +151,12 @@ def test_memory_that_cannot_be_had():
 
 def test_aligned_allocator_covers_its_block_and_thread_only():
     name_of = np._core.multiarray.get_handler_name
-    elsewhere = []
+    elsewhere, running = [], ThreadPoolExecutor(1)
+    running.submit(int).result()  # a thread that starts in the block may inherit it
     with tfcy.aligned_allocator():
         arrays = [np.ones(n) * 2 for n in (1, 7, 1000, 500_000)] + [np.zeros(99)]
-        thread = threading.Thread(target=lambda: elsewhere.append(name_of()))
-        thread.start()
-        thread.join()
+        elsewhere.append(running.submit(name_of).result())
+    running.shutdown()
     assert all(map(is_aligned, arrays))
     assert elsewhere == [name_of()] == ["default_allocator"]
 

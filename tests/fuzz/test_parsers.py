@@ -30,7 +30,10 @@ from tfcy.nn._datasets import read_idx
 from tfcy.serving import json_bodies, tensors
 
 SECONDS = float(os.environ.get("TFCY_FUZZ_SECONDS", 0))
-pytestmark = pytest.mark.timeout(SECONDS + 300)
+pytestmark = [
+    pytest.mark.timeout(SECONDS + 300),
+    pytest.mark.filterwarnings("ignore:.*escape sequence:DeprecationWarning"),  # protobuf's own
+]
 
 
 def fuzzed(**strategies):
@@ -235,8 +238,10 @@ def test_tensor_protos_decode_as_tensorflow_decodes_them(file, data):
     if array.size and array.dtype != bool:  # of which TensorFlow's parser takes any byte
         theirs = _attrs.read_tensor_proto(given["x"])
         assert (array.dtype, array.shape) == (theirs.dtype, theirs.shape)
-        is_text = array.dtype == dtypes.string
-        assert array.tolist() == theirs.tolist() if is_text else array.tobytes() == theirs.tobytes()
+        if array.dtype == dtypes.string or "int" in array.dtype.name:  # int4 has 4 unused bits
+            assert array.tolist() == theirs.tolist()
+        else:
+            assert array.tobytes() == theirs.tobytes()
 
 
 _IDX = st.builds(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from google.protobuf import descriptor_pb2, message_factory
+from google.protobuf import descriptor_pb2
 
 from tfcy import protos
 
@@ -23,4 +23,4 @@ def __getattr__(name: str) -> Any:
         descriptor = POOL.FindMessageTypeByName(f"{PACKAGE}.{name}")
     except KeyError:
         raise AttributeError(name) from None
-    return globals().setdefault(name, message_factory.GetMessageClass(descriptor))
+    return globals().setdefault(name, protos._class_for(descriptor))

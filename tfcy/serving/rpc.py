@@ -81,7 +81,7 @@ class Services:
                     claim.add(len(data))
                     try:
                         request = parse(data)
-                    except DecodeError:
+                    except (DecodeError, UnicodeDecodeError):
                         raise InvalidArgumentError(f"the bytes are no {request_type}") from None
                     model = _model_of(request)[0]
                     answer = (await method(request, claim)).SerializeToString()

@@ -68,7 +68,7 @@ async def _replay(servable: Servable, records: list[bytes]) -> None:
     for i, record in enumerate(records):
         try:
             log = messages.PredictionLog.FromString(record)
-        except DecodeError:
+        except (DecodeError, UnicodeDecodeError):
             raise DataLossError(f"record {i} is not a PredictionLog") from None
         kind = log.WhichOneof("log_type")
         if kind not in _METHODS:
