@@ -20,7 +20,8 @@ def test_every_registered_op_is_a_function_with_a_signature():
     for name, op_def in op_defs.items():
         parameters = inspect.signature(getattr(raw_ops, name)).parameters
         assert len(parameters) == len(op_def.input_arg) + len(op_def.attr) + 1, name
-    assert "MatMul(a, b, transpose_a=False" in pydoc.plain(pydoc.render_doc(raw_ops.MatMul))
+    shown = "".join(pydoc.plain(pydoc.render_doc(raw_ops.MatMul)).split())
+    assert "MatMul(a,b,transpose_a=False" in shown
     assert isinstance(raw_ops.MatMul.op_def, protos.OpDef)
     assert {"GraphDef", "OpDef", "TensorProto"} < set(dir(protos))
     assert not hasattr(raw_ops, "NoSuchOp")
@@ -79,11 +80,12 @@ def test_eager_ops_keep_the_promises_about_memory():
 
 def test_the_mode_belongs_to_a_thread_and_to_a_task():
     async def build(entered, checked):
-        with tfcy.Graph().as_default() as graph:
-            entered.set()
-            await checked.wait()
-            assert ops.get_default_graph() is ops.constant(1).graph is graph
-            with ThreadPoolExecutor(1) as pool:
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(int).result()  # a thread that starts in the block may inherit it
+            with tfcy.Graph().as_default() as graph:
+                entered.set()
+                await checked.wait()
+                assert ops.get_default_graph() is ops.constant(1).graph is graph
                 assert pool.submit(lambda: int(ops.add(1, 2))).result() == 3
 
     async def main():

@@ -15,6 +15,10 @@ from tests.support import assert_same, counting_copies, invalid, op, placed, pla
 from tfcy import dtypes
 
 NAMES = sorted(set(dtypes._NAMES.values()) - {"string", "resource", "variant"})
+LAST_RELEASE_WITHOUT = {
+    **dict.fromkeys(("float8_e4m3fnuz", "float8_e4m3b11fnuz", "float8_e5m2fnuz"), (2, 18)),
+    **dict.fromkeys(("int2", "uint2", "float4_e2m1fn"), (2, 19)),
+}
 SHAPES = hnp.array_shapes(min_dims=0, max_dims=7, min_side=0, max_side=3)
 LAYOUTS = {
     "aligned": placed,
@@ -42,7 +46,7 @@ def arrays(draw, dtype):
 def test_every_dtype_shape_and_layout_round_trips(name):
     dtype = dtypes.as_dtype(name)
     release = tuple(map(int, tfcy.runtime_info().version.split(".")[:2]))
-    if release < (2, 20) and name in ("int2", "uint2", "float4_e2m1fn"):
+    if release <= LAST_RELEASE_WITHOUT.get(name, ()):
         with invalid("invalid DataType"):
             unary(dtype=dtype)
         return
