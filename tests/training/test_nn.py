@@ -153,6 +153,16 @@ def test_initial_weights_are_glorots_and_follow_the_seed():
     assert np.abs(first).max() == pytest.approx((6 / 360) ** 0.5, rel=0.01)
 
 
+def test_layers_are_added_one_by_one_and_keep_their_width():
+    model = nn.Sequential()
+    for item in (nn.Input((4, 4, 2)), nn.Conv2D(3, 2), nn.Dense(5)):
+        model.add(item)
+    assert model.count_params() == (2 * 2 * 2 * 3 + 3) + (3 * 5 + 5)
+    for layer, width in zip(model.layers, (2, 3), strict=True):
+        with invalid(rf"expected float32 of shape \(None, None, None, {width}\)"):
+            layer(np.ones((1, 4, 4, 6)))
+
+
 def test_layers_work_in_a_graph():
     with tfcy.Graph().as_default() as graph:
         x = ops.placeholder("float32", [None, 2])

@@ -120,6 +120,15 @@ def test_mistakes_are_named(tmp_path, mistake, message):
         mistake()
 
 
+def test_flush_writes_what_is_waiting(tmp_path):
+    with summary.create_file_writer(tmp_path, max_queue=100) as writer, writer.as_default(0):
+        [file] = tmp_path.iterdir()
+        summary.text("note", "waiting")
+        assert b"waiting" not in file.read_bytes()
+        summary.flush()
+        assert b"waiting" in file.read_bytes()
+
+
 def test_a_closed_writer_and_a_bad_folder_are_named(tmp_path):
     with (writer := summary.create_file_writer(tmp_path)).as_default(0):
         writer.close()

@@ -71,7 +71,6 @@ class Layer:
         self.name = name or snake_case(type(self).__name__)
         self.built, self.trainable = False, trainable
         self._input = None if input_shape is None else Input(input_shape)
-        self._accepted: TensorSpec | None = None
 
     @property
     def weights(self) -> list[Variable]:
@@ -97,7 +96,8 @@ class Layer:
             variable.assign(value)
 
     def count_params(self) -> int:
-        return sum(weights.size for weights in self.get_weights())
+        shapes: list[Any] = [variable.shape for variable in self.weights]
+        return sum(map(math.prod, shapes))
 
     def __call__(self, inputs: Like, training: bool = False) -> Value:
         try:
@@ -105,7 +105,7 @@ class Layer:
                 x = as_floats(inputs)
                 if not self.built:
                     self._build_once(x.shape, graph)
-                return self._call(conform(x, self._accepted) if self._accepted else x, training)
+                return self._call(x, training)
         except InvalidArgumentError as error:
             raise _in_context(error, f"layer {self.name!r}") from None
 
@@ -152,11 +152,14 @@ class _Weighted(Layer):
                 f"expected an input of rank {rank or 'at least 2'} whose last size is known, got "
                 f"the shape {format_shape(shape)}"
             )
-        self._accepted = TensorSpec([*[None] * (len(shape) - 1), shape[-1]]) if rank else None
         limit = math.sqrt(6 / (math.prod(window) * (shape[-1] + self._units)))  # Glorot's
         initial = ops.random.uniform([*window, shape[-1], self._units], -limit, limit)
         self.kernel = Variable(initial, name="kernel")
         self.bias = Variable(ops.zeros([self._units]), name="bias") if self._use_bias else None
+
+    def _fitted(self, x: Value, rank: int) -> Value:
+        width = self.kernel.shape[-2]  # type: ignore[index]
+        return conform(x, TensorSpec([*[None] * (rank - 1), width]))
 
     def _finish(self, y: Value) -> Value:
         return self.activation(y if self.bias is None else ops.nn.bias_add(y, self.bias))
@@ -181,8 +184,7 @@ class Dense(_Weighted):
         self._add_weights((), shape, None)
 
     def _call(self, x: Any, training: bool) -> Value:
-        width = self.kernel.shape[0]  # type: ignore[index]
-        x = conform(x, TensorSpec([*[None] * max(len(x.shape or ()) - 1, 1), width]))
+        x = self._fitted(x, max(len(x.shape or ()), 2))
         return self._finish(ops.matmul(x, self.kernel))
 
 
@@ -232,9 +234,8 @@ class Conv2D(_Weighted):
 
     def _call(self, x: Any, training: bool) -> Value:
         window = self._window
-        return self._finish(
-            ops.nn.conv2d(window.check(x), self.kernel, window.strides, window.padding)
-        )
+        x = window.check(self._fitted(x, 4))
+        return self._finish(ops.nn.conv2d(x, self.kernel, window.strides, window.padding))
 
 
 class MaxPool2D(Layer):
