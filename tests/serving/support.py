@@ -17,6 +17,7 @@ from tests.support import ROOT, const, op, placeholder, shared_model, wait_for, 
 from tfcy.serving import messages, tensors
 
 PREDICT = "/v1/models/default:predict"
+GRPC_PREDICT = "/tensorflow.serving.PredictionService/Predict"
 
 
 def free_ports(count):

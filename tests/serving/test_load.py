@@ -5,6 +5,7 @@ import re
 import socket
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -13,7 +14,14 @@ import numpy as np
 import pytest
 
 import tfcy
-from tests.serving.support import PREDICT, add_version, free_ports, predict_request, serving
+from tests.serving.support import (
+    GRPC_PREDICT,
+    PREDICT,
+    add_version,
+    free_ports,
+    predict_request,
+    serving,
+)
 from tests.support import ROOT, const, floats, op, placeholder, slow_product, wait_for, write_graph
 from tfcy.serving.quick import QUICK_SECONDS, QuickRunner
 
@@ -72,6 +80,33 @@ def test_deadlines_and_the_limit_on_pending_bytes(tmp_path):
             status, answer = client.rest(PREDICT, b" " * 1000)
             assert (status, "limit of 1000 bytes" in answer["error"]) == (503, True)
             assert list(first.result().outputs["y"].float_val) == [1]
+
+
+def test_calls_that_send_no_message_give_their_turns_back(tmp_path):
+    add_version(tmp_path, 1)
+    ended, request = threading.Event(), predict_request(x=floats(1))
+
+    def stall(channel, count):
+        return [
+            channel.stream_unary(GRPC_PREDICT).future(iter(ended.wait, True)) for _ in range(count)
+        ]
+
+    with ExitStack() as stack:
+        stack.callback(ended.set)
+        with serving(tmp_path, "--rest_api_timeout_in_ms=0") as client:
+            options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+            with grpc.insecure_channel(f"127.0.0.1:{client.port}", options) as other:
+                calls = stall(other, 20)
+                wait_for(lambda: f"tfcy_pending_bytes {12 << 16}.0" in client.metrics())
+                assert client.predict(request).outputs  # eight turns are left for the others
+                assert not any(call.done() for call in calls)
+            wait_for(lambda: "tfcy_pending_bytes 0.0" in client.metrics())
+            with pytest.raises(grpc.RpcError, match="the call has no message"):
+                client.channel.stream_unary(GRPC_PREDICT)(iter([]), 60)
+        with serving(tmp_path, "--rest_api_timeout_in_ms=500") as client:
+            for call in stall(client.channel, 9):
+                assert call.exception(60).details() == "the message did not arrive within 0.5 s"
+            assert client.predict(request).outputs
 
 
 def test_an_endless_loop_does_not_keep_its_thread(oracle):

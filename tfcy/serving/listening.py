@@ -15,12 +15,14 @@ import uvloop
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from tfcy.errors import UnavailableError
+from tfcy.serving.intake import WINDOW_BYTES
 from tfcy.serving.server import ModelServer
 
 _log = logging.getLogger("tfcy.serving")
 _DEFAULT_GRACE_SECONDS = 30
 _BACKLOG = 2048
 _MAX_HEAD_BYTES = 64 << 10
+_GRPC_BACKLOG = 4096  # gRPC's own, 1000, would cancel calls that the default queue has room for
 
 
 class _HttpProtocol(HttpToolsProtocol):
@@ -73,6 +75,10 @@ async def _start_grpc(server: ModelServer, host: str, port: int) -> Any:
     grpc_server = grpc.aio.server(
         options=[
             ("grpc.max_receive_message_length", options.max_body_bytes),
+            ("grpc.http2.lookahead_bytes", WINDOW_BYTES),
+            ("grpc.http2.bdp_probe", 0),  # which would widen that window to megabytes
+            ("grpc.server.max_pending_requests", _GRPC_BACKLOG),
+            ("grpc.server.max_pending_requests_hard_limit", _GRPC_BACKLOG),
             ("grpc.so_reuseport", 0),  # else a second server would silently take half the calls
         ],
     )

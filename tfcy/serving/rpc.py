@@ -15,6 +15,7 @@ from tfcy.errors import InvalidArgumentError, PermissionDeniedError
 from tfcy.serving import config, inference, messages
 from tfcy.serving.budget import Budget, Claim
 from tfcy.serving.failures import as_op_error, fill_status, short_message
+from tfcy.serving.intake import Intake
 from tfcy.serving.metrics import Metrics
 from tfcy.serving.repository import Repository
 
@@ -36,6 +37,7 @@ def _model_of(request: Any) -> tuple[str, int | None, str | None]:
 class Services:
     def __init__(self, repository: Repository, budget: Budget, metrics: Metrics) -> None:
         self._repository, self._budget, self._metrics = repository, budget, metrics
+        self._intake = Intake(budget)
 
     def handlers(self) -> list[Any]:
         infer = partial(partial, self._infer)
@@ -73,10 +75,11 @@ class Services:
     def _handler(self, request_type: str, label: str, method: _Method) -> Any:
         parse = getattr(messages, request_type).FromString
 
-        async def handle(data: bytes, context: Any) -> bytes:
+        async def handle(_: object, context: Any) -> bytes:
             start = time.perf_counter()
             model, code, answer = "", 0, b""
             try:
+                data = await self._intake.receive(context)
                 with Claim(self._budget, context.time_remaining()) as claim:
                     claim.add(len(data))
                     try:
@@ -93,7 +96,8 @@ class Services:
             self._metrics.record(model, "grpc", label, code, time.perf_counter() - start)
             return answer
 
-        return grpc.unary_unary_rpc_method_handler(handle)
+        # It is the same on the wire as a unary method, whose message gRPC would read at once.
+        return grpc.stream_unary_rpc_method_handler(handle)
 
     async def _infer(self, method: Any, request: Any, claim: Claim) -> Any:
         with self._repository.acquire(*_model_of(request)) as servable:
