@@ -10,6 +10,7 @@ import tfcy
 from tests.support import (
     DIGITS,
     ROOT,
+    compile_library,
     conda_environment,
     installed,
     path_from_environment,
@@ -25,19 +26,40 @@ HIDE_THE_WHEEL = """
 """
 
 
-def test_the_wheel_is_found_quietly_and_not_imported():
+@pytest.mark.parametrize("onednn", ["0", "1"])
+def test_the_wheel_is_found_quietly_and_not_imported(onednn):
     code = """
         import sys
         tfcy.load(DIGITS)(np.zeros((1, 8, 8)))
         assert not [name for name in sys.modules if name.startswith("tensorflow")]
         print(tfcy.runtime_info().source)
     """
-    done = run_python(code, env={**DEFAULT_SEARCH, "TF_CPP_MIN_LOG_LEVEL": None})
+    env = {**DEFAULT_SEARCH, "TF_CPP_MIN_LOG_LEVEL": None, "TF_ENABLE_ONEDNN_OPTS": onednn}
+    done = run_python(code, env=env)
     assert (done.stdout, done.stderr) == ("wheel\n", "")
 
 
 def test_the_callers_log_level_wins():
-    assert run_python("tfcy.load(DIGITS)", env={"TF_CPP_MIN_LOG_LEVEL": "0"}).stderr
+    env = {**DEFAULT_SEARCH, "TF_CPP_MIN_LOG_LEVEL": "0", "TF_ENABLE_ONEDNN_OPTS": "1"}
+    assert "oneDNN" in run_python("tfcy.load(DIGITS)", env=env).stderr
+
+
+@pytest.mark.slow
+def test_a_librarys_other_words_on_loading_are_passed_on(tmp_path):
+    (source := tmp_path / "loud.c").write_text("""
+        #include <stdio.h>
+        __attribute__((constructor)) static void speak(void) { fputs("loading\\n", stderr); }
+    """)
+    code = """
+        import ctypes, sys
+        stream = ctypes.c_void_p.in_dll(ctypes.CDLL(None), "stderr")
+        before = stream.value
+        with pytest.raises(tfcy.errors.OpError, match="not TensorFlow's C library"):
+            tfcy.load_runtime(sys.argv[1])
+        assert stream.value == before
+    """
+    library = compile_library(tmp_path / "loud.so", source, "-Wl,--as-needed")
+    assert run_python(code, library, env={"TF_CPP_MIN_LOG_LEVEL": None}).stderr == "loading\n"
 
 
 def test_importing_loads_nothing_heavy():

@@ -1,9 +1,11 @@
 """Opens libtensorflow and fills in the function pointers of the `_capi` modules."""
 
 from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
+from libc.stdlib cimport atoi, getenv
 from posix.dlfcn cimport RTLD_LAZY, RTLD_LOCAL, dlclose, dlerror, dlopen, dlsym
 
 from tfcy._capi cimport TF_Version
+from tfcy._notices cimport hide_notices, restore_stderr
 
 import os
 import threading
@@ -154,9 +156,13 @@ cdef void* open_quietly(path) except? NULL:
     if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
         # Older libraries read it only when they first log, so it has to stay.
         os.putenv("TF_CPP_MIN_LOG_LEVEL", "3")
+    cdef const char* level = getenv("TF_CPP_MIN_LOG_LEVEL")
+    if level != NULL and atoi(level) > 0:
+        hide_notices()
     with nogil:
         # RTLD_GLOBAL would expose TensorFlow's LLVM, which aborts beside another one.
         library = dlopen(name, RTLD_LAZY | RTLD_LOCAL)
+    restore_stderr()
     return library
 
 

@@ -5,6 +5,7 @@ pools and closing under ThreadSanitizer. Further arguments replace the tests, an
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -66,6 +67,8 @@ def main():
                 cwd=tree,
                 TFCY_TEST_CACHE=generated_models(scratch),
                 PYTHONMALLOC="malloc",
+                # With oneDNN, large tensors come from a pool, which hides that they were freed.
+                TF_ENABLE_ONEDNN_OPTS=os.environ.get("TF_ENABLE_ONEDNN_OPTS", "0"),
                 # Python and TensorFlow free little at exit. The tests count tfcy's own handles.
                 ASAN_OPTIONS=f"detect_leaks=0:allocator_may_return_null=1:{log}",
                 UBSAN_OPTIONS=f"print_stacktrace=1:{log}",

@@ -136,7 +136,8 @@ def test_exit_with_work_in_flight(attempt):
 
 
 @pytest.mark.watches_memory
-def test_allocation_failure_under_a_memory_cap():
+@pytest.mark.parametrize("onednn", ["0", "1"])
+def test_allocation_failure_under_a_memory_cap(onednn):
     code = """
         size, identity = unary("Size", np.uint8), unary(dtype=np.uint8)
         size([1]), identity([1])
@@ -149,8 +150,6 @@ def test_allocation_failure_under_a_memory_cap():
         long, many = bytes(1 << 28), [bytes(1000)] * 500_000
         held = tfcy.Tensor([long])
         cap_memory(200)
-        with pytest.raises(tfcy.errors.ResourceExhaustedError, match="OOM"):
-            fill([1 << 30])
         for call in (
             lambda: texts([long]),
             lambda: texts(many),
@@ -168,12 +167,15 @@ def test_allocation_failure_under_a_memory_cap():
         ):
             with pytest.raises(MemoryError):
                 call()
+        # This comes last since, after it, oneDNN's pool takes all that is left when it next grows.
+        with pytest.raises(tfcy.errors.ResourceExhaustedError, match="OOM"):
+            fill([1 << 30])
         assert size(memory) == 1 << 30 and batcher([b"a"]) == [b"a"]
         batcher.close()
         del held, batcher
         assert tfcy.stats()[1:3] == (0, 0)
     """
-    run_python(code)
+    run_python(code, env={"TF_ENABLE_ONEDNN_OPTS": onednn})
 
 
 def test_exit_waits_for_a_kernel_on_a_daemon_thread():

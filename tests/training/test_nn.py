@@ -65,6 +65,18 @@ def test_arrays_datasets_and_iterators_train_alike():
     assert models[0].predict(x[:0]).shape == (0, 5)
 
 
+def test_an_empty_batch_is_predicted_with_onednn_on():
+    code = """
+        from tfcy import nn
+        model = nn.Sequential([nn.Input((6, 6, 1)), nn.Conv2D(3, 3)])
+        empty = np.zeros((0, 6, 6, 1), np.float32)
+        assert model.predict(empty).shape == (0, 4, 4, 3)
+        batches = iter([tfcy.Tensor(empty), np.ones((2, 6, 6, 1), np.float32)])
+        assert model.predict(batches).shape == (2, 4, 4, 3)
+    """
+    run_python(code, env={"TF_ENABLE_ONEDNN_OPTS": "1"})
+
+
 def test_train_on_batch_returns_the_values_before_its_step():
     model, batch = compiled(), cases.images()
     before = model.evaluate(*batch, batch_size=40, verbose=0, return_dict=True)

@@ -182,7 +182,7 @@ class Sequential(Layer):
         with _progress.shown(
             batches.one_pass(), batches.count, "Predicting" if verbose else None
         ) as each:
-            results = [self._step(False, *batch) for batch in each]
+            results = [self._predict_batch(*batch) for batch in each]
         if not results:
             raise InvalidArgumentError("the dataset is empty")
         return results[0] if len(results) == 1 else np.concatenate(results)
@@ -252,6 +252,12 @@ class Sequential(Layer):
         if not rows:
             raise InvalidArgumentError("the data has no examples, or its iterator is used up")
         return means()
+
+    def _predict_batch(self, x: Any) -> np.ndarray[Any, Any]:
+        if len(x):
+            return self._step(False, x)
+        # oneDNN's convolution gives an empty batch the wrong shape.
+        return self._step(False, np.zeros((1, *x.shape[1:]), np.asarray(x).dtype))[:0]
 
     def _step(self, trains: bool, *batch: Any) -> np.ndarray[Any, Any]:
         """Return the predictions for `x`, or for `x` and `y` the loss and the metrics."""
