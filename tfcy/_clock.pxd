@@ -16,7 +16,8 @@ cdef extern from * nogil:
 
 cdef inline int64_t read_clock(clockid_t clock) noexcept nogil:
     cdef timespec time
-    clock_gettime(clock, &time)
+    if clock_gettime(clock, &time):
+        return 0  # the clock of a thread that has ended
     return time.tv_sec * 1_000_000_000LL + time.tv_nsec
 
 

@@ -93,6 +93,8 @@ class Router:
         run_options.timeout_in_ms = limit if limit < _MAX_TIMEOUT_MS else 0
         executor = self._choose(traits, run_options)
         engine = self._single_engine() if executor == "single" else self._full
+        if Effect.BLOCKS in traits.effects:
+            engine.expect_stragglers()
         if run_options.timeout_in_ms:
             # Only a caller that waits for another thread can see the time run out.
             run_options.inter_op_thread_pool = max(run_options.inter_op_thread_pool, 0)

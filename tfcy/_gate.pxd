@@ -9,6 +9,7 @@ cdef struct Gate:
     int64_t users
     int64_t closers
     int64_t closed
+    int64_t may_straggle
     Gate* previous
     Gate* next
 

@@ -6,6 +6,7 @@ from posix.unistd cimport usleep
 
 from tfcy cimport _capi as c
 from tfcy._stats cimport count_handles
+from tfcy._stragglers cimport wait_for_stragglers
 from tfcy._sync cimport (
     pthread_atfork,
     pthread_mutex_init,
@@ -98,6 +99,8 @@ cdef void close_gate(Gate* gate) noexcept nogil:
         c.TF_CloseSession(gate.session, ignored)
         while atomic_load(&gate.users):
             usleep(POLL_MICROSECONDS)
+        if atomic_load(&gate.may_straggle):
+            wait_for_stragglers()
         c.TF_DeleteSession(gate.session, ignored)
         c.TF_DeleteStatus(ignored)
         count_handles(-1)

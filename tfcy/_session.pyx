@@ -7,6 +7,7 @@ from tfcy._gate cimport close_gate, enter, free_gate, leave, open_gate, refusal
 from tfcy._ownership cimport release_arrays
 from tfcy._stats cimport count_handles
 from tfcy._status cimport Status, borrow_buffer, c_string
+from tfcy._sync cimport atomic_add
 
 
 @cython.final
@@ -38,6 +39,10 @@ cdef class Engine:
         with nogil:
             close_gate(self.gate)
         release_arrays()
+
+    def expect_stragglers(self):
+        """Say that a thread of the pool may still be in a kernel when its run has returned."""
+        atomic_add(&self.gate.may_straggle, 1)
 
     def devices(self):
         """Return the name, type and memory limit of each device."""
