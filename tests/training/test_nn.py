@@ -65,6 +65,13 @@ def test_arrays_datasets_and_iterators_train_alike():
     assert models[0].predict(x[:0]).shape == (0, 5)
 
 
+@pytest.mark.parametrize("rows", [0, 2])
+def test_a_wrong_shape_is_named_as_it_was_given(rows):
+    model = nn.Sequential([nn.Input((4,)), nn.Dense(3)])
+    with invalid(rf"expected x of shape \(None, 4\), got \({rows}, 5\)"):
+        model.predict(np.zeros((rows, 5), np.float32))
+
+
 def test_an_empty_batch_is_predicted_with_onednn_on():
     code = """
         from tfcy import nn

@@ -254,7 +254,7 @@ class Sequential(Layer):
         return means()
 
     def _predict_batch(self, x: Any) -> np.ndarray[Any, Any]:
-        if len(x):
+        if len(x) or (self.built and not compatible(self._shape_for(x), x.shape)):
             return self._step(False, x)
         # oneDNN's convolution gives an empty batch the wrong shape.
         return self._step(False, np.zeros((1, *x.shape[1:]), np.asarray(x).dtype))[:0]
