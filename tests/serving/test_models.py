@@ -1,0 +1,55 @@
+"""Models that need more than dense tensors and the default way of loading."""
+
+import numpy as np
+import pytest
+
+import tfcy
+from tests.serving.support import PREDICT, predict_request, serving
+from tests.support import assert_same, oracle_cases, placeholder, write_graph
+from tfcy.models.composite import spread_parts
+from tfcy.serving import tensors
+
+
+@pytest.mark.parametrize("flags", [[], ["--enable_batching"]])
+def test_sparse_and_ragged_values(oracle, flags):
+    sparse = {"indices": [[0, 1], [1, 2]], "values": [5, 6], "dense_shape": [2, 3]}
+    inner = {"values": [1, 2, 3], "row_splits": [0, 2, 3]}
+    inputs = {"sparse": sparse, "ragged": {"values": inner, "row_splits": [0, 2]}, "text": ["a b"]}
+    expected = {
+        "dense": [[0, 5, 0], [0, 0, 6]],
+        "transposed": {"indices": [[1, 0], [2, 1]], "values": [5, 6], "dense_shape": [3, 2]},
+        "doubled": {"values": {**inner, "values": [2, 4, 6]}, "row_splits": [0, 2]},
+        "words": {"values": ["a", "b"], "row_splits": [0, 2]},
+    }
+    values = {
+        "sparse": tfcy.SparseValue(**sparse),
+        "ragged": tfcy.RaggedValue(tfcy.RaggedValue(**inner), [0, 2]),
+        "text": np.array([b"a b"], object),
+    }
+    direct = tfcy.load(oracle / "composites")(values)
+    with serving(oracle / "composites", *flags) as client:
+        assert client.ok(PREDICT, {"inputs": inputs})["outputs"] == expected
+        answer = client.predict(predict_request(**spread_parts(values)))
+        assert_same(tensors.decode_all(answer.outputs), spread_parts(direct))
+
+        del sparse["dense_shape"]
+        status, refusal = client.rest(PREDICT, {"inputs": inputs})
+        assert (status, "dense_shape" in refusal["error"]) == (400, True)
+
+
+def test_a_frozen_model_gives_tensorflows_answers(oracle):
+    name, inputs, expected = oracle_cases(oracle, "conv")[0]
+    with serving(oracle / "conv", "--freeze") as client:
+        answer = client.predict(predict_request(signature=name, **inputs))
+        assert_same(tensors.decode_all(answer.outputs), expected, rtol=1e-4, atol=1e-5)
+        listed = client.ok("/v1/models/default/metadata")["metadata"]["signature_def"]
+    tensor = listed["signature_def"][name]["outputs"]["output_0"]["name"]
+    assert tensor.endswith("/output_0:0")  # from inside the call, which freezing inlines
+
+
+@pytest.mark.slow
+def test_a_model_with_an_op_library(libraries, tmp_path):
+    library = libraries / "zero_out.so"
+    y = tfcy.load_op_library(library).zero_out(placeholder(tfcy.Graph()), name="y")
+    with serving(write_graph(y.graph, tmp_path), "--op-library", library) as client:
+        assert client.ok(PREDICT, {"inputs": [5, 6]}) == {"outputs": [5, 0]}
