@@ -1,7 +1,9 @@
 """Many requests: merged, streamed, and from many threads."""
 
+import functools
+import multiprocessing
 import os
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
 
 import numpy as np
@@ -34,24 +36,46 @@ def merged():
     yield faster(f"{REQUESTS} one-row requests merged, for each", result, "merged", peer, 1)
 
 
-def _on_threads(pool, threads, rival):
-    """Return a rival that shares its runs among threads."""
+def _shared_among(pool, workers, rival):
+    """Return a rival that shares its runs among some of a pool's workers."""
 
     def run(count):
-        shares = [(count + i) // threads for i in range(threads)]
+        shares = [(count + i) // workers for i in range(workers)]
         for done in [pool.submit(rival, share) for share in shares]:
             done.result()
 
     return run
 
 
-def two_threads(pool):
+@functools.cache
+def _small_batch():
     signature = tfcy.load(workloads.saved_model("small"), intra_op_threads=1).default_signature
     requests = [{"x": ordinary((1, 32))} for _ in range(REQUESTS)]
-    batch = looped("f(requests)", f=signature.run_batch, requests=requests)
-    field = {"tfcy": _on_threads(pool, 2, batch), "one thread": _on_threads(pool, 1, batch)}
-    result = race(field, turn_seconds=0.15)
+    return looped("f(requests)", f=signature.run_batch, requests=requests)
+
+
+def _run_small_batch(count):
+    _small_batch()(count)
+
+
+def _load_then_meet(barrier):
+    _small_batch()
+    barrier.wait()
+
+
+def two_threads(pool):
+    """Processes share only the hardware, so they show what its second core is worth just then."""
+    _small_batch()  # or both processes would write the model
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(2, spawn, _load_then_meet, [spawn.Barrier(2)]) as processes:
+        field = {
+            "tfcy": _shared_among(pool, 2, _run_small_batch),
+            "one thread": _shared_among(pool, 1, _run_small_batch),
+            "two processes": _shared_among(processes, 2, _run_small_batch),
+        }
+        result = race(field, turn_seconds=0.15)
     yield faster("`run_batch` of 256 on two threads", result, "tfcy", "one thread", 1.6)
+    yield faster("the same in two processes", result, "two processes", "one thread", 1.6)
 
 
 def batcher(pool):
@@ -68,7 +92,7 @@ def batcher(pool):
         yield within("`Batcher`, one client", result, "tfcy", "direct calls", 1.2)
         crowd = {}
         for name, settings in (("tfcy", joined), ("direct calls", direct)):
-            field = {key: _on_threads(pool, CLIENTS, rival) for key, rival in settings.items()}
+            field = {key: _shared_among(pool, CLIENTS, rival) for key, rival in settings.items()}
             crowd[name] = field[min(field, key=race(field, rounds=7, turn_seconds=0.3).seconds)]
         result = race(crowd, rounds=21, turn_seconds=0.3)
         measure = f"`Batcher`, {CLIENTS} clients, for each call"
