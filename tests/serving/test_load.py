@@ -109,6 +109,18 @@ def test_calls_that_send_no_message_give_their_turns_back(tmp_path):
             assert client.predict(request).outputs
 
 
+def test_a_call_that_ends_before_its_answer_is_no_error_in_the_log(tmp_path):
+    """gRPC itself ends these. About one in 150 is answered before the event loop hears of that."""
+    add_version(tmp_path, 1)
+    with serving(tmp_path, "--max_body_bytes=1000") as client:
+        start = client.channel.unary_unary(GRPC_PREDICT).future
+        for _ in range(20):
+            calls = [start(bytes(2000), 60, compression=grpc.Compression.Gzip) for _ in range(100)]
+            assert {call.code().name for call in calls} == {"RESOURCE_EXHAUSTED"}
+        assert client.predict(predict_request(x=floats(1))).outputs
+        assert "ERROR" not in client.log()
+
+
 def test_an_endless_loop_does_not_keep_its_thread(oracle):
     with serving(oracle / "control_flow", "--rest_api_timeout_in_ms=50") as client:
         for _ in range(17):  # more than it has threads

@@ -68,9 +68,16 @@ def _bind(host: str, port: int) -> socket.socket:
         raise UnavailableError(f"cannot listen on {_address(host, port)}: {error}") from None
 
 
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """grpcio ignores a failed answer to a call that has ended, but only if it heard that first."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not str(error).startswith('Failed "execute_batch"')
+
+
 async def _start_grpc(server: ModelServer, host: str, port: int) -> Any:
     import grpc
 
+    logging.getLogger("grpc._cython.cygrpc").addFilter(_is_worth_logging)
     options = server._options
     grpc_server = grpc.aio.server(
         options=[
