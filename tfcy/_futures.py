@@ -88,6 +88,7 @@ class Settler(threading.Thread):
     def run(self) -> None:
         while self._settle_next():
             pass
+        del self._queue  # or its session would be freed only after this thread has counted as ended
 
     def _settle_next(self) -> bool:
         news = self._queue.take_finished()

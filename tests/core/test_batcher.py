@@ -189,6 +189,17 @@ def test_a_dropped_batcher_finishes_its_requests_and_ends():
     wait_for(lambda: threading.active_count() <= before)
 
 
+def test_a_dropped_batchers_session_is_gone_before_its_threads():
+    handles, others = tfcy.stats().live_handles, set(threading.enumerate())
+    batcher = Batcher(unary("Neg"))
+    threads = set(threading.enumerate()) - others
+    del batcher
+    for thread in threads:
+        thread.join(60)
+    gc.collect()
+    assert tfcy.stats().live_handles == handles
+
+
 def test_closing_the_model_fails_the_requests():
     model = tfcy.load(DIGITS)
     with Batcher(model, max_wait=FOREVER) as batcher:
