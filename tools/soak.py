@@ -8,6 +8,7 @@ import gc
 import os
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -80,7 +81,12 @@ def call_many(calls, first, count):
 
 def soak_calls(folder, count, threads):
     """Yield the wrong answers of the warm-up, and then those of each round."""
-    share = count // (ROUNDS * threads)
+    share, everyone = count // (ROUNDS * threads), threading.Barrier(threads)
+
+    def call_together(first, size):
+        everyone.wait()  # or the pool would reuse a thread that is done, and start others later
+        return call_many(calls, first, size)
+
     with (
         tfcy.load(folder) as model,
         tfcy.Batcher(model) as batcher,
@@ -90,7 +96,7 @@ def soak_calls(folder, count, threads):
         for turn in range(ROUNDS + 1):
             size = share if turn else min(share, 20_000)
             starts = [(turn * threads + thread) * share for thread in range(threads)]
-            yield sum(pool.map(call_many, [calls] * threads, starts, [size] * threads))
+            yield sum(pool.map(call_together, starts, [size] * threads))
 
 
 def soak_loads(folder, count):
