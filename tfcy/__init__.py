@@ -16,7 +16,7 @@ except ModuleNotFoundError as error:
 import importlib
 from typing import TYPE_CHECKING
 
-from tfcy import dtypes, errors, protos
+from tfcy import _operators, dtypes, errors, protos
 from tfcy._tensor import Tensor
 from tfcy.checkpoint import load_checkpoint
 from tfcy.graph import Graph, Operation, Output
@@ -95,6 +95,8 @@ _LAZY = {
     "gradients": "tfcy.building.gradients",
     "load_op_library": "tfcy.building.op_library",
 }
+
+_operators.implementations.load = lambda: importlib.import_module("tfcy.building.operators").BY_NAME
 
 
 def __dir__() -> list[str]:

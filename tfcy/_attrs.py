@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfcy import dtypes, protos, specs
+from tfcy._fetch import take_array
 from tfcy._graph import GraphHandle, Node
 from tfcy._messages import list_names
 from tfcy._tensor import Tensor
@@ -122,12 +123,13 @@ def read_tensor_proto(proto: Any) -> np.ndarray[Any, Any]:
         "value": protos.AttrValue(tensor=proto).SerializeToString(),
         "dtype": protos.AttrValue(type=proto.dtype).SerializeToString(),
     }
-    return GraphHandle().add_node("Const", "value", [], [], attrs, "").attr_array("value")
+    node = GraphHandle().add_node("Const", "value", [], [], attrs, "")
+    return take_array(node.attr_tensor("value"))
 
 
 def decode(node: Node, name: str) -> Any:
     attr = protos.AttrValue.FromString(node.attr(name))
-    return node.attr_array(name) if attr.HasField("tensor") else to_python(attr)
+    return take_array(node.attr_tensor(name)) if attr.HasField("tensor") else to_python(attr)
 
 
 def to_python(attr: Any) -> Any:

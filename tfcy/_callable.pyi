@@ -1,4 +1,4 @@
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from typing_extensions import disjoint_base
@@ -6,24 +6,11 @@ from typing_extensions import disjoint_base
 from tfcy._plan import Plan
 
 @disjoint_base
-class Callable(Plan):
+class CallableBase(Plan):
     def __call__(self, *values: object) -> Any: ...
-    def run_batch(
-        self,
-        requests: Iterable[Sequence[object]],
-        *,
-        merge: bool = False,
-        max_batch_size: int = 1024,
-    ) -> list[Any]: ...
-    def map(
-        self,
-        iterable: Iterable[Sequence[object]],
-        workers: int = 1,
-        prefetch: int | None = None,
-        *,
-        copy: bool | None = None,
-    ) -> Generator[Any]: ...
     async def run_async(self, *values: object) -> Any: ...
+    @property
+    def _plan(self) -> Plan: ...
     @property
     def executor(self) -> str: ...
     @property

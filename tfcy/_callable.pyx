@@ -2,7 +2,6 @@
 
 from cpython.object cimport PyObject
 
-from tfcy._merge cimport run_merged
 from tfcy._nest cimport add_fingerprint
 from tfcy._session cimport Route
 from tfcy._status cimport Buffer
@@ -10,7 +9,7 @@ from tfcy._vectorcall cimport PyVectorcall_NARGS, call_by_tuple, enable_vectorca
 
 from collections.abc import Mapping
 
-from tfcy._stream import stream, to_thread
+from tfcy._plan import to_thread
 from tfcy.errors import InvalidArgumentError
 
 
@@ -18,37 +17,24 @@ cdef enum:
     MAX_CACHED_PLANS = 1024
 
 
-cdef class Callable(Plan):
-    """A run with fixed fetches that takes its feeds by position: see `Session.make_callable`."""
+cdef class CallableBase(Plan):
+    """The part of a session's callable that every call passes through."""
 
     def __cinit__(self, *_plan, traits, **_options):
         self.traits = traits
         self.vectorcall = <void*>call_in_place
-        enable_vectorcall(self, Callable, &self.vectorcall)
+        enable_vectorcall(self, CallableBase, &self.vectorcall)
 
     def __call__(self, *values):
         return self.run(values, NULL, self.route, NULL)
 
-    def run_batch(self, requests, *, bint merge=False, max_batch_size=1024):
-        """Run each tuple of values in one release of the GIL, and list the results in order.
-
-        With `merge`, up to `max_batch_size` rows of different requests share a run, which assumes
-        that rows do not depend on each other. An error has the position of the request that failed
-        in its message and in `index`.
-        """
-        return run_merged(self, requests, max_batch_size) if merge else self.run_many(requests)
-
-    def map(self, iterable, workers=1, prefetch=None, *, copy=None):
-        """Yield the result of each request in order, while `workers` threads run the next ones.
-
-        It reads at most `prefetch` requests ahead. Since the producer may reuse its arrays, they
-        are copied, unless `copy` is False or `iterable` is a list, a tuple, an array or a dataset.
-        """
-        return stream(self, iterable, workers, prefetch, copy)
-
     async def run_async(self, *values):
         """Run on a thread of the event loop's default executor."""
         return await to_thread(self, *values)
+
+    @property
+    def _plan(self):
+        return self
 
     @property
     def executor(self):
@@ -56,7 +42,7 @@ cdef class Callable(Plan):
         return self.route.executor
 
 
-cdef object call_in_place(Callable self, PyObject** args, size_t flags, PyObject* names):
+cdef object call_in_place(CallableBase self, PyObject** args, size_t flags, PyObject* names):
     if names == NULL and PyVectorcall_NARGS(flags) == self.feed_count:
         return self.run((), args, self.route, NULL)
     return call_by_tuple(self, args, flags, names)
@@ -91,7 +77,7 @@ cdef class SessionBase:
             raise InvalidArgumentError(f"feed_dict must be a dict, got {type(feed_dict).__name__}")
 
         cdef tuple fingerprint = tuple(tokens)
-        cdef Callable plan
+        cdef CallableBase plan
         try:
             plan = self.plans.get(fingerprint)
         except TypeError:  # an unhashable fetch, which make_callable will describe

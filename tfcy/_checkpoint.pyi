@@ -1,10 +1,10 @@
 import os
-from typing import Any, final
+from typing import final
 
-import numpy as np
+from tfcy._status import TensorHandle
 
 @final
 class CheckpointReader:
     def __new__(cls, prefix: os.PathLike[str]) -> CheckpointReader: ...
     def entries(self) -> list[tuple[str, int, tuple[int, ...]]]: ...
-    def read(self, name: str) -> np.ndarray[Any, Any]: ...
+    def read(self, name: str) -> TensorHandle: ...

@@ -3,12 +3,10 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from tfcy cimport _capi as c
 from tfcy cimport _capi_experimental as experimental
-from tfcy._fetch cimport take_array
 from tfcy._runtime cimport require
 from tfcy._stats cimport count_handles
-from tfcy._status cimport Scratch, Status, c_string
+from tfcy._status cimport Scratch, Status, TensorHandle, c_string
 
 import os
 import threading
@@ -75,8 +73,8 @@ cdef class CheckpointReader:
         cdef bytes encoded = c_string(name, "the name")
         cdef const char* c_name = encoded
         cdef Status status = Status()
-        cdef c.TF_Tensor* tensor = NULL
+        cdef TensorHandle tensor = TensorHandle()
         with self.lock, nogil:
-            tensor = experimental.TF_CheckpointReaderGetTensor(self.ptr, c_name, status.ptr)
+            tensor.ptr = experimental.TF_CheckpointReaderGetTensor(self.ptr, c_name, status.ptr)
         status.check()
-        return take_array(tensor)
+        return tensor

@@ -64,7 +64,10 @@ class Router:
         self._config = config
         self._lock = threading.RLock()
         self._closed = False
-        self._full = _threads.first_engine(graph, config, target)
+        self._full = _threads.first_engine(
+            lambda: Engine(graph, config.SerializeToString(), target),
+            config.intra_op_parallelism_threads,
+        )
         self._single: Engine | None = None
         self._state_is_in_single = False
         # Devices talk through Send and Recv, on which the single-threaded executor hangs.

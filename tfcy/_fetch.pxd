@@ -14,4 +14,3 @@ cdef bint claim(TF_Tensor** result, Sharing sharing) noexcept nogil
 cdef object rank_error(int rank)
 cdef cnp.ndarray to_array(TF_Tensor** result)
 cdef cnp.ndarray array_for(const Layout* layout, void* data, owner)
-cdef cnp.ndarray take_array(TF_Tensor* tensor)

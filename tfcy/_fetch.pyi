@@ -1,1 +1,7 @@
-# Only C functions: see _fetch.pxd.
+from typing import Any
+
+import numpy as np
+
+from tfcy._status import TensorHandle
+
+def take_array(handle: TensorHandle) -> np.ndarray[Any, Any]: ...

@@ -24,6 +24,7 @@ from tfcy._ownership cimport (
     read_layout,
 )
 from tfcy._stats cimport count_tensors
+from tfcy._status cimport TensorHandle
 from tfcy._strings cimport decode_strings
 
 from tfcy.errors import InvalidArgumentError, UnimplementedError
@@ -83,8 +84,12 @@ cdef cnp.ndarray array_for(const Layout* layout, void* data, owner):
     return array
 
 
-cdef cnp.ndarray take_array(TF_Tensor* tensor):
+def take_array(TensorHandle handle not None):
     """Take over a new tensor that came from somewhere other than a run."""
+    if handle.ptr == NULL or handle.lender is not None:
+        raise ValueError("the handle owns no tensor")
+    cdef TF_Tensor* tensor = handle.ptr
+    handle.ptr = NULL
     count_tensors(1)
     if TF_TensorElementCount(tensor):  # unlike a run's, an empty one has no buffer to ask about
         with nogil:

@@ -1,10 +1,8 @@
 from collections.abc import Mapping, Sequence
 from threading import RLock
-from typing import Any, final
+from typing import final
 
-import numpy as np
-
-from tfcy._tensor import Tensor
+from tfcy._status import TensorHandle
 
 _Port = tuple[Node, int]
 
@@ -32,7 +30,7 @@ class GraphHandle:
         name: str,
         inputs: Sequence[_Port | list[_Port]],
         control_inputs: list[Node],
-        attrs: Mapping[str, bytes | Tensor],
+        attrs: Mapping[str, bytes | TensorHandle],
         device: str,
     ) -> Node: ...
     def set_shape(self, port: tuple[Node, int], shape: tuple[int | None, ...]) -> None: ...
@@ -68,4 +66,4 @@ class Node:
     def consumers(self, index: int) -> list[Node]: ...
     def node_def(self) -> bytes: ...
     def attr(self, name: str) -> bytes: ...
-    def attr_array(self, name: str) -> np.ndarray[Any, Any]: ...
+    def attr_tensor(self, name: str) -> TensorHandle: ...

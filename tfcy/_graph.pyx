@@ -9,11 +9,9 @@ cimport cython
 from libc.stdint cimport int64_t, uintptr_t
 
 from tfcy cimport _capi as c
-from tfcy._fetch cimport take_array
 from tfcy._runtime cimport ensure_runtime, require
 from tfcy._stats cimport count_handles
-from tfcy._status cimport Buffer, Status, borrow_buffer, c_string
-from tfcy._tensor cimport Tensor
+from tfcy._status cimport Buffer, Status, TensorHandle, borrow_buffer, c_string
 
 import threading
 
@@ -192,7 +190,7 @@ cdef class GraphHandle:
             c.TF_DeleteImportGraphDefOptions(options)
 
     def add_node(self, op_type, name, list inputs, list control_inputs, dict attrs, device):
-        """Add an op. An input is a port or a list of ports; an attribute is bytes or a Tensor."""
+        """Add an op. An input is a port or a list of ports; an attribute is bytes or a tensor."""
         # A description can only be freed by finishing it, so all that may raise comes first.
         cdef bytes c_type = c_string(op_type, "the op type")
         cdef bytes c_name = c_string(name, "the name")
@@ -204,7 +202,7 @@ cdef class GraphHandle:
         cdef list c_attrs = [
             (
                 c_string(key, "the attribute name"),
-                value if isinstance(value, bytes) else <Tensor?>value,
+                value if isinstance(value, bytes) else <TensorHandle?>value,
                 Status(),
             )
             for key, value in attrs.items()
@@ -311,7 +309,7 @@ cdef void set_attr(
     if isinstance(value, bytes):
         c.TF_SetAttrValueProto(description, name, <const char*>value, len(value), status.ptr)
     else:
-        tensor = (<Tensor>value).owner.ptr
+        tensor = (<TensorHandle>value).ptr
         with nogil:
             c.TF_SetAttrTensor(description, name, tensor, status.ptr)
 
@@ -417,13 +415,13 @@ cdef class Node:
         status.check()
         return buffer.read()
 
-    def attr_array(self, name):
-        """Return a tensor attribute as an array."""
+    def attr_tensor(self, name):
+        """Return a copy of a tensor attribute."""
         cdef bytes encoded = c_string(name, "the attribute name")
         cdef const char* c_name = encoded
-        cdef c.TF_Tensor* tensor = NULL
+        cdef TensorHandle tensor = TensorHandle()
         cdef Status status = Status()
         with nogil:
-            c.TF_OperationGetAttrTensor(self.ptr, c_name, &tensor, status.ptr)
+            c.TF_OperationGetAttrTensor(self.ptr, c_name, &tensor.ptr, status.ptr)
         status.check()
-        return take_array(tensor)
+        return tensor

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tfcy import protos
+from tfcy import _op_libraries, protos
 from tfcy._graph import GraphHandle
 from tfcy._names import producer_name
 from tfcy.errors import NotFoundError
@@ -89,3 +89,8 @@ def attr_of(node: Any, name: str) -> Any:
 def unregistered_ops(graph_def: Any) -> list[str]:
     op_types = {node.op for node in nodes_in_use(graph_def)} - set(functions_by_name(graph_def))
     return sorted(op_type for op_type in op_types if registered_op(op_type) is None)
+
+
+def check_registered(graph_def: Any) -> None:
+    if missing := unregistered_ops(graph_def):
+        raise _op_libraries.not_registered(missing) from None

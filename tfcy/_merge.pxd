@@ -54,4 +54,3 @@ cdef bint jobs_join(Job* a, Job* b, Plan plan, const Policy* policy) noexcept no
 cdef void run_jobs(Plan plan, Job** jobs, int count, const Policy* policy) noexcept nogil
 cdef object job_error(Plan plan, Job* job)
 cdef void release_job(Job* job) noexcept nogil
-cdef list run_merged(Plan plan, requests, max_batch_size)

@@ -1,4 +1,5 @@
-from typing import final
+from collections.abc import Iterable
+from typing import Any, final
 
 from tfcy._plan import Plan
 
@@ -8,3 +9,5 @@ class Share: ...
 @final
 class Splitter:
     def __new__(cls, plan: Plan) -> Splitter: ...
+
+def run_merged(plan: Plan, requests: Iterable[object], max_batch_size: int) -> list[Any]: ...

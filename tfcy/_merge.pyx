@@ -318,7 +318,7 @@ cdef Job* run_all(
     return NULL
 
 
-cdef list run_merged(Plan plan, requests, max_batch_size):
+def run_merged(Plan plan not None, requests, max_batch_size):
     cdef int64_t max_rows = positive_integer("max_batch_size", max_batch_size, 2**30)
     check_mergeable(plan)
     cdef Requests bound = Requests(plan, requests)

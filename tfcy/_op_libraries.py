@@ -11,10 +11,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from tfcy import _graph_def, _locate, _registry, protos
+from tfcy import _locate, _registry, _runtime, protos
 from tfcy._messages import list_names
 from tfcy.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, OpError
-from tfcy.library import runtime_info
 
 Location = str | os.PathLike[str]
 
@@ -150,7 +149,7 @@ def _load_file(file: Path) -> Path:
 
 def _explain(file: Path, error: OpError) -> OpError:
     name = repr(str(file))
-    version = runtime_info().version
+    version = _runtime.describe()[0]
     if missing := re.search(r"(\S+): cannot open shared object file", error.message):
         if "libtensorflow" in missing[1]:
             return FailedPreconditionError(
@@ -173,15 +172,11 @@ def _explain(file: Path, error: OpError) -> OpError:
     return type(error)(f"cannot load the op library {name}: {error}")
 
 
-def check_registered(graph_def: Any) -> None:
-    if missing := _graph_def.unregistered_ops(graph_def):
-        raise not_registered(missing) from None
-
-
 def not_registered(op_types: list[str]) -> NotFoundError:
     library = repr(_package_with(op_types[0]) or "path/to/library.so")
+    version = _runtime.describe()[0]
     return NotFoundError(
-        f"the op {list_names(op_types)} is not registered in TensorFlow {runtime_info().version}. "
+        f"the op {list_names(op_types)} is not registered in TensorFlow {version}. "
         f"If it is a custom op, load its library first: tfcy.load(path, op_libraries=[{library}]), "
         f"tfcy.load_op_library({library}), or --op-library {library} on the command line."
     )

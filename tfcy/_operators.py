@@ -1,15 +1,20 @@
-"""Python's operators on tensors, outputs and variables. They load the op layer on first use."""
+"""Python's operators on tensors, outputs and variables.
+
+The ops that they stand for are several layers above. So the package's `__init__` sets
+`implementations.load`, and the first use of an operator calls that.
+"""
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 
 class _Implementations(dict[str, Callable[..., Any]]):
+    load: Callable[[], Mapping[str, Callable[..., Any]]]
+
     def __missing__(self, name: str) -> Callable[..., Any]:
-        self.update(importlib.import_module("tfcy.building.operators").BY_NAME)
+        self.update(self.load())
         return self[name]
 
 

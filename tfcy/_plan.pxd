@@ -41,7 +41,6 @@ cdef class Plan:
     ) noexcept nogil
     cdef object failure(self, Outcome outcome, Route route, Feed* feeds, TF_Status* status)
     cdef object run(self, request, PyObject** values, Route route, TF_Buffer* metadata)
-    cdef list run_many(self, requests)
 
 
 @cython.final

@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, final
 
 from typing_extensions import Self, disjoint_base
@@ -31,6 +31,7 @@ class Plan:
         **_for_subclasses: Any,
     ) -> Self: ...
     def request(self, args: tuple[object, ...], inputs: dict[str, object]) -> object: ...
+    def run_many(self, requests: Iterable[object]) -> list[Any]: ...
     @property
     def route(self) -> Route: ...
     @property
@@ -39,3 +40,7 @@ class Plan:
 @final
 class Requests:
     def __new__(cls, plan: Plan, requests: Iterable[object]) -> Requests: ...
+
+def to_thread(
+    function: Callable[..., Any], /, *args: object, **kwargs: object
+) -> Awaitable[Any]: ...

@@ -35,6 +35,12 @@ cdef int64_t first_signal_check() noexcept:
     return 0 if <unsigned long>PyThread_get_thread_ident() == main_thread else NEVER
 
 
+def to_thread(function, /, *args, **kwargs):
+    import asyncio  # it takes as long to import as the rest of tfcy
+
+    return asyncio.to_thread(function, *args, **kwargs)
+
+
 cdef struct Workspace:  # for one request
     Feed* feeds
     TF_Tensor** results
@@ -257,7 +263,7 @@ cdef class Plan:
             if space.feeds != stack_feeds:
                 free(space.feeds)
 
-    cdef list run_many(self, requests):
+    def run_many(self, requests):
         cdef Requests bound = Requests(self, requests)
         cdef size_t i = 0, count = bound.count, width = self.result_count
         cdef Scratch pointers = Scratch(count * width + self.feed_count, sizeof(TF_Tensor*))

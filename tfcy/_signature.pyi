@@ -1,4 +1,3 @@
-from collections.abc import Generator, Iterable
 from contextvars import ContextVar
 from typing import Any
 
@@ -16,17 +15,6 @@ class NamedPlan(Plan):
 @disjoint_base
 class SignatureBase:
     def __call__(self, /, *args: object, **inputs: object) -> dict[str, Any]: ...
-    def run_batch(
-        self, requests: Iterable[object], *, merge: bool = False, max_batch_size: int = 1024
-    ) -> list[dict[str, Any]]: ...
-    def map(
-        self,
-        iterable: Iterable[object],
-        workers: int = 1,
-        prefetch: int | None = None,
-        *,
-        copy: bool | None = None,
-    ) -> Generator[dict[str, Any]]: ...
     async def run_async(self, /, *args: object, **inputs: object) -> dict[str, Any]: ...
     @property
     def _plan(self) -> NamedPlan: ...

@@ -8,7 +8,6 @@ from cpython.object cimport PyObject
 cimport numpy as cnp
 
 from tfcy._feed cimport Feed, FeedSpec, prepare
-from tfcy._merge cimport run_merged
 from tfcy._vectorcall cimport (
     PyObject_Vectorcall,
     PyVectorcall_NARGS,
@@ -22,7 +21,7 @@ from contextvars import ContextVar
 
 from tfcy._columns import select_columns
 from tfcy._messages import list_names
-from tfcy._stream import stream, to_thread
+from tfcy._plan import to_thread
 from tfcy.errors import InvalidArgumentError
 
 cnp.import_array()
@@ -147,26 +146,6 @@ cdef class SignatureBase:
         if (tracer := get_value_no_default(tracer_variable)) is not None:
             return tracer(self, plan.named(plan.request(args, inputs)))
         return plan.run(plan.request(args, inputs), NULL, plan.route, NULL)
-
-    def run_batch(self, requests, *, bint merge=False, max_batch_size=1024):
-        """Run each dict of inputs in one release of the GIL, and list the results in order.
-
-        With `merge`, up to `max_batch_size` rows of different requests share a run, which assumes
-        that rows do not depend on each other. An error has the position of the request that failed
-        in its message and in `index`.
-        """
-        if isinstance(requests, Mapping):
-            raise InvalidArgumentError("run_batch takes a list of requests, not a single dict")
-        cdef Plan plan = self.plan()
-        return run_merged(plan, requests, max_batch_size) if merge else plan.run_many(requests)
-
-    def map(self, iterable, workers=1, prefetch=None, *, copy=None):
-        """Yield the result of each request in order, while `workers` threads run the next ones.
-
-        It reads at most `prefetch` requests ahead. Since the producer may reuse its arrays, they
-        are copied, unless `copy` is False or `iterable` is a list, a tuple, an array or a dataset.
-        """
-        return stream(self.plan(), iterable, workers, prefetch, copy)
 
     async def run_async(self, /, *args, **inputs):
         """Call it on a thread of the event loop's default executor."""

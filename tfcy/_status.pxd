@@ -1,6 +1,6 @@
 cimport cython
 
-from tfcy._capi cimport TF_Buffer, TF_Status
+from tfcy._capi cimport TF_Buffer, TF_Status, TF_Tensor
 
 
 cdef object error_from(const TF_Status* status)
@@ -27,3 +27,9 @@ cdef class Buffer:
 @cython.final
 cdef class Scratch:
     cdef void* ptr
+
+
+@cython.final
+cdef class TensorHandle:
+    cdef TF_Tensor* ptr
+    cdef object lender

@@ -7,6 +7,7 @@ from libc.stdlib cimport calloc, free
 from tfcy._capi cimport (
     TF_DeleteBuffer,
     TF_DeleteStatus,
+    TF_DeleteTensor,
     TF_GetCode,
     TF_Message,
     TF_NewBuffer,
@@ -77,3 +78,12 @@ cdef class Scratch:
 
     def __dealloc__(self):
         free(self.ptr)
+
+
+@cython.final
+cdef class TensorHandle:
+    """A `TF_Tensor` on its way to or from the layer of values. It owns it unless it is lent."""
+
+    def __dealloc__(self):
+        if self.ptr != NULL and self.lender is None:
+            TF_DeleteTensor(self.ptr)

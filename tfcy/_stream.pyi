@@ -1,4 +1,4 @@
-from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from threading import Thread
 from typing import Any
 
@@ -7,9 +7,6 @@ from tfcy._queue import Queue
 
 MAX_WORKERS: int
 
-def to_thread(
-    function: Callable[..., Any], /, *args: object, **kwargs: object
-) -> Awaitable[Any]: ...
 def start_workers(queue: Queue, count: int) -> list[Thread]: ...
 def stream(
     plan: Plan, iterable: Iterable[object], workers: int, prefetch: int | None, copy: bool | None

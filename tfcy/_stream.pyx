@@ -1,4 +1,4 @@
-"""Runs on other threads: `map`, which yields the results in order, and `run_async`."""
+"""Runs on other threads: `map`, which yields the results in order."""
 
 from tfcy._plan cimport Plan, at_index
 from tfcy._queue cimport Queue
@@ -15,12 +15,6 @@ from tfcy._ticket import Ticket
 from tfcy.errors import InvalidArgumentError, OpError
 
 MAX_WORKERS = 1024
-
-
-def to_thread(function, /, *args, **kwargs):
-    import asyncio  # it takes as long to import as the rest of tfcy
-
-    return asyncio.to_thread(function, *args, **kwargs)
 
 
 def start_workers(Queue queue, int count):

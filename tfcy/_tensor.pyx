@@ -21,6 +21,7 @@ from tfcy._fetch cimport rank_error
 from tfcy._memory cimport LARGE_BYTES
 from tfcy._ownership cimport MAX_RANK, Layout, array_on, own, read_layout
 from tfcy._runtime cimport ensure_runtime
+from tfcy._status cimport TensorHandle
 from tfcy._strings cimport decode_strings, holds_strings
 
 import math
@@ -107,6 +108,11 @@ cdef class Tensor(TensorHolder, Operand):
         Py_INCREF(self)
         cnp.PyArray_SetBaseObject(array, self)
         return array
+
+    def _lend(self):
+        cdef TensorHandle handle = TensorHandle()
+        handle.ptr, handle.lender = self.owner.ptr, self
+        return handle
 
     @property
     def ndim(self):

@@ -7,11 +7,12 @@ import os
 import sys
 import threading
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from tfcy._graph import GraphHandle
-from tfcy._session import Engine
 from tfcy.errors import InvalidArgumentError
+
+_Engine = TypeVar("_Engine")
 
 MAX_THREADS = 4096  # TensorFlow aborts when it cannot start a thread
 _PRIVATE_POOLS = "TF_OVERRIDE_GLOBAL_THREADPOOL"
@@ -39,10 +40,9 @@ def configure(config: Any, intra_op_threads: int | None, inter_op_threads: int |
         config.use_per_session_threads = True
 
 
-def first_engine(graph: GraphHandle, config: Any, target: str) -> Engine:
+def first_engine(make: Callable[[], _Engine], wanted: int) -> _Engine:
     """Make a session's first engine, with the intra-op threads it asks for or with a warning."""
     global _started, _shared_pool_size
-    wanted = config.intra_op_parallelism_threads
     with _lock:
         # TensorFlow reads the variable once, when the process makes its first device.
         ask_for_private = wanted and not _started and _PRIVATE_POOLS not in os.environ
@@ -50,7 +50,7 @@ def first_engine(graph: GraphHandle, config: Any, target: str) -> Engine:
         if ask_for_private:
             os.environ[_PRIVATE_POOLS] = "1"
         try:
-            engine = Engine(graph, config.SerializeToString(), target)
+            engine = make()
         finally:
             if ask_for_private:
                 del os.environ[_PRIVATE_POOLS]

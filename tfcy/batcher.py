@@ -11,7 +11,6 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tfcy._callable import Callable
 from tfcy._executors import timeout_in_ms
 from tfcy._futures import Settler, TicketFuture
 from tfcy._messages import list_names, positive_integer
@@ -23,6 +22,7 @@ from tfcy._ticket import Ticket
 from tfcy.errors import InvalidArgumentError, _in_context
 from tfcy.models.model import Model
 from tfcy.models.signature import Signature
+from tfcy.session import Callable
 
 if TYPE_CHECKING:
     from typing_extensions import Self

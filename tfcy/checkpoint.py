@@ -13,6 +13,7 @@ import numpy as np
 
 from tfcy import _formats, dtypes
 from tfcy._checkpoint import CheckpointReader
+from tfcy._fetch import take_array
 from tfcy._messages import NamedItems
 from tfcy.errors import InvalidArgumentError, NotFoundError, OpError, _in_context
 from tfcy.lazy import LazyTensor
@@ -69,6 +70,6 @@ def _read(
     if dtype in (dtypes.resource, dtypes.variant):
         raise InvalidArgumentError(f"{name!r} is a {dtypes._name(dtype)}, which no array can hold")
     try:
-        return reader.read(name)
+        return take_array(reader.read(name))
     except OpError as error:
         raise _in_context(error, f"cannot read {name!r} from {str(path.original)!r}") from None

@@ -15,6 +15,7 @@ from tfcy import (
     _attrs,
     _content,
     _formats,
+    _graph_def,
     _graph_text,
     _names,
     _nest,
@@ -250,7 +251,7 @@ class Graph:
                 raise _content.not_a_graph_def(data) from None
             raise
         except NotFoundError:
-            _op_libraries.check_registered(protos._parse(data, "GraphDef"))
+            _graph_def.check_registered(protos._parse(data, "GraphDef"))
             raise
         if return_elements is None:
             return None
@@ -303,6 +304,7 @@ class Graph:
         attrs: dict[str, Any],
         device: str,
     ) -> Node:
+        attrs = {key: item if type(item) is bytes else item._lend() for key, item in attrs.items()}
         with self._handle.lock:
             unique = self._unique_name(name or op_type.lstrip("_"))
             return self._handle.add_node(op_type, unique, ports, controls, attrs, device)

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 
 from tfcy import _executors, _threads, dtypes, protos
 from tfcy._analysis import Analyser, Traits, inside_loop
-from tfcy._callable import Callable, SessionBase
+from tfcy._callable import CallableBase, SessionBase
 from tfcy._feed import FeedSpec
 from tfcy._messages import list_names
+from tfcy._methods import BatchMethods
 from tfcy._nest import Nest, leaves
 from tfcy._op_effects import Effect
 from tfcy._plan import Plan
@@ -40,6 +41,12 @@ class Input(NamedTuple):
     label: str
     shape: Shape
     is_parcel: bool = False
+
+
+class Callable(CallableBase, BatchMethods):
+    """A run with fixed fetches that takes its feeds by position: see `Session.make_callable`."""
+
+    __slots__ = ()
 
 
 class Session(SessionBase):

@@ -22,7 +22,7 @@ MODULES = (
 )
 # Classes that callers get from a function, and never name.
 RETURNED = {
-    "callable": "_callable.Callable",
+    "callable": "session.Callable",
     "function": "building.function.Function",
     "concrete function": "building.concrete.ConcreteFunction",
     "stats": "memory.Stats",
@@ -35,7 +35,7 @@ NEVER_CONSTRUCTED = {
     *("Model", "Operation", "Output", "Signature", "Dataset", "Iterator", "SummaryWriter"),
     *(path.rpartition(".")[2] for path in RETURNED.values()),
 }
-_FOR_TFCY_ALONE = {"request", "route", "specs", "traits"}  # of a callable
+_FOR_TFCY_ALONE = {"request", "route", "run_many", "specs", "traits"}  # of a callable
 _PROTOCOLS = re.compile(
     "__(call|enter|exit|iter|next|len|getitem|array|dlpack|index|float|int|neg|abs|invert|[lg][te]|"
     "r?(add|sub|mul|truediv|floordiv|mod|pow|matmul|and|or|xor))__"

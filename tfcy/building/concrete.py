@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tfcy import _callable, _graph_def, dtypes, protos
+from tfcy import _graph_def, dtypes, protos
 from tfcy import raw_ops as raw
 from tfcy._eager import Kernel
 from tfcy._feed import FeedSpec
@@ -17,6 +17,7 @@ from tfcy.building.values import convert_to_tensor, with_shape
 from tfcy.building.variables import Variable
 from tfcy.errors import InvalidArgumentError, OpError, _explained, _in_context
 from tfcy.graph import Graph
+from tfcy.session import Callable as SessionCallable
 from tfcy.session import Input, Session
 from tfcy.specs import TensorSpec
 
@@ -150,5 +151,5 @@ def _session_step(trace: Trace, specs: dict[str, TensorSpec], handles: list[Any]
     session._settle([([item.tensor for item in inputs], outputs)])
     session.run(graph.get_collection(tracing.SETUP_COLLECTION))
     context = f"function {trace.name!r}"
-    run = session._plan(_callable.Callable, [*outputs, *effects], inputs, context=context)
+    run = session._plan(SessionCallable, [*outputs, *effects], inputs, context=context)
     return lambda tensors: [Tensor(x) for x in run(*tensors, *parcels) if x is not None]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from tfcy import _graph_def, _op_libraries, protos
+from tfcy import _graph_def, protos
 from tfcy._messages import list_names
 from tfcy._names import producer_name
 from tfcy.errors import (
@@ -32,7 +32,7 @@ _SETS = re.compile(r"Assign(VariableOp)?|InitializeTable\w*|LookupTableImport(V2
 
 def assemble(blueprint: Blueprint, options: dict[str, Any], *, infer: bool = False) -> Model:
     """With `infer`, a blueprint without signatures gets one from its placeholders and results."""
-    _op_libraries.check_registered(blueprint.graph_def)
+    _graph_def.check_registered(blueprint.graph_def)
     faults = kernels.missing_kernels(blueprint.graph_def)
     if faults:
         # Only in a flat graph does an output depend on no more than it needs.

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 from tfcy import _attrs, protos, specs
 from tfcy._analysis import upstream
 from tfcy._messages import list_names
+from tfcy._methods import BatchMethods
 from tfcy._names import producer_name
 from tfcy._op_effects import Effect
 from tfcy._signature import NamedPlan, SignatureBase
@@ -69,7 +70,7 @@ def _graph_values(endpoints: Mapping[str, Endpoint]) -> Mapping[str, Any]:
     return MappingProxyType({k: composite.nest(e.spec, e.tensors) for k, e in endpoints.items()})
 
 
-class Signature(SignatureBase):
+class Signature(SignatureBase, BatchMethods):
     """Call it with keywords, with a dict, or with the value of its only input.
 
     It returns a dict of arrays, in the order of `outputs`.
