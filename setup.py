@@ -17,7 +17,7 @@ DIRECTIVES = {
 
 def extension(source):
     return Extension(
-        f"tfcy.{source.stem}",
+        ".".join(source.with_suffix("").parts),
         [source.as_posix()],
         include_dirs=[numpy.get_include()],
         define_macros=[
@@ -25,13 +25,13 @@ def extension(source):
             ("NPY_TARGET_VERSION", "NPY_1_22_API_VERSION"),  # the first with allocator hooks
         ],
         extra_compile_args=[] if "CFLAGS" in os.environ else ["-g0", "-fno-plt"],
-        libraries=["dl"] if source.stem == "_runtime" else [],
+        libraries=["dl"] if source.stem == "runtime" else [],
     )
 
 
 if __name__ == "__main__":  # Cython's worker processes may import this file
     jobs = min(os.cpu_count() or 1, 16)
-    extensions = list(map(extension, sorted(Path("tfcy").glob("*.pyx"))))
+    extensions = list(map(extension, sorted(Path("tfcy").rglob("*.pyx"))))
     setup(
         ext_modules=cythonize(
             extensions, nthreads=jobs, build_dir="build/cython", compiler_directives=DIRECTIVES

@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t
 
 from tfcy cimport _capi as c
-from tfcy._plan cimport Plan
+from tfcy._run.plan cimport Plan
 
 
 cdef void keep(void* data, size_t length, void* argument) noexcept nogil:

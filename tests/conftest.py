@@ -1,6 +1,7 @@
 import fcntl
 import gc
 import os
+import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -84,3 +85,15 @@ def libraries(made_once):
             list(pool.map(compile_library, [folder / f"{s.stem}.so" for s in sources], sources))
 
     return made_once("op libraries é", compile_both)
+
+
+@pytest.fixture(scope="session")
+def files(made_once):
+    """A folder of records, events and checkpoints that TensorFlow wrote."""
+    return made_once("training", lambda folder: run_script("tests/oracle/training.py", folder))
+
+
+@pytest.fixture(scope="session")
+def expected(files):
+    """TensorFlow's results for the cases in tests/oracle/training_cases.py."""
+    return pickle.loads((files / "results.pickle").read_bytes())

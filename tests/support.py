@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import tfcy
-from tfcy import _locate
+from tfcy._libtf import locate
 
 ROOT = Path(__file__).parent.parent
 SHARED_MODELS = Path(os.environ.get("TFCY_TEST_MODELS", ROOT.parent / "shared" / "models"))
@@ -67,7 +67,7 @@ def conda_environment():
 
 def installed(package):
     """Return the folder of a package, without importing it."""
-    return _locate.package_folder(package) or pytest.skip(f"{package} is not installed")
+    return locate.package_folder(package) or pytest.skip(f"{package} is not installed")
 
 
 def shared_model(name):

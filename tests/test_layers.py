@@ -4,29 +4,42 @@ import re
 
 from tests.support import ROOT
 
-PYTHON_BELOW_THE_CORE = {
-    "errors",
-    "dtypes",
-    "_columns",
-    "_convert",
-    "_locate",
-    "_messages",
-    "_operators",
-}
+PACKAGE = ROOT / "tfcy"
+_LISTED = re.search(r"^layers = \[(.*?)^\]", (ROOT / "pyproject.toml").read_text(), re.S | re.M)[1]
+LAYERS = re.findall('"(.*)"', _LISTED)
+DEPTHS = {name: i for i, layer in enumerate(LAYERS) for name in re.findall(r"\w+", layer)}
 
 
-def test_the_compiled_core_imports_nothing_from_above():
-    sources = list((ROOT / "tfcy").glob("*.pyx"))
-    allowed = PYTHON_BELOW_THE_CORE | {path.stem for path in sources}
+def member(path):
+    """Return the folder or the module at the top of the package that `path` belongs to."""
+    return path.relative_to(PACKAGE).parts[0].partition(".")[0]
+
+
+def imported_members(text):
+    names = set(re.findall(r"^\s*from tfcy\.(\w+)\S* c?import", text, re.M))
+    for listed in re.findall(r"^\s*from tfcy c?import (.*)", text, re.M):
+        names.update(item.split()[0] for item in listed.split(", "))
+    return names
+
+
+def test_every_module_has_a_layer():
+    members = {member(path) for path in PACKAGE.rglob("*.p[xy]*") if path.suffix != ".pyc"}
+    assert members - {"__init__", "__main__"} == set(DEPTHS)
+
+
+def test_no_import_points_up():
+    sources = [path for kind in ("pyx", "pxd", "py") for path in PACKAGE.rglob(f"*.{kind}")]
+    assert len(sources) > 150
     for source in sources:
-        text = source.read_text()
-        imported = set(re.findall(r"^\s*from tfcy\.(\w+)\S* import", text, re.M))
-        for names in re.findall(r"^\s*from tfcy import (.*)", text, re.M):
-            imported.update(names.split(", "))
-        assert imported <= allowed, source.name
-        assert "google.protobuf" not in text
+        text, depth = source.read_text(), DEPTHS.get(member(source), -1)
+        peers_may_meet = depth >= 0 and ":" in LAYERS[depth]
+        for name in imported_members(text) - {member(source), "__version__"}:
+            assert DEPTHS[name] > depth - peers_may_meet, f"{source} imports {name}"
+        if source.suffix != ".py":
+            assert "google.protobuf" not in text
 
 
 def test_every_compiled_module_has_a_stub():
-    stubs, sources = ({p.stem for p in (ROOT / "tfcy").glob(g)} for g in ("*.pyi", "*.pyx"))
+    stubs, sources = ({p.with_suffix("") for p in PACKAGE.rglob(g)} for g in ("*.pyi", "*.pyx"))
+    assert len(sources) >= 30
     assert stubs == sources

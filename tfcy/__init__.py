@@ -16,8 +16,9 @@ except ModuleNotFoundError as error:
 import importlib
 from typing import TYPE_CHECKING
 
-from tfcy import _operators, dtypes, errors, protos
+from tfcy import dtypes, errors, protos
 from tfcy._tensor import Tensor
+from tfcy._values import operators
 from tfcy.checkpoint import load_checkpoint
 from tfcy.graph import Graph, Operation, Output
 from tfcy.lazy import LazyTensor
@@ -96,7 +97,7 @@ _LAZY = {
     "load_op_library": "tfcy.building.op_library",
 }
 
-_operators.implementations.load = lambda: importlib.import_module("tfcy.building.operators").BY_NAME
+operators.implementations.load = lambda: importlib.import_module("tfcy.building.operators").BY_NAME
 
 
 def __dir__() -> list[str]:

@@ -1,8 +1,8 @@
 cimport cython
 
 from tfcy._capi cimport TF_Buffer
-from tfcy._gate cimport Gate
-from tfcy._graph cimport GraphHandle
+from tfcy._libtf.gate cimport Gate
+from tfcy._libtf.graph cimport GraphHandle
 
 
 @cython.final

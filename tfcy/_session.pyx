@@ -3,11 +3,11 @@
 cimport cython
 
 from tfcy cimport _capi as c
-from tfcy._gate cimport close_gate, enter, free_gate, leave, open_gate, refusal
-from tfcy._ownership cimport release_arrays
-from tfcy._stats cimport count_handles
-from tfcy._status cimport Status, borrow_buffer, c_string
-from tfcy._sync cimport atomic_add
+from tfcy._libtf.gate cimport close_gate, enter, free_gate, leave, open_gate, refusal
+from tfcy._values.ownership cimport release_arrays
+from tfcy._platform.stats cimport count_handles
+from tfcy._libtf.status cimport Status, borrow_buffer, c_string
+from tfcy._platform.sync cimport atomic_add
 
 
 @cython.final

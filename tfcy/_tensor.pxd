@@ -1,5 +1,5 @@
 from tfcy._capi cimport TF_Tensor
-from tfcy._feed cimport TensorHolder
+from tfcy._values.feed cimport TensorHolder
 
 
 cdef class Tensor(TensorHolder):

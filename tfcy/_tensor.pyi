@@ -3,9 +3,9 @@ from typing import Any
 import numpy as np
 from typing_extensions import Self, disjoint_base
 
-from tfcy._feed import TensorHolder
-from tfcy._operators import Operand
-from tfcy._status import TensorHandle
+from tfcy._libtf.status import TensorHandle
+from tfcy._values.feed import TensorHolder
+from tfcy._values.operators import Operand
 
 @disjoint_base
 class Tensor(TensorHolder, Operand):

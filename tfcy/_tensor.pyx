@@ -8,7 +8,7 @@ from libc.string cimport memset
 cimport numpy as cnp
 
 from tfcy._capi cimport TF_STRING, TF_Tensor, TF_TensorData
-from tfcy._feed cimport (
+from tfcy._values.feed cimport (
     AS_LONG_AS_NEEDED,
     Feed,
     FeedSpec,
@@ -17,21 +17,21 @@ from tfcy._feed cimport (
     open_feed,
     prepare,
 )
-from tfcy._fetch cimport rank_error
-from tfcy._memory cimport LARGE_BYTES
-from tfcy._ownership cimport MAX_RANK, Layout, array_on, own, read_layout
-from tfcy._runtime cimport ensure_runtime
-from tfcy._status cimport TensorHandle
-from tfcy._strings cimport decode_strings, holds_strings
+from tfcy._values.fetch cimport rank_error
+from tfcy._values.memory cimport LARGE_BYTES
+from tfcy._values.ownership cimport MAX_RANK, Layout, array_on, own, read_layout
+from tfcy._libtf.runtime cimport ensure_runtime
+from tfcy._libtf.status cimport TensorHandle
+from tfcy._values.strings cimport decode_strings, holds_strings
 
 import math
 
 import numpy as np
 
-from tfcy import _dlpack
-from tfcy._columns import was_gathered
-from tfcy._convert import as_array, is_python_value, view_as
-from tfcy._operators import Operand
+from tfcy._values import dlpack
+from tfcy._values.columns import was_gathered
+from tfcy._values.convert import as_array, is_python_value, view_as
+from tfcy._values.operators import Operand
 from tfcy.dtypes import _from_code, _name, _to_code
 from tfcy.errors import InvalidArgumentError
 
@@ -174,10 +174,10 @@ cdef class Tensor(TensorHolder, Operand):
         PyObject_GetBuffer(self.numpy(), view, flags)
 
     def __dlpack__(self, **options):
-        return _dlpack.to_capsule(self.numpy(), options)
+        return dlpack.to_capsule(self.numpy(), options)
 
     def __dlpack_device__(self):
-        return _dlpack.CPU
+        return dlpack.CPU
 
 
 cdef Tensor adopt(TF_Tensor** claimed):

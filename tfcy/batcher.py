@@ -11,14 +11,14 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tfcy._executors import timeout_in_ms
-from tfcy._futures import Settler, TicketFuture
+from tfcy._batching.futures import Settler, TicketFuture
+from tfcy._batching.queue import Queue
+from tfcy._batching.stream import MAX_WORKERS, start_workers
+from tfcy._batching.ticket import Ticket
 from tfcy._messages import list_names, positive_integer
-from tfcy._plan import Plan
-from tfcy._queue import Queue
-from tfcy._stream import MAX_WORKERS, start_workers
+from tfcy._run.executors import timeout_in_ms
+from tfcy._run.plan import Plan
 from tfcy._tensor import Tensor
-from tfcy._ticket import Ticket
 from tfcy.errors import InvalidArgumentError, _in_context
 from tfcy.models.model import Model
 from tfcy.models.signature import Signature

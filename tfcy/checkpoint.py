@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from tfcy import _formats, dtypes
-from tfcy._checkpoint import CheckpointReader
-from tfcy._fetch import take_array
+from tfcy import dtypes
+from tfcy._formats import sources
+from tfcy._libtf.checkpoint import CheckpointReader
 from tfcy._messages import NamedItems
+from tfcy._values.fetch import take_array
 from tfcy.errors import InvalidArgumentError, NotFoundError, OpError, _in_context
 from tfcy.lazy import LazyTensor
 
@@ -26,8 +27,8 @@ def load_checkpoint(prefix: str | os.PathLike[str]) -> Mapping[str, LazyTensor]:
 
     `prefix` may also be one of the checkpoint's files, a training folder or a SavedModel.
     """
-    path = _find_prefix(_formats.as_path(prefix))
-    literal = _formats.LiteralPath(path)
+    path = _find_prefix(sources.as_path(prefix))
+    literal = sources.LiteralPath(path)
     try:
         reader = CheckpointReader(literal)
     except OpError as error:
@@ -48,7 +49,7 @@ def exists(prefix: Path) -> bool:
 def _find_prefix(path: Path) -> Path:
     if path.is_dir():
         indexes = [file.with_suffix("") for file in path.glob("*.index")]
-        latest = _formats.latest_checkpoint(path)
+        latest = sources.latest_checkpoint(path)
         candidates = [
             path / "variables" / "variables",
             latest,
@@ -65,7 +66,7 @@ def _find_prefix(path: Path) -> Path:
 
 
 def _read(
-    reader: CheckpointReader, path: _formats.LiteralPath, name: str, dtype: np.dtype[Any]
+    reader: CheckpointReader, path: sources.LiteralPath, name: str, dtype: np.dtype[Any]
 ) -> np.ndarray[Any, Any]:
     if dtype in (dtypes.resource, dtypes.variant):
         raise InvalidArgumentError(f"{name!r} is a {dtypes._name(dtype)}, which no array can hold")

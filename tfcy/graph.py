@@ -11,21 +11,17 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from tfcy import (
-    _attrs,
-    _content,
-    _formats,
-    _graph_def,
-    _graph_text,
-    _names,
-    _nest,
-    _op_libraries,
-    dtypes,
-    protos,
-)
-from tfcy._graph import GraphHandle, Node
+from tfcy import dtypes, protos
+from tfcy._formats import content, sources
+from tfcy._ir import attrs as _attrs
+from tfcy._ir import graph_def as _graph_def
+from tfcy._ir import graph_text
+from tfcy._ir import names as _names
+from tfcy._libtf import op_libraries
+from tfcy._libtf.graph import GraphHandle, Node
 from tfcy._messages import format_shape, list_names
-from tfcy._operators import Operand
+from tfcy._values import nest
+from tfcy._values.operators import Operand
 from tfcy.errors import (
     Explainer,
     InvalidArgumentError,
@@ -161,8 +157,8 @@ class Output(Operand):
         )
 
 
-_nest.register_leaf(Operation)
-_nest.register_leaf(Output)
+nest.register_leaf(Operation)
+nest.register_leaf(Output)
 
 
 class Graph:
@@ -184,7 +180,7 @@ class Graph:
     def load(cls, path: str | os.PathLike[str]) -> Graph:
         """Read the graph in a model file. Unlike `tfcy.load`, this restores no variables."""
         graph = cls()
-        graph.import_graph_def(_formats.read(path).select(None).graph_def)
+        graph.import_graph_def(sources.read(path).select(None).graph_def)
         return graph
 
     @contextmanager
@@ -241,14 +237,14 @@ class Graph:
         wanted = [_names.split_tensor_name(element) for element in return_elements or ()]
         tensors, controls = self._split_input_map(input_map or {})
         if not data:
-            raise _content.not_a_graph_def(data)
+            raise content.not_a_graph_def(data)
         if input_map:
             _check_mapped_names(data, input_map)
         try:
             elements = self._handle.import_graph_def(data, name or "", tensors, controls, wanted)
         except InvalidArgumentError as error:
             if error.message == "Invalid GraphDef":
-                raise _content.not_a_graph_def(data) from None
+                raise content.not_a_graph_def(data) from None
             raise
         except NotFoundError:
             _graph_def.check_registered(protos._parse(data, "GraphDef"))
@@ -290,10 +286,10 @@ class Graph:
         return f"<tfcy.Graph with {len(self._handle.nodes())} ops>"
 
     def __str__(self) -> str:
-        return _graph_text.as_text(self._handle.nodes())
+        return graph_text.as_text(self._handle.nodes())
 
     def _repr_html_(self) -> str:
-        return _graph_text.as_html(self._handle.nodes())
+        return graph_text.as_html(self._handle.nodes())
 
     def _add_node(
         self,
@@ -362,7 +358,7 @@ class Graph:
             try:
                 self._op_defs[op_type] = protos.OpDef.FromString(self._handle.op_def(op_type))
             except NotFoundError:
-                raise _op_libraries.not_registered([op_type]) from None
+                raise op_libraries.not_registered([op_type]) from None
         return self._op_defs[op_type]
 
     def _unique_name(self, name: str) -> str:

@@ -9,9 +9,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from tfcy import _dlpack, dtypes
-from tfcy._convert import as_array, is_python_value, view_as
+from tfcy import dtypes
 from tfcy._tensor import Tensor
+from tfcy._values import dlpack
+from tfcy._values.convert import as_array, is_python_value, view_as
 from tfcy.errors import InvalidArgumentError
 from tfcy.specs import as_shape
 
@@ -116,10 +117,10 @@ class LazyTensor:
         return self.numpy().astype(self._dtype if dtype is None else dtype, copy=bool(copy))
 
     def __dlpack__(self, **options: Any) -> Any:
-        return _dlpack.to_capsule(self.numpy(), options)
+        return dlpack.to_capsule(self.numpy(), options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _dlpack.CPU
+        return dlpack.CPU
 
     def __repr__(self) -> str:
         return (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-from tfcy import _runtime
+from tfcy._libtf import runtime
 
 
 class RuntimeInfo(NamedTuple):
@@ -23,10 +23,10 @@ def load_runtime(path: str | os.PathLike[str] | None = None) -> RuntimeInfo:
     Call it before anything else, since a process can hold only one library. Without `path`, it
     does now what the first use of tfcy would do.
     """
-    _runtime.load(path)
+    runtime.load(path)
     return runtime_info()
 
 
 def runtime_info() -> RuntimeInfo:
     """Describe the library in use, and load it if none is."""
-    return RuntimeInfo(*_runtime.describe())
+    return RuntimeInfo(*runtime.describe())

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
-from tfcy import _memory, _ownership, _stats, dtypes
+from tfcy import dtypes
+from tfcy._platform import stats as _stats
+from tfcy._values import memory, ownership
 from tfcy.errors import InvalidArgumentError
 
 _Shape = SupportsIndex | Sequence[SupportsIndex]
@@ -31,7 +33,7 @@ class Stats(NamedTuple):
 
 def stats() -> Stats:
     """Return the counters as they are now."""
-    _ownership.release_arrays()
+    ownership.release_arrays()
     return Stats(**_stats.read_counters())
 
 
@@ -41,11 +43,11 @@ def aligned_allocator() -> Iterator[None]:
 
     The arrays stay valid after the block.
     """
-    previous = _memory.set_numpy_handler(_memory.ALIGNED_HANDLER)
+    previous = memory.set_numpy_handler(memory.ALIGNED_HANDLER)
     try:
         yield
     finally:
-        _memory.set_numpy_handler(previous)
+        memory.set_numpy_handler(previous)
 
 
 def empty(shape: _Shape, dtype: object = np.float32) -> np.ndarray[Any, Any]:

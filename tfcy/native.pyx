@@ -3,10 +3,10 @@
 from libc.stdlib cimport calloc, free
 
 from tfcy cimport _capi as c
-from tfcy._feed cimport PRIVATE, Feed, FeedSpec, close_feed, discard, prepare
-from tfcy._ownership cimport array_on, delete_tensor
-from tfcy._plan cimport DONE, Outcome, Plan, Requests
-from tfcy._sync cimport atomic_swap_pointer
+from tfcy._values.feed cimport PRIVATE, Feed, FeedSpec, close_feed, discard, prepare
+from tfcy._values.ownership cimport array_on, delete_tensor
+from tfcy._run.plan cimport DONE, Outcome, Plan, Requests
+from tfcy._platform.sync cimport atomic_swap_pointer
 from tfcy._tensor cimport Tensor
 
 from tfcy.errors import FailedPreconditionError, InvalidArgumentError

@@ -13,9 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from tfcy import _columns, _formats, _op_libraries, dtypes
-from tfcy._convert import as_array
+from tfcy import dtypes
+from tfcy._formats import sources
+from tfcy._libtf import op_libraries as _op_libraries
 from tfcy._messages import list_names
+from tfcy._values import columns as _columns
+from tfcy._values.convert import as_array
 from tfcy.errors import InvalidArgumentError, _in_context
 from tfcy.models.loader import load, portable
 from tfcy.models.signature import Signature
@@ -64,7 +67,7 @@ class Predictor:
         inspect.signature(Session).bind(None, **session_options)  # now, and not in a worker
         self._state: dict[str, Any] = {
             "id": os.urandom(16).hex(),  # a new predictor sees what is at the path now
-            "path": str(_formats.pin(path)),
+            "path": str(sources.pin(path)),
             "signature": signature,
             "outputs": _listed(outputs),
             "keep": _listed(keep),

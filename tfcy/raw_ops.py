@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import typing  # 'Any' is also the name of an op
 
-from tfcy import _registry, protos
+from tfcy import protos
+from tfcy._libtf import registry
 from tfcy._messages import NamedItems
 from tfcy.building import dispatch
 from tfcy.building.registration import register_op
@@ -17,7 +18,7 @@ __all__ = ["op_defs", "register_op"]
 
 def op_defs() -> typing.Mapping[str, typing.Any]:
     """Return the `OpDef` of every registered op, by name."""
-    listed = protos.OpList.FromString(_registry.all_ops()).op
+    listed = protos.OpList.FromString(registry.all_ops()).op
     return NamedItems({op_def.name: op_def for op_def in listed}, "TensorFlow has no op")
 
 

@@ -8,16 +8,18 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 
-from tfcy import _executors, _threads, dtypes, protos
-from tfcy._analysis import Analyser, Traits, inside_loop
-from tfcy._callable import CallableBase, SessionBase
-from tfcy._feed import FeedSpec
+from tfcy import dtypes, protos
+from tfcy._batching.methods import BatchMethods
+from tfcy._ir.analysis import Analyser, Traits, inside_loop
+from tfcy._ir.op_effects import Effect
+from tfcy._libtf import threads
 from tfcy._messages import list_names
-from tfcy._methods import BatchMethods
-from tfcy._nest import Nest, leaves
-from tfcy._op_effects import Effect
-from tfcy._plan import Plan
+from tfcy._run import executors
+from tfcy._run.callable import CallableBase, SessionBase
+from tfcy._run.plan import Plan
 from tfcy._session import Route
+from tfcy._values.feed import FeedSpec
+from tfcy._values.nest import Nest, leaves
 from tfcy.errors import InvalidArgumentError
 from tfcy.graph import Graph, Operation, Output
 from tfcy.specs import Shape
@@ -70,12 +72,12 @@ class Session(SessionBase):
         if not isinstance(graph, Graph):
             raise InvalidArgumentError(f"graph must be a tfcy.Graph, got {type(graph).__name__}")
         settings = protos._parse(config, "ConfigProto")
-        executor = _executors.take_executor(settings, executor)
-        _threads.configure(settings, intra_op_threads, inter_op_threads)
+        executor = executors.take_executor(settings, executor)
+        threads.configure(settings, intra_op_threads, inter_op_threads)
         self._graph = graph
         self._analyser = Analyser(graph._handle)
         self._may_have_changed = False  # some run could write its variables or tables
-        self._router = _executors.Router(graph._handle, settings, target, executor, timeout)
+        self._router = executors.Router(graph._handle, settings, target, executor, timeout)
 
     @property
     def graph(self) -> Graph:

@@ -13,8 +13,9 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
-from tfcy import _formats, dtypes, ops, protos
+from tfcy import dtypes, ops, protos
 from tfcy import raw_ops as raw
+from tfcy._formats import sources
 from tfcy._messages import format_shape, positive_integer
 from tfcy.building import scopes
 from tfcy.building.values import Like, Value, conform, convert_to_tensor, is_kind
@@ -109,7 +110,7 @@ def create_file_writer(
 
     A summary flushes it if more than `max_queue` wait, or `flush_millis` have passed.
     """
-    folder = _formats.as_path(logdir)
+    folder = sources.as_path(logdir)
     if not isinstance(filename_suffix, str) or {"/", "\0"} & set(filename_suffix):
         raise InvalidArgumentError(f"{filename_suffix!r} cannot end the name of a file")
     limits = [

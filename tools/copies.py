@@ -8,6 +8,13 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+# These need only tfcy, pytest and Hypothesis.
+CORE_TESTS = [
+    "tests/values",
+    "tests/run",
+    "tests/batching",
+    "--ignore=tests/values/test_columns.py",
+]
 _NOT_SOURCE = shutil.ignore_patterns(
     *(".git", ".venv", ".*_cache", ".hypothesis", "__pycache__"),
     *("build", "dist", "*.egg-info", "*.so"),

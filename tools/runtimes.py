@@ -8,7 +8,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from copies import build_in_copy, generated_models, run
+from copies import CORE_TESTS, build_in_copy, generated_models, run
 
 import tfcy
 
@@ -41,9 +41,7 @@ def check(name, scratch, for_pytest):
         "TFCY_TEST_CACHE": generated_models(scratch),
     }
     run(python, "-c", _DESCRIBE, cwd=tree, **variables)
-    run(
-        python, "-m", "pytest", "-q", "-n", "auto", "tests/core", *for_pytest, cwd=tree, **variables
-    )
+    run(python, "-m", "pytest", "-q", "-n", "auto", *CORE_TESTS, *for_pytest, cwd=tree, **variables)
 
 
 def main():

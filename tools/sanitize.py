@@ -11,21 +11,27 @@ import sys
 import tempfile
 from pathlib import Path
 
-from copies import build_in_copy, generated_models, run
+from copies import CORE_TESTS, build_in_copy, generated_models, run
 
-_THREADED = ("batcher", "streams", "stress", "native", "state_machine")
+_THREADED = (
+    "batching/test_batcher",
+    "batching/test_streams",
+    "run/test_stress",
+    "run/test_native",
+    "run/test_state_machine",
+)
 SANITIZERS = {
     "address": {
         "flags": "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv",
         "library": "libasan.so",
         "marker": b"__asan_report_load",
-        "tests": ["tests/core"],
+        "tests": CORE_TESTS,
     },
     "thread": {
         "flags": "-fsanitize=thread",
         "library": "libtsan.so",
         "marker": b"__tsan_read",
-        "tests": [f"tests/core/test_{name}.py" for name in _THREADED],
+        "tests": [f"tests/{name}.py" for name in _THREADED],
     },
 }
 # libtensorflow orders its threads with atomics that are not instrumented, so its allocations and
@@ -47,7 +53,7 @@ def main():
         scratch = Path(folder)
         flags = f"-O1 -g1 -fno-omit-frame-pointer {sanitizer['flags']}"
         build_in_copy(tree := scratch / "tree", CC="gcc", CFLAGS=flags, LDFLAGS=sanitizer["flags"])
-        if sanitizer["marker"] not in next(tree.glob("tfcy/_plan.*.so")).read_bytes():
+        if sanitizer["marker"] not in next(tree.glob("tfcy/_run/plan.*.so")).read_bytes():
             sys.exit("the build is not instrumented")
         (scratch / "suppressions").write_text(_SUPPRESSIONS)
         # Without libstdc++, they cannot intercept the exceptions that TensorFlow throws.

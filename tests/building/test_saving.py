@@ -9,7 +9,8 @@ import pytest
 import tfcy
 from tests.serving.support import PREDICT, serving
 from tests.support import assert_same, floats, invalid, oracle_cases, run_python
-from tfcy import TensorSpec, _files, errors, ops
+from tfcy import TensorSpec, errors, ops
+from tfcy._formats import files
 
 
 def adder(amount):
@@ -105,7 +106,7 @@ def test_a_failed_or_killed_save_leaves_what_was_there(tmp_path, monkeypatch):
         with pytest.raises(tfcy.errors.OpError, match="too large"):
             tfcy.save(large, sys.argv[1])
         assert len(list(Path(sys.argv[1]).parent.iterdir())) == 1
-        tfcy._files._flush = lambda path: os._exit(0)
+        tfcy._formats.files._flush = lambda path: os._exit(0)
         tfcy.save(adder(3.0), sys.argv[1])
         sys.exit("it was not interrupted")
     """
@@ -114,7 +115,7 @@ def test_a_failed_or_killed_save_leaves_what_was_there(tmp_path, monkeypatch):
     def interrupt(path):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(_files, "_flush", interrupt)
+    monkeypatch.setattr(files, "_flush", interrupt)
     with pytest.raises(KeyboardInterrupt):
         tfcy.save(adder(2.0), path)
     assert tfcy.load(path)([0])["output_0"] == 1

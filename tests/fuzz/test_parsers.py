@@ -23,7 +23,9 @@ from hypothesis import strategies as st
 
 import tfcy
 from tests.support import const, op, placeholder
-from tfcy import _attrs, _formats, _names, dtypes, errors, protos
+from tfcy import dtypes, errors, protos
+from tfcy._formats import sources
+from tfcy._ir import attrs, names
 from tfcy.data import _damage
 from tfcy.models import composite, json_values
 from tfcy.nn._datasets import read_idx
@@ -82,8 +84,8 @@ def model_files():
     )
     model = protos.SavedModel(saved_model_schema_version=1, meta_graphs=[meta])
     frozen = graph.as_graph_def()
-    marker = frozen.node.add(name=_formats.META_GRAPH_NODE, op="NoOp")
-    marker.attr[_formats.META_GRAPH_ATTR].s = protos.MetaGraphDef(
+    marker = frozen.node.add(name=sources.META_GRAPH_NODE, op="NoOp")
+    marker.attr[sources.META_GRAPH_ATTR].s = protos.MetaGraphDef(
         signature_def=meta.signature_def
     ).SerializeToString()
     messages = [meta.graph_def, meta, model, frozen]
@@ -96,7 +98,7 @@ def model_files():
 def test_model_files(file, data):
     file.write_bytes(data)
     with suppress(errors.OpError):
-        assert all(meta.graph_def.node for meta in _formats.read(file).meta_graphs)
+        assert all(meta.graph_def.node for meta in sources.read(file).meta_graphs)
         with tfcy.load(file) as model:
             assert all(signature.outputs is not None for signature in model.signatures.values())
 
@@ -125,7 +127,7 @@ def test_tensor_names(file, name):
     with suppress(errors.OpError):
         assert graph.import_graph_def(model_files()[0], {name: x}, [name])
     with suppress(errors.InvalidArgumentError):
-        _names.check_device(device := name and f"/device:CPU{name}")
+        names.check_device(device := name and f"/device:CPU{name}")
         added = graph.add_op("Identity", [x], name=name, device=device)
         assert graph.get_tensor_by_name(f"{added.name}:0").op is added
 
@@ -236,7 +238,7 @@ def test_tensor_protos_decode_as_tensorflow_decodes_them(file, data):
         return
     assert array.nbytes <= size
     if array.size and array.dtype != bool:  # of which TensorFlow's parser takes any byte
-        theirs = _attrs.read_tensor_proto(given["x"])
+        theirs = attrs.read_tensor_proto(given["x"])
         assert (array.dtype, array.shape) == (theirs.dtype, theirs.shape)
         if array.dtype == dtypes.string or "int" in array.dtype.name:  # int4 has 4 unused bits
             assert array.tolist() == theirs.tolist()

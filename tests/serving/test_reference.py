@@ -6,9 +6,9 @@ import re
 import numpy as np
 import pytest
 
+from tests.models.test_reference_models import read_arrays
 from tests.serving.support import PREDICT, copy_shared, serving
 from tests.support import installed, run_python, shared_model, wait_for
-from tests.test_reference_models import read_arrays
 from tfcy.models.json_values import encode
 
 REAL_CLIENT = """

@@ -8,11 +8,14 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from tfcy import _attrs, _names, _registry, dtypes, protos
-from tfcy._eager import Handle, Kernel
-from tfcy._feed import FeedSpec
-from tfcy._op_effects import Effect, effects_of, function_attrs
+from tfcy import dtypes, protos
+from tfcy._backends.tensorflow.eager import Handle, Kernel
+from tfcy._ir import attrs as _attrs
+from tfcy._ir import names as _names
+from tfcy._ir.op_effects import Effect, effects_of, function_attrs
+from tfcy._libtf import registry
 from tfcy._tensor import Tensor
+from tfcy._values.feed import FeedSpec
 from tfcy.building import scopes
 from tfcy.building.type_inference import Argument, is_list
 from tfcy.errors import InvalidArgumentError, NotFoundError, _in_context
@@ -128,7 +131,7 @@ class BoundOp:
     def _check_kernel(self) -> None:
         """An op that cannot run would fail every run of its graph, needed or not."""
         if self.op_type not in declared_only and not self.op_type.startswith("Xla"):
-            kernels = protos.KernelList.FromString(_registry.kernels(self.op_type)).kernel
+            kernels = protos.KernelList.FromString(registry.kernels(self.op_type)).kernel
             kernels = [kernel for kernel in kernels if not kernel.device_type.startswith("XLA_")]
             if not any(all(map(self._satisfies, kernel.constraint)) for kernel in kernels):
                 names = sorted({item.name for kernel in kernels for item in kernel.constraint})

@@ -6,11 +6,12 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tfcy import _graph_def, dtypes, protos
+from tfcy import dtypes, protos
 from tfcy import raw_ops as raw
-from tfcy._eager import Kernel
-from tfcy._feed import FeedSpec
+from tfcy._backends.tensorflow.eager import Kernel
+from tfcy._ir import graph_def
 from tfcy._tensor import Tensor
+from tfcy._values.feed import FeedSpec
 from tfcy.building import scopes, tracing
 from tfcy.building.tracing import Trace
 from tfcy.building.values import convert_to_tensor, with_shape
@@ -106,7 +107,7 @@ def _needs_eager_context(trace: Trace) -> bool:
         return True
     if not trace.sources:
         return False
-    nodes = _graph_def.nodes_in_use(trace.graph.as_graph_def())
+    nodes = graph_def.nodes_in_use(trace.graph.as_graph_def())
     return not all(isinstance(source, Variable) for source in trace.sources) or any(
         node.op in ("AssignVariableOp", "DestroyResourceOp") for node in nodes
     )

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tfcy import _graph_def, dtypes
-from tfcy._eager import Handle
-from tfcy._operators import Operand
+from tfcy import dtypes
+from tfcy._backends.tensorflow.eager import Handle
+from tfcy._ir import graph_def
 from tfcy._tensor import Tensor
+from tfcy._values.operators import Operand
 from tfcy.building import scopes
 from tfcy.building.bound_op import BoundOp
 from tfcy.building.op_signature import describe, identifier, python_signature, snake_case
@@ -156,7 +157,7 @@ class OpFunction:
 @cache
 def registered(op_type: str) -> OpFunction:
     """Raise a KeyError if there is no such op."""
-    if (op_def := _graph_def.registered_op(op_type)) is None:
+    if (op_def := graph_def.registered_op(op_type)) is None:
         raise KeyError(op_type)
     return OpFunction(op_def, op_type)
 

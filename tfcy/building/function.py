@@ -14,9 +14,9 @@ from typing import Any, overload
 import numpy as np
 
 from tfcy import dtypes
-from tfcy._eager import Handle
-from tfcy._operators import Operand
+from tfcy._backends.tensorflow.eager import Handle
 from tfcy._tensor import Tensor
+from tfcy._values.operators import Operand
 from tfcy.building import scopes, structure, tracing
 from tfcy.building.concrete import ConcreteFunction
 from tfcy.building.dispatch import Readable

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfcy import dtypes, ops
-from tfcy._analysis import Port
-from tfcy._graph import Node
+from tfcy._ir.analysis import Port
+from tfcy._ir.op_effects import CALL_OPS
+from tfcy._libtf.graph import Node
 from tfcy._messages import format_shape
-from tfcy._op_effects import CALL_OPS
 from tfcy.building import gradient_rules, native_gradients, scopes
 from tfcy.building.gradient_rules import RegisterGradient
 from tfcy.building.values import is_kind, with_shape

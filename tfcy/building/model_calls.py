@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from tfcy import _graph_def
-from tfcy._op_effects import Effect, effects_of
+from tfcy._ir import graph_def as _graph_def
+from tfcy._ir.op_effects import Effect, effects_of
 from tfcy.building import scopes, tracing
 from tfcy.building.values import conform, convert_to_tensor, with_shape
 from tfcy.errors import InvalidArgumentError, UnimplementedError, _in_context

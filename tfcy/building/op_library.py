@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tfcy import _op_libraries
+from tfcy._libtf import op_libraries
 from tfcy._messages import NamedItems, list_names
 from tfcy.building.dispatch import OpFunction
 from tfcy.building.op_signature import snake_case
@@ -37,9 +37,9 @@ class OpLibrary:
         return f"<tfcy op library with {list_names(self._by_attribute)}>"
 
 
-def load_op_library(path: _op_libraries.Location) -> OpLibrary:
+def load_op_library(path: op_libraries.Location) -> OpLibrary:
     """Load an op library or a pluggable device library, for the life of the process.
 
     `path` is a file, a folder, or the name of an installed package, which is not imported.
     """
-    return OpLibrary(_op_libraries.load(path))
+    return OpLibrary(op_libraries.load(path))

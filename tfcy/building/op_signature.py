@@ -8,7 +8,8 @@ import keyword
 import re
 from typing import Any
 
-from tfcy import _attrs, dtypes
+from tfcy import dtypes
+from tfcy._ir import attrs as _attrs
 from tfcy.errors import OpError
 
 

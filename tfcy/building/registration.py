@@ -10,7 +10,8 @@ import threading
 from collections.abc import Iterable
 from pathlib import Path
 
-from tfcy import _graph_def, _registry
+from tfcy._ir import graph_def
+from tfcy._libtf import registry
 from tfcy.building import bound_op, dispatch
 from tfcy.errors import AlreadyExistsError, InvalidArgumentError
 from tfcy.library import runtime_info
@@ -21,10 +22,11 @@ import json, resource, sys
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 folder, library, definition = json.load(sys.stdin)
 sys.path.insert(0, folder)
-from tfcy import _registry, load_runtime
+from tfcy import load_runtime
+from tfcy._libtf import registry
 load_runtime(library)
-_registry.all_ops()
-_registry.register_op(*definition)
+registry.all_ops()
+registry.register_op(*definition)
 """
 
 
@@ -45,10 +47,10 @@ def register_op(
         raise InvalidArgumentError("an op's name, inputs, outputs and attributes must be strings")
     definition = name, groups[0], groups[1], groups[2], bool(is_stateful)
     with _lock:
-        if _graph_def.registered_op(name) is not None:
+        if graph_def.registered_op(name) is not None:
             raise AlreadyExistsError(f"the op {name!r} is registered already")
         _rehearse(name, definition)
-        _registry.register_op(*definition)
+        registry.register_op(*definition)
         bound_op.declared_only.add(name)
     return dispatch.registered(name)
 

@@ -8,8 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tfcy import _attrs, _content, _files, _formats, dtypes, protos, specs
+from tfcy import dtypes, protos, specs
 from tfcy import raw_ops as raw
+from tfcy._formats import content, files, sources
+from tfcy._ir import attrs as _attrs
 from tfcy.building import scopes, structure, tracing
 from tfcy.building.concrete import ConcreteFunction
 from tfcy.building.function import Function
@@ -37,9 +39,9 @@ def save(function: _Savable | Mapping[str, _Savable], path: str | os.PathLike[st
 
     It replaces a SavedModel at `path` only once the new one is whole.
     """
-    folder = _formats.as_path(path).resolve()
+    folder = sources.as_path(path).resolve()
     if folder.exists() and not (
-        folder.is_dir() and (_formats.saved_model_in(folder) or not any(folder.iterdir()))
+        folder.is_dir() and (sources.saved_model_in(folder) or not any(folder.iterdir()))
     ):
         raise AlreadyExistsError(f"{str(folder)!r} exists, and is not a SavedModel to replace")
     named = function if isinstance(function, Mapping) else {DEFAULT_SIGNATURE: function}
@@ -50,7 +52,7 @@ def save(function: _Savable | Mapping[str, _Savable], path: str | os.PathLike[st
         for name, item in named.items():
             export.add_signature(name, _concrete(item))
         data, assets = export.finish()
-        with _files.replacing_folder(folder, _OWN_ENTRIES) as partial:
+        with files.replacing_folder(folder, _OWN_ENTRIES) as partial:
             (partial / "saved_model.pb").write_bytes(data)
             export.write_checkpoint(partial / "variables")
             for source, filename in assets.items():
@@ -126,7 +128,7 @@ class _Export:
         meta.meta_info_def.tags.append("serve")
         meta.meta_info_def.tensorflow_version = runtime_info().version
         model = protos.SavedModel(saved_model_schema_version=1, meta_graphs=[meta])
-        if model.ByteSize() > _content.MAX_PROTO_BYTES:
+        if model.ByteSize() > content.MAX_PROTO_BYTES:
             raise ResourceExhaustedError("the constants do not fit into 2 GiB; make them Variables")
         return model.SerializeToString(deterministic=True), assets
 

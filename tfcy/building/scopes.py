@@ -8,10 +8,11 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
-from tfcy import _names, _threads
-from tfcy._eager import Context
-from tfcy._operators import Operand
+from tfcy._backends.tensorflow.eager import Context
+from tfcy._ir import names
+from tfcy._libtf import threads
 from tfcy._tensor import Tensor
+from tfcy._values.operators import Operand
 from tfcy.errors import InvalidArgumentError
 from tfcy.graph import Graph, Operation, Output, _default_graph
 
@@ -36,7 +37,7 @@ def eager_context() -> Context:
     global _context
     with _lock:
         if _context is None:
-            _threads.note_default_pool()
+            threads.note_default_pool()
             _context = Context()
         return _context
 
@@ -106,7 +107,7 @@ def get_default_graph() -> Graph:
 @contextmanager
 def name_scope(name: str) -> Iterator[str]:
     """Begin the names of the ops in this block with `name` and a slash."""
-    _names.check_op_name(name)
+    names.check_op_name(name)
     scope = current.get()
     prefix = f"{scope.prefix}{name.rstrip('/')}/"
     with setting(current, scope._replace(prefix=prefix)):
@@ -116,7 +117,7 @@ def name_scope(name: str) -> Iterator[str]:
 def device(name: str | None) -> AbstractContextManager[None]:
     """Place the ops in this block on a device such as '/device:CPU:0'. None lets TensorFlow."""
     name = f"/{name}" if isinstance(name, str) and name and not name.startswith("/") else name or ""
-    _names.check_device(name)
+    names.check_device(name)
     return setting(current, current.get()._replace(device=name))
 
 

@@ -9,11 +9,12 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import cache, cached_property
 from typing import Any
 
-from tfcy import _graph_def, protos
+from tfcy import protos
 from tfcy import raw_ops as raw
-from tfcy._graph import Node
-from tfcy._op_effects import Effect, effects_of
-from tfcy._signature import call_in_trace
+from tfcy._ir import graph_def
+from tfcy._ir.op_effects import Effect, effects_of
+from tfcy._libtf.graph import Node
+from tfcy._run.signature import call_in_trace
 from tfcy.building import model_calls, scopes, structure
 from tfcy.building.values import convert_to_tensor
 from tfcy.building.variables import owner_of
@@ -28,7 +29,7 @@ _done_eagerly: set[str] = set()  # the setups that the eager context has had
 
 @cache
 def _ordering(op_type: str) -> int:
-    op_def = _graph_def.registered_op(op_type)
+    op_def = graph_def.registered_op(op_type)
     effects = Effect.WRITES if op_def is None else effects_of(op_def)
     if Effect.WRITES in effects or (op_def.is_stateful and Effect.STATE not in effects):
         return _WRITES

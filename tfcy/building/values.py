@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any, TypeAlias
 
-from tfcy import _names, dtypes
-from tfcy._convert import _kind
-from tfcy._eager import Handle
-from tfcy._operators import Operand
+from tfcy import dtypes
+from tfcy._backends.tensorflow.eager import Handle
+from tfcy._ir import names
 from tfcy._tensor import Tensor
+from tfcy._values.convert import _kind
+from tfcy._values.operators import Operand
 from tfcy.building import scopes
 from tfcy.building.bound_op import add_constant
 from tfcy.building.dispatch import Readable, registered
@@ -53,7 +54,7 @@ def convert_to_tensor(value: Like, dtype: object = None, name: str | None = None
     if isinstance(value, Handle):
         return graph._capture(value, "the value")
     if name is not None:
-        _names.check_op_name(name)
+        names.check_op_name(name)
     return add_constant(graph, value, name)
 
 

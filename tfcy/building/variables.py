@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tfcy import _formats, dtypes, protos, specs
+from tfcy import dtypes, protos, specs
 from tfcy import raw_ops as raw
+from tfcy._formats import sources
 from tfcy._messages import format_shape
 from tfcy._tensor import Tensor
 from tfcy.building import scopes
@@ -159,7 +160,7 @@ class Asset(Readable):
     dtype, shape = dtypes.string, ()
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.asset_path = _formats.as_path(path)
+        self.asset_path = sources.as_path(path)
         if not self.asset_path.exists():
             raise NotFoundError(f"the asset {str(self.asset_path)!r} does not exist")
 

@@ -10,9 +10,10 @@ from typing import Any
 import click
 
 import tfcy
-from tfcy import _formats, _threads
-from tfcy._executors import EXECUTORS
+from tfcy._formats import sources
+from tfcy._libtf import threads as _threads
 from tfcy._messages import list_names
+from tfcy._run.executors import EXECUTORS
 from tfcy.cli import options, peer
 from tfcy.cli.output import echo_json, echo_table
 from tfcy.cli.reading import read_inputs
@@ -88,7 +89,7 @@ def bench(
     if trace:
         model, traced = choice.load("pool" if signature.executor == "pool" else "inline")
         with model:
-            write_trace(traced, first, _formats.as_path(trace))
+            write_trace(traced, first, sources.as_path(trace))
 
     with peer.started(choice, signature) if compare else nullcontext() as rival:
         results = [

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tfcy import _graph_def
-from tfcy._names import producer_name
+from tfcy._ir import graph_def as _graph_def
+from tfcy._ir.names import producer_name
 from tfcy.cli.output import printable
 
 _LONGEST_LINE = 200

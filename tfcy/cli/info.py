@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 import tfcy
-from tfcy import _op_libraries
+from tfcy._libtf import op_libraries as _op_libraries
 from tfcy.cli import options
 from tfcy.cli.output import echo_json, echo_table
 

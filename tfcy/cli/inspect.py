@@ -9,7 +9,10 @@ from typing import Any
 import click
 
 import tfcy
-from tfcy import _formats, _graph_def, _op_libraries, dtypes, specs
+from tfcy import dtypes, specs
+from tfcy._formats import sources
+from tfcy._ir import graph_def as _graph_def
+from tfcy._libtf import op_libraries as _op_libraries
 from tfcy._messages import format_shape
 from tfcy.cli import options
 from tfcy.cli.drawing import to_dot
@@ -30,7 +33,7 @@ def inspect(
     """Show a model's tags, signatures, variables and ops, and the ops that cannot run."""
     if as_json and dot:
         raise click.UsageError("give only one of --json and --dot")
-    source = _formats.read(path)
+    source = sources.read(path)
     _op_libraries.load_all(op_libraries)
     if dot:
         click.echo(to_dot(source.select(tags).graph_def).encode())

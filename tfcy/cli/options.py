@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import click
 
 import tfcy
-from tfcy._executors import EXECUTORS
 from tfcy._messages import list_names
+from tfcy._run.executors import EXECUTORS
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import tfcy
-from tfcy import _formats, _locate, _op_libraries
+from tfcy._formats import sources
+from tfcy._libtf import locate, op_libraries
 from tfcy.cli.options import Choice
 from tfcy.cli.timing import Turn, take_turn
 from tfcy.errors import NotFoundError, UnknownError
@@ -44,14 +45,14 @@ class Peer:
 @contextmanager
 def started(choice: Choice, signature: tfcy.Signature) -> Iterator[Peer]:
     """A SavedModel is called through its signature, and any other through a `Session` callable."""
-    if _locate.package_folder("tensorflow") is None:
+    if locate.package_folder("tensorflow") is None:
         raise NotFoundError("--compare needs TensorFlow's Python package, which is not installed")
-    source = _formats.read(choice.path)
+    source = sources.read(choice.path)
     meta = source.select(choice.tags)
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, context) as process:
         peer = Peer(process, signature)
-        peer._ask(_set_up, list(_op_libraries._loaded), choice.intra_op_threads or 0)
+        peer._ask(_set_up, list(op_libraries._loaded), choice.intra_op_threads or 0)
         is_dense = all(item.is_dense for item in signature._inputs.values())
         if meta.HasField("object_graph_def") and is_dense and not choice.select:
             tags, names = list(meta.meta_info_def.tags), list(signature.inputs)
@@ -94,7 +95,7 @@ def _load_signature(folder: Path, tags: list[str], name: str, keys: list[str]) -
 def _load_graph(file: Path, feeds: list[str], fetches: list[str]) -> None:
     global _bind
     v1 = _tensorflow().compat.v1
-    meta = _formats.read(file).select(None)
+    meta = sources.read(file).select(None)
     with v1.Graph().as_default() as graph:
         v1.import_graph_def(v1.GraphDef.FromString(file.read_bytes()), name="")
     session = v1.Session(graph=graph, config=v1.ConfigProto(allow_soft_placement=True))

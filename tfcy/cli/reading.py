@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from tfcy import _formats
+from tfcy._formats import sources
 from tfcy._messages import list_names
 from tfcy.errors import InvalidArgumentError, OpError, _in_context
 from tfcy.models import composite, json_values
@@ -57,7 +57,7 @@ def _split(argument: str, signature: Signature) -> tuple[str | None, str]:
 
 
 def _read(file: str, name: str | None, signature: Signature) -> dict[str, Any]:
-    path = _formats.as_path(file)
+    path = sources.as_path(file)
     mappable = file != "-" and path.is_file()
     piped = b"" if mappable else sys.stdin.buffer.read() if file == "-" else path.read_bytes()
     with path.open("rb") if mappable else io.BytesIO(piped) as stream:

@@ -12,7 +12,8 @@ import click
 import numpy as np
 
 import tfcy
-from tfcy import _files, _formats
+from tfcy._formats import files as _files
+from tfcy._formats import sources
 from tfcy._messages import format_shape
 from tfcy.cli import options, writing
 from tfcy.cli.reading import read_inputs
@@ -40,7 +41,7 @@ def run(inputs: tuple[str, ...], output: str, batch_size: int | None, **choice: 
     A file without names, such as a .npy, needs NAME= if the model has several inputs. '-' is
     standard input. Batches assume that rows do not depend on each other.
     """
-    target = None if output == "-" else _formats.as_path(output)
+    target = None if output == "-" else sources.as_path(output)
     if target and target.suffix.lower() not in (".npz", ".json"):
         raise click.BadParameter("the name must end in .npz or .json", param_hint="--output")
     write = writing.write_npz if output.lower().endswith(".npz") else writing.write_json

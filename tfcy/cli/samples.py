@@ -9,7 +9,7 @@ import numpy as np
 
 import tfcy
 from tfcy import dtypes
-from tfcy._convert import _kind
+from tfcy._values.convert import _kind
 from tfcy.models.composite import RaggedSpec, SparseSpec
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from tfcy._executors import EXECUTORS
+from tfcy._run.executors import EXECUTORS
 from tfcy.cli import options
 from tfcy.cli.options import _Command
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import tfcy
-from tfcy import _files, protos
+from tfcy import protos
+from tfcy._formats import files
 
 
 def write_trace(signature: tfcy.Signature, inputs: Mapping[str, Any], path: Path) -> None:
@@ -22,7 +23,7 @@ def write_trace(signature: tfcy.Signature, inputs: Mapping[str, Any], path: Path
     for number, device in enumerate(metadata.step_stats.dev_stats):
         named = {"name": "process_name", "ph": "M", "args": {"name": device.device}}
         events += [{**event, "pid": number} for event in (named, *map(_event, device.node_stats))]
-    with _files.replacing(path) as stream:
+    with files.replacing(path) as stream:
         stream.write(json.dumps({"traceEvents": events}).encode())
 
 

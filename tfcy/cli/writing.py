@@ -10,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from tfcy import dtypes
-from tfcy._convert import plain_numbers
+from tfcy._values.convert import plain_numbers
 from tfcy.errors import InvalidArgumentError, _in_context
 from tfcy.models import composite, json_values
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NoReturn
 
-from tfcy import _attrs
 from tfcy import raw_ops as raw
-from tfcy._eager import Kernel
+from tfcy._backends.tensorflow.eager import Kernel
+from tfcy._ir import attrs as _attrs
 from tfcy.building import scopes
 from tfcy.data._elements import Element
 from tfcy.errors import Explainer, InvalidArgumentError, OpError, OutOfRangeError, _explained

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from tfcy import raw_ops as raw
-from tfcy._operators import Operand
 from tfcy._tensor import Tensor
+from tfcy._values.operators import Operand
 from tfcy.building import scopes
 from tfcy.building.values import Like
 from tfcy.data import _damage

@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from tfcy import _graph_def, protos
+from tfcy import protos
+from tfcy._ir import graph_def
+from tfcy._ir.names import producer_name
+from tfcy._ir.passes.inlining import inline_calls
 from tfcy._messages import list_names
-from tfcy._names import producer_name
 from tfcy.errors import (
     DataLossError,
     FailedPreconditionError,
@@ -20,7 +22,6 @@ from tfcy.graph import Graph
 from tfcy.models import kernels
 from tfcy.models.blueprint import VARIABLE_OPS, Blueprint, full_name, tensor_names
 from tfcy.models.inference import infer_signature
-from tfcy.models.inlining import inline_calls
 from tfcy.models.model import DEFAULT_SIGNATURE, Model
 from tfcy.models.signature import Origin, Signature
 from tfcy.session import Session
@@ -32,7 +33,7 @@ _SETS = re.compile(r"Assign(VariableOp)?|InitializeTable\w*|LookupTableImport(V2
 
 def assemble(blueprint: Blueprint, options: dict[str, Any], *, infer: bool = False) -> Model:
     """With `infer`, a blueprint without signatures gets one from its placeholders and results."""
-    _graph_def.check_registered(blueprint.graph_def)
+    graph_def.check_registered(blueprint.graph_def)
     faults = kernels.missing_kernels(blueprint.graph_def)
     if faults:
         # Only in a flat graph does an output depend on no more than it needs.
@@ -106,13 +107,13 @@ def _check_usable(blueprint: Blueprint, signatures: list[Signature]) -> None:
         return
 
     def identity(name: str) -> object:
-        return _graph_def.attr_of(holders[name], "shared_name").s or name
+        return graph_def.attr_of(holders[name], "shared_name").s or name
 
     # A signature may be what gives a variable or a table its values.
     runs = {s.name: [tensor.name for tensor in s._tensors()[1]] for s in signatures}
-    used = {name: _graph_def.upstream_names(nodes, roots) for name, roots in runs.items()}
+    used = {name: graph_def.upstream_names(nodes, roots) for name, roots in runs.items()}
     setters = [name for name in set().union(*used.values()) if _SETS.fullmatch(nodes[name].op)]
-    set_up = _graph_def.upstream_names(nodes, blueprint.restore + blueprint.initialize)
+    set_up = graph_def.upstream_names(nodes, blueprint.restore + blueprint.initialize)
     set_up.update(producer_name(nodes[name].input[0]) for name in setters)
     filled = set(map(identity, set_up & holders.keys()))
     unset = {

@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from tfcy import _formats, _graph_def, protos
-from tfcy._names import producer_name
+from tfcy import protos
+from tfcy._formats import sources
+from tfcy._ir import graph_def as _graph_def
+from tfcy._ir.names import producer_name
 
 VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
 INIT_COLLECTION = "saved_model_main_op"
@@ -45,7 +47,7 @@ class Blueprint:
     initialize: list[str] = field(default_factory=list)
     also_needed: list[str] = field(default_factory=list)
     """Ops and tensors that are meant to be run although no signature has them."""
-    checkpoint: _formats.LiteralPath | None = None
+    checkpoint: sources.LiteralPath | None = None
 
     def tensor_infos(self) -> Iterator[Any]:
         for signature in self.signatures.values():
@@ -87,11 +89,11 @@ class Blueprint:
         meta = protos.MetaGraphDef(signature_def=self.signatures)
         if self.restore:
             self.graph_def.node.add(
-                name=f"{_formats.META_GRAPH_NODE}/restore",
+                name=f"{sources.META_GRAPH_NODE}/restore",
                 op="NoOp",
                 input=[f"^{name}" for name in self.restore],
             )
             meta.saver_def.restore_op_name = self.graph_def.node[-1].name
         meta.collection_def[INIT_COLLECTION].node_list.value.extend(self.initialize)
-        node = self.graph_def.node.add(name=_formats.META_GRAPH_NODE, op="NoOp")
-        node.attr[_formats.META_GRAPH_ATTR].s = meta.SerializeToString(deterministic=True)
+        node = self.graph_def.node.add(name=sources.META_GRAPH_NODE, op="NoOp")
+        node.attr[sources.META_GRAPH_ATTR].s = meta.SerializeToString(deterministic=True)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfcy._convert import as_array, check_cast
 from tfcy._messages import format_shape
+from tfcy._values.convert import as_array, check_cast
 from tfcy.errors import InvalidArgumentError, _in_context
 from tfcy.specs import Shape, TensorSpec, compatible, shape_from_proto
 

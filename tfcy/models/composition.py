@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tfcy import _graph_def, protos, specs
+from tfcy import protos, specs
+from tfcy._ir import graph_def as _graph_def
+from tfcy._ir.passes.editing import Editor
 from tfcy._messages import list_names
 from tfcy.errors import InvalidArgumentError, UnknownNameError
 from tfcy.graph import Output
 from tfcy.models.assembly import assemble
 from tfcy.models.blueprint import ANONYMOUS, Blueprint, full_name, tensor_names
-from tfcy.models.editing import Editor
 from tfcy.models.model import DEFAULT_SIGNATURE, Model
 from tfcy.models.signature import Signature
 from tfcy.models.snapshot import snapshot

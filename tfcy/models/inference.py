@@ -6,13 +6,14 @@ import re
 from collections.abc import Container, Iterable
 from typing import Any
 
-from tfcy import _attrs, dtypes, protos, specs
-from tfcy._analysis import Analyser, upstream
-from tfcy._graph import Node
-from tfcy._op_effects import Effect
+from tfcy import dtypes, protos, specs
+from tfcy._ir import attrs
+from tfcy._ir.analysis import Analyser, upstream
+from tfcy._ir.op_effects import Effect
+from tfcy._ir.passes.editing import PLACEHOLDERS
+from tfcy._libtf.graph import Node
 from tfcy.graph import Graph, Output
 from tfcy.models.blueprint import INFERRED, VARIABLE_OPS
-from tfcy.models.editing import PLACEHOLDERS
 from tfcy.session import Session
 
 _WITH_DEFAULT = "PlaceholderWithDefault"
@@ -52,7 +53,7 @@ def infer_signature(graph: Graph, set_up_ops: list[str]) -> Any:
         config.graph_options.place_pruned_graph = True
         with Session(graph, config=config) as session:
             for key, value in session.run(optional).items():
-                _attrs.fill_tensor_proto(definition.defaults[key], value)
+                attrs.fill_tensor_proto(definition.defaults[key], value)
     return definition
 
 

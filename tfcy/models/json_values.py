@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from tfcy import dtypes
-from tfcy._convert import plain_numbers
 from tfcy._messages import list_names
 from tfcy._tensor import Tensor
+from tfcy._values.convert import plain_numbers
 from tfcy.errors import InvalidArgumentError, _in_context
 from tfcy.models.composite import RaggedValue, SparseSpec, SparseValue
 from tfcy.specs import TensorSpec

@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from tfcy import _graph_def, _registry
-from tfcy._names import producer_name
+from tfcy._ir import graph_def as _graph_def
+from tfcy._ir.names import producer_name
+from tfcy._libtf import registry
 
 # XLA registers its kernels only when it first compiles. Keras exports a cuDNN branch beside the
 # plain one, which is never taken without a GPU.
@@ -22,7 +23,7 @@ def lacks_kernel(op_type: str) -> bool:
     return (
         not op_type.startswith(_NEVER_MISSING)
         and _graph_def.registered_op(op_type) is not None
-        and not _registry.kernels(op_type)
+        and not registry.kernels(op_type)
     )
 
 

@@ -7,8 +7,11 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from tfcy import _formats, _op_libraries, protos
-from tfcy.models import inlining, startup
+from tfcy import protos
+from tfcy._formats import sources
+from tfcy._ir.passes import inlining
+from tfcy._libtf import op_libraries as _op_libraries
+from tfcy.models import startup
 from tfcy.models.assembly import assemble
 from tfcy.models.model import Model
 from tfcy.models.snapshot import snapshot
@@ -28,7 +31,7 @@ def load(
     `freeze` turns the variables that no signature writes into constants, and inlines functions.
     `session_options` go to `Session`.
     """
-    source = _formats.read(path)
+    source = sources.read(path)
     tags = tags if tags is None or isinstance(tags, str) else list(tags)
     meta = source.select(tags)
     libraries = _op_libraries.portable(op_libraries or ())

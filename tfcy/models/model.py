@@ -6,9 +6,9 @@ import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
-from tfcy import _files, _formats
+from tfcy._formats import files, sources
 from tfcy._messages import NamedItems, list_names
-from tfcy._signature import ModelBase
+from tfcy._run.signature import ModelBase
 from tfcy.errors import InvalidArgumentError, ResourceExhaustedError
 from tfcy.graph import Graph
 from tfcy.models.signature import Signature
@@ -66,7 +66,7 @@ class Model(ModelBase):
         if blueprint.restore_feeds:
             raise ResourceExhaustedError("the weights do not fit into the 2 GiB of a GraphDef")
         blueprint.embed_description()
-        with _files.replacing(_formats.as_path(path)) as stream:
+        with files.replacing(sources.as_path(path)) as stream:
             stream.write(blueprint.graph_def.SerializeToString())
 
     def close(self) -> None:

@@ -7,13 +7,14 @@ from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple, NoReturn
 
-from tfcy import _attrs, protos, specs
-from tfcy._analysis import upstream
+from tfcy import protos, specs
+from tfcy._batching.methods import BatchMethods
+from tfcy._ir import attrs
+from tfcy._ir.analysis import upstream
+from tfcy._ir.names import producer_name
+from tfcy._ir.op_effects import Effect
 from tfcy._messages import list_names
-from tfcy._methods import BatchMethods
-from tfcy._names import producer_name
-from tfcy._op_effects import Effect
-from tfcy._signature import NamedPlan, SignatureBase
+from tfcy._run.signature import NamedPlan, SignatureBase
 from tfcy.errors import InvalidArgumentError, NotFoundError, OpError, UnknownNameError, _in_context
 from tfcy.graph import Graph, Output
 from tfcy.library import runtime_info
@@ -92,7 +93,7 @@ class Signature(SignatureBase, BatchMethods):
             self._inputs = dict(_endpoints(origin.session.graph, definition.inputs))
             self._outputs = dict(_endpoints(origin.session.graph, definition.outputs))
             self._defaults = {
-                key: _attrs.read_tensor_proto(tensor)
+                key: attrs.read_tensor_proto(tensor)
                 for key, tensor in definition.defaults.items()
                 if key in self._inputs
             }

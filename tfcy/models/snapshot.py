@@ -9,21 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from tfcy import _content, _graph_def, dtypes, protos
+from tfcy import dtypes, protos
+from tfcy._formats import content
+from tfcy._ir import graph_def as _graph_def
+from tfcy._ir.passes.constants import Rewriter
+from tfcy._ir.passes.editing import Editor, make_constant
+from tfcy._ir.passes.folding import fold_batch_norm
+from tfcy._ir.passes.inlining import inline_calls
 from tfcy.errors import InvalidArgumentError, OpError, _in_context
 from tfcy.graph import Output
 from tfcy.models.blueprint import VARIABLE_OPS, Blueprint
-from tfcy.models.constants import Rewriter
-from tfcy.models.editing import Editor, make_constant
-from tfcy.models.folding import fold_batch_norm
-from tfcy.models.inlining import inline_calls
 from tfcy.models.signature import Signature
 from tfcy.session import Session
 
 Array = np.ndarray[Any, Any]
 
 # A GraphDef ends at 2 GiB, and TensorFlow needs some room for the nodes that it adds.
-GRAPH_DEF_BUDGET = _content.MAX_PROTO_BYTES - (128 << 20)
+GRAPH_DEF_BUDGET = content.MAX_PROTO_BYTES - (128 << 20)
 _TABLE = re.compile("(Mutable(Dense)?)?HashTable(OfTensors)?(V2)?")
 # These pass handles on, or make ones that last for one run.
 _HOLDS_NO_STATE = re.compile(

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from tfcy import _content, _formats, _graph_def, checkpoint, protos
-from tfcy._names import producer_name
+from tfcy import checkpoint, protos
+from tfcy._formats import content, sources
+from tfcy._ir import graph_def as _graph_def
+from tfcy._ir.names import producer_name
+from tfcy._ir.passes.editing import PLACEHOLDERS, Editor, make_constant
 from tfcy.errors import DataLossError, NotFoundError
 from tfcy.models.blueprint import ASSET_MARK, INIT_COLLECTION, VARIABLE_OPS, Blueprint
-from tfcy.models.editing import PLACEHOLDERS, Editor, make_constant
 
 _INIT_SIGNATURE = "__saved_model_init_op"
 _TABLE_INITIALIZER = re.compile(
@@ -21,7 +23,7 @@ _TABLE_INITIALIZER = re.compile(
 )
 
 
-def read_blueprint(source: _formats.Source, meta: Any) -> Blueprint:
+def read_blueprint(source: sources.Source, meta: Any) -> Blueprint:
     _check_references(source, meta.graph_def)
     _bind_assets(source, meta)
     if meta.HasField("object_graph_def"):
@@ -53,7 +55,7 @@ def localize_devices(graph_def: Any) -> None:
                 node.device = "/".join(local)
 
 
-def _check_references(source: _formats.Source, graph_def: Any) -> None:
+def _check_references(source: sources.Source, graph_def: Any) -> None:
     names = {node.name for node in graph_def.node}
     for node in graph_def.node:
         for reference in node.input:
@@ -77,7 +79,7 @@ def _variable_defs(meta: Any, collection: str) -> list[Any]:
     return [protos._parse(item, "VariableDef") for item in items]
 
 
-def _bind_assets(source: _formats.Source, meta: Any) -> None:
+def _bind_assets(source: sources.Source, meta: Any) -> None:
     """Make each asset tensor a constant that holds the file's path, for runs as for set-up."""
     assets = list(meta.asset_file_def)
     if not assets and "saved_model_assets" in meta.collection_def:
@@ -90,7 +92,7 @@ def _bind_assets(source: _formats.Source, meta: Any) -> None:
             if not path.exists():
                 raise NotFoundError(f"the model's asset {str(path)!r} is missing")
             if path.is_file():
-                _content.refuse_lfs_pointer(path)
+                content.refuse_lfs_pointer(path)
             make_constant(node, np.array(os.fsencode(path), object))
             node.attr[ASSET_MARK].b = True
 
@@ -103,7 +105,7 @@ def _name_anonymous_tables(graph_def: Any) -> None:
             node.attr["shared_name"].s = node.name.encode()
 
 
-def _initializers(source: _formats.Source, meta: Any) -> list[str]:
+def _initializers(source: sources.Source, meta: Any) -> list[str]:
     nodes = {node.name: node for node in meta.graph_def.node}
     names = _node_list(meta, INIT_COLLECTION) or _node_list(meta, "legacy_init_op")
     if _INIT_SIGNATURE in meta.signature_def:
@@ -128,7 +130,7 @@ def _needs_no_input(nodes: dict[str, Any], name: str) -> bool:
     return ops.isdisjoint((*PLACEHOLDERS, "RestoreV2"))
 
 
-def _plan_restore(source: _formats.Source, meta: Any, blueprint: Blueprint) -> None:
+def _plan_restore(source: sources.Source, meta: Any, blueprint: Blueprint) -> None:
     nodes = {node.name: node for node in meta.graph_def.node}
     saver = meta.saver_def
     has_saver = producer_name(saver.restore_op_name) in nodes
@@ -147,7 +149,7 @@ def _plan_restore(source: _formats.Source, meta: Any, blueprint: Blueprint) -> N
                 "missing; copy it, with its .data files, from where the model was saved"
             )
         return
-    blueprint.checkpoint = _formats.LiteralPath(prefix)
+    blueprint.checkpoint = sources.LiteralPath(prefix)
     path = os.fsencode(blueprint.checkpoint)
     if has_saver:
         blueprint.restore = [producer_name(saver.restore_op_name)]
@@ -162,13 +164,13 @@ def _plan_restore(source: _formats.Source, meta: Any, blueprint: Blueprint) -> N
             blueprint.restore.append(_add_restore(editor, filename, node, variable))
 
 
-def _checkpoint_prefix(source: _formats.Source) -> Path:
+def _checkpoint_prefix(source: sources.Source) -> Path:
     if source.kind == "SavedModel":
         return source.path.parent / "variables" / "variables"
     beside = source.checkpoint or source.path.with_suffix("")
     if checkpoint.exists(beside):
         return beside
-    latest = _formats.latest_checkpoint(source.path.parent)
+    latest = sources.latest_checkpoint(source.path.parent)
     is_own = latest and not latest.with_name(latest.name + ".meta").exists()
     return latest if latest and is_own and checkpoint.exists(latest) else beside
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tfcy._convert import as_array
 from tfcy._messages import positive_integer
 from tfcy._tensor import Tensor
+from tfcy._values.convert import as_array
 from tfcy.data import Dataset
 from tfcy.errors import InvalidArgumentError, _in_context
 

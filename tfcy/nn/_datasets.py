@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from tfcy import _content, _formats
+from tfcy._formats import content, sources
 from tfcy.errors import DataLossError, InvalidArgumentError, NotFoundError
 
 MAX_IDX_BYTES = 2**32
@@ -28,7 +28,7 @@ _Path = str | os.PathLike[str]
 
 def load_mnist(folder: _Path) -> _Splits:
     """Return `(x_train, y_train), (x_test, y_test)` from four IDX files, gzipped or not."""
-    root = _formats.as_path(folder)
+    root = sources.as_path(folder)
     return _mnist_part(root, "train"), _mnist_part(root, "t10k")
 
 
@@ -39,7 +39,7 @@ def load_fashion_mnist(folder: _Path) -> _Splits:
 
 def load_cifar10(folder: _Path) -> _Splits:
     """Read the binary version. As in Keras, images are (32, 32, 3), and labels a column."""
-    root, inner = _formats.as_path(folder), "cifar-10-batches-bin"
+    root, inner = sources.as_path(folder), "cifar-10-batches-bin"
     training = [f"data_batch_{number}.bin" for number in range(1, 6)]
     return _cifar(root, inner, training, [10], 0), _cifar(root, inner, ["test_batch.bin"], [10], 0)
 
@@ -48,7 +48,7 @@ def load_cifar100(folder: _Path, label_mode: str = "fine") -> _Splits:
     """Like `load_cifar10`, with the 100 'fine' labels or the 20 'coarse' ones."""
     if label_mode not in ("coarse", "fine"):
         raise InvalidArgumentError(f"label_mode must be 'fine' or 'coarse', got {label_mode!r}")
-    root, column = _formats.as_path(folder), int(label_mode == "fine")
+    root, column = sources.as_path(folder), int(label_mode == "fine")
     train, test = (
         _cifar(root, "cifar-100-binary", [name], [20, 100], column)
         for name in ("train.bin", "test.bin")
@@ -59,7 +59,7 @@ def load_cifar100(folder: _Path, label_mode: str = "fine") -> _Splits:
 def _find(root: Path, names: Sequence[str]) -> Path:
     for name in names:
         if (root / name).is_file():
-            _content.refuse_lfs_pointer(root / name)
+            content.refuse_lfs_pointer(root / name)
             return root / name
     raise NotFoundError(f"{str(root)!r} has no file {names[0]!r}")
 

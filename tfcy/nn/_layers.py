@@ -13,8 +13,8 @@ import numpy as np
 from tfcy import dtypes, ops
 from tfcy import raw_ops as raw
 from tfcy._messages import format_shape, fraction, list_names, positive_integer
-from tfcy._operators import Operand
 from tfcy._tensor import Tensor
+from tfcy._values.operators import Operand
 from tfcy.building import scopes, tracing
 from tfcy.building.op_signature import snake_case
 from tfcy.building.values import Like, Value, conform, convert_to_tensor, is_kind, with_shape

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tfcy._convert import check_cast
 from tfcy._messages import positive_integer
+from tfcy._values.convert import check_cast
 from tfcy.errors import InvalidArgumentError, _in_context
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from google.protobuf import text_format
 
-from tfcy import _content, _formats
+from tfcy._formats import content, sources
 from tfcy.errors import InvalidArgumentError, NotFoundError, UnimplementedError
 from tfcy.serving import messages
 
@@ -34,7 +34,7 @@ class ModelConfig:
 
 
 def _read(path: _Path, message: Any) -> Any:
-    file = _formats.as_path(path)
+    file = sources.as_path(path)
     try:
         with file.open("rb") as stream:
             data = stream.read(_MAX_CONFIG_BYTES + 1)
@@ -42,7 +42,7 @@ def _read(path: _Path, message: Any) -> Any:
         raise NotFoundError(f"cannot read {str(file)!r}: {error.strerror}") from None
     if len(data) > _MAX_CONFIG_BYTES:
         raise InvalidArgumentError(f"{str(file)!r} is above 16 MiB, the limit for a configuration")
-    text = _content.as_text(data)
+    text = content.as_text(data)
     complaint = f"{str(file)!r} is not a {message.DESCRIPTOR.name} in text form"
     if text is None:
         raise InvalidArgumentError(complaint)
@@ -55,7 +55,7 @@ def _read(path: _Path, message: Any) -> Any:
 def read_models(path: _Path) -> list[ModelConfig]:
     """A relative `base_path` starts at the file's folder."""
     return models_from_proto(
-        _read(path, messages.ModelServerConfig()), _formats.as_path(path).parent
+        _read(path, messages.ModelServerConfig()), sources.as_path(path).parent
     )
 
 
@@ -81,7 +81,7 @@ def models_from_proto(config: Any, folder: Path | None = None) -> list[ModelConf
             raise InvalidArgumentError(f"{subject}: the policy 'specific' names no versions")
         models[item.name] = ModelConfig(
             item.name,
-            _formats.as_path(Path(folder or "", item.base_path)),
+            sources.as_path(Path(folder or "", item.base_path)),
             None if kind in ("all", "specific") else max(policy.latest.num_versions, 1),
             frozenset(policy.specific.versions) if kind == "specific" else None,
             dict(item.version_labels),

@@ -10,8 +10,8 @@ import numpy as np
 import orjson
 from google.protobuf import json_format
 
-from tfcy._convert import check_cast
 from tfcy._messages import list_names
+from tfcy._values.convert import check_cast
 from tfcy.errors import InvalidArgumentError
 from tfcy.models import json_values
 from tfcy.serving import messages

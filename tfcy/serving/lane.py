@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tfcy import _threads, dtypes
-from tfcy._op_effects import Effect
+from tfcy import dtypes
+from tfcy._ir.op_effects import Effect
+from tfcy._libtf import threads
 from tfcy.batcher import DEFAULT_BATCH_SIZE, Batcher, _can_merge
 from tfcy.errors import CancelledError, OpError
 from tfcy.models.assembly import CANNOT_PLACE
@@ -43,7 +44,7 @@ class Lane:
         )
         self._quick: QuickRunner | None = None
 
-        workers = min(_threads._default_size(), _MOST_WORKERS)
+        workers = min(threads._default_size(), _MOST_WORKERS)
         settings = {"workers": workers, **(options.batching or {})}
         settings["max_queue"] = min(settings.get("max_queue", math.inf), options.max_queue)
         if settings.pop("pad", False):

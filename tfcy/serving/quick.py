@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tfcy._futures import set_outcome
+from tfcy._batching.futures import set_outcome
 from tfcy.models.signature import Signature
 
 Values = dict[str, Any]

@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any
 
 from tfcy import errors
-from tfcy._columns import join_results
+from tfcy._values.columns import join_results
 from tfcy.errors import InvalidArgumentError
 from tfcy.serving import inference, json_bodies, metrics
 from tfcy.serving.budget import Budget, Claim

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from tfcy import _formats
+from tfcy._formats import sources
 from tfcy.errors import InvalidArgumentError, UnimplementedError
 from tfcy.serving import config
 from tfcy.serving.budget import Budget
@@ -38,9 +38,9 @@ class ModelServer:
         if path is not None and config_file is None:
             if "://" in str(path):
                 raise UnimplementedError(f"{str(path)!r} is not a local folder")
-            read_config = [config.ModelConfig(name, _formats.as_path(path))].copy
+            read_config = [config.ModelConfig(name, sources.as_path(path))].copy
         elif path is None and config_file is not None:
-            read_config = partial(config.read_models, _formats.as_path(config_file))
+            read_config = partial(config.read_models, sources.as_path(config_file))
         else:
             raise InvalidArgumentError("give either a model's path or a model config file")
         self._options = options or Options()

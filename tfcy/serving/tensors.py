@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tfcy import _attrs, dtypes, specs
-from tfcy._convert import _storage, check_cast
+from tfcy import dtypes, specs
+from tfcy._ir import attrs
+from tfcy._values.convert import _storage, check_cast
 from tfcy.errors import InvalidArgumentError, OpError, _in_context
 
 Array = np.ndarray[Any, Any]
@@ -127,7 +128,7 @@ def _listed_values(proto: Any, dtype: np.dtype[Any]) -> Array:
 
 def encode(array: Array, proto: Any, as_content: bool) -> None:
     if as_content or array.dtype == dtypes.string:
-        _attrs.fill_tensor_proto(proto, array)
+        attrs.fill_tensor_proto(proto, array)
         return
     proto.dtype = dtypes._to_code(array.dtype)
     specs.shape_to_proto(array.shape, proto.tensor_shape)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfcy import _formats
+from tfcy._formats import sources
 from tfcy.errors import NotFoundError, OpError, UnavailableError, UnknownError, _in_context
 from tfcy.serving.config import ModelConfig
 from tfcy.serving.options import Options
@@ -24,12 +24,12 @@ def find_versions(config: ModelConfig) -> dict[int, Path]:
     """Return the versions that the policy admits, newest first. A bare model is version 1."""
     base = config.base_path
     try:
-        is_model = base.is_file() or _formats.saved_model_in(base)
+        is_model = base.is_file() or sources.saved_model_in(base)
         entries = [] if is_model else sorted(base.iterdir())
-        found = {int(folder.name): folder for folder in _formats.version_folders(entries)}
+        found = {int(folder.name): folder for folder in sources.version_folders(entries)}
     except OSError as error:
         raise NotFoundError(f"cannot read {str(base)!r}: {error.strerror}") from None
-    if is_model or (not found and any(e.suffix in _formats.GRAPH_SUFFIXES for e in entries)):
+    if is_model or (not found and any(e.suffix in sources.GRAPH_SUFFIXES for e in entries)):
         found = {1: base}
     return {
         version: found[version]

@@ -10,8 +10,10 @@ from pathlib import Path
 
 from google.protobuf import text_format
 
-from tfcy import _files, _formats, protos
+from tfcy import protos
 from tfcy import raw_ops as raw
+from tfcy._formats import files as _files
+from tfcy._formats import sources
 from tfcy.building.values import Like
 
 _lock = threading.Lock()
@@ -44,7 +46,7 @@ def write(prefix: Path, tensors: Mapping[str, Like]) -> None:
             ]
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
-        for file in _formats.checkpoint_files(prefix):
+        for file in sources.checkpoint_files(prefix):
             if file not in written and file.suffix.startswith(".data-") and file != prefix:
                 file.unlink(missing_ok=True)
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tfcy import _formats, checkpoint
+from tfcy import checkpoint
+from tfcy._formats import sources
 from tfcy.building import scopes
 from tfcy.building.variables import Variable
 from tfcy.errors import InvalidArgumentError, NotFoundError, OpError, _in_context
@@ -82,14 +83,14 @@ class Checkpoint:
 
 def latest_checkpoint(checkpoint_dir: _Path) -> str | None:
     """Return the prefix of the last checkpoint that `save` finished in a folder, or None."""
-    prefix = _formats.latest_checkpoint(_formats.as_path(checkpoint_dir))
+    prefix = sources.latest_checkpoint(sources.as_path(checkpoint_dir))
     if prefix is not None and not checkpoint.exists(prefix):
         raise NotFoundError(f"the latest checkpoint, {str(prefix)!r}, is missing")
     return None if prefix is None else str(prefix)
 
 
 def _prefix(path: _Path) -> Path:
-    prefix = _formats.as_path(path)
+    prefix = sources.as_path(path)
     if os.fsdecode(path).endswith("/"):
         raise InvalidArgumentError(f"expected a prefix such as {str(prefix / 'ckpt')!r}")
     return prefix

@@ -1,0 +1,103 @@
+"""`freeze=True` and `write_frozen`. tests/models/test_models.py compares frozen models' results."""
+
+import numpy as np
+import pytest
+
+import tfcy
+from tests.support import (
+    DIGITS,
+    assert_same,
+    const,
+    floats,
+    op,
+    oracle_cases,
+    placeholder,
+    run_python,
+    write_graph,
+)
+from tfcy import errors
+from tfcy.models import snapshot
+
+
+def count_ops(model, *op_types):
+    return sum(operation.type in op_types for operation in model.graph.get_operations())
+
+
+def test_calls_are_inlined_and_variables_become_constants(oracle):
+    model = tfcy.load(oracle / "conv", freeze=True)
+    assert count_ops(model, "VarHandleOp", "StatefulPartitionedCall", "PartitionedCall") == 0
+    assert count_ops(model, "Conv2D") == len(model.signatures)
+    assert not model.graph.as_graph_def().library.function
+
+
+def test_only_a_variable_that_is_written_stays(oracle):
+    assert count_ops(tfcy.load(oracle / "variables_in_bodies"), "VarHandleOp") == 3
+    assert count_ops(tfcy.load(oracle / "variables_in_bodies", freeze=True), "VarHandleOp") == 1
+
+
+def test_weights_beyond_a_graph_defs_room_stay_variables(monkeypatch, tmp_path):
+    expected = tfcy.load(DIGITS)(floats(2, 8, 8))
+    whole = tfcy.load(DIGITS, freeze=True).graph.as_graph_def().ByteSize()
+    monkeypatch.setattr(snapshot, "GRAPH_DEF_BUDGET", whole - 1000)
+    model = tfcy.load(DIGITS, freeze=True)
+    assert 0 < count_ops(model, "VarHandleOp") < count_ops(tfcy.load(DIGITS), "VarHandleOp")
+    assert_same(model(floats(2, 8, 8)), expected, rtol=1e-5, atol=1e-6)
+
+    (tmp_path / "model.pb").write_bytes(b"what was there")
+    with pytest.raises(errors.ResourceExhaustedError, match="do not fit"):
+        model.write_frozen(tmp_path / "model.pb")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"what was there"]
+
+
+@pytest.mark.parametrize("name", ["lstm", "stateful", "tables", "mutable_table", "control_flow"])
+def test_one_file_holds_the_model_as_it_is_now(oracle, tmp_path, name):
+    cases = oracle_cases(oracle, name)
+    model = tfcy.load(oracle / name)
+    for key, inputs, expected in cases:
+        model.write_frozen(tmp_path / "frozen.pb")
+        model = tfcy.load(tmp_path / "frozen.pb")
+        assert_same(model.signatures[key](inputs), expected, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_tensorflow_reads_the_file(tmp_path):
+    model = tfcy.load(DIGITS, freeze=True)
+    model.write_frozen(tmp_path / "frozen.pb")
+    np.save(tmp_path / "expected.npy", model(floats(2, 8, 8))["probabilities"])
+    signature = tfcy.load(tmp_path / "frozen.pb").default_signature
+    code = """
+        import sys, tensorflow as tf
+        folder, x, y = Path(sys.argv[1]), *sys.argv[2:]
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            graph_def = tf.compat.v1.GraphDef.FromString((folder / "frozen.pb").read_bytes())
+            tf.import_graph_def(graph_def, name="")
+            result = session.run(y, {x: floats(2, 8, 8)})
+        assert_same(result, np.load(folder / "expected.npy"), atol=1e-6)
+    """
+    names = signature.input_tensors["image"].name, signature.output_tensors["probabilities"].name
+    run_python(code, tmp_path, *names)
+
+
+@pytest.mark.parametrize("convolution", ["Conv2D", "DepthwiseConv2dNative"])
+@pytest.mark.parametrize(
+    ("vector", "shared", "biases"),
+    [((6,), False, 1), ((6,), True, 1), ((1,), False, 0), ((6, 1), False, 0)],
+)
+def test_batch_norm_is_folded_only_where_it_is_per_channel(
+    tmp_path, convolution, vector, shared, biases
+):
+    random = np.random.default_rng(0).normal
+    x = placeholder(graph := tfcy.Graph(), shape=[None, 6, 6, 2])
+    kernel = const(graph, random(size=(3, 3, 2, 6 if convolution == "Conv2D" else 3)))
+    features = op(convolution, x, kernel, strides=[1] * 4, padding="SAME")
+    scale = op("Rsqrt", op("AddV2", const(graph, random(size=vector) ** 2), const(graph, 0.1)))
+    scaled = op("Mul", scale, features)
+    op("Relu", op("AddV2", const(graph, random(size=vector)), scaled), name="y")
+    if shared:
+        op("Neg", features, name="unscaled")
+    path, images = write_graph(graph, tmp_path), random(size=(2, 6, 6, 2))
+    frozen = tfcy.load(path, freeze=True)
+    assert_same(frozen(images), tfcy.load(path)(images), rtol=1e-4, atol=1e-5)
+    assert count_ops(frozen, "BiasAdd") == biases
+    assert count_ops(frozen, convolution) == 1
+    assert count_ops(frozen, "Reshape") == (biases and not shared and convolution != "Conv2D")

@@ -1,0 +1,1 @@
+"""What runs a plan. It may use `_ir` and all below that."""

@@ -1,0 +1,1 @@
+"""Runs in TensorFlow's sessions and in its eager runtime."""

@@ -1,0 +1,56 @@
+cimport cython
+from libc.stdint cimport int64_t, uint64_t
+
+from tfcy._capi cimport TF_Status, TF_Tensor
+from tfcy._values.feed cimport Feed
+from tfcy._batching.gather cimport Slice
+from tfcy._run.plan cimport Outcome, Plan
+from tfcy._libtf.status cimport Scratch
+
+
+cdef struct Policy:
+    const int64_t* allowed_sizes  # ascending
+    int allowed_count
+    const void** padding  # NULL, or one for each feed: see `_gather`
+
+
+cdef struct Batch:  # one run, shared by its jobs and then by their results
+    int64_t holders
+    Outcome outcome
+    TF_Status* status
+    int job_count
+    int64_t rows
+    int misfit  # the result that does not follow the rows, or -1
+    int feed_count, result_count
+    Feed* feeds
+    TF_Tensor** results
+    TF_Tensor** inputs
+    Batch* probe  # a second run with other rows, if that showed the misfit
+
+
+cdef struct Job:
+    Slice rows  # first, so that a job can stand for its slice
+    uint64_t key
+    Batch* batch  # NULL after the run: there was no memory
+    int64_t offset  # of its rows in the batch
+
+
+@cython.final
+cdef class Splitter:
+    cdef Plan plan
+    cdef Batch* batch
+    cdef object share
+    cdef Scratch results
+    cdef list arrays
+
+    cdef int open(self, Batch* batch) except -1
+    cdef int fill(self, Job* job) except -1
+    cdef object result(self, Job* job)
+
+
+cdef int check_mergeable(Plan plan) except -1
+cdef void describe_job(Job* job, Plan plan, Feed* feeds, const Policy* policy) noexcept nogil
+cdef bint jobs_join(Job* a, Job* b, Plan plan, const Policy* policy) noexcept nogil
+cdef void run_jobs(Plan plan, Job** jobs, int count, const Policy* policy) noexcept nogil
+cdef object job_error(Plan plan, Job* job)
+cdef void release_job(Job* job) noexcept nogil

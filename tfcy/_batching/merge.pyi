@@ -1,0 +1,13 @@
+from collections.abc import Iterable
+from typing import Any, final
+
+from tfcy._run.plan import Plan
+
+@final
+class Share: ...
+
+@final
+class Splitter:
+    def __new__(cls, plan: Plan) -> Splitter: ...
+
+def run_merged(plan: Plan, requests: Iterable[object], max_batch_size: int) -> list[Any]: ...

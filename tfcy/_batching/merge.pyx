@@ -1,0 +1,346 @@
+# cython: boundscheck=False, wraparound=False, cdivision=True, infer_types=True
+"""Runs several requests as one, and gives each its own rows of the results."""
+
+cimport cython
+from cpython.buffer cimport PyBuffer_FillInfo
+from libc.stdlib cimport calloc, free, qsort
+
+from tfcy cimport _capi as c
+from tfcy._platform.clock cimport check_signals
+from tfcy._values.feed cimport FeedSpec, close_blank
+from tfcy._values.fetch cimport array_for, rank_error
+from tfcy._batching.gather cimport can_join, count_rows, gather, shape_key
+from tfcy._values.ownership cimport MAX_RANK, Layout, delete_tensor, read_layout
+from tfcy._run.plan cimport DONE, FAILED, NO_MEMORY, Requests, at_index, first_signal_check
+from tfcy._platform.sync cimport atomic_add, atomic_load
+
+from tfcy._messages import format_shape, positive_integer
+from tfcy.errors import InvalidArgumentError, _in_context
+
+
+cdef enum:
+    CHUNK_BYTES = 32 << 20  # beyond this, more rows in one run cost memory and save nothing
+
+
+cdef int check_mergeable(Plan plan) except -1:
+    """Refuse now what the static shapes show."""
+    if plan.obstacle:
+        raise cannot_merge(plan, plan.obstacle)
+    for label, shape in plan.outputs:
+        if shape is not None and shape[:1] != (None,):
+            raise not_following(plan, f"{label} has shape {format_shape(shape)}")
+    if not any([(<FeedSpec>spec).takes_rows for spec in plan.specs]):
+        raise cannot_merge(plan, "no input has a first dimension of any size")
+    return 0
+
+
+cdef object cannot_merge(Plan plan, str reason):
+    return InvalidArgumentError(f"{plan.context or 'the callable'} cannot merge requests: {reason}")
+
+
+cdef object not_following(Plan plan, str evidence):
+    return cannot_merge(plan, f"{evidence}, so it does not follow the batch dimension")
+
+
+cdef void describe_job(Job* job, Plan plan, Feed* feeds, const Policy* policy) noexcept nogil:
+    """Make `job` stand for a whole request. Without a policy, it runs alone and is not checked."""
+    job.rows = Slice(feeds, 0, -1, True)
+    if policy != NULL:
+        job.rows.count = count_rows(feeds, plan.feed_count)
+        job.key = shape_key(feeds, plan.feed_count, policy.padding)
+
+
+cdef bint jobs_join(Job* a, Job* b, Plan plan, const Policy* policy) noexcept nogil:
+    return (
+        a.key == b.key
+        and a.rows.count > 0
+        and b.rows.count > 0
+        and can_join(a.rows.feeds, b.rows.feeds, plan.feed_count, policy.padding)
+    )
+
+
+cdef Batch* new_batch(Plan plan, int64_t rows) noexcept nogil:
+    cdef Batch* batch = <Batch*>calloc(
+        1,
+        sizeof(Batch)
+        + plan.feed_count * (sizeof(Feed) + sizeof(TF_Tensor*))
+        + plan.result_count * sizeof(TF_Tensor*),
+    )
+    if batch != NULL:
+        batch.holders, batch.outcome, batch.rows, batch.misfit = 1, NO_MEMORY, rows, -1
+        batch.feed_count, batch.result_count = plan.feed_count, plan.result_count
+        batch.feeds = <Feed*>(batch + 1)
+        batch.inputs = <TF_Tensor**>(batch.feeds + plan.feed_count)
+        batch.results = batch.inputs + plan.feed_count
+        batch.status = c.TF_NewStatus()
+    return batch
+
+
+cdef void release_batch(Batch* batch) noexcept nogil:
+    if batch == NULL or atomic_add(&batch.holders, -1):
+        return
+    for i in range(batch.result_count):
+        delete_tensor(batch.results[i])
+    for i in range(batch.feed_count):
+        close_blank(&batch.feeds[i])
+    release_batch(batch.probe)
+    c.TF_DeleteStatus(batch.status)
+    free(batch)
+
+
+cdef void release_job(Job* job) noexcept nogil:
+    release_batch(job.batch)
+    job.batch = NULL
+
+
+cdef Batch* run_rows(
+    Plan plan, Job** jobs, int count, int64_t rows, const Policy* policy
+) noexcept nogil:
+    cdef Batch* batch = new_batch(plan, rows)
+    if batch == NULL:
+        return NULL
+    cdef Feed* feeds = jobs[0].rows.feeds
+    cdef const void* padding = NULL
+    cdef int i
+    if count > 1 or not jobs[0].rows.whole or rows != jobs[0].rows.count:
+        feeds = batch.feeds
+        for i in range(plan.feed_count):
+            if policy.padding != NULL:
+                padding = policy.padding[i]
+            if not gather(&feeds[i], i, <Slice**>jobs, count, rows, padding):
+                return batch
+    batch.outcome = plan.step(plan.route, feeds, batch.inputs, batch.results, NULL, batch.status)
+    for i in range(plan.result_count if batch.outcome == DONE and rows >= 0 else 0):
+        if c.TF_NumDims(batch.results[i]) == 0 or c.TF_Dim(batch.results[i], 0) != rows:
+            batch.misfit = i
+            break
+    return batch
+
+
+cdef void probe(Plan plan, Batch* batch, Job** jobs, int count, Policy* policy) noexcept nogil:
+    """Run one row as well, once, since a result may have as many rows as the batch by chance."""
+    cdef Batch* other = run_rows(plan, jobs, count, 1, policy)
+    if other != NULL and other.outcome == DONE:
+        batch.misfit = other.misfit
+        for i in range(plan.result_count if other.misfit < 0 else 0):
+            if not have_equal_rows(batch.results[i], other.results[i]):
+                batch.misfit = i
+    if batch.misfit >= 0:
+        batch.probe = other
+    else:
+        atomic_add(&plan.probed, 1)
+        release_batch(other)
+
+
+cdef bint have_equal_rows(const TF_Tensor* a, const TF_Tensor* b) noexcept nogil:
+    cdef int axis, rank = c.TF_NumDims(a)
+    if rank != c.TF_NumDims(b):
+        return False
+    for axis in range(1, rank):
+        if c.TF_Dim(a, axis) != c.TF_Dim(b, axis):
+            return False
+    return True
+
+
+cdef bint is_worth_halving(Batch* batch) noexcept nogil:
+    if batch == NULL or batch.outcome == NO_MEMORY:
+        return True
+    cdef c.TF_Code code = c.TF_GetCode(batch.status)
+    return batch.outcome == FAILED and code not in (c.TSL_CANCELLED, c.TSL_DEADLINE_EXCEEDED)
+
+
+cdef void run_jobs(Plan plan, Job** jobs, int count, const Policy* policy) noexcept nogil:
+    """Give each job a batch. One that fails is halved until the bad job is alone.
+
+    A run that may write is never repeated, neither for that nor as a probe.
+    """
+    cdef int64_t rows = 0
+    cdef int i
+    for i in range(count):
+        jobs[i].offset = rows
+        rows += jobs[i].rows.count
+    for i in range(policy.allowed_count if rows > 0 else 0):
+        if policy.allowed_sizes[i] >= rows:
+            rows = policy.allowed_sizes[i]
+            break
+    cdef Batch* batch = run_rows(plan, jobs, count, rows, policy)
+    if count > 1 and not plan.writes and is_worth_halving(batch):
+        release_batch(batch)
+        run_jobs(plan, jobs, count // 2, policy)
+        run_jobs(plan, jobs + count // 2, count - count // 2, policy)
+        return
+    if batch != NULL:
+        batch.holders = batch.job_count = count
+        if batch.outcome == DONE and batch.misfit < 0 and not plan.writes:
+            if rows > 1 and (rows != jobs[0].rows.count or not jobs[0].rows.whole):
+                if not atomic_load(&plan.probed):
+                    probe(plan, batch, jobs, count, <Policy*>policy)
+    for i in range(count):
+        jobs[i].batch = batch
+
+
+cdef inline bint succeeded(Job* job) noexcept nogil:
+    return job.batch != NULL and job.batch.outcome == DONE and job.batch.misfit < 0
+
+
+cdef str shape_for_rows(Batch* batch, int position):
+    cdef TF_Tensor* result = batch.results[position]
+    shape = tuple([c.TF_Dim(result, axis) for axis in range(c.TF_NumDims(result))])
+    return f"{shape} for {batch.rows} row(s)"
+
+
+cdef object job_error(Plan plan, Job* job):
+    """Return why a job that has run has no result, or None."""
+    if succeeded(job):
+        return None
+    cdef Batch* batch = job.batch
+    if batch == NULL:
+        return plan.failure(NO_MEMORY, plan.route, NULL, NULL)
+    if batch.misfit >= 0:
+        shapes = shape_for_rows(batch, batch.misfit)
+        if batch.probe != NULL:
+            shapes += f" and {shape_for_rows(batch.probe, batch.misfit)}"
+        return not_following(plan, f"{plan.outputs[batch.misfit][0]} has shape {shapes}")
+    error = plan.failure(batch.outcome, plan.route, job.rows.feeds, batch.status)
+    if batch.outcome == FAILED and batch.job_count > 1 and plan.writes:
+        return _in_context(
+            error,
+            f"one of {batch.job_count} merged requests failed, and they are not run again since "
+            "the model changes its state",
+        )
+    return error
+
+
+cdef struct Rows:  # one result of a batch
+    Layout layout
+    char* data
+    size_t row_bytes
+    int64_t dims[MAX_RANK]
+
+
+@cython.final
+@cython.no_gc
+cdef class Share:
+    """Keeps a batch's results alive. It is the `base` of the arrays on their rows."""
+
+    cdef Batch* batch
+
+    def __dealloc__(self):
+        release_batch(self.batch)
+
+    def __getbuffer__(self, Py_buffer* view, int flags):
+        # NumPy asks for a writable buffer before it sets an array's flag again. It is empty, so
+        # that one request cannot reach the rows of another.
+        PyBuffer_FillInfo(view, self, &self.batch, 0, False, flags)
+
+
+@cython.final
+cdef class Splitter:
+    """Makes the results of jobs that have no error. It is fastest on those of a batch in a row."""
+
+    def __cinit__(self, Plan plan not None):
+        self.plan = plan
+        self.results = Scratch(plan.result_count, sizeof(Rows))
+        self.arrays = [None] * plan.result_count
+
+    cdef int open(self, Batch* batch) except -1:
+        cdef Share share = Share.__new__(Share)
+        atomic_add(&batch.holders, 1)
+        share.batch = batch
+        for i in range(batch.result_count):
+            rows = <Rows*>self.results.ptr + i
+            if not read_layout(batch.results[i], &rows.layout, rows.dims):
+                raise rank_error(rows.layout.rank)
+            rows.row_bytes = rows.layout.nbytes // batch.rows
+            rows.data = <char*>c.TF_TensorData(batch.results[i]) if rows.row_bytes else NULL
+        self.share, self.batch = share, batch
+        return 0
+
+    cdef int fill(self, Job* job) except -1:
+        """Put an array on the job's rows of each result into `arrays`."""
+        if job.batch != self.batch:
+            self.open(job.batch)
+        for i in range(job.batch.result_count):
+            rows = <Rows*>self.results.ptr + i
+            rows.dims[0], rows.layout.nbytes = job.rows.count, job.rows.count * rows.row_bytes
+            data = rows.data + job.offset * rows.row_bytes
+            self.arrays[i] = array_for(&rows.layout, data, self.share)
+        return 0
+
+    cdef object result(self, Job* job):
+        if job.batch.rows == job.rows.count:
+            return self.plan.nest.pack(job.batch.results, None)
+        self.fill(job)
+        return self.plan.nest.pack(NULL, self.arrays)
+
+
+cdef int by_key(const void* left, const void* right) noexcept nogil:
+    cdef Job* a = (<Job**>left)[0]
+    cdef Job* b = (<Job**>right)[0]
+    if a.key != b.key:
+        return 1 if a.key > b.key else -1
+    return 1 if a > b else -1
+
+
+cdef int chunk_length(Plan plan, Job** jobs, size_t count, int64_t max_rows) noexcept nogil:
+    cdef Policy policy = Policy(NULL, 0, NULL)
+    cdef int64_t rows = 0
+    cdef size_t length, nbytes = 0
+    for length in range(count):
+        rows += jobs[length].rows.count
+        for i in range(plan.feed_count):
+            nbytes += jobs[length].rows.feeds[i].layout.nbytes
+        if length and (rows > max_rows or nbytes > CHUNK_BYTES):
+            return length
+        if length and not jobs_join(jobs[0], jobs[length], plan, &policy):
+            return length
+    return count
+
+
+cdef Job* run_all(
+    Plan plan, Job** jobs, size_t count, int64_t max_rows, int64_t due
+) except? NULL nogil:
+    """Return the first job that fails, or NULL."""
+    cdef Policy policy = Policy(NULL, 0, NULL)
+    cdef size_t i, length, start = 0
+    for i in range(1, count if not plan.writes else 0):  # else the order of the runs matters
+        if jobs[i].key != jobs[0].key:
+            qsort(jobs, count, sizeof(Job*), by_key)
+            break
+    while start < count:
+        length = chunk_length(plan, jobs + start, count - start, max_rows)
+        run_jobs(plan, jobs + start, length, &policy)
+        for i in range(start, start + length):
+            if not succeeded(jobs[i]):
+                return jobs[i]
+        start += length
+        check_signals(&due)
+    return NULL
+
+
+def run_merged(Plan plan not None, requests, max_batch_size):
+    cdef int64_t max_rows = positive_integer("max_batch_size", max_batch_size, 2**30)
+    check_mergeable(plan)
+    cdef Requests bound = Requests(plan, requests)
+    cdef size_t i, count = bound.count
+    cdef Scratch memory = Scratch(count, sizeof(Job) + sizeof(Job*))
+    cdef Job* jobs = <Job*>memory.ptr
+    cdef Job** order = <Job**>(jobs + count)
+    cdef Job* failed
+    cdef Policy policy = Policy(NULL, 0, NULL)
+    cdef int64_t due = first_signal_check()
+    try:
+        with nogil:
+            for i in range(count):
+                order[i] = &jobs[i]
+                describe_job(&jobs[i], plan, bound.feeds + i * plan.feed_count, &policy)
+            failed = run_all(plan, order, count, max_rows, due)
+        if failed != NULL:
+            error = job_error(plan, failed)
+            is_misfit = failed.batch != NULL and failed.batch.misfit >= 0
+            raise error if is_misfit else at_index(error, failed - jobs, "batch")
+        splitter = Splitter(plan)
+        return [splitter.result(&jobs[i]) for i in range(count)]
+    finally:
+        for i in range(count):
+            release_job(&jobs[i])

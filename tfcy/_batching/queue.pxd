@@ -1,0 +1,78 @@
+cimport cython
+from cpython.object cimport PyObject
+from cpython.pythread cimport PyThread_type_lock
+from libc.stdint cimport int64_t
+
+from tfcy._batching.merge cimport Job, Policy
+from tfcy._run.plan cimport Plan
+from tfcy._libtf.status cimport Scratch
+from tfcy._platform.sync cimport pthread_cond_t, pthread_mutex_t
+
+
+cdef enum:
+    WAIT_BUCKETS = 40  # powers of two of microseconds
+
+
+cdef enum Ending:
+    RAN
+    EXPIRED
+    CANCELLED
+
+
+cdef struct Entry:  # a request, or a piece of an oversize one
+    Job job  # first, so that an entry can stand for its job
+    Entry* previous
+    Entry* next  # NULL unless it is queued
+    Order* order
+
+
+cdef struct Order:  # one request. The queue's lock guards it from `put` until it is finished.
+    PyObject* owner
+    Entry* entries
+    int entry_count
+    int queued
+    int unfinished
+    Ending ending
+    int64_t arrival
+    int64_t deadline
+    PyThread_type_lock finished  # released at the end. NULL: `take_finished` reports that.
+    Order* next
+
+
+cdef struct Tally:
+    int64_t requests
+    int64_t refused
+    int64_t total_wait
+    int64_t longest_wait
+    int64_t waits[WAIT_BUCKETS]
+
+
+@cython.final
+cdef class Queue:
+    cdef readonly Plan plan
+    cdef const Policy* merging  # NULL: every request runs alone
+    cdef Policy policy
+    cdef int64_t max_rows, max_wait, max_requests, max_runners
+    cdef Scratch allowed_sizes, padding, size_counts
+    cdef list pad_tensors
+
+    cdef pthread_mutex_t lock
+    cdef pthread_cond_t has_work, has_news
+    cdef Entry head  # of a ring
+    cdef int64_t queued_requests, queued_rows, runners, alarm
+    cdef bint closed
+    cdef Order* news
+    cdef Order** news_end
+    cdef Tally tally
+
+    cdef int put(self, Order* order, bint may_run_here) except -1
+    cdef bint withdraw(self, Order* order, Ending ending, bint only_whole) noexcept nogil
+    cdef bint has_begun(self, Order* order) noexcept nogil
+    cdef bint abandon(self, Order* order) noexcept nogil
+    cdef void finish(self, Entry* entry, Order** to_wake) noexcept nogil
+    cdef void unlink(self, Entry* entry) noexcept nogil
+    cdef void drop(self, Order* order, Ending ending, Order** to_wake) noexcept nogil
+    cdef bint wait_for_batch(self) noexcept nogil
+    cdef int take_batch(self, Entry** batch, Order** to_wake) noexcept nogil
+    cdef void run_batch(self, Entry** batch, int count) noexcept nogil
+    cdef void note_wait(self, Order* order, int64_t time) noexcept nogil

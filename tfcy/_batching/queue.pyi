@@ -1,0 +1,26 @@
+from collections.abc import Sequence
+from typing import Any, final
+
+from tfcy._batching.ticket import Ticket
+from tfcy._run.plan import Plan
+from tfcy._tensor import Tensor
+
+@final
+class Queue:
+    def __new__(
+        cls,
+        plan: Plan,
+        max_runners: int,
+        max_requests: int,
+        max_rows: int = 0,
+        max_wait: float = 0,
+        allowed_sizes: Sequence[int] = (),
+        padding: Sequence[Tensor | None] = (),
+    ) -> Queue: ...
+    @property
+    def plan(self) -> Plan: ...
+    def work(self) -> None: ...
+    def take_finished(self) -> tuple[list[Ticket], bool] | None: ...
+    def set_alarm(self, time: int) -> None: ...
+    def close(self, cancel: bool) -> None: ...
+    def figures(self) -> tuple[dict[str, Any], int, dict[int, int]]: ...

@@ -1,0 +1,105 @@
+"""Runs on other threads: `map`, which yields the results in order."""
+
+from tfcy._run.plan cimport Plan, at_index
+from tfcy._batching.queue cimport Queue
+
+import sys
+import threading
+from collections import deque
+from collections.abc import Mapping
+
+import numpy as np
+
+from tfcy._messages import positive_integer
+from tfcy._batching.ticket import Ticket
+from tfcy.errors import InvalidArgumentError, OpError
+
+MAX_WORKERS = 1024
+
+
+def start_workers(Queue queue, int count):
+    threads = [
+        threading.Thread(target=queue.work, name="tfcy worker", daemon=True) for _ in range(count)
+    ]
+    try:
+        for thread in threads:
+            thread.start()
+    except BaseException:
+        queue.close(True)
+        raise
+    return threads
+
+
+def stream(Plan plan, iterable, workers, prefetch, copy):
+    workers = positive_integer("workers", workers, MAX_WORKERS)
+    prefetch = positive_integer("prefetch", 2 * workers + 2 if prefetch is None else prefetch)
+    if isinstance(iterable, Mapping):
+        raise InvalidArgumentError("map takes an iterable of requests, not a single dict")
+    if copy is None:  # a generator may fill one buffer again and again
+        is_stored = type(iterable) in (list, tuple, np.ndarray, np.memmap)
+        copy = not (is_stored or hasattr(iterable, "_yields_new_memory"))
+    return results(plan, iter(iterable), workers, prefetch, copy)
+
+
+def results(Plan plan, items, int workers, Py_ssize_t prefetch, bint copy):
+    queue = Queue(plan, workers, prefetch)
+    threads = start_workers(queue, workers)
+    pending = deque()
+    cdef Py_ssize_t position = 0
+    cdef bint more = True
+    failure = None
+    try:
+        while more or pending:
+            if pending and (not more or len(pending) == prefetch or pending[0].wait(False)):
+                pending[0].wait()
+                yield result_at(pending.popleft(), position)
+                position += 1
+                continue
+            try:
+                pending.append(next_ticket(queue, items, copy, position + len(pending)))
+            except StopIteration:
+                more = False
+            except Exception as error:  # it is raised after the results that come before it
+                more, failure = False, error
+        if failure is not None:
+            raise failure
+    finally:
+        failure = None
+        for ticket in pending:
+            ticket.abandon()
+        queue.close(True)
+        finish(queue, threads)
+
+
+cdef object next_ticket(Queue queue, items, bint copy, Py_ssize_t position):
+    item = next(items)
+    try:
+        ticket = Ticket(queue, item, None, copy)
+    except (OpError, MemoryError) as error:
+        raise at_index(error, position, "stream") from error.__cause__
+    ticket.send()
+    return ticket
+
+
+cdef object result_at(ticket, Py_ssize_t position):
+    try:
+        return ticket.result()
+    except (OpError, MemoryError) as error:
+        raise at_index(error, position, "stream") from None
+
+
+def drain(Queue queue):
+    while queue.take_finished() is not None:
+        pass
+
+
+cdef finish(Queue queue, list threads):
+    """Wait a moment for the runs that have begun. One that blocks must not block the caller."""
+    if sys.is_finalizing():  # no thread can be joined or started any more
+        return
+    for thread in threads:
+        thread.join(1 / len(threads))
+    if not any([thread.is_alive() for thread in threads]):
+        drain(queue)
+    else:
+        threading.Thread(target=drain, args=(queue,), name="tfcy drain", daemon=True).start()

@@ -1,7 +1,0 @@
-from tfcy._plan cimport Plan
-
-
-cdef class CallableBase(Plan):
-    cdef readonly object traits
-    cdef void* vectorcall
-    cdef object __weakref__

@@ -1,7 +1,0 @@
-from typing import Any
-
-import numpy as np
-
-from tfcy._status import TensorHandle
-
-def take_array(handle: TensorHandle) -> np.ndarray[Any, Any]: ...

@@ -1,0 +1,199 @@
+"""Opens libtensorflow and fills in the function pointers of the `_capi` modules."""
+
+from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
+from libc.stdlib cimport atoi, getenv
+from posix.dlfcn cimport RTLD_LAZY, RTLD_LOCAL, dlclose, dlerror, dlopen, dlsym
+
+from tfcy._capi cimport TF_Version
+from tfcy._platform.notices cimport hide_notices, restore_stderr
+
+import os
+import threading
+from pathlib import Path
+
+from tfcy import _capi, _capi_eager, _capi_experimental, _capi_ops
+from tfcy._libtf import locate
+from tfcy.errors import FailedPreconditionError, UnimplementedError
+
+
+cdef extern from "<dlfcn.h>" nogil:
+    enum:
+        RTLD_NOLOAD
+
+    ctypedef struct Dl_info:
+        const char* dli_fname
+
+    int dladdr(const void* address, Dl_info* info)
+
+
+# What tfcy calls without asking first. A library that lacks one of these is refused.
+ESSENTIAL = frozenset("""
+    TF_Version TF_NewStatus TF_DeleteStatus TF_GetCode TF_Message
+    TF_NewBuffer TF_DeleteBuffer
+    TF_NewTensor TF_AllocateTensor TF_DeleteTensor TF_TensorMaybeMove TF_TensorType TF_NumDims
+    TF_Dim TF_TensorByteSize TF_TensorData TF_TensorElementCount
+    TF_StringInit TF_StringCopy TF_StringGetDataPointer TF_StringGetSize
+    TF_NewGraph TF_DeleteGraph TF_GraphOperationByName TF_GraphNextOperation TF_GraphToGraphDef
+    TF_GraphGetOpDef TF_GraphGetTensorNumDims TF_GraphGetTensorShape
+    TF_GraphNumFunctions TF_GraphGetFunctions TF_FunctionToFunctionDef TF_DeleteFunction
+    TF_NewImportGraphDefOptions TF_DeleteImportGraphDefOptions TF_ImportGraphDefOptionsSetPrefix
+    TF_ImportGraphDefOptionsSetUniquifyNames TF_ImportGraphDefOptionsSetUniquifyPrefix
+    TF_ImportGraphDefOptionsAddInputMapping TF_ImportGraphDefOptionsRemapControlDependency
+    TF_ImportGraphDefOptionsAddReturnOperation TF_GraphImportGraphDefWithResults
+    TF_ImportGraphDefResultsReturnOperations TF_DeleteImportGraphDefResults
+    TF_ImportGraphDefOptionsAddReturnOutput TF_ImportGraphDefResultsReturnOutputs
+    TF_NewOperation TF_SetDevice TF_AddInput TF_AddInputList TF_AddControlInput
+    TF_SetAttrValueProto TF_SetAttrTensor TF_FinishOperation
+    TF_OperationName TF_OperationOpType TF_OperationDevice TF_OperationNumOutputs
+    TF_OperationOutputType TF_OperationNumInputs TF_OperationAllInputs
+    TF_OperationNumControlInputs TF_OperationGetControlInputs TF_OperationOutputNumConsumers
+    TF_OperationOutputConsumers TF_OperationGetAttrValueProto TF_OperationGetAttrTensor
+    TF_OperationToNodeDef
+    TF_NewSessionOptions TF_DeleteSessionOptions TF_SetTarget TF_SetConfig
+    TF_NewSession TF_CloseSession TF_DeleteSession TF_SessionRun
+    TF_SessionListDevices TF_DeleteDeviceList TF_DeviceListCount TF_DeviceListName
+    TF_DeviceListType TF_DeviceListMemoryBytes
+""".split())
+
+cdef bint loaded = False
+cdef object library_path = None
+cdef str library_source = None
+cdef frozenset missing = frozenset()
+cdef object lock = threading.Lock()
+
+
+cdef int ensure_runtime() except -1:
+    if not loaded:
+        load()
+    return 0
+
+
+cpdef int require(str function) except -1:
+    """Raise unless the library has the C function of this name."""
+    ensure_runtime()
+    if function in missing:
+        raise UnimplementedError(
+            f"this needs {function}, which TensorFlow {TF_Version().decode()} "
+            f"({library_path}) does not have; use a newer library"
+        )
+    return 0
+
+
+def describe():
+    """Return the library's version, its path, how it was found and the functions it lacks."""
+    ensure_runtime()
+    return TF_Version().decode(), str(library_path), library_source, tuple(sorted(missing))
+
+
+def load(path=None):
+    """Bind the library at `path`, or the first that the search finds."""
+    source = "load_runtime"
+    if path is None and not loaded:
+        source = "TFCY_LIBRARY"
+        path = os.environ.get(source) or None
+    given = None if path is None else locate.resolve_given(path, source)
+
+    with lock:
+        present = library_path or already_in_process()
+        if given is not None and present is not None and not same_file(given, present):
+            raise FailedPreconditionError(
+                f"{source} asks for {str(given)!r}, but this process has already loaded "
+                f"{str(present)!r}. Two copies of TensorFlow cannot share a process."
+            )
+        if loaded:
+            return
+        if given is not None:
+            bind(open_file(given), given, source)
+        elif present is not None:
+            bind(open_file(present), present, "already loaded")
+        else:
+            search()
+
+
+cdef bint same_file(first, second) except -1:
+    return first == second or (second.exists() and first.samefile(second))
+
+
+cdef int search() except -1:
+    cdef void* library
+    for source, folder in locate.default_folders():
+        found = folder and locate.library_in(folder)
+        if found:
+            return bind(open_file(found), found, source)
+    for name in reversed(locate.LIBRARY_NAMES):
+        library = open_quietly(name)
+        if library != NULL:
+            return bind(library, Path(name), "system")
+        reason = os.fsdecode(dlerror())
+        if not reason.startswith(name) and "no such file" not in reason:
+            raise locate.load_failure(Path(name), reason)
+    raise locate.not_found()
+
+
+cdef object already_in_process():
+    cdef void* library
+    for name in locate.LIBRARY_NAMES:
+        library = dlopen(os.fsencode(name), RTLD_LAZY | RTLD_NOLOAD)
+        if library != NULL:
+            path = path_of(library)
+            dlclose(library)
+            if path is not None:
+                return path
+    return None
+
+
+cdef object path_of(void* library):
+    cdef Dl_info info
+    cdef void* symbol = dlsym(library, b"TF_NewSession")
+    if symbol == NULL or not dladdr(symbol, &info):
+        return None
+    return Path(os.fsdecode(info.dli_fname)).resolve()
+
+
+cdef void* open_quietly(path) except? NULL:
+    cdef bytes encoded = os.fsencode(path)
+    cdef const char* name = encoded
+    cdef void* library
+    if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
+        # Older libraries read it only when they first log, so it has to stay.
+        os.putenv("TF_CPP_MIN_LOG_LEVEL", "3")
+    cdef const char* level = getenv("TF_CPP_MIN_LOG_LEVEL")
+    if level != NULL and atoi(level) > 0:
+        hide_notices()
+    with nogil:
+        # RTLD_GLOBAL would expose TensorFlow's LLVM, which aborts beside another one.
+        library = dlopen(name, RTLD_LAZY | RTLD_LOCAL)
+    restore_stderr()
+    return library
+
+
+cdef void* open_file(path) except NULL:
+    cdef void* library = open_quietly(path)
+    if library == NULL:
+        raise locate.load_failure(path, os.fsdecode(dlerror()))
+    return library
+
+
+cdef int bind(void* library, path, str source) except -1:
+    global loaded, library_path, library_source, missing
+    cdef void** pointer
+    for name in sorted(ESSENTIAL):
+        if dlsym(library, name.encode()) == NULL:
+            dlclose(library)
+            raise locate.load_failure(
+                path,
+                f"it has no {name}, so it is not TensorFlow's C library, or is far too old. "
+                f"The file to use is {' or '.join(locate.LIBRARY_NAMES)}.",
+            )
+    absent = set()
+    for module in (_capi, _capi_eager, _capi_experimental, _capi_ops):
+        for name, capsule in module.__pyx_capi__.items():
+            pointer = <void**>PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule))
+            pointer[0] = dlsym(library, name.encode())
+            if pointer[0] == NULL:
+                absent.add(name)
+    missing = frozenset(absent)
+    library_path = path_of(library)
+    library_source = source
+    loaded = True
+    return 0

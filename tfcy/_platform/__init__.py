@@ -1,0 +1,1 @@
+"""What depends on the OS, the CPU or CPython. It uses nothing else of tfcy's."""

@@ -1,0 +1,73 @@
+# TensorFlow's queues lodge a request, unlock, and only then take a reference to themselves. If the
+# thread is preempted in between, another can finish its run, and deleting the session then frees
+# the queue under it. The C API cannot wait for that thread. But the stretch is short and never
+# sleeps, so a thread is past it once the kernel shows it asleep, or it has run for a while.
+
+from libc.stdint cimport int64_t
+from libc.stdio cimport snprintf
+from libc.stdlib cimport atoi
+from libc.string cimport strrchr
+from posix.fcntl cimport O_RDONLY, open as open_file
+from posix.time cimport clockid_t
+from posix.unistd cimport close, read, usleep
+
+from tfcy._platform.clock cimport now, read_clock
+
+
+cdef extern from "<dirent.h>" nogil:
+    ctypedef struct DIR
+    struct dirent:
+        char* d_name
+    DIR* opendir(const char*)
+    dirent* readdir(DIR*)
+    int closedir(DIR*)
+
+
+cdef extern from "<fcntl.h>":
+    const int O_CLOEXEC
+
+
+cdef extern from * nogil:
+    """
+    #include <sys/syscall.h>
+    #define tfcy_own_thread() syscall(SYS_gettid)
+    /* Linux's name for the CPU time of a thread, which libc gives only for a pthread_t. */
+    #define tfcy_cpu_clock(thread) ((clockid_t)(~(unsigned)(thread) << 3 | 6))
+    """
+    long own_thread "tfcy_own_thread"()
+    clockid_t cpu_clock "tfcy_cpu_clock"(int)
+
+
+cdef enum:
+    PROGRESS_NANOSECONDS = 1_000_000
+    PATIENCE_NANOSECONDS = 2_000_000_000  # for an unrelated thread that hangs on a disk
+
+
+cdef inline bint is_awake(int thread) noexcept nogil:
+    cdef char[64] text
+    snprintf(text, sizeof(text), "/proc/self/task/%d/stat", thread)
+    cdef int file = open_file(text, O_RDONLY | O_CLOEXEC)
+    if file < 0:
+        return False
+    cdef ssize_t size = read(file, text, sizeof(text) - 1)
+    close(file)
+    text[max(size, 0)] = 0
+    cdef char* name_end = strrchr(text, c")")  # the line begins "number (name) state"
+    return name_end != NULL and name_end[2] in b"RD"  # it can run, or waits for a page
+
+
+cdef inline void wait_for_stragglers() noexcept nogil:
+    cdef DIR* threads = opendir("/proc/self/task")
+    if threads == NULL:
+        return
+    cdef int64_t deadline = now() + PATIENCE_NANOSECONDS, enough
+    cdef int thread
+    cdef dirent* entry = readdir(threads)
+    while entry != NULL:
+        thread = atoi(entry.d_name)
+        if thread and thread != own_thread():
+            enough = read_clock(cpu_clock(thread)) + PROGRESS_NANOSECONDS
+            while is_awake(thread) and read_clock(cpu_clock(thread)) < enough and now() < deadline:
+                usleep(100)
+        entry = readdir(threads)
+    closedir(threads)

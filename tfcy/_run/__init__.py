@@ -1,0 +1,4 @@
+"""The entry points, the plan of a call and the choice of back end.
+
+It may use `_backends` and all below that.
+"""

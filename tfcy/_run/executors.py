@@ -1,0 +1,186 @@
+"""Chooses how each run executes.
+
+There are three ways. 'pool' is TensorFlow's default. 'inline' is the same executor on the calling
+thread, which is a choice of each run. 'single' is a lighter executor on the calling thread, which
+is a choice of a whole `TF_Session`. So a session has up to two engines, and since they share
+nothing, all runs that touch the same state go to the same one.
+"""
+
+from __future__ import annotations
+
+import math
+import numbers
+import os
+import threading
+import warnings
+from typing import Any
+
+from tfcy import protos
+from tfcy._ir.analysis import Traits
+from tfcy._ir.op_effects import Effect
+from tfcy._libtf import threads
+from tfcy._libtf.graph import GraphHandle
+from tfcy._session import Engine, Route
+from tfcy.errors import FailedPreconditionError, InvalidArgumentError, UnusableSessionError
+
+EXECUTORS = ("auto", "single", "inline", "pool")
+SMALL_GRAPH_OPS = 256
+_SINGLE_THREADED = "SINGLE_THREADED_EXECUTOR"
+_CALLING_THREAD = -1
+_MAX_TIMEOUT_MS = 2**40  # 35 years; TensorFlow overflows when it turns much more into nanoseconds
+
+_SINGLE_CANNOT = {
+    Effect.REFERENCE: "reference variables",
+    Effect.SWITCH: "TensorFlow 1 control flow",
+    Effect.BLOCKS: "queues, iterators or other stateful ops that may wait",
+}
+_NEEDS_FULL_EXECUTOR = Effect.REFERENCE | Effect.SWITCH | Effect.BLOCKS
+_NEEDS_POOL = Effect.BLOCKS | Effect.UNBOUNDED
+
+
+def timeout_in_ms(timeout: float | None) -> int:
+    if timeout is None:
+        return 0
+    if not isinstance(timeout, numbers.Real) or not timeout > 0:
+        raise InvalidArgumentError(f"timeout must be a positive number of seconds, got {timeout!r}")
+    return math.ceil(min(timeout * 1000, _MAX_TIMEOUT_MS))
+
+
+def fastest_safe(effects: Effect, size: int) -> str:
+    if effects & _NEEDS_POOL or size > SMALL_GRAPH_OPS:
+        return "pool"
+    return "inline" if effects & (_NEEDS_FULL_EXECUTOR | Effect.BRANCH) else "single"
+
+
+class Router:
+    """Owns a session's engines."""
+
+    def __init__(
+        self, graph: GraphHandle, config: Any, target: str, executor: str, timeout: float | None
+    ) -> None:
+        self.executor = executor
+        # As a run option, the timeout can leave out the runs that load a model.
+        self._timeout_ms = timeout_in_ms(timeout) or max(config.operation_timeout_in_ms, 0)
+        config.operation_timeout_in_ms = 0
+        self._config = config
+        self._lock = threading.RLock()
+        self._closed = False
+        self._full = threads.first_engine(
+            lambda: Engine(graph, config.SerializeToString(), target),
+            config.intra_op_parallelism_threads,
+        )
+        self._single: Engine | None = None
+        self._state_is_in_single = False
+        # Devices talk through Send and Recv, on which the single-threaded executor hangs.
+        self._one_device = not target and len(self._full.devices()) == 1
+        self._single_possible = self._one_device and not _clusters_for_xla(config)
+        if executor == "single" and not self._single_possible:
+            raise InvalidArgumentError(
+                "executor='single' needs a local session with one device and no automatic XLA"
+            )
+
+    def devices(self) -> list[tuple[str, str, int]]:
+        return self._full.devices()
+
+    def settle(self, effects: Effect, size: int) -> None:
+        """Before any run, say that the graph is complete, so that its state may go to 'single'."""
+        self._state_is_in_single = (
+            self.executor == "auto"
+            and self._single_possible
+            and not self._timeout_ms
+            and fastest_safe(effects, size) == "single"
+        )
+
+    def route(self, traits: Traits, options: object, timeout: float | None) -> Route:
+        run_options = protos._parse(options, "RunOptions")
+        limit = timeout_in_ms(timeout) or max(run_options.timeout_in_ms, 0) or self._timeout_ms
+        run_options.timeout_in_ms = limit if limit < _MAX_TIMEOUT_MS else 0
+        executor = self._choose(traits, run_options)
+        engine = self._single_engine() if executor == "single" else self._full
+        if Effect.BLOCKS in traits.effects:
+            engine.expect_stragglers()
+        if run_options.timeout_in_ms:
+            # Only a caller that waits for another thread can see the time run out.
+            run_options.inter_op_thread_pool = max(run_options.inter_op_thread_pool, 0)
+        elif executor != "pool":
+            run_options.inter_op_thread_pool = _CALLING_THREAD
+        return Route(engine, run_options.SerializeToString(), executor)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        self._full.close()
+        if self._single is not None:
+            self._single.close()
+
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
+    def _choose(self, traits: Traits, run_options: Any) -> str:
+        if self.executor == "single" or (
+            self._state_is_in_single and Effect.STATE in traits.effects
+        ):
+            self._check_single(traits.effects, run_options)
+            return "single"
+        if run_options.timeout_in_ms:
+            return "pool"
+        if self.executor != "auto":
+            return self.executor
+        best = fastest_safe(traits.effects, traits.size) if self._one_device else "pool"
+        if best == "single" and (
+            Effect.STATE in traits.effects or run_options.trace_level or not self._single_possible
+        ):
+            return "inline"
+        return best
+
+    def _check_single(self, effects: Effect, run_options: Any) -> None:
+        problems = [text for effect, text in _SINGLE_CANNOT.items() if effect in effects]
+        if run_options.timeout_in_ms and Effect.UNBOUNDED in effects:
+            problems.append("a loop with a timeout")
+        if problems and self.executor == "single":
+            raise InvalidArgumentError(
+                f"executor='single' cannot run {' or '.join(problems)}; use executor='auto'"
+            )
+        if problems:
+            raise FailedPreconditionError(
+                f"this run joins the model's variables or tables with {' and '.join(problems)}, "
+                "added after loading. The executor that was chosen for the model cannot run "
+                "those; load it with executor='pool'."
+            )
+        if run_options.trace_level:
+            warnings.warn(
+                "the 'single' executor records no times for each op; use executor='inline'",
+                RuntimeWarning,
+                stacklevel=5,
+            )
+
+    def _single_engine(self) -> Engine:
+        with self._lock:
+            if self._single is None:
+                if self._closed:
+                    raise UnusableSessionError("the session is closed")
+                config = protos._parse(self._config, "ConfigProto")
+                config.experimental.executor_type = _SINGLE_THREADED
+                config.experimental.ClearField("session_metadata")  # it must be unique
+                self._single = Engine(self._full.graph, config.SerializeToString(), "")
+            return self._single
+
+
+def take_executor(config: Any, executor: str) -> str:
+    """Move a ConfigProto's own ways to name an executor out of it, and return the choice."""
+    if executor not in EXECUTORS:
+        raise InvalidArgumentError(f"executor must be one of {EXECUTORS}, got {executor!r}")
+    implied = "auto"
+    if config.inter_op_parallelism_threads < 0:
+        implied = "inline"
+    if config.experimental.executor_type == _SINGLE_THREADED:
+        config.experimental.executor_type = ""
+        implied = "single"
+    return implied if executor == "auto" else executor
+
+
+def _clusters_for_xla(config: Any) -> bool:
+    """Tell whether TensorFlow may add XLA clusters, which come with Switch ops."""
+    level = config.graph_options.optimizer_options.global_jit_level
+    return bool(level > 0 or "auto_jit" in os.environ.get("TF_XLA_FLAGS", ""))

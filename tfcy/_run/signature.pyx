@@ -1,0 +1,215 @@
+# cython: boundscheck=False, wraparound=False
+"""The compiled entry points of a signature, which takes its inputs by name."""
+
+cimport cython
+from cpython.contextvars cimport get_value_no_default
+from cpython.object cimport PyObject
+
+cimport numpy as cnp
+
+from tfcy._values.feed cimport Feed, FeedSpec, prepare
+from tfcy._platform.vectorcall cimport (
+    PyObject_Vectorcall,
+    PyVectorcall_NARGS,
+    call_by_tuple,
+    enable_vectorcall,
+)
+
+import sys
+from collections.abc import Mapping
+from contextvars import ContextVar
+
+from tfcy._values.columns import select_columns
+from tfcy._messages import list_names
+from tfcy._run.plan import to_thread
+from tfcy.errors import InvalidArgumentError
+
+cnp.import_array()
+
+# While a function is traced, what adds a signature's call to its graph in place of running it.
+call_in_trace = ContextVar("call_in_trace", default=None)
+cdef object tracer_variable = call_in_trace
+
+
+cdef class NamedPlan(Plan):
+    """Takes a mapping of input names to values, or the value of the only required input.
+
+    An input's splitter, if it has one, turns its value into one for each of several feeds. The
+    names in `ignored` may be given, and are not used. `spread`, if any, sees the mapping first.
+    """
+
+    def __cinit__(self, *_plan, names, splitters, defaults, ignored, spread, **_options):
+        self.names = tuple(map(sys.intern, names))
+        self.splitters = tuple(splitters)
+        self.defaults = dict(defaults)
+        self.accepted = frozenset(self.names).union(ignored)
+        self.spread = spread
+        self.all_dense = not any(self.splitters)
+
+    cdef int bind(self, request, Feed* feeds) except -1:
+        cdef dict given = request if type(request) is dict else by_name(self, request)
+        cdef Py_ssize_t i, used = 0, position = 0
+        if self.spread is not None:
+            given = self.spread(given)
+        for i in range(len(self.names)):
+            value = given.get(self.names[i], ABSENT)
+            if value is not ABSENT:
+                used += 1
+            else:
+                value = self.defaults.get(self.names[i], ABSENT)
+                if value is ABSENT:
+                    raise self.wrong_names(given)
+            splitter = self.splitters[i]
+            if splitter is None:
+                prepare(&feeds[position], value, <FeedSpec>self.specs[position])
+                position += 1
+                continue
+            for part in splitter(value):
+                prepare(&feeds[position], part, <FeedSpec>self.specs[position])
+                position += 1
+        if used != len(given) and not self.accepted.issuperset(given):
+            raise self.wrong_names(given)
+        return 0
+
+    cpdef request(self, tuple args, dict inputs):
+        if not args:
+            return inputs
+        if len(args) > 1:
+            raise InvalidArgumentError(
+                f"{self.context} got {len(args)} values without names; pass its inputs "
+                f"({list_names(self.names)}) as keywords or in a dict"
+            )
+        if not inputs:
+            return args[0]
+        cdef dict given = by_name(self, args[0])
+        twice = [name for name in inputs if name in given]
+        if twice:
+            raise InvalidArgumentError(f"{self.context} got input {list_names(twice)} twice")
+        return {**given, **inputs}
+
+    def named(self, request):
+        """Return the value of each input, with its name checked but not the value."""
+        cdef dict given = {**self.defaults, **by_name(self, request)}
+        if not self.accepted.issuperset(given) or not given.keys() >= set(self.names):
+            raise self.wrong_names(given)
+        return {name: given[name] for name in self.names}
+
+    cdef object wrong_names(self, dict given):
+        unknown = [name for name in given if name not in self.accepted]
+        missing = [name for name in self.names if name not in given and name not in self.defaults]
+        problems = [f"got unknown input {list_names(unknown)}"] if unknown else []
+        if missing:
+            problems.append(f"is missing input {list_names(missing)}")
+        return InvalidArgumentError(
+            f"{self.context} {' and '.join(problems)}; its inputs are {list_names(self.names)}"
+        )
+
+
+cdef object ABSENT = object()
+
+
+cdef dict by_name(NamedPlan plan, request):
+    if not cnp.PyArray_Check(request):
+        if isinstance(request, Mapping):
+            return dict(request)
+        # A table often has more columns than the model needs. One with none of them is a matrix.
+        if columns := select_columns(request, plan.names):
+            return columns
+    if len(plan.names) == 1:
+        return {plan.names[0]: request}
+    required = [name for name in plan.names if name not in plan.defaults]
+    if len(required) != 1:
+        raise InvalidArgumentError(
+            f"{plan.context} got a value without a name, but its inputs are "
+            f"{list_names(plan.names)}; pass them as keywords or in a dict"
+        )
+    return {required[0]: request}
+
+
+cdef class SignatureBase:
+    """The part of `Signature` that every call passes through."""
+
+    def __cinit__(self, *_args, **_options):
+        self.vectorcall = <void*>call_in_place
+        enable_vectorcall(self, SignatureBase, &self.vectorcall)
+
+    cdef NamedPlan plan(self):
+        if self._cached_plan is None:
+            made = <NamedPlan?>self._make_plan()
+            with cython.critical_section(self):  # without a GIL, a reader may hold another's
+                if self._cached_plan is None:
+                    self._cached_plan = made
+        return self._cached_plan
+
+    def __call__(self, *args, **inputs):
+        cdef NamedPlan plan = self.plan()
+        if (tracer := get_value_no_default(tracer_variable)) is not None:
+            return tracer(self, plan.named(plan.request(args, inputs)))
+        return plan.run(plan.request(args, inputs), NULL, plan.route, NULL)
+
+    async def run_async(self, /, *args, **inputs):
+        """Call it on a thread of the event loop's default executor."""
+        return await to_thread(self, *args, **inputs)
+
+    @property
+    def _plan(self):
+        return self.plan()
+
+    @property
+    def executor(self):
+        """How it runs: 'single', 'inline' or 'pool'."""
+        return self.plan().route.executor
+
+
+cdef enum:
+    MAX_IN_PLACE = 16
+
+
+cdef object call_in_place(SignatureBase self, PyObject** args, size_t flags, PyObject* names):
+    cdef NamedPlan plan = self.plan()
+    cdef Py_ssize_t positional = PyVectorcall_NARGS(flags)
+    cdef PyObject* values[MAX_IN_PLACE]
+    if get_value_no_default(tracer_variable) is not None:
+        return call_by_tuple(self, args, flags, names)
+    if names == NULL and positional == 1:
+        if plan.all_dense and plan.feed_count == 1 and cnp.PyArray_Check(<object>args[0]):
+            return plan.run(None, args, plan.route, NULL)
+        return plan.run(<object>args[0], NULL, plan.route, NULL)
+    if names != NULL and positional == 0 and put_in_order(plan, <tuple>names, args, values):
+        return plan.run(None, values, plan.route, NULL)
+    return call_by_tuple(self, args, flags, names)
+
+
+cdef bint put_in_order(NamedPlan plan, tuple names, PyObject** args, PyObject** values) noexcept:
+    """Succeed if `names` are the plan's own. Keywords in source code are interned, as those are."""
+    cdef Py_ssize_t i, j, count = len(names)
+    if not plan.all_dense or count != plan.feed_count or count > MAX_IN_PLACE:
+        return False
+    for i in range(count):
+        for j in range(count):
+            if <PyObject*>names[j] == <PyObject*>plan.names[i]:
+                values[i] = args[j]
+                break
+        else:
+            return False
+    return True
+
+
+cdef class ModelBase:
+    """The part of `Model` that passes a call on to its default signature."""
+
+    def __cinit__(self, *_args, **_options):
+        self.vectorcall = <void*>call_default
+        enable_vectorcall(self, ModelBase, &self.vectorcall)
+
+    def __call__(self, *args, **inputs):
+        return self.default_signature(*args, **inputs)
+
+    async def run_async(self, /, *args, **inputs):
+        return await self.default_signature.run_async(*args, **inputs)
+
+
+cdef object call_default(ModelBase self, PyObject** args, size_t flags, PyObject* names):
+    if self._default is None:
+        return call_by_tuple(self, args, flags, names)
+    return PyObject_Vectorcall(self._default, args, flags, names)

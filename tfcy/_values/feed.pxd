@@ -1,0 +1,74 @@
+cimport cython
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t, uint8_t
+
+cimport numpy as cnp
+
+from tfcy._capi cimport TF_DataType, TF_Tensor
+from tfcy._values.ownership cimport MAX_RANK, Layout, TensorOwner
+
+
+cdef enum:
+    INLINE_RANK = 5
+
+
+cdef enum Custody:
+    FOR_ONE_RUN  # the run only reads the value: share it, or copy it to a staging buffer
+    AS_LONG_AS_NEEDED  # a `Tensor` holds it: share it, or copy it to memory of its own
+    PRIVATE  # TensorFlow may keep or overwrite it: always copy
+
+
+cdef struct Spare:  # a small tensor that serves run after run
+    TF_Tensor* tensor
+    void* data
+    int rank
+    int64_t dims[INLINE_RANK]
+
+
+cdef struct Feed:
+    TF_Tensor* tensor
+    PyObject* source  # a reference to what holds the memory
+    PyObject* pinned  # the same, while `tensor` owns that reference
+    void* data  # the elements, once prepared
+    size_t itemsize
+    bint has_rows  # its first dimension may have any size
+    Spare* spare  # it owns `tensor`, if there is one
+    void** spare_slot  # where that waits between runs
+    Custody custody
+    bint borrowed  # `tensor` belongs to `source`
+    Layout layout
+    int64_t inline_dims[INLINE_RANK]
+
+
+cdef class TensorHolder:
+    cdef TensorOwner owner
+
+
+@cython.final
+cdef class Parcel(TensorHolder):
+    pass
+
+
+@cython.final
+cdef class FeedSpec:
+    cdef readonly str label
+    cdef readonly cnp.dtype dtype
+    cdef readonly tuple shape
+    cdef TF_DataType code
+    cdef Custody custody
+    cdef size_t itemsize
+    cdef bint takes_rows
+    cdef void* spare
+    cdef int rank
+    cdef int64_t dims[MAX_RANK]
+
+
+cdef int prepare(Feed* feed, value, FeedSpec spec) except -1
+cdef bint open_feed(Feed* feed) noexcept nogil
+cdef void close_feed(Feed* feed) noexcept nogil
+cdef void discard(Feed* feed) noexcept
+cdef int detach(Feed* feed) except -1
+cdef bint open_blank(Feed* feed, const Feed* like, const int64_t* dims) noexcept nogil
+cdef void close_blank(Feed* feed) noexcept nogil
+cdef void copy_bools(uint8_t* target, const uint8_t* source, size_t count) noexcept nogil
+cdef str copy_reason(cnp.ndarray array, FeedSpec spec)

@@ -1,0 +1,7 @@
+from typing import Any
+
+import numpy as np
+
+from tfcy._libtf.status import TensorHandle
+
+def take_array(handle: TensorHandle) -> np.ndarray[Any, Any]: ...

@@ -1,0 +1,199 @@
+"""Aligned blocks of memory: fresh ones, reused staging ones, and those that NumPy asks for."""
+
+from cpython.pycapsule cimport PyCapsule_New
+from libc.stdint cimport SIZE_MAX, uint8_t, uintptr_t
+from libc.stdlib cimport calloc, free, malloc, realloc
+from libc.string cimport memmove, strcpy
+
+cimport numpy as cnp
+
+from tfcy._platform.stats cimport counters
+from tfcy._platform.sync cimport (
+    atomic_add,
+    pthread_atfork,
+    pthread_mutex_init,
+    pthread_mutex_lock,
+    pthread_mutex_t,
+    pthread_mutex_unlock,
+)
+
+cnp.import_array()
+
+
+cdef extern from "numpy/ndarraytypes.h":
+    ctypedef struct PyDataMemAllocator:
+        void* (*malloc)(void*, size_t) noexcept nogil
+        void* (*calloc)(void*, size_t, size_t) noexcept nogil
+        void* (*realloc)(void*, void*, size_t) noexcept nogil
+        void (*free)(void*, void*, size_t) noexcept nogil
+
+    ctypedef struct PyDataMem_Handler:
+        char name[127]
+        uint8_t version
+        PyDataMemAllocator allocator
+
+    object PyDataMem_SetHandler(object handler)
+
+
+cdef extern from * nogil:
+    """
+    #include <sys/mman.h>
+    static void tfcy_prefer_huge_pages(void *start, size_t length) {
+    #ifdef MADV_HUGEPAGE
+        size_t skip = -(uintptr_t)start % 4096;
+        madvise((char *)start + skip, length - skip, MADV_HUGEPAGE);
+    #endif
+    }
+    """
+    void prefer_huge_pages "tfcy_prefer_huge_pages"(void* start, size_t length)
+
+
+cdef enum:
+    HUGE_PAGE_BYTES = 4 << 20  # where NumPy's own allocator starts to ask for huge pages
+    STAGING_LIMIT_BYTES = 256 << 20
+    STAGING_SLOTS = 32
+
+
+cdef struct Header:  # stands right before a block's data
+    void* allocation
+    size_t capacity
+    bint staged
+
+
+cdef size_t PADDING = sizeof(Header) + ALIGNMENT
+
+
+cdef inline Header* header_of(void* data) noexcept nogil:
+    return <Header*>data - 1
+
+
+cdef inline char* data_in(void* allocation) noexcept nogil:
+    return <char*>((<uintptr_t>allocation + PADDING) & ~<uintptr_t>(ALIGNMENT - 1))
+
+
+cdef void* make_block(void* allocation, size_t nbytes) noexcept nogil:
+    if allocation == NULL:
+        return NULL
+    cdef void* data = data_in(allocation)
+    if nbytes >= HUGE_PAGE_BYTES:
+        prefer_huge_pages(data, nbytes)
+    header_of(data)[0] = Header(allocation, nbytes, False)
+    return data
+
+
+cdef void* block_new(size_t nbytes) noexcept nogil:
+    """Return aligned memory, or NULL. `block_release` frees it, on any thread."""
+    return NULL if nbytes > SIZE_MAX - PADDING else make_block(malloc(nbytes + PADDING), nbytes)
+
+
+# Staging: touching fresh pages costs several times more than the copy into them, so large blocks
+# that serve a single run wait here for the next. The oldest is first.
+
+cdef pthread_mutex_t staging_lock
+cdef void* idle[STAGING_SLOTS]
+cdef int idle_count = 0
+
+
+cdef void lock_staging() noexcept nogil:
+    pthread_mutex_lock(&staging_lock)
+
+
+cdef void unlock_staging() noexcept nogil:
+    pthread_mutex_unlock(&staging_lock)
+
+
+pthread_mutex_init(&staging_lock, NULL)
+pthread_atfork(lock_staging, unlock_staging, unlock_staging)
+
+
+cdef void* take_idle(int slot) noexcept nogil:
+    global idle_count
+    cdef void* data = idle[slot]
+    idle_count -= 1
+    memmove(&idle[slot], &idle[slot + 1], (idle_count - slot) * sizeof(void*))
+    atomic_add(&counters.staging_bytes, -<Py_ssize_t>header_of(data).capacity)
+    return data
+
+
+cdef void* block_staged(size_t nbytes) noexcept nogil:
+    """Like `block_new`, for memory that is needed only during one run."""
+    if nbytes < LARGE_BYTES or nbytes > STAGING_LIMIT_BYTES:
+        return block_new(nbytes)
+    cdef void* data = NULL
+    cdef int slot, best = -1
+    cdef size_t capacity, best_capacity = SIZE_MAX
+    lock_staging()
+    for slot in range(idle_count):
+        capacity = header_of(idle[slot]).capacity
+        if nbytes <= capacity <= best_capacity:
+            best, best_capacity = slot, capacity
+    if best >= 0:
+        data = take_idle(best)
+    unlock_staging()
+    if data == NULL:
+        data = block_new(nbytes)
+        if data != NULL:
+            header_of(data).staged = True
+    return data
+
+
+cdef void block_release(void* data) noexcept nogil:
+    global idle_count
+    cdef Header* header = header_of(data)
+    if not header.staged:
+        free(header.allocation)
+        return
+    lock_staging()
+    while (
+        idle_count == STAGING_SLOTS
+        or counters.staging_bytes + header.capacity > STAGING_LIMIT_BYTES
+    ):
+        free(header_of(take_idle(0)).allocation)
+    idle[idle_count] = data
+    idle_count += 1
+    atomic_add(&counters.staging_bytes, header.capacity)
+    unlock_staging()
+
+
+# NumPy's allocator interface (NEP 49).
+
+cdef void* numpy_malloc(void* context, size_t nbytes) noexcept nogil:
+    return block_new(nbytes)
+
+
+cdef void* numpy_calloc(void* context, size_t count, size_t itemsize) noexcept nogil:
+    if itemsize and count > (SIZE_MAX - PADDING) // itemsize:
+        return NULL
+    return make_block(calloc(1, count * itemsize + PADDING), count * itemsize)
+
+
+cdef void* numpy_realloc(void* context, void* data, size_t nbytes) noexcept nogil:
+    if data == NULL or nbytes > SIZE_MAX - PADDING:
+        return block_new(nbytes)
+    cdef Header old = header_of(data)[0]
+    cdef size_t old_offset = <char*>data - <char*>old.allocation
+    cdef char* allocation = <char*>realloc(old.allocation, nbytes + PADDING)
+    if allocation != NULL and data_in(allocation) != allocation + old_offset:
+        memmove(data_in(allocation), allocation + old_offset, min(old.capacity, nbytes))
+    return make_block(allocation, nbytes)
+
+
+cdef void numpy_free(void* context, void* data, size_t nbytes) noexcept nogil:
+    if data != NULL:
+        block_release(data)
+
+
+cdef PyDataMem_Handler handler
+strcpy(handler.name, b"tfcy_aligned")
+handler.version = 1
+handler.allocator.malloc = numpy_malloc
+handler.allocator.calloc = numpy_calloc
+handler.allocator.realloc = numpy_realloc
+handler.allocator.free = numpy_free
+
+ALIGNED_HANDLER = PyCapsule_New(&handler, b"mem_handler", NULL)
+
+
+def set_numpy_handler(capsule):
+    """Make NumPy allocate with `capsule` in this thread or task. Return the previous handler."""
+    return PyDataMem_SetHandler(capsule)

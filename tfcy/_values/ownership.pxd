@@ -1,0 +1,46 @@
+cimport cython
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t
+
+cimport numpy as cnp
+
+from tfcy._capi cimport TF_DataType, TF_DeleteTensor, TF_Tensor, TF_TString
+from tfcy._platform.stats cimport count_tensors
+
+
+cdef enum:
+    MAX_RANK = 64  # NumPy's limit; TensorFlow aborts at 255
+
+
+cdef struct Layout:
+    TF_DataType dtype
+    int rank
+    const int64_t* dims
+    size_t nbytes
+
+
+cdef TF_Tensor* tensor_on_block(const Layout* layout, void* block) noexcept nogil
+cdef TF_Tensor* tensor_on_array(const Layout* layout, void* data, PyObject* array) noexcept nogil
+cdef bint delete_and_unpin(TF_Tensor* tensor, PyObject* array) noexcept nogil
+cdef TF_Tensor* new_string_tensor(int rank, const int64_t* dims, size_t count) noexcept nogil
+cdef TF_Tensor* copy_tensor(const TF_Tensor* tensor) noexcept nogil
+cdef bint set_string(TF_TString* target, const char* data, size_t size) noexcept nogil
+cdef bint read_layout(const TF_Tensor* tensor, Layout* layout, int64_t* dims) noexcept nogil
+cpdef void release_arrays() noexcept
+cdef cnp.ndarray array_on(const Layout* layout, void* data, bint writable)
+
+
+cdef inline void delete_tensor(TF_Tensor* tensor) noexcept nogil:
+    if tensor != NULL:
+        TF_DeleteTensor(tensor)
+        count_tensors(-1)
+
+
+@cython.final
+@cython.no_gc
+cdef class TensorOwner:
+    cdef TF_Tensor* ptr
+    cdef size_t nbytes
+
+
+cdef TensorOwner own(TF_Tensor* tensor, size_t nbytes)

@@ -1,0 +1,268 @@
+"""Makes `TF_Tensor`s, and keeps their memory alive exactly as long as TensorFlow needs it.
+
+Each constructor returns NULL when memory runs out, and counts the tensor as live until
+`delete_tensor`.
+"""
+
+cimport cython
+from cpython.buffer cimport PyBuffer_FillInfo
+from cpython.ref cimport Py_INCREF, Py_XDECREF
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy
+
+cimport numpy as cnp
+
+from tfcy._capi cimport (
+    TF_STRING,
+    TF_AllocateTensor,
+    TF_Dim,
+    TF_NewTensor,
+    TF_NumDims,
+    TF_StringCopy,
+    TF_StringGetDataPointer,
+    TF_StringGetSize,
+    TF_StringInit,
+    TF_TensorByteSize,
+    TF_TensorData,
+    TF_TensorType,
+)
+from tfcy._values.memory cimport LARGE_BYTES, block_new, block_release
+from tfcy._platform.stats cimport count_copy, counters
+from tfcy._platform.sync cimport (
+    atomic_add,
+    atomic_load_pointer,
+    atomic_replace_pointer,
+    atomic_swap_pointer,
+)
+
+from tfcy.dtypes import _from_code
+
+cnp.import_array()
+
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_NewFromDescr(
+        type subtype, cnp.dtype stolen_descr, int rank, const cnp.npy_intp* dims,
+        const cnp.npy_intp* strides, void* data, int flags, PyObject* prototype,
+    )
+
+
+cdef extern from *:
+    """
+    static _Thread_local PyObject *tfcy_unpinning;
+    static inline int tfcy_can_allocate(size_t nbytes) {
+        void *volatile block = malloc(nbytes);  /* or the compiler would drop both calls */
+        int fits = block != NULL;
+        free(block);
+        return fits;
+    }
+    """
+    bint can_allocate "tfcy_can_allocate"(size_t nbytes) nogil
+    PyObject* unpinning "tfcy_unpinning"  # the array whose tensor this thread is deleting now
+
+
+cdef struct Pin:
+    PyObject* array
+    void* next
+
+
+# Arrays that TensorFlow is done with. Its deallocators run on any thread and at any time, even
+# after the interpreter has gone, so they may not take the GIL: they push here, and Python pops.
+cdef void* released_pins = NULL
+
+
+cdef void release_array(void* data, size_t nbytes, void* array) noexcept nogil:
+    global unpinning
+    if array == unpinning:
+        unpinning = NULL
+        return
+    cdef Pin* pin = <Pin*>malloc(sizeof(Pin))
+    if pin == NULL:
+        return  # the array stays alive, which is all that can be done here
+    pin[0] = Pin(<PyObject*>array, atomic_load_pointer(&released_pins))
+    while not atomic_replace_pointer(&released_pins, &pin.next, pin):
+        pass
+
+
+cdef bint delete_and_unpin(TF_Tensor* tensor, PyObject* array) noexcept nogil:
+    """Delete a tensor on `array`. True: nothing else held it, and the reference is the caller's."""
+    global unpinning
+    unpinning = array
+    delete_tensor(tensor)
+    if unpinning != NULL:
+        unpinning = NULL
+        return False
+    atomic_add(&counters.pinned_arrays, -1)
+    return True
+
+
+cpdef void release_arrays() noexcept:
+    """Drop the references to arrays that TensorFlow no longer uses."""
+    if atomic_load_pointer(&released_pins) == NULL:
+        return
+    cdef Pin* pin = <Pin*>atomic_swap_pointer(&released_pins, NULL)
+    cdef Pin done
+    cdef int64_t count = 0
+    while pin != NULL:
+        done = pin[0]
+        free(pin)
+        Py_XDECREF(done.array)
+        pin = <Pin*>done.next
+        count += 1
+    atomic_add(&counters.pinned_arrays, -count)
+
+
+cdef void release_block(void* data, size_t nbytes, void* unused) noexcept nogil:
+    block_release(data)
+
+
+cdef inline TF_Tensor* counted(TF_Tensor* tensor) noexcept nogil:
+    if tensor != NULL:
+        count_tensors(1)
+    return tensor
+
+
+cdef TF_Tensor* tensor_on_block(const Layout* layout, void* block) noexcept nogil:
+    """Wrap a block from `_memory`, which the tensor then owns."""
+    if block == NULL:
+        return NULL
+    return counted(TF_NewTensor(
+        layout.dtype, layout.dims, layout.rank, block, layout.nbytes, release_block, NULL
+    ))
+
+
+cdef TF_Tensor* tensor_on_array(const Layout* layout, void* data, PyObject* array) noexcept nogil:
+    """Wrap an array's aligned memory. The tensor takes over the caller's reference."""
+    atomic_add(&counters.pinned_arrays, 1)
+    return counted(TF_NewTensor(
+        layout.dtype, layout.dims, layout.rank, data, layout.nbytes, release_array, array
+    ))
+
+
+cdef TF_Tensor* new_string_tensor(int rank, const int64_t* dims, size_t count) noexcept nogil:
+    """Return a tensor of empty strings. Only TF_AllocateTensor's tensors free their strings."""
+    cdef TF_Tensor* tensor = counted(
+        TF_AllocateTensor(TF_STRING, dims, rank, count * sizeof(TF_TString))
+    )
+    if tensor == NULL or count == 0:
+        return tensor
+    cdef TF_TString* strings = <TF_TString*>TF_TensorData(tensor)
+    if strings == NULL:
+        delete_tensor(tensor)
+        return NULL
+    for i in range(count):
+        TF_StringInit(&strings[i])
+    return tensor
+
+
+cdef bint set_string(TF_TString* target, const char* data, size_t size) noexcept nogil:
+    """False: out of memory. TensorFlow would write through the NULL, so this tries first."""
+    if size >= sizeof(TF_TString) - 1 and not can_allocate((size + 16) & ~<size_t>15):
+        return False
+    TF_StringCopy(target, data, size)
+    return True
+
+
+cdef bint read_layout(const TF_Tensor* tensor, Layout* layout, int64_t* dims) noexcept nogil:
+    """Describe `tensor`, using `dims[MAX_RANK]`. Return False if its rank is above that."""
+    layout[0] = Layout(TF_TensorType(tensor), TF_NumDims(tensor), dims, 0)
+    if layout.rank > MAX_RANK:
+        return False
+    cdef bint empty = False
+    cdef int axis
+    for axis in range(layout.rank):
+        dims[axis] = TF_Dim(tensor, axis)
+        empty |= dims[axis] == 0
+    if not empty:  # an empty tensor may have no buffer to ask
+        layout.nbytes = TF_TensorByteSize(tensor)
+    return True
+
+
+cdef TF_Tensor* copy_tensor(const TF_Tensor* tensor) noexcept nogil:
+    """Return a tensor with the same values and memory of its own."""
+    cdef Layout layout
+    cdef int64_t dims[MAX_RANK]
+    if not read_layout(tensor, &layout, dims):
+        return NULL
+    if layout.dtype == TF_STRING:
+        return copy_strings(tensor, &layout)
+    cdef void* block = block_new(layout.nbytes)
+    if block != NULL and layout.nbytes:
+        memcpy(block, TF_TensorData(tensor), layout.nbytes)
+        count_copy(layout.nbytes)
+    return tensor_on_block(&layout, block)
+
+
+cdef TF_Tensor* copy_strings(const TF_Tensor* tensor, const Layout* layout) noexcept nogil:
+    cdef size_t i, size, total = 0, count = layout.nbytes // sizeof(TF_TString)
+    cdef TF_Tensor* copy = new_string_tensor(layout.rank, layout.dims, count)
+    if copy == NULL or count == 0:
+        return copy
+    cdef TF_TString* source = <TF_TString*>TF_TensorData(tensor)
+    cdef TF_TString* target = <TF_TString*>TF_TensorData(copy)
+    for i in range(count):
+        size = TF_StringGetSize(&source[i])
+        if not set_string(&target[i], TF_StringGetDataPointer(&source[i]), size):
+            delete_tensor(copy)
+            return NULL
+        total += size
+    count_copy(total)
+    return copy
+
+
+cdef PyObject* descriptors[100]  # by TF_DataType, whose reference types start at 100
+
+
+cdef cnp.ndarray array_on(const Layout* layout, void* data, bint writable):
+    """Return an array that views `data` without owning it. NULL gives a new array."""
+    cdef unsigned int code = <unsigned int>layout.dtype % 100
+    if descriptors[code] == NULL:
+        descriptor = _from_code(code)
+        Py_INCREF(descriptor)
+        descriptors[code] = <PyObject*>descriptor
+    descriptor = <object>descriptors[code]
+    cdef int flags = 0
+    if data != NULL:
+        flags = cnp.NPY_ARRAY_CARRAY if writable else cnp.NPY_ARRAY_CARRAY_RO
+    Py_INCREF(descriptor)
+    return <cnp.ndarray>PyArray_NewFromDescr(
+        cnp.ndarray, <cnp.dtype>descriptor, layout.rank, <const cnp.npy_intp*>layout.dims,
+        NULL, data, flags, NULL,
+    )
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(32)
+cdef class TensorOwner:
+    """Deletes one `TF_Tensor`. It is the `base` of the arrays that a run returns."""
+
+    def __init__(self):
+        raise TypeError("a TensorOwner comes only from tfcy")
+
+    def __dealloc__(self):
+        if self.nbytes < LARGE_BYTES * 16:
+            delete_tensor(self.ptr)
+        else:
+            with nogil:  # returning this many pages to the system takes a while
+                delete_tensor(self.ptr)
+        release_arrays()
+
+    def __getbuffer__(self, Py_buffer* view, int flags):
+        # NumPy asks its base for a writable buffer before it sets an array's flag again.
+        if self.nbytes == 0 or TF_TensorType(self.ptr) == TF_STRING:
+            raise BufferError("this tensor has no plain bytes")
+        PyBuffer_FillInfo(view, self, TF_TensorData(self.ptr), self.nbytes, False, flags)
+
+
+cdef TensorOwner own(TF_Tensor* tensor, size_t nbytes):
+    """Take over `tensor`, and delete it even if that fails."""
+    cdef TensorOwner owner
+    try:
+        owner = TensorOwner.__new__(TensorOwner)
+    except MemoryError:
+        delete_tensor(tensor)
+        raise
+    owner.ptr = tensor
+    owner.nbytes = nbytes
+    return owner

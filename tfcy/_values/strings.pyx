@@ -1,0 +1,128 @@
+"""String tensors to and from Python's bytes, with every byte kept."""
+
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF, Py_XDECREF
+from cpython.unicode cimport PyUnicode_AsUTF8String
+from libc.stdint cimport int64_t
+
+cimport numpy as cnp
+
+from tfcy._capi cimport TF_StringGetDataPointer, TF_StringGetSize, TF_TensorData, TF_TString
+from tfcy._values.memory cimport LARGE_BYTES
+from tfcy._values.ownership cimport MAX_RANK, array_on, delete_tensor, new_string_tensor, set_string
+from tfcy._platform.stats cimport count_copy
+
+import numpy as np
+
+from tfcy._values.convert import as_array
+from tfcy.errors import InvalidArgumentError
+
+cnp.import_array()
+
+
+cdef bint holds_strings(value) except -1:
+    """Tell from its first element whether `value` is text, or lists of it."""
+    for _ in range(MAX_RANK):
+        if not isinstance(value, (list, tuple)) or not value:
+            break
+        value = value[0]
+    return isinstance(value, (bytes, str))
+
+
+cdef tuple flatten_strings(value):
+    """Return the shape of `value` and its elements in C order.
+
+    Lists do not pass through NumPy, whose fixed-width types drop trailing NULs.
+    """
+    if isinstance(value, (bytes, str, bytearray)):
+        return (), [value]
+    if not isinstance(value, (list, tuple)):
+        array = as_array(value, None)
+        if array.size and array.dtype.kind not in "SUTO":
+            raise InvalidArgumentError(f"expected dtype string, got {array.dtype}")
+        return array.shape, array.ravel().tolist()
+
+    cdef list shape = [len(value)], level = list(value), below
+    while level and isinstance(level[0], (list, tuple, np.ndarray)):
+        if len(shape) == MAX_RANK:
+            raise InvalidArgumentError(f"the lists are nested deeper than {MAX_RANK}")
+        level = [row.tolist() if isinstance(row, np.ndarray) else row for row in level]
+        if not isinstance(level[0], (list, tuple)):
+            break
+        shape.append(len(level[0]))
+        below = []
+        for row in level:
+            if not isinstance(row, (list, tuple)) or len(row) != shape[-1]:
+                raise InvalidArgumentError(
+                    f"the rows do not form a regular array: not all have {shape[-1]} elements"
+                )
+            below.extend(row)
+        level = below
+    return tuple(shape), level
+
+
+cdef bytes encode_item(item, Py_ssize_t position):
+    if isinstance(item, str):
+        try:
+            return PyUnicode_AsUTF8String(item)
+        except UnicodeEncodeError as error:
+            raise InvalidArgumentError(f"element {position} is not valid text: {error}") from None
+    if isinstance(item, (bytes, bytearray, memoryview)):
+        return memoryview(item).tobytes()
+    raise InvalidArgumentError(
+        f"expected dtype string (bytes or str), got {type(item).__name__} at element {position}"
+    )
+
+
+cdef TF_Tensor* encode_strings(tuple shape, list items) except NULL:
+    """Return a new tensor for what `flatten_strings` gave."""
+    cdef int64_t dims[MAX_RANK]
+    cdef Py_ssize_t i, size, total = 0
+    cdef const char* data
+    cdef bint is_set
+    for i in range(len(shape)):
+        dims[i] = shape[i]
+    cdef TF_Tensor* tensor = new_string_tensor(len(shape), dims, len(items))
+    if tensor == NULL:
+        raise MemoryError(f"no memory for {len(items)} strings")
+    cdef TF_TString* strings = <TF_TString*>TF_TensorData(tensor) if items else NULL
+    try:
+        for i in range(len(items)):
+            item = items[i]
+            if type(item) is not bytes:
+                item = encode_item(item, i)
+            data, size = PyBytes_AS_STRING(item), PyBytes_GET_SIZE(item)
+            total += size
+            if size < LARGE_BYTES:
+                is_set = set_string(&strings[i], data, size)
+            else:
+                with nogil:
+                    is_set = set_string(&strings[i], data, size)
+            if not is_set:
+                raise MemoryError(f"no memory for a copy of {total} bytes of strings")
+    except BaseException:
+        delete_tensor(tensor)
+        raise
+    count_copy(total)
+    return tensor
+
+
+cdef cnp.ndarray decode_strings(const void* data, const Layout* layout):
+    """Return an object array of bytes. The strings may be the model's, so they are only read."""
+    cdef cnp.ndarray array = array_on(layout, NULL, True)
+    if layout.nbytes == 0:
+        return array
+    cdef PyObject** slots = <PyObject**>cnp.PyArray_DATA(array)
+    cdef const TF_TString* strings = <const TF_TString*>data
+    cdef size_t size, total = 0
+    cdef Py_ssize_t i
+    for i in range(cnp.PyArray_SIZE(array)):
+        size = TF_StringGetSize(&strings[i])
+        item = PyBytes_FromStringAndSize(TF_StringGetDataPointer(&strings[i]), size)
+        Py_INCREF(item)
+        Py_XDECREF(slots[i])
+        slots[i] = <PyObject*>item
+        total += size
+    count_copy(total)
+    return array
