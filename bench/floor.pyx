@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t
 
 from tfcy cimport _capi as c
-from tfcy._run.plan cimport Plan
+from tfcy._backends.tensorflow.session_run cimport SessionRun
 
 
 cdef void keep(void* data, size_t length, void* argument) noexcept nogil:
@@ -21,7 +21,7 @@ cdef struct Value:
     int64_t dims[8]
 
 
-def run(Plan plan, tuple arrays, long count):
+def run(SessionRun plan, tuple arrays, long count):
     """Run `count` times on the plan's own session, with its run options. Float32, one fetch."""
     assert plan.feed_count == len(arrays) <= MAX_FEEDS and plan.fetch_count == 1
     cdef Value values[MAX_FEEDS]

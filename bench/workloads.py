@@ -128,7 +128,7 @@ def _floor_module():
 
     pyximport.install(
         build_dir=str(CACHE / "floor"),
-        setup_args={"include_dirs": [np.get_include()]},
+        setup_args={"include_dirs": [str(ROOT), np.get_include()]},
         language_level=3,
     )
     from bench import floor
@@ -138,4 +138,4 @@ def _floor_module():
 
 def floor(plan, *arrays):
     """Return the C floor for a callable or a signature's plan, as a rival."""
-    return functools.partial(_floor_module().run, plan, arrays)
+    return functools.partial(_floor_module().run, plan.executable, arrays)

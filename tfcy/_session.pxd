@@ -1,4 +1,5 @@
 cimport cython
+from libc.stdint cimport int64_t
 
 from tfcy._capi cimport TF_Buffer
 from tfcy._libtf.gate cimport Gate
@@ -12,7 +13,13 @@ cdef class Engine:
 
 
 @cython.final
+cdef class State:
+    cdef int64_t version
+
+
+@cython.final
 cdef class Route:
+    cdef State state
     cdef readonly Engine engine
     cdef readonly str executor
     cdef readonly bytes run_options

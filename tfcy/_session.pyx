@@ -4,10 +4,10 @@ cimport cython
 
 from tfcy cimport _capi as c
 from tfcy._libtf.gate cimport close_gate, enter, free_gate, leave, open_gate, refusal
-from tfcy._values.ownership cimport release_arrays
-from tfcy._platform.stats cimport count_handles
 from tfcy._libtf.status cimport Status, borrow_buffer, c_string
+from tfcy._platform.stats cimport count_handles
 from tfcy._platform.sync cimport atomic_add
+from tfcy._values.ownership cimport release_arrays
 
 
 @cython.final
@@ -68,11 +68,18 @@ cdef class Engine:
 
 
 @cython.final
+cdef class State:
+    """Counts the runs that may have changed a session's variables, on any of its engines."""
+
+
+@cython.final
 cdef class Route:
     """Where a run goes: an engine, serialized RunOptions, and the name for that choice."""
 
-    def __cinit__(self, Engine engine not None, bytes run_options not None, str executor):
-        self.engine = engine
+    def __cinit__(
+        self, Engine engine not None, State state not None, bytes run_options not None, str executor
+    ):
+        self.engine, self.state = engine, state
         self.executor = executor
         self.run_options = run_options
         self.buffer = borrow_buffer(run_options)

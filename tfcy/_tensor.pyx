@@ -8,6 +8,8 @@ from libc.string cimport memset
 cimport numpy as cnp
 
 from tfcy._capi cimport TF_STRING, TF_Tensor, TF_TensorData
+from tfcy._libtf.runtime cimport ensure_runtime
+from tfcy._libtf.status cimport TensorHandle
 from tfcy._values.feed cimport (
     AS_LONG_AS_NEEDED,
     Feed,
@@ -20,8 +22,6 @@ from tfcy._values.feed cimport (
 from tfcy._values.fetch cimport rank_error
 from tfcy._values.memory cimport LARGE_BYTES
 from tfcy._values.ownership cimport MAX_RANK, Layout, array_on, own, read_layout
-from tfcy._libtf.runtime cimport ensure_runtime
-from tfcy._libtf.status cimport TensorHandle
 from tfcy._values.strings cimport decode_strings, holds_strings
 
 import math

@@ -1,13 +1,16 @@
 """`Call`: runs a model from a loop in another Cython module, without the GIL."""
 
+from libc.stdint cimport int64_t
 from libc.stdlib cimport calloc, free
 
 from tfcy cimport _capi as c
-from tfcy._values.feed cimport PRIVATE, Feed, FeedSpec, close_feed, discard, prepare
-from tfcy._values.ownership cimport array_on, delete_tensor
-from tfcy._run.plan cimport DONE, Outcome, Plan, Requests
+from tfcy._backends.executable cimport DONE, Outcome, Run
 from tfcy._platform.sync cimport atomic_swap_pointer
+from tfcy._run.plan cimport Plan, Requests
 from tfcy._tensor cimport Tensor
+from tfcy._values.feed cimport PRIVATE, Feed, FeedSpec, close_feed, discard, prepare
+from tfcy._values.fetch cimport Result, read_result, release_result
+from tfcy._values.ownership cimport MAX_RANK, Layout, array_on
 
 from tfcy.errors import FailedPreconditionError, InvalidArgumentError
 
@@ -20,8 +23,7 @@ cdef struct State:
     Feed* prepared
     Feed* running  # a run changes its feeds, so it gets copies
     c.TF_Tensor** lent  # the tensors behind `Call.inputs`
-    c.TF_Tensor** inputs
-    c.TF_Tensor** results
+    Result* results
     c.TF_Status* status
     Outcome outcome
     bint has_run
@@ -86,9 +88,8 @@ cdef class Call:
             state.running[i].custody = PRIVATE
             state.running[i].tensor = state.lent[i]
             state.running[i].borrowed = state.lent[i] != NULL
-        cdef Outcome outcome = (<Plan>self._plan).step(
-            (<Plan>self._plan).route, state.running, state.inputs, state.results, NULL, state.status
-        )
+        cdef Run run = Run(state.running, state.results, state.status, NULL, NULL)
+        cdef Outcome outcome = (<Plan>self._plan).executable.run(&run)
         for i in range(state.feed_count):
             close_feed(&state.running[i])
         if outcome != DONE:
@@ -98,14 +99,13 @@ cdef class Call:
         return outcome == DONE
 
     cdef const void* output(self, int i) noexcept nogil:
-        return c.TF_TensorData((<State*>self._state).results[i]) if self.output_bytes(i) else NULL
+        cdef size_t nbytes
+        return read_numbers(<State*>self._state, i, &nbytes)
 
     cdef size_t output_bytes(self, int i) noexcept nogil:
-        cdef State* state = <State*>self._state
-        cdef c.TF_Tensor* tensor = state.results[i] if 0 <= i < state.result_count else NULL
-        if tensor == NULL or c.TF_TensorType(tensor) == c.TF_STRING:
-            return 0
-        return c.TF_TensorByteSize(tensor) if c.TF_TensorElementCount(tensor) else 0
+        cdef size_t nbytes = 0
+        read_numbers(<State*>self._state, i, &nbytes)
+        return nbytes
 
     cpdef object result(self):
         """Return what the target would have for the last run, once, or raise that run's error."""
@@ -118,23 +118,22 @@ cdef class Call:
                 raise FailedPreconditionError("this Call has not run since its last result")
             state.has_run = False
             if state.outcome != DONE:
-                raise plan.failure(state.outcome, plan.route, state.prepared, state.status)
+                raise plan.failure(state.outcome, plan.executable, state.prepared, state.status)
             return plan.nest.pack(state.results, None)
         finally:
             atomic_swap_pointer(&state.user, NULL)
 
 
 cdef State* new_state(int feed_count, int result_count) except NULL:
-    cdef size_t pointers = (2 * <size_t>feed_count + result_count) * sizeof(void*)
-    cdef State* state = <State*>calloc(1, sizeof(State) + 2 * feed_count * sizeof(Feed) + pointers)
+    cdef size_t for_feeds = feed_count * (2 * sizeof(Feed) + sizeof(void*))
+    cdef State* state = <State*>calloc(1, sizeof(State) + for_feeds + result_count * sizeof(Result))
     if state == NULL:
         raise MemoryError()
     state.feed_count, state.result_count = feed_count, result_count
     state.prepared = <Feed*>(state + 1)
     state.running = state.prepared + feed_count
     state.lent = <c.TF_Tensor**>(state.running + feed_count)
-    state.inputs = state.lent + feed_count
-    state.results = state.inputs + feed_count
+    state.results = <Result*>(state.lent + feed_count)
     state.status = c.TF_NewStatus()
     return state
 
@@ -142,5 +141,18 @@ cdef State* new_state(int feed_count, int result_count) except NULL:
 cdef void forget_results(State* state) noexcept nogil:
     cdef int i
     for i in range(state.result_count):
-        delete_tensor(state.results[i])
-        state.results[i] = NULL
+        release_result(&state.results[i])
+
+
+cdef const void* read_numbers(State* state, int i, size_t* nbytes) noexcept nogil:
+    if not 0 <= i < state.result_count:
+        return NULL
+    if state.results[i].tensor == NULL and state.results[i].block == NULL:
+        return NULL
+    cdef Layout layout
+    cdef int64_t dims[MAX_RANK]
+    cdef const void* data = read_result(&state.results[i], &layout, dims)
+    if layout.dtype == c.TF_STRING:
+        return NULL
+    nbytes[0] = layout.nbytes
+    return data

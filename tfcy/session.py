@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 
 from tfcy import dtypes, protos
 from tfcy._batching.methods import BatchMethods
-from tfcy._ir.analysis import Analyser, Traits, inside_loop
+from tfcy._ir.analysis import Analyser, inside_loop
 from tfcy._ir.op_effects import Effect
 from tfcy._libtf import threads
 from tfcy._messages import list_names
 from tfcy._run import executors
 from tfcy._run.callable import CallableBase, SessionBase
+from tfcy._run.choice import Choice, Subgraph
 from tfcy._run.plan import Plan
-from tfcy._session import Route
 from tfcy._values.feed import FeedSpec
 from tfcy._values.nest import Nest, leaves
 from tfcy.errors import InvalidArgumentError
@@ -155,9 +155,6 @@ class Session(SessionBase):
         inputs = [Input(tensor, f"feed {tensor.name!r}", None) for tensor in feeds]
         return self._plan(Callable, fetches, inputs, timeout=math.inf)(*feeds.values())
 
-    def _route(self, traits: Traits, options: object, timeout: float | None) -> Route:
-        return self._router.route(traits, options, timeout)
-
     def _plan(
         self,
         kind: type[_PlanT],
@@ -210,19 +207,13 @@ class Session(SessionBase):
         ]
         tensors = [element for element in elements if isinstance(element, Output)]
         tensors.sort(key=lambda tensor: tensor._port in feeds)
-        writes = bool(traits.effects & (Effect.WRITES | Effect.KEEPS_INPUT))
-        if writes:
+        subgraph = Subgraph(list(feeds), outputs, echoes, list(dict.fromkeys(targets)), traits)
+        if subgraph.writes:
             self._may_have_changed = True
         return kind(
-            self._route(traits, options, timeout),
-            list(feeds),
+            Choice(self._router, subgraph, options, timeout),
             specs,
-            outputs,
-            echoes,
-            list(dict.fromkeys(targets)),
             nest,
-            mutable_results=Effect.REFERENCE in traits.effects,
-            read_only_results=Effect.MAPPED in traits.effects,
             context=context,
             explainers=self._graph._explainers,
             outputs=[
@@ -230,7 +221,6 @@ class Session(SessionBase):
                 for tensor in tensors
             ],
             obstacle=obstacle,
-            writes=writes,
-            traits=traits,
+            writes=subgraph.writes,
             **for_kind,
         )

@@ -35,7 +35,7 @@ NEVER_CONSTRUCTED = {
     *("Model", "Operation", "Output", "Signature", "Dataset", "Iterator", "SummaryWriter"),
     *(path.rpartition(".")[2] for path in RETURNED.values()),
 }
-_FOR_TFCY_ALONE = {"request", "route", "run_many", "specs", "traits"}  # of a callable
+_FOR_TFCY_ALONE = {"request", "executable", "choice", "run_many", "specs"}  # of a callable
 _PROTOCOLS = re.compile(
     "__(call|enter|exit|iter|next|len|getitem|array|dlpack|index|float|int|neg|abs|invert|[lg][te]|"
     "r?(add|sub|mul|truediv|floordiv|mod|pow|matmul|and|or|xor))__"

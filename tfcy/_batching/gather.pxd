@@ -16,3 +16,6 @@ cdef bint can_join(const Feed* a, const Feed* b, int count, const void** padding
 cdef bint gather(
     Feed* target, int position, Slice** slices, int count, int64_t rows, const void* padding
 ) noexcept nogil
+cdef Feed* locate_rows(
+    int feed_count, Slice** slices, int count, int64_t rows, const char**** addresses
+) noexcept nogil

@@ -1,11 +1,12 @@
 # cython: cdivision=True, infer_types=True
-"""Copies the rows of several prepared requests into one tensor.
+"""Copies the rows of several prepared requests into one tensor, or lists where they are.
 
 An input without rows, such as a scalar setting, must be equal in all of them. `padding` has, for
 each input, NULL or the element that fills short rows.
 """
 
 from libc.stdint cimport uint8_t
+from libc.stdlib cimport free, malloc
 from libc.string cimport memcmp, memcpy
 
 from tfcy._capi cimport (
@@ -16,9 +17,9 @@ from tfcy._capi cimport (
     TF_StringGetSize,
     TF_TString,
 )
-from tfcy._values.feed cimport copy_bools, open_blank
-from tfcy._values.ownership cimport MAX_RANK, set_string
 from tfcy._platform.stats cimport count_copy
+from tfcy._values.feed cimport INLINE_RANK, copy_bools, open_blank
+from tfcy._values.ownership cimport MAX_RANK, set_string
 
 
 cdef enum:
@@ -180,3 +181,50 @@ cdef bint gather(
     for _ in range(rows):
         append(&writer, target.data, row_size)
     return writer.had_memory
+
+
+cdef Feed* locate_rows(
+    int feed_count, Slice** slices, int count, int64_t rows, const char**** addresses
+) noexcept nogil:
+    """Describe the feeds that `gather` would make, and point `addresses` at their rows.
+
+    The caller frees the feeds, and nothing else. NULL: the rows need padding, or memory ran out.
+    """
+    cdef size_t each = sizeof(Feed) + (1 + rows) * sizeof(void*)
+    cdef Feed* feeds = <Feed*>malloc(feed_count * each)
+    if feeds == NULL:
+        return NULL
+    addresses[0] = <const char***>(feeds + feed_count)
+    cdef const char** table = <const char**>(addresses[0] + feed_count)
+    cdef int i
+    for i in range(feed_count):
+        feeds[i], addresses[0][i] = slices[0].feeds[i], NULL
+        if feeds[i].has_rows:
+            addresses[0][i] = table + i * rows
+            if not list_rows(&feeds[i], i, slices, count, rows, addresses[0][i]):
+                free(feeds)
+                return NULL
+    return feeds
+
+
+cdef bint list_rows(
+    Feed* joined, int position, Slice** slices, int count, int64_t rows, const char** table
+) noexcept nogil:
+    cdef int i, axis, rank = joined.layout.rank
+    if rank > INLINE_RANK:
+        return False
+    joined.inline_dims[0], joined.layout.dims = rows, joined.inline_dims
+    cdef size_t row_bytes = elements(&joined.inline_dims[1], rank - 1) * joined.itemsize
+    cdef int64_t row, listed = 0
+    cdef const Feed* feed
+    for i in range(count):
+        feed = &slices[i].feeds[position]
+        for axis in range(1, rank):
+            if feed.layout.dims[axis] != joined.inline_dims[axis]:
+                return False
+        for row in range(slices[i].first, slices[i].first + min(slices[i].count, rows - listed)):
+            table[listed] = <const char*>feed.data + row * row_bytes
+            listed += 1
+    for row in range(listed, rows):
+        table[row] = table[0]
+    return True

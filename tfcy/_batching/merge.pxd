@@ -1,11 +1,13 @@
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
-from tfcy._capi cimport TF_Status, TF_Tensor
-from tfcy._values.feed cimport Feed
+from tfcy._backends.executable cimport Outcome
 from tfcy._batching.gather cimport Slice
-from tfcy._run.plan cimport Outcome, Plan
+from tfcy._capi cimport TF_Status
 from tfcy._libtf.status cimport Scratch
+from tfcy._run.plan cimport Plan
+from tfcy._values.feed cimport Feed
+from tfcy._values.fetch cimport Result
 
 
 cdef struct Policy:
@@ -23,8 +25,7 @@ cdef struct Batch:  # one run, shared by its jobs and then by their results
     int misfit  # the result that does not follow the rows, or -1
     int feed_count, result_count
     Feed* feeds
-    TF_Tensor** results
-    TF_Tensor** inputs
+    Result* results
     Batch* probe  # a second run with other rows, if that showed the misfit
 
 

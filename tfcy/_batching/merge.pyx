@@ -6,13 +6,21 @@ from cpython.buffer cimport PyBuffer_FillInfo
 from libc.stdlib cimport calloc, free, qsort
 
 from tfcy cimport _capi as c
+from tfcy._backends.executable cimport DONE, FAILED, NEEDS_WHOLE_FEEDS, NO_MEMORY, Run
+from tfcy._batching.gather cimport can_join, count_rows, gather, locate_rows, shape_key
 from tfcy._platform.clock cimport check_signals
-from tfcy._values.feed cimport FeedSpec, close_blank
-from tfcy._values.fetch cimport array_for, rank_error
-from tfcy._batching.gather cimport can_join, count_rows, gather, shape_key
-from tfcy._values.ownership cimport MAX_RANK, Layout, delete_tensor, read_layout
-from tfcy._run.plan cimport DONE, FAILED, NO_MEMORY, Requests, at_index, first_signal_check
 from tfcy._platform.sync cimport atomic_add, atomic_load
+from tfcy._run.plan cimport Requests, at_index, first_signal_check
+from tfcy._values.feed cimport FeedSpec, close_blank
+from tfcy._values.fetch cimport (
+    array_for,
+    rank_error,
+    read_result,
+    release_result,
+    result_dim,
+    result_rank,
+)
+from tfcy._values.ownership cimport MAX_RANK, Layout
 
 from tfcy._messages import format_shape, positive_integer
 from tfcy.errors import InvalidArgumentError, _in_context
@@ -61,17 +69,13 @@ cdef bint jobs_join(Job* a, Job* b, Plan plan, const Policy* policy) noexcept no
 
 cdef Batch* new_batch(Plan plan, int64_t rows) noexcept nogil:
     cdef Batch* batch = <Batch*>calloc(
-        1,
-        sizeof(Batch)
-        + plan.feed_count * (sizeof(Feed) + sizeof(TF_Tensor*))
-        + plan.result_count * sizeof(TF_Tensor*),
+        1, sizeof(Batch) + plan.feed_count * sizeof(Feed) + plan.result_count * sizeof(Result)
     )
     if batch != NULL:
         batch.holders, batch.outcome, batch.rows, batch.misfit = 1, NO_MEMORY, rows, -1
         batch.feed_count, batch.result_count = plan.feed_count, plan.result_count
         batch.feeds = <Feed*>(batch + 1)
-        batch.inputs = <TF_Tensor**>(batch.feeds + plan.feed_count)
-        batch.results = batch.inputs + plan.feed_count
+        batch.results = <Result*>(batch.feeds + plan.feed_count)
         batch.status = c.TF_NewStatus()
     return batch
 
@@ -80,7 +84,7 @@ cdef void release_batch(Batch* batch) noexcept nogil:
     if batch == NULL or atomic_add(&batch.holders, -1):
         return
     for i in range(batch.result_count):
-        delete_tensor(batch.results[i])
+        release_result(&batch.results[i])
     for i in range(batch.feed_count):
         close_blank(&batch.feeds[i])
     release_batch(batch.probe)
@@ -93,25 +97,47 @@ cdef void release_job(Job* job) noexcept nogil:
     job.batch = NULL
 
 
+cdef Outcome run_in_place(Plan plan, Run* run, Job** jobs, int count, int64_t rows) noexcept nogil:
+    if not plan.executable.reads_scattered_rows:
+        return NEEDS_WHOLE_FEEDS
+    run.feeds = locate_rows(plan.feed_count, <Slice**>jobs, count, rows, &run.rows)
+    if run.feeds == NULL:
+        return NEEDS_WHOLE_FEEDS
+    cdef Outcome outcome = plan.executable.run(run)
+    free(run.feeds)
+    return outcome
+
+
+cdef Outcome run_gathered(
+    Plan plan, Run* run, Job** jobs, int count, int64_t rows, const Policy* policy
+) noexcept nogil:
+    cdef const void* padding = NULL
+    cdef int i
+    for i in range(plan.feed_count):
+        if policy.padding != NULL:
+            padding = policy.padding[i]
+        if not gather(&run.feeds[i], i, <Slice**>jobs, count, rows, padding):
+            return NO_MEMORY
+    return plan.executable.run(run)
+
+
 cdef Batch* run_rows(
     Plan plan, Job** jobs, int count, int64_t rows, const Policy* policy
 ) noexcept nogil:
     cdef Batch* batch = new_batch(plan, rows)
     if batch == NULL:
         return NULL
-    cdef Feed* feeds = jobs[0].rows.feeds
-    cdef const void* padding = NULL
+    cdef Run run = Run(jobs[0].rows.feeds, batch.results, batch.status, NULL, NULL)
+    if count == 1 and jobs[0].rows.whole and rows == jobs[0].rows.count:
+        batch.outcome = plan.executable.run(&run)
+    else:
+        batch.outcome = run_in_place(plan, &run, jobs, count, rows)
+        if batch.outcome == NEEDS_WHOLE_FEEDS:
+            run.feeds, run.rows = batch.feeds, NULL
+            batch.outcome = run_gathered(plan, &run, jobs, count, rows, policy)
     cdef int i
-    if count > 1 or not jobs[0].rows.whole or rows != jobs[0].rows.count:
-        feeds = batch.feeds
-        for i in range(plan.feed_count):
-            if policy.padding != NULL:
-                padding = policy.padding[i]
-            if not gather(&feeds[i], i, <Slice**>jobs, count, rows, padding):
-                return batch
-    batch.outcome = plan.step(plan.route, feeds, batch.inputs, batch.results, NULL, batch.status)
     for i in range(plan.result_count if batch.outcome == DONE and rows >= 0 else 0):
-        if c.TF_NumDims(batch.results[i]) == 0 or c.TF_Dim(batch.results[i], 0) != rows:
+        if result_rank(&batch.results[i]) == 0 or result_dim(&batch.results[i], 0) != rows:
             batch.misfit = i
             break
     return batch
@@ -123,7 +149,7 @@ cdef void probe(Plan plan, Batch* batch, Job** jobs, int count, Policy* policy) 
     if other != NULL and other.outcome == DONE:
         batch.misfit = other.misfit
         for i in range(plan.result_count if other.misfit < 0 else 0):
-            if not have_equal_rows(batch.results[i], other.results[i]):
+            if not have_equal_rows(&batch.results[i], &other.results[i]):
                 batch.misfit = i
     if batch.misfit >= 0:
         batch.probe = other
@@ -132,12 +158,12 @@ cdef void probe(Plan plan, Batch* batch, Job** jobs, int count, Policy* policy) 
         release_batch(other)
 
 
-cdef bint have_equal_rows(const TF_Tensor* a, const TF_Tensor* b) noexcept nogil:
-    cdef int axis, rank = c.TF_NumDims(a)
-    if rank != c.TF_NumDims(b):
+cdef bint have_equal_rows(const Result* a, const Result* b) noexcept nogil:
+    cdef int axis, rank = result_rank(a)
+    if rank != result_rank(b):
         return False
     for axis in range(1, rank):
-        if c.TF_Dim(a, axis) != c.TF_Dim(b, axis):
+        if result_dim(a, axis) != result_dim(b, axis):
             return False
     return True
 
@@ -184,8 +210,8 @@ cdef inline bint succeeded(Job* job) noexcept nogil:
 
 
 cdef str shape_for_rows(Batch* batch, int position):
-    cdef TF_Tensor* result = batch.results[position]
-    shape = tuple([c.TF_Dim(result, axis) for axis in range(c.TF_NumDims(result))])
+    cdef Result* result = &batch.results[position]
+    shape = tuple([result_dim(result, axis) for axis in range(result_rank(result))])
     return f"{shape} for {batch.rows} row(s)"
 
 
@@ -195,13 +221,13 @@ cdef object job_error(Plan plan, Job* job):
         return None
     cdef Batch* batch = job.batch
     if batch == NULL:
-        return plan.failure(NO_MEMORY, plan.route, NULL, NULL)
+        return plan.failure(NO_MEMORY, plan.executable, NULL, NULL)
     if batch.misfit >= 0:
         shapes = shape_for_rows(batch, batch.misfit)
         if batch.probe != NULL:
             shapes += f" and {shape_for_rows(batch.probe, batch.misfit)}"
         return not_following(plan, f"{plan.outputs[batch.misfit][0]} has shape {shapes}")
-    error = plan.failure(batch.outcome, plan.route, job.rows.feeds, batch.status)
+    error = plan.failure(batch.outcome, plan.executable, job.rows.feeds, batch.status)
     if batch.outcome == FAILED and batch.job_count > 1 and plan.writes:
         return _in_context(
             error,
@@ -249,10 +275,10 @@ cdef class Splitter:
         share.batch = batch
         for i in range(batch.result_count):
             rows = <Rows*>self.results.ptr + i
-            if not read_layout(batch.results[i], &rows.layout, rows.dims):
+            rows.data = <char*>read_result(&batch.results[i], &rows.layout, rows.dims)
+            if rows.layout.rank > MAX_RANK:
                 raise rank_error(rows.layout.rank)
             rows.row_bytes = rows.layout.nbytes // batch.rows
-            rows.data = <char*>c.TF_TensorData(batch.results[i]) if rows.row_bytes else NULL
         self.share, self.batch = share, batch
         return 0
 

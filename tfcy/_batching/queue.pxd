@@ -4,9 +4,9 @@ from cpython.pythread cimport PyThread_type_lock
 from libc.stdint cimport int64_t
 
 from tfcy._batching.merge cimport Job, Policy
-from tfcy._run.plan cimport Plan
 from tfcy._libtf.status cimport Scratch
 from tfcy._platform.sync cimport pthread_cond_t, pthread_mutex_t
+from tfcy._run.plan cimport Plan
 
 
 cdef enum:

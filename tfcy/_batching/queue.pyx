@@ -5,10 +5,10 @@ cimport cython
 from cpython.pythread cimport PyThread_release_lock
 from cpython.ref cimport Py_DECREF, Py_INCREF
 
-from tfcy._capi cimport TF_TensorData
-from tfcy._platform.clock cimport NEVER, now
-from tfcy._libtf.gate cimport pools_lost, refusal
 from tfcy._batching.merge cimport check_mergeable, jobs_join, run_jobs
+from tfcy._capi cimport TF_TensorData
+from tfcy._libtf.gate cimport pools_lost, refusal
+from tfcy._platform.clock cimport NEVER, now
 from tfcy._platform.sync cimport (
     init_condition,
     pthread_cond_broadcast,

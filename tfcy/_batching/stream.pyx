@@ -1,7 +1,7 @@
 """Runs on other threads: `map`, which yields the results in order."""
 
-from tfcy._run.plan cimport Plan, at_index
 from tfcy._batching.queue cimport Queue
+from tfcy._run.plan cimport Plan, at_index
 
 import sys
 import threading
@@ -10,8 +10,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tfcy._messages import positive_integer
 from tfcy._batching.ticket import Ticket
+from tfcy._messages import positive_integer
 from tfcy.errors import InvalidArgumentError, OpError
 
 MAX_WORKERS = 1024

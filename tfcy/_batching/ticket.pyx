@@ -15,14 +15,14 @@ from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport INT32_MAX, int64_t
 from libc.stdlib cimport calloc, free
 
-from tfcy._platform.clock cimport NEVER, now
-from tfcy._values.feed cimport Feed, detach, discard
 from tfcy._batching.gather cimport Slice
 from tfcy._batching.merge cimport Job, Splitter, describe_job, job_error, release_job
-from tfcy._values.ownership cimport release_arrays
-from tfcy._run.plan cimport Plan
 from tfcy._batching.queue cimport CANCELLED, EXPIRED, Entry, Order, Queue
+from tfcy._platform.clock cimport NEVER, now
 from tfcy._platform.stats cimport count_copy
+from tfcy._run.plan cimport Plan
+from tfcy._values.feed cimport Feed, detach, discard
+from tfcy._values.ownership cimport release_arrays
 
 import numpy as np
 

@@ -5,8 +5,8 @@ from libc.stdint cimport int64_t
 
 from tfcy cimport _capi_experimental as experimental
 from tfcy._libtf.runtime cimport require
-from tfcy._platform.stats cimport count_handles
 from tfcy._libtf.status cimport Scratch, Status, TensorHandle, c_string
+from tfcy._platform.stats cimport count_handles
 
 import os
 import threading

@@ -38,6 +38,14 @@ cdef void after_fork() noexcept nogil:
     pools_lost = pools_started
 
 
+cdef bint has_users(Gate* gate) noexcept nogil:
+    cdef int slot
+    for slot in range(THREAD_SLOTS):
+        if atomic_load(&gate.users[slot].count):
+            return True
+    return False
+
+
 cdef void drain_at_exit() noexcept:
     # A daemon thread's run would crash once the library's static destructors have begun. This
     # comes before those, and after Python's last code, which may still use its models.
@@ -50,7 +58,7 @@ cdef void drain_at_exit() noexcept:
     while gate != &gates:
         if atomic_add(&gate.closers, 1) == 1 and gate.session != NULL:
             c.TF_CloseSession(gate.session, ignored)
-        while atomic_load(&gate.users) and polls < POLLS_AT_EXIT:
+        while has_users(gate) and polls < POLLS_AT_EXIT:
             usleep(POLL_MICROSECONDS)
             polls += 1
         gate = gate.next
@@ -97,7 +105,7 @@ cdef void close_gate(Gate* gate) noexcept nogil:
     if atomic_add(&gate.closers, 1) == 1:
         ignored = c.TF_NewStatus()
         c.TF_CloseSession(gate.session, ignored)
-        while atomic_load(&gate.users):
+        while has_users(gate):
             usleep(POLL_MICROSECONDS)
         if atomic_load(&gate.may_straggle):
             wait_for_stragglers()

@@ -10,8 +10,8 @@ from libc.stdint cimport int64_t, uintptr_t
 
 from tfcy cimport _capi as c
 from tfcy._libtf.runtime cimport ensure_runtime, require
-from tfcy._platform.stats cimport count_handles
 from tfcy._libtf.status cimport Buffer, Status, TensorHandle, borrow_buffer, c_string
+from tfcy._platform.stats cimport count_handles
 
 import threading
 

@@ -3,13 +3,7 @@ from libc.stdint cimport int64_t
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, clockid_t, timespec
 
 
-cdef extern from * nogil:
-    """
-    #ifndef CLOCK_MONOTONIC_COARSE
-    #define CLOCK_MONOTONIC_COARSE CLOCK_MONOTONIC
-    #endif
-    #define TFCY_NEVER INT64_MAX
-    """
+cdef extern from "tfcy/_platform/clock.h" nogil:
     const clockid_t CLOCK_MONOTONIC_COARSE
     const int64_t NEVER "TFCY_NEVER"
 

@@ -4,12 +4,19 @@ from tfcy._platform.sync cimport atomic_load
 
 
 def read_counters():
+    cdef int64_t copied = 0, tensors = 0, pins = 0, handles = 0
+    cdef int slot
+    for slot in range(THREAD_SLOTS):
+        copied += atomic_load(&counters[slot].bytes_copied)
+        tensors += atomic_load(&counters[slot].live_tensors)
+        pins += atomic_load(&counters[slot].pinned_arrays)
+        handles += atomic_load(&counters[slot].live_handles)
     return {
-        "bytes_copied": atomic_load(&counters.bytes_copied),
-        "live_tensors": atomic_load(&counters.live_tensors),
-        "pinned_arrays": atomic_load(&counters.pinned_arrays),
-        "live_handles": atomic_load(&counters.live_handles),
-        "staging_bytes": atomic_load(&counters.staging_bytes),
+        "bytes_copied": copied,
+        "live_tensors": tensors,
+        "pinned_arrays": pins,
+        "live_handles": handles,
+        "staging_bytes": atomic_load(&staging_bytes),
     }
 
 

@@ -27,13 +27,7 @@ cdef extern from "<fcntl.h>":
     const int O_CLOEXEC
 
 
-cdef extern from * nogil:
-    """
-    #include <sys/syscall.h>
-    #define tfcy_own_thread() syscall(SYS_gettid)
-    /* Linux's name for the CPU time of a thread, which libc gives only for a pthread_t. */
-    #define tfcy_cpu_clock(thread) ((clockid_t)(~(unsigned)(thread) << 3 | 6))
-    """
+cdef extern from "tfcy/_platform/stragglers.h" nogil:
     long own_thread "tfcy_own_thread"()
     clockid_t cpu_clock "tfcy_cpu_clock"(int)
 

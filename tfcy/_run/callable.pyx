@@ -2,10 +2,10 @@
 
 from cpython.object cimport PyObject
 
-from tfcy._values.nest cimport add_fingerprint
-from tfcy._session cimport Route
+from tfcy._backends.executable cimport Executable
 from tfcy._libtf.status cimport Buffer
 from tfcy._platform.vectorcall cimport PyVectorcall_NARGS, call_by_tuple, enable_vectorcall
+from tfcy._values.nest cimport add_fingerprint
 
 from collections.abc import Mapping
 
@@ -20,13 +20,12 @@ cdef enum:
 cdef class CallableBase(Plan):
     """The part of a session's callable that every call passes through."""
 
-    def __cinit__(self, *_plan, traits, **_options):
-        self.traits = traits
+    def __cinit__(self, *_plan, **_options):
         self.vectorcall = <void*>call_in_place
         enable_vectorcall(self, CallableBase, &self.vectorcall)
 
     def __call__(self, *values):
-        return self.run(values, NULL, self.route, NULL)
+        return self.run(values, NULL, self.executable, NULL)
 
     async def run_async(self, *values):
         """Run on a thread of the event loop's default executor."""
@@ -39,12 +38,12 @@ cdef class CallableBase(Plan):
     @property
     def executor(self):
         """How it runs: 'single', 'inline' or 'pool'."""
-        return self.route.executor
+        return self.executable.executor
 
 
 cdef object call_in_place(CallableBase self, PyObject** args, size_t flags, PyObject* names):
     if names == NULL and PyVectorcall_NARGS(flags) == self.feed_count:
-        return self.run((), args, self.route, NULL)
+        return self.run((), args, self.executable, NULL)
     return call_by_tuple(self, args, flags, names)
 
 
@@ -88,18 +87,20 @@ cdef class SessionBase:
                 self.plans.clear()
             self.plans[fingerprint] = plan
 
-        cdef Route route = plan.route
-        if options is not None or timeout is not None:
-            route = <Route?>self._route(plan.traits, options, timeout)
+        cdef Executable executable = plan.executable
+        if options is not None or timeout is not None or run_metadata is not None:
+            executable = <Executable?>plan.choice.for_run(
+                options, timeout, run_metadata is not None
+            )
         if run_metadata is None:
-            return plan.run(values, NULL, route, NULL)
+            return plan.run(values, NULL, executable, NULL)
         if not hasattr(run_metadata, "ParseFromString"):
             raise InvalidArgumentError(
                 "run_metadata must be a RunMetadata message to fill, such as "
                 f"tfcy.protos.RunMetadata(), got {type(run_metadata).__name__}"
             )
         cdef Buffer metadata = Buffer()
-        results = plan.run(values, NULL, route, metadata.ptr)
+        results = plan.run(values, NULL, executable, metadata.ptr)
         run_metadata.ParseFromString(metadata.read())
         return results
 

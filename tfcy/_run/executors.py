@@ -20,7 +20,7 @@ from tfcy._ir.analysis import Traits
 from tfcy._ir.op_effects import Effect
 from tfcy._libtf import threads
 from tfcy._libtf.graph import GraphHandle
-from tfcy._session import Engine, Route
+from tfcy._session import Engine, Route, State
 from tfcy.errors import FailedPreconditionError, InvalidArgumentError, UnusableSessionError
 
 EXECUTORS = ("auto", "single", "inline", "pool")
@@ -62,6 +62,7 @@ class Router:
         # As a run option, the timeout can leave out the runs that load a model.
         self._timeout_ms = timeout_in_ms(timeout) or max(config.operation_timeout_in_ms, 0)
         config.operation_timeout_in_ms = 0
+        self.state = State()
         self._config = config
         self._lock = threading.RLock()
         self._closed = False
@@ -104,7 +105,7 @@ class Router:
             run_options.inter_op_thread_pool = max(run_options.inter_op_thread_pool, 0)
         elif executor != "pool":
             run_options.inter_op_thread_pool = _CALLING_THREAD
-        return Route(engine, run_options.SerializeToString(), executor)
+        return Route(engine, self.state, run_options.SerializeToString(), executor)
 
     def close(self) -> None:
         with self._lock:

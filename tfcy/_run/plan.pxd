@@ -2,29 +2,18 @@ cimport cython
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
-from tfcy._capi cimport TF_Buffer, TF_Status, TF_Tensor
+from tfcy._backends.executable cimport Executable, Outcome
+from tfcy._capi cimport TF_Buffer, TF_Status
 from tfcy._values.feed cimport Feed
-from tfcy._values.fetch cimport Sharing
 from tfcy._values.nest cimport Nest
-from tfcy._session cimport Route
-from tfcy._libtf.status cimport Scratch
-
-
-cdef enum Outcome:
-    DONE
-    FAILED  # the status says why
-    REFUSED  # the gate says why
-    NO_MEMORY
 
 
 cdef class Plan:
-    cdef readonly Route route
+    cdef readonly Executable executable
+    cdef readonly object choice  # how the executable was chosen
     cdef readonly tuple specs
     cdef Nest nest
-    cdef Scratch feed_ports, fetch_ports, echoes, targets
-    cdef int feed_count, fetch_count, target_count
-    cdef int result_count  # the fetches, and then the feeds that are echoed
-    cdef Sharing sharing
+    cdef int feed_count, result_count
     cdef str context
     cdef list explainers
     cdef void* idle_status
@@ -35,12 +24,8 @@ cdef class Plan:
 
     cpdef request(self, tuple args, dict inputs)
     cdef int bind(self, request, Feed* feeds) except -1
-    cdef Outcome step(
-        self, Route route, Feed* feeds, TF_Tensor** inputs, TF_Tensor** results,
-        TF_Buffer* metadata, TF_Status* status,
-    ) noexcept nogil
-    cdef object failure(self, Outcome outcome, Route route, Feed* feeds, TF_Status* status)
-    cdef object run(self, request, PyObject** values, Route route, TF_Buffer* metadata)
+    cdef object failure(self, Outcome outcome, Executable ran, Feed* feeds, TF_Status* status)
+    cdef object run(self, request, PyObject** values, Executable executable, TF_Buffer* metadata)
 
 
 @cython.final

@@ -3,8 +3,8 @@ from typing import Any, final
 
 from typing_extensions import Self, disjoint_base
 
-from tfcy._libtf.graph import Node
-from tfcy._session import Route
+from tfcy._backends.executable import Executable
+from tfcy._run.choice import Choice
 from tfcy._values.feed import FeedSpec
 from tfcy._values.nest import Nest
 from tfcy.errors import Explainer
@@ -13,16 +13,10 @@ from tfcy.errors import Explainer
 class Plan:
     def __new__(
         cls,
-        route: Route,
-        feeds: list[tuple[Node, int]],
+        choice: Choice,
         specs: list[FeedSpec],
-        fetches: list[tuple[Node, int]],
-        echoes: list[int],
-        targets: list[Node],
         nest: Nest,
         *,
-        mutable_results: bool,
-        read_only_results: bool,
         context: str,
         explainers: list[Explainer],
         outputs: list[tuple[str, tuple[int | None, ...] | None]],
@@ -33,7 +27,9 @@ class Plan:
     def request(self, args: tuple[object, ...], inputs: dict[str, object]) -> object: ...
     def run_many(self, requests: Iterable[object]) -> list[Any]: ...
     @property
-    def route(self) -> Route: ...
+    def executable(self) -> Executable: ...
+    @property
+    def choice(self) -> Choice: ...
     @property
     def specs(self) -> tuple[FeedSpec, ...]: ...
 

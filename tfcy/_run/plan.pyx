@@ -3,21 +3,18 @@
 
 cimport cython
 from cpython.pythread cimport PyThread_get_thread_ident
-from libc.stdint cimport uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
 from tfcy cimport _capi as c
+from tfcy._backends.executable cimport DONE, FAILED, NO_MEMORY, REFUSED, Run
+from tfcy._libtf.gate cimport refusal
+from tfcy._libtf.status cimport Scratch, Status, error_from
 from tfcy._platform.clock cimport NEVER, check_signals
-from tfcy._platform.denormals cimport FLUSH_BITS, float_mode, set_float_mode
-from tfcy._values.feed cimport FeedSpec, close_feed, discard, open_feed, prepare
-from tfcy._values.fetch cimport MAYBE_MUTABLE, MAYBE_SHARED, READ_ONLY, claim
-from tfcy._libtf.gate cimport Gate, enter, leave, refusal
-from tfcy._libtf.graph cimport GraphHandle
-from tfcy._values.ownership cimport copy_tensor, delete_tensor, release_arrays
-from tfcy._platform.stats cimport count_tensors
-from tfcy._libtf.status cimport Status, error_from
 from tfcy._platform.sync cimport atomic_swap_pointer
+from tfcy._values.feed cimport FeedSpec, discard, prepare
+from tfcy._values.fetch cimport Result, release_result
+from tfcy._values.ownership cimport release_arrays
 
 import threading
 
@@ -25,7 +22,8 @@ from tfcy.errors import InvalidArgumentError, OpError, _explained, _in_context
 
 
 cdef enum:
-    STACK_PORTS = 8
+    STACK_PORTS = 16
+    FEEDS_IN_ERRORS = 8
 
 cdef unsigned long main_thread = threading.main_thread().ident
 
@@ -39,23 +37,6 @@ def to_thread(function, /, *args, **kwargs):
     import asyncio  # it takes as long to import as the rest of tfcy
 
     return asyncio.to_thread(function, *args, **kwargs)
-
-
-cdef struct Workspace:  # for one request
-    Feed* feeds
-    TF_Tensor** results
-    TF_Tensor** inputs
-
-
-cdef int allocate(Workspace* space, Plan plan) except -1:
-    space.feeds = <Feed*>calloc(
-        1, plan.feed_count * sizeof(Feed) + (plan.result_count + plan.feed_count) * sizeof(void*)
-    )
-    if space.feeds == NULL:
-        raise MemoryError()
-    space.results = <TF_Tensor**>(space.feeds + plan.feed_count)
-    space.inputs = space.results + plan.result_count
-    return 0
 
 
 cdef object at_index(error, Py_ssize_t index, str whole):
@@ -100,16 +81,10 @@ cdef class Plan:
 
     def __cinit__(
         self,
-        Route route not None,
-        list feeds not None,
+        choice,
         list specs not None,
-        list fetches not None,
-        list echoes not None,
-        list targets not None,
         Nest nest not None,
         *,
-        bint mutable_results,
-        bint read_only_results,
         str context,
         list explainers not None,
         list outputs not None,
@@ -117,19 +92,11 @@ cdef class Plan:
         bint writes,
         **_for_subclasses,
     ):
-        cdef GraphHandle graph = route.engine.graph
-        self.route = route
-        self.specs = tuple([<FeedSpec?>spec for spec, _ in zip(specs, feeds, strict=True)])
+        self.choice, self.executable = choice, <Executable?>choice.executable
+        self.feed_count = self.executable.feed_count
+        self.result_count = self.executable.result_count
+        self.specs = tuple([<FeedSpec?>specs[i] for i in range(self.feed_count)])
         self.nest = nest
-        self.feed_ports, self.feed_count = graph.outputs(feeds), len(feeds)
-        self.fetch_ports, self.fetch_count = graph.outputs(fetches), len(fetches)
-        self.echoes, self.result_count = Scratch(len(echoes), sizeof(int)), len(fetches + echoes)
-        for i, position in enumerate(echoes):
-            (<int*>self.echoes.ptr)[i] = range(self.feed_count)[position]
-        self.targets, self.target_count = graph.operations(targets), len(targets)
-        self.sharing = (
-            READ_ONLY if read_only_results else MAYBE_MUTABLE if mutable_results else MAYBE_SHARED
-        )
         self.context, self.obstacle, self.writes = context, obstacle, writes
         self.explainers = explainers
         self.outputs = tuple([outputs[i] for i in range(self.result_count)])
@@ -161,131 +128,92 @@ cdef class Plan:
             prepare(&feeds[i], values[i], <FeedSpec>self.specs[i])
         return 0
 
-    cdef Outcome step(
-        self, Route route, Feed* feeds, TF_Tensor** inputs, TF_Tensor** results,
-        TF_Buffer* metadata, TF_Status* status,
-    ) noexcept nogil:
-        """Run one prepared request. Whatever the outcome, the caller owns `results`."""
-        cdef Gate* gate = route.engine.gate
-        cdef int i
-        for i in range(self.feed_count):
-            if not open_feed(&feeds[i]):
-                return NO_MEMORY
-            inputs[i] = feeds[i].tensor
-        if not enter(gate):
-            return REFUSED
-        cdef uint64_t mode = float_mode()
-        set_float_mode(mode | FLUSH_BITS)
-        if self.fetch_count or self.target_count:  # TensorFlow refuses a run with nothing to do
-            c.TF_SessionRun(
-                gate.session, route.options,
-                <c.TF_Output*>self.feed_ports.ptr, inputs, self.feed_count,
-                <c.TF_Output*>self.fetch_ports.ptr, results, self.fetch_count,
-                <const c.TF_Operation**>self.targets.ptr, self.target_count,
-                metadata, status,
-            )
-        set_float_mode(mode)
-        leave(gate)
-        if c.TF_GetCode(status) != c.TSL_OK:
-            for i in range(self.fetch_count):
-                count_tensors(results[i] != NULL)
-            return FAILED
-        count_tensors(self.fetch_count)
-        for i in range(self.fetch_count):
-            if not claim(&results[i], self.sharing):
-                return NO_MEMORY
-        for i in range(self.fetch_count, self.result_count):
-            results[i] = copy_tensor(inputs[(<int*>self.echoes.ptr)[i - self.fetch_count]])
-            if results[i] == NULL:
-                return NO_MEMORY
-        for i in range(self.feed_count):
-            if feeds[i].layout.dtype != c.TF_STRING:  # a result may hold views of those
-                close_feed(&feeds[i])
-        return DONE
-
-    cdef object failure(self, Outcome outcome, Route route, Feed* feeds, TF_Status* status):
+    cdef object failure(self, Outcome outcome, Executable ran, Feed* feeds, TF_Status* status):
         if outcome == REFUSED:
             return refusal()
         if outcome == NO_MEMORY:
             return MemoryError("no memory for a copy of an input or a result")
         error = _explained(error_from(status), self.explainers)
-        if route.executor == "single" and "{{node" not in error.message:
+        if ran.executor == "single" and "{{node" not in error.message:
             error = type(error)(f"{error} (with executor='inline', the error also names the op)")
         if not self.context:
             return error
         shapes = [
             f"{self.specs[i].label} of shape "
             f"{tuple([feeds[i].layout.dims[axis] for axis in range(feeds[i].layout.rank)])}"
-            for i in range(min(self.feed_count, STACK_PORTS))
+            for i in range(min(self.feed_count, FEEDS_IN_ERRORS))
         ]
         given = f", given {', '.join(shapes)}" if shapes else ""
         return _in_context(error, self.context + given)
 
-    cdef object run(self, request, PyObject** values, Route route, TF_Buffer* metadata):
+    cdef object run(self, request, PyObject** values, Executable executable, TF_Buffer* metadata):
         """Run `request`, or, if `values` is not NULL, exactly one of those for each feed."""
         cdef int i
         cdef Feed stack_feeds[STACK_PORTS]
-        cdef TF_Tensor* stack_results[STACK_PORTS]
-        cdef TF_Tensor* stack_inputs[STACK_PORTS]
-        cdef Workspace space = Workspace(&stack_feeds[0], &stack_results[0], &stack_inputs[0])
+        cdef Result stack_results[STACK_PORTS]
+        cdef Run run = Run(&stack_feeds[0], &stack_results[0], NULL, metadata, NULL)
         if self.feed_count > STACK_PORTS or self.result_count > STACK_PORTS:
-            allocate(&space, self)
+            run.feeds = <Feed*>calloc(
+                1, self.feed_count * sizeof(Feed) + self.result_count * sizeof(Result)
+            )
+            if run.feeds == NULL:
+                raise MemoryError()
+            run.results = <Result*>(run.feeds + self.feed_count)
         else:
             memset(stack_feeds, 0, self.feed_count * sizeof(Feed))
-            memset(stack_results, 0, sizeof(stack_results))
+            for i in range(self.result_count):
+                stack_results[i].tensor, stack_results[i].block = NULL, NULL
         cdef Outcome outcome = DONE
-        cdef TF_Status* status = <TF_Status*>atomic_swap_pointer(&self.idle_status, NULL)
-        if status == NULL:
-            status = c.TF_NewStatus()
+        run.status = <TF_Status*>atomic_swap_pointer(&self.idle_status, NULL)
+        if run.status == NULL:
+            run.status = c.TF_NewStatus()
         try:
             if values == NULL:
-                self.bind(request, space.feeds)
+                self.bind(request, run.feeds)
             else:
                 for i in range(self.feed_count):
-                    prepare(&space.feeds[i], <object>values[i], <FeedSpec>self.specs[i])
+                    prepare(&run.feeds[i], <object>values[i], <FeedSpec>self.specs[i])
             with nogil:
-                outcome = self.step(
-                    route, space.feeds, space.inputs, space.results, metadata, status
-                )
+                outcome = executable.run(&run)
             if outcome != DONE:
-                raise self.failure(outcome, route, space.feeds, status)
-            return self.nest.pack(space.results, None)
+                raise self.failure(outcome, executable, run.feeds, run.status)
+            return self.nest.pack(run.results, None)
         finally:
             for i in range(self.result_count):
-                delete_tensor(space.results[i])
+                release_result(&run.results[i])
             for i in range(self.feed_count):
-                discard(&space.feeds[i])
+                discard(&run.feeds[i])
             release_arrays()
             if outcome != FAILED:  # it still says OK, so the next run can have it
-                status = <TF_Status*>atomic_swap_pointer(&self.idle_status, status)
-            if status != NULL:
-                c.TF_DeleteStatus(status)
-            if space.feeds != stack_feeds:
-                free(space.feeds)
+                run.status = <TF_Status*>atomic_swap_pointer(&self.idle_status, run.status)
+            if run.status != NULL:
+                c.TF_DeleteStatus(run.status)
+            if run.feeds != stack_feeds:
+                free(run.feeds)
 
     def run_many(self, requests):
         cdef Requests bound = Requests(self, requests)
         cdef size_t i = 0, count = bound.count, width = self.result_count
-        cdef Scratch pointers = Scratch(count * width + self.feed_count, sizeof(TF_Tensor*))
-        cdef TF_Tensor** results = <TF_Tensor**>pointers.ptr
-        cdef Feed* feeds = bound.feeds
+        cdef Scratch memory = Scratch(count * width, sizeof(Result))
+        cdef Result* results = <Result*>memory.ptr
         cdef Status status = Status()
+        cdef Run run = Run(bound.feeds, results, status.ptr, NULL, NULL)
         cdef Outcome outcome = DONE
         cdef int64_t due = first_signal_check()
         try:
             with nogil:
                 for i in range(count):
-                    outcome = self.step(
-                        self.route, feeds, results + count * width, results + i * width, NULL,
-                        status.ptr,
-                    )
+                    outcome = self.executable.run(&run)
                     if outcome != DONE:
                         break
-                    feeds += self.feed_count
+                    run.feeds += self.feed_count
+                    run.results += width
                     check_signals(&due)
             if outcome != DONE:
-                raise at_index(self.failure(outcome, self.route, feeds, status.ptr), i, "batch")
+                raise at_index(
+                    self.failure(outcome, self.executable, run.feeds, status.ptr), i, "batch"
+                )
             return [self.nest.pack(results + i * width, None) for i in range(count)]
         finally:
             for i in range(count * width):
-                delete_tensor(results[i])
+                release_result(&results[i])

@@ -7,21 +7,21 @@ from cpython.object cimport PyObject
 
 cimport numpy as cnp
 
-from tfcy._values.feed cimport Feed, FeedSpec, prepare
 from tfcy._platform.vectorcall cimport (
     PyObject_Vectorcall,
     PyVectorcall_NARGS,
     call_by_tuple,
     enable_vectorcall,
 )
+from tfcy._values.feed cimport Feed, FeedSpec, prepare
 
 import sys
 from collections.abc import Mapping
 from contextvars import ContextVar
 
-from tfcy._values.columns import select_columns
 from tfcy._messages import list_names
 from tfcy._run.plan import to_thread
+from tfcy._values.columns import select_columns
 from tfcy.errors import InvalidArgumentError
 
 cnp.import_array()
@@ -145,7 +145,7 @@ cdef class SignatureBase:
         cdef NamedPlan plan = self.plan()
         if (tracer := get_value_no_default(tracer_variable)) is not None:
             return tracer(self, plan.named(plan.request(args, inputs)))
-        return plan.run(plan.request(args, inputs), NULL, plan.route, NULL)
+        return plan.run(plan.request(args, inputs), NULL, plan.executable, NULL)
 
     async def run_async(self, /, *args, **inputs):
         """Call it on a thread of the event loop's default executor."""
@@ -158,7 +158,7 @@ cdef class SignatureBase:
     @property
     def executor(self):
         """How it runs: 'single', 'inline' or 'pool'."""
-        return self.plan().route.executor
+        return self.plan().executable.executor
 
 
 cdef enum:
@@ -173,10 +173,10 @@ cdef object call_in_place(SignatureBase self, PyObject** args, size_t flags, PyO
         return call_by_tuple(self, args, flags, names)
     if names == NULL and positional == 1:
         if plan.all_dense and plan.feed_count == 1 and cnp.PyArray_Check(<object>args[0]):
-            return plan.run(None, args, plan.route, NULL)
-        return plan.run(<object>args[0], NULL, plan.route, NULL)
+            return plan.run(None, args, plan.executable, NULL)
+        return plan.run(<object>args[0], NULL, plan.executable, NULL)
     if names != NULL and positional == 0 and put_in_order(plan, <tuple>names, args, values):
-        return plan.run(None, values, plan.route, NULL)
+        return plan.run(None, values, plan.executable, NULL)
     return call_by_tuple(self, args, flags, names)
 
 

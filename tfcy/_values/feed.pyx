@@ -26,6 +26,8 @@ from tfcy._capi cimport (
     TF_TensorData,
     TF_TString,
 )
+from tfcy._platform.stats cimport count_copy, count_tensors
+from tfcy._platform.sync cimport atomic_swap_pointer
 from tfcy._values.memory cimport ALIGNMENT, LARGE_BYTES, block_new, block_staged
 from tfcy._values.ownership cimport (
     array_on,
@@ -37,12 +39,10 @@ from tfcy._values.ownership cimport (
     tensor_on_array,
     tensor_on_block,
 )
-from tfcy._platform.stats cimport count_copy, count_tensors
 from tfcy._values.strings cimport encode_strings, flatten_strings
-from tfcy._platform.sync cimport atomic_swap_pointer
 
-from tfcy._values.convert import as_array, check_cast, copy_into, view_as
 from tfcy._messages import format_shape
+from tfcy._values.convert import as_array, check_cast, copy_into, view_as
 from tfcy.dtypes import _from_code, _name
 from tfcy.errors import InvalidArgumentError, _in_context
 

@@ -1,4 +1,4 @@
-"""The one path from a tensor that TensorFlow returned to an array that the caller owns."""
+"""The one path from the result of a run to an array that the caller owns."""
 
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t
@@ -13,6 +13,8 @@ from tfcy._capi cimport (
     TF_TensorElementCount,
     TF_TensorMaybeMove,
 )
+from tfcy._libtf.status cimport TensorHandle
+from tfcy._platform.stats cimport count_tensors
 from tfcy._values.ownership cimport (
     MAX_RANK,
     Layout,
@@ -23,8 +25,6 @@ from tfcy._values.ownership cimport (
     own,
     read_layout,
 )
-from tfcy._platform.stats cimport count_tensors
-from tfcy._libtf.status cimport TensorHandle
 from tfcy._values.strings cimport decode_strings
 
 from tfcy.errors import InvalidArgumentError, UnimplementedError
@@ -39,7 +39,7 @@ cdef bint claim(TF_Tensor** result, Sharing sharing) noexcept nogil:
     look like memory that nothing else holds.
     """
     cdef TF_Tensor* tensor = result[0]
-    if sharing != READ_ONLY and TF_TensorMaybeMove(tensor) != NULL:
+    if sharing == BORROWED or (sharing != READ_ONLY and TF_TensorMaybeMove(tensor) != NULL):
         return True
     cdef Layout layout
     cdef int64_t dims[MAX_RANK]
@@ -58,17 +58,33 @@ cdef object rank_error(int rank):
     return UnimplementedError(f"a result has rank {rank}; NumPy's limit is {<int>MAX_RANK}")
 
 
-cdef cnp.ndarray to_array(TF_Tensor** result):
-    """Turn a claimed tensor into an array. It takes over `result[0]`, and sets that to NULL."""
-    cdef TF_Tensor* tensor = result[0]
+cdef void* read_result(const Result* result, Layout* layout, int64_t* dims) noexcept nogil:
+    """Describe a result, using `dims[MAX_RANK]`, and return its elements.
+
+    NULL: it has none, or its rank is above that.
+    """
+    if result.tensor != NULL:
+        read_layout(result.tensor, layout, dims)
+        return TF_TensorData(result.tensor) if layout.nbytes else NULL
+    cdef int axis
+    for axis in range(result.rank):
+        dims[axis] = result.dims[axis]
+    layout[0] = Layout(result.dtype, result.rank, dims, result.nbytes)
+    return result.block if result.nbytes else NULL
+
+
+cdef cnp.ndarray to_array(Result* result):
+    """Turn a claimed result into an array, which takes over its memory."""
     cdef Layout layout
     cdef int64_t dims[MAX_RANK]
-    cdef bint fits = read_layout(tensor, &layout, dims)
-    result[0] = NULL
-    cdef TensorOwner owner = own(tensor, layout.nbytes)
-    if not fits:
+    cdef void* data = read_result(result, &layout, dims)
+    cdef TF_Tensor* tensor = result.tensor
+    cdef void* block = result.block
+    result.tensor, result.block = NULL, NULL
+    cdef TensorOwner owner = own(tensor, layout.nbytes, block)
+    if layout.rank > MAX_RANK:
         raise rank_error(layout.rank)
-    return array_for(&layout, TF_TensorData(tensor) if layout.nbytes else NULL, owner)
+    return array_for(&layout, data, owner)
 
 
 cdef cnp.ndarray array_for(const Layout* layout, void* data, owner):
@@ -88,12 +104,12 @@ def take_array(TensorHandle handle not None):
     """Take over a new tensor that came from somewhere other than a run."""
     if handle.ptr == NULL or handle.lender is not None:
         raise ValueError("the handle owns no tensor")
-    cdef TF_Tensor* tensor = handle.ptr
-    handle.ptr = NULL
+    cdef Result result
+    result.tensor, result.block, handle.ptr = handle.ptr, NULL, NULL
     count_tensors(1)
-    if TF_TensorElementCount(tensor):  # unlike a run's, an empty one has no buffer to ask about
+    if TF_TensorElementCount(result.tensor):  # unlike a run's, an empty one has no buffer
         with nogil:
-            claim(&tensor, MAYBE_SHARED)
-    if tensor == NULL:
+            claim(&result.tensor, MAYBE_SHARED)
+    if result.tensor == NULL:
         raise MemoryError("no memory for a copy of the tensor")
-    return to_array(&tensor)
+    return to_array(&result)

@@ -7,7 +7,8 @@ from libc.string cimport memmove, strcpy
 
 cimport numpy as cnp
 
-from tfcy._platform.stats cimport counters
+from tfcy._platform.pages cimport forbid_access, prefer_huge_pages, return_free_pages
+from tfcy._platform.stats cimport staging_bytes
 from tfcy._platform.sync cimport (
     atomic_add,
     pthread_atfork,
@@ -33,19 +34,6 @@ cdef extern from "numpy/ndarraytypes.h":
         PyDataMemAllocator allocator
 
     object PyDataMem_SetHandler(object handler)
-
-
-cdef extern from * nogil:
-    """
-    #include <sys/mman.h>
-    static void tfcy_prefer_huge_pages(void *start, size_t length) {
-    #ifdef MADV_HUGEPAGE
-        size_t skip = -(uintptr_t)start % 4096;
-        madvise((char *)start + skip, length - skip, MADV_HUGEPAGE);
-    #endif
-    }
-    """
-    void prefer_huge_pages "tfcy_prefer_huge_pages"(void* start, size_t length)
 
 
 cdef enum:
@@ -78,6 +66,7 @@ cdef void* make_block(void* allocation, size_t nbytes) noexcept nogil:
     if nbytes >= HUGE_PAGE_BYTES:
         prefer_huge_pages(data, nbytes)
     header_of(data)[0] = Header(allocation, nbytes, False)
+    forbid_access(<char*>data + nbytes, <char*>allocation + PADDING - <char*>data)
     return data
 
 
@@ -111,7 +100,7 @@ cdef void* take_idle(int slot) noexcept nogil:
     cdef void* data = idle[slot]
     idle_count -= 1
     memmove(&idle[slot], &idle[slot + 1], (idle_count - slot) * sizeof(void*))
-    atomic_add(&counters.staging_bytes, -<Py_ssize_t>header_of(data).capacity)
+    atomic_add(&staging_bytes, -<Py_ssize_t>header_of(data).capacity)
     return data
 
 
@@ -146,12 +135,12 @@ cdef void block_release(void* data) noexcept nogil:
     lock_staging()
     while (
         idle_count == STAGING_SLOTS
-        or counters.staging_bytes + header.capacity > STAGING_LIMIT_BYTES
+        or staging_bytes + header.capacity > STAGING_LIMIT_BYTES
     ):
         free(header_of(take_idle(0)).allocation)
     idle[idle_count] = data
     idle_count += 1
-    atomic_add(&counters.staging_bytes, header.capacity)
+    atomic_add(&staging_bytes, header.capacity)
     unlock_staging()
 
 
@@ -197,3 +186,9 @@ ALIGNED_HANDLER = PyCapsule_New(&handler, b"mem_handler", NULL)
 def set_numpy_handler(capsule):
     """Make NumPy allocate with `capsule` in this thread or task. Return the previous handler."""
     return PyDataMem_SetHandler(capsule)
+
+
+def trim_heap():
+    """Give the system the pages that malloc keeps after large blocks have been freed."""
+    with nogil:
+        return_free_pages()

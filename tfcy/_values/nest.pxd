@@ -1,6 +1,6 @@
 cimport cython
 
-from tfcy._capi cimport TF_Tensor
+from tfcy._values.fetch cimport Result
 
 
 @cython.final
@@ -11,7 +11,7 @@ cdef class Nest:
     cdef tuple keys
     cdef object factory
 
-    cdef object pack(self, TF_Tensor** results, list arrays)
+    cdef object pack(self, Result* results, list arrays)
 
 
 cdef int add_fingerprint(fetches, list tokens, int depth) except -1

@@ -102,7 +102,7 @@ cdef class Nest:
             self.children = tuple([Nest(child, number, depth + 1) for child in children])
             self.factory = factory_for(fetches)
 
-    cdef object pack(self, TF_Tensor** results, list arrays):
+    cdef object pack(self, Result* results, list arrays):
         """Take over `results`, or, if that is NULL, arrange `arrays`."""
         cdef Py_ssize_t i
         cdef dict mapping

@@ -6,6 +6,7 @@ cimport numpy as cnp
 
 from tfcy._capi cimport TF_DataType, TF_DeleteTensor, TF_Tensor, TF_TString
 from tfcy._platform.stats cimport count_tensors
+from tfcy._values.memory cimport block_release
 
 
 cdef enum:
@@ -36,11 +37,19 @@ cdef inline void delete_tensor(TF_Tensor* tensor) noexcept nogil:
         count_tensors(-1)
 
 
+cdef inline void delete_block(void* block) noexcept nogil:
+    """Free the block of a result, which counts as a live tensor."""
+    if block != NULL:
+        block_release(block)
+        count_tensors(-1)
+
+
 @cython.final
 @cython.no_gc
 cdef class TensorOwner:
     cdef TF_Tensor* ptr
+    cdef void* block  # in place of `ptr`
     cdef size_t nbytes
 
 
-cdef TensorOwner own(TF_Tensor* tensor, size_t nbytes)
+cdef TensorOwner own(TF_Tensor* tensor, size_t nbytes, void* block=*)

@@ -26,14 +26,13 @@ from tfcy._capi cimport (
     TF_TensorData,
     TF_TensorType,
 )
-from tfcy._values.memory cimport LARGE_BYTES, block_new, block_release
-from tfcy._platform.stats cimport count_copy, counters
+from tfcy._platform.stats cimport count_copy, count_pins
 from tfcy._platform.sync cimport (
-    atomic_add,
     atomic_load_pointer,
     atomic_replace_pointer,
     atomic_swap_pointer,
 )
+from tfcy._values.memory cimport LARGE_BYTES, block_new
 
 from tfcy.dtypes import _from_code
 
@@ -92,7 +91,7 @@ cdef bint delete_and_unpin(TF_Tensor* tensor, PyObject* array) noexcept nogil:
     if unpinning != NULL:
         unpinning = NULL
         return False
-    atomic_add(&counters.pinned_arrays, -1)
+    count_pins(-1)
     return True
 
 
@@ -109,7 +108,7 @@ cpdef void release_arrays() noexcept:
         Py_XDECREF(done.array)
         pin = <Pin*>done.next
         count += 1
-    atomic_add(&counters.pinned_arrays, -count)
+    count_pins(-count)
 
 
 cdef void release_block(void* data, size_t nbytes, void* unused) noexcept nogil:
@@ -133,7 +132,7 @@ cdef TF_Tensor* tensor_on_block(const Layout* layout, void* block) noexcept nogi
 
 cdef TF_Tensor* tensor_on_array(const Layout* layout, void* data, PyObject* array) noexcept nogil:
     """Wrap an array's aligned memory. The tensor takes over the caller's reference."""
-    atomic_add(&counters.pinned_arrays, 1)
+    count_pins(1)
     return counted(TF_NewTensor(
         layout.dtype, layout.dims, layout.rank, data, layout.nbytes, release_array, array
     ))
@@ -235,7 +234,7 @@ cdef cnp.ndarray array_on(const Layout* layout, void* data, bint writable):
 @cython.no_gc
 @cython.freelist(32)
 cdef class TensorOwner:
-    """Deletes one `TF_Tensor`. It is the `base` of the arrays that a run returns."""
+    """Deletes one `TF_Tensor` or block. It is the `base` of the arrays that a run returns."""
 
     def __init__(self):
         raise TypeError("a TensorOwner comes only from tfcy")
@@ -243,26 +242,29 @@ cdef class TensorOwner:
     def __dealloc__(self):
         if self.nbytes < LARGE_BYTES * 16:
             delete_tensor(self.ptr)
+            delete_block(self.block)
         else:
             with nogil:  # returning this many pages to the system takes a while
                 delete_tensor(self.ptr)
+                delete_block(self.block)
         release_arrays()
 
     def __getbuffer__(self, Py_buffer* view, int flags):
         # NumPy asks its base for a writable buffer before it sets an array's flag again.
-        if self.nbytes == 0 or TF_TensorType(self.ptr) == TF_STRING:
+        if self.nbytes == 0 or (self.ptr != NULL and TF_TensorType(self.ptr) == TF_STRING):
             raise BufferError("this tensor has no plain bytes")
-        PyBuffer_FillInfo(view, self, TF_TensorData(self.ptr), self.nbytes, False, flags)
+        cdef void* data = self.block if self.ptr == NULL else TF_TensorData(self.ptr)
+        PyBuffer_FillInfo(view, self, data, self.nbytes, False, flags)
 
 
-cdef TensorOwner own(TF_Tensor* tensor, size_t nbytes):
-    """Take over `tensor`, and delete it even if that fails."""
+cdef TensorOwner own(TF_Tensor* tensor, size_t nbytes, void* block=NULL):
+    """Take over `tensor` or `block`, and delete it even if that fails."""
     cdef TensorOwner owner
     try:
         owner = TensorOwner.__new__(TensorOwner)
     except MemoryError:
         delete_tensor(tensor)
+        delete_block(block)
         raise
-    owner.ptr = tensor
-    owner.nbytes = nbytes
+    owner.ptr, owner.block, owner.nbytes = tensor, block, nbytes
     return owner

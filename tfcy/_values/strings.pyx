@@ -9,9 +9,9 @@ from libc.stdint cimport int64_t
 cimport numpy as cnp
 
 from tfcy._capi cimport TF_StringGetDataPointer, TF_StringGetSize, TF_TensorData, TF_TString
+from tfcy._platform.stats cimport count_copy
 from tfcy._values.memory cimport LARGE_BYTES
 from tfcy._values.ownership cimport MAX_RANK, array_on, delete_tensor, new_string_tensor, set_string
-from tfcy._platform.stats cimport count_copy
 
 import numpy as np
 

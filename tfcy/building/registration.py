@@ -22,7 +22,7 @@ import json, resource, sys
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 folder, library, definition = json.load(sys.stdin)
 sys.path.insert(0, folder)
-from tfcy import load_runtime
+from tfcy.library import load_runtime
 from tfcy._libtf import registry
 load_runtime(library)
 registry.all_ops()

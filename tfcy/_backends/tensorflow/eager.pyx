@@ -4,14 +4,14 @@ cimport cython
 
 from tfcy cimport _capi as c
 from tfcy cimport _capi_eager as eager
+from tfcy._libtf.gate cimport Gate, enter, leave, open_gate, pools_lost, refusal
+from tfcy._libtf.runtime cimport require
+from tfcy._libtf.status cimport Scratch, Status, c_string
+from tfcy._platform.stats cimport count_handles, count_tensors
+from tfcy._tensor cimport Tensor, adopt
 from tfcy._values.feed cimport PRIVATE, Feed, FeedSpec, Parcel, discard, open_feed, prepare
 from tfcy._values.fetch cimport MAYBE_SHARED, claim
-from tfcy._libtf.gate cimport Gate, enter, leave, open_gate, pools_lost, refusal
 from tfcy._values.ownership cimport delete_tensor, own, release_arrays
-from tfcy._libtf.runtime cimport require
-from tfcy._platform.stats cimport count_handles, count_tensors
-from tfcy._libtf.status cimport Scratch, Status, c_string
-from tfcy._tensor cimport Tensor, adopt
 
 import threading
 

@@ -1,0 +1,30 @@
+from tfcy._capi cimport TF_Buffer, TF_Status
+from tfcy._values.feed cimport Feed
+from tfcy._values.fetch cimport Result
+
+
+cdef enum Outcome:
+    DONE
+    FAILED  # the status says why
+    REFUSED  # the gate says why
+    NO_MEMORY
+    NEEDS_WHOLE_FEEDS  # only with `rows`: nothing has happened, and gathered feeds will run
+
+
+cdef struct Run:
+    Feed* feeds  # prepared. The caller discards them.
+    Result* results  # empty. Whatever the outcome, the caller releases them.
+    TF_Status* status
+    TF_Buffer* metadata  # NULL, or for the RunMetadata
+    # NULL, or for each feed either NULL or the address of each of its rows, in place of its `data`.
+    # Only for an executable that `reads_scattered_rows`.
+    const char*** rows
+
+
+cdef class Executable:
+    cdef readonly str backend
+    cdef readonly str executor  # with which TensorFlow runs it, or would
+    cdef readonly int feed_count, result_count
+    cdef bint reads_scattered_rows
+
+    cdef Outcome run(self, Run* run) noexcept nogil

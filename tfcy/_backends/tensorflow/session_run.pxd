@@ -1,0 +1,15 @@
+cimport cython
+
+from tfcy._backends.executable cimport Executable
+from tfcy._libtf.status cimport Scratch
+from tfcy._session cimport Route
+from tfcy._values.fetch cimport Sharing
+
+
+@cython.final
+cdef class SessionRun(Executable):
+    cdef readonly Route route
+    cdef Scratch feed_ports, fetch_ports, echoes, targets
+    cdef int fetch_count, target_count
+    cdef Sharing sharing
+    cdef bint writes

@@ -1,0 +1,114 @@
+# cython: boundscheck=False, wraparound=False
+"""The executable that calls `TF_SessionRun`."""
+
+cimport cython
+from libc.stdint cimport uint64_t
+from libc.stdlib cimport calloc, free
+
+from tfcy cimport _capi as c
+from tfcy._backends.executable cimport DONE, FAILED, NO_MEMORY, REFUSED, Outcome, Run
+from tfcy._libtf.gate cimport Gate, enter, leave
+from tfcy._libtf.graph cimport GraphHandle
+from tfcy._platform.denormals cimport FLUSH_BITS, float_mode, set_float_mode
+from tfcy._platform.stats cimport count_tensors
+from tfcy._platform.sync cimport atomic_add
+from tfcy._values.feed cimport close_feed, open_feed
+from tfcy._values.fetch cimport BORROWED, MAYBE_MUTABLE, MAYBE_SHARED, READ_ONLY, claim
+from tfcy._values.ownership cimport copy_tensor
+
+
+cdef enum:
+    STACK_TENSORS = 64
+
+cdef dict SHARINGS = {
+    "shared": MAYBE_SHARED, "mutable": MAYBE_MUTABLE, "read-only": READ_ONLY, "borrowed": BORROWED
+}
+
+
+@cython.final
+cdef class SessionRun(Executable):
+    """Its results are the `fetches`, and then copies of the feeds at the positions in `echoes`.
+
+    `sharing` names what else may hold a fetched buffer. `writes`: a run may change a variable.
+    """
+
+    def __cinit__(
+        self,
+        Route route not None,
+        list feeds not None,
+        list fetches not None,
+        list echoes not None,
+        list targets not None,
+        str sharing not None,
+        bint writes,
+    ):
+        cdef GraphHandle graph = route.engine.graph
+        self.backend, self.executor, self.route = "tensorflow", route.executor, route
+        self.feed_ports, self.feed_count = graph.outputs(feeds), len(feeds)
+        self.fetch_ports, self.fetch_count = graph.outputs(fetches), len(fetches)
+        self.echoes, self.result_count = Scratch(len(echoes), sizeof(int)), len(fetches + echoes)
+        for i, position in enumerate(echoes):
+            if not 0 <= position < self.feed_count:
+                raise IndexError(f"there is no feed {position} to echo")
+            (<int*>self.echoes.ptr)[i] = position
+        self.targets, self.target_count = graph.operations(targets), len(targets)
+        self.sharing, self.writes = SHARINGS[sharing], writes
+
+    cdef Outcome run(self, Run* run) noexcept nogil:
+        cdef c.TF_Tensor* on_stack[STACK_TENSORS]
+        cdef c.TF_Tensor** tensors = on_stack
+        if self.feed_count + self.fetch_count > STACK_TENSORS:
+            tensors = <c.TF_Tensor**>calloc(self.feed_count + self.fetch_count, sizeof(void*))
+            if tensors == NULL:
+                return NO_MEMORY
+        cdef Outcome outcome = run_with(self, run, tensors, tensors + self.feed_count)
+        if tensors != on_stack:
+            free(tensors)
+        return outcome
+
+
+cdef inline Outcome run_with(
+    SessionRun self, Run* run, c.TF_Tensor** inputs, c.TF_Tensor** outputs
+) noexcept nogil:
+    cdef Gate* gate = self.route.engine.gate
+    cdef int i
+    for i in range(self.feed_count):
+        if not open_feed(&run.feeds[i]):
+            return NO_MEMORY
+        inputs[i] = run.feeds[i].tensor
+    for i in range(self.fetch_count):
+        outputs[i] = NULL
+    if not enter(gate):
+        return REFUSED
+    cdef uint64_t mode = float_mode()
+    set_float_mode(mode | FLUSH_BITS)
+    if self.fetch_count or self.target_count:  # TensorFlow refuses a run with nothing to do
+        c.TF_SessionRun(
+            gate.session, self.route.options,
+            <c.TF_Output*>self.feed_ports.ptr, inputs, self.feed_count,
+            <c.TF_Output*>self.fetch_ports.ptr, outputs, self.fetch_count,
+            <const c.TF_Operation**>self.targets.ptr, self.target_count,
+            run.metadata, run.status,
+        )
+    set_float_mode(mode)
+    if self.writes:  # even a run that failed may have written
+        atomic_add(&self.route.state.version, 1)
+    leave(gate)
+    cdef int fetched = 0
+    for i in range(self.fetch_count):
+        run.results[i].tensor = outputs[i]
+        fetched += outputs[i] != NULL
+    count_tensors(fetched)
+    if c.TF_GetCode(run.status) != c.TSL_OK:
+        return FAILED
+    for i in range(self.fetch_count):
+        if not claim(&run.results[i].tensor, self.sharing):
+            return NO_MEMORY
+    for i in range(self.fetch_count, self.result_count):
+        run.results[i].tensor = copy_tensor(inputs[(<int*>self.echoes.ptr)[i - self.fetch_count]])
+        if run.results[i].tensor == NULL:
+            return NO_MEMORY
+    for i in range(self.feed_count):
+        if run.feeds[i].layout.dtype != c.TF_STRING:  # a result may hold views of those
+            close_feed(&run.feeds[i])
+    return DONE
