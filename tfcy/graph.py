@@ -14,7 +14,7 @@ import numpy as np
 from tfcy import dtypes, protos
 from tfcy._formats import content, sources
 from tfcy._ir import attrs as _attrs
-from tfcy._ir import graph_def as _graph_def
+from tfcy._ir import graph as ir
 from tfcy._ir import graph_text
 from tfcy._ir import names as _names
 from tfcy._libtf import op_libraries
@@ -216,7 +216,11 @@ class Graph:
 
     def as_graph_def(self) -> Any:
         """Return the graph as a `tfcy.protos.GraphDef`."""
-        return protos.GraphDef.FromString(self._handle.to_graph_def())
+        graph_def = protos.GraphDef.FromString(self._handle.to_graph_def())
+        for position in reversed(range(len(graph_def.node) if self._handle.hidden else 0)):
+            if graph_def.node[position].name in self._handle.hidden:
+                del graph_def.node[position]
+        return graph_def
 
     def import_graph_def(
         self,
@@ -247,7 +251,7 @@ class Graph:
                 raise content.not_a_graph_def(data) from None
             raise
         except NotFoundError:
-            _graph_def.check_registered(protos._parse(data, "GraphDef"))
+            ir.Graph(protos._parse(data, "GraphDef")).check_registered()
             raise
         if return_elements is None:
             return None

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 
 from tfcy import dtypes, protos
 from tfcy._batching.methods import BatchMethods
+from tfcy._ir import graph as ir
 from tfcy._ir.analysis import Analyser, inside_loop
 from tfcy._ir.op_effects import Effect
 from tfcy._libtf import threads
@@ -149,6 +150,9 @@ class Session(SessionBase):
         ]
         whole = self._analyser.traits([], [], self._graph._handle.nodes())
         self._router.settle(whole.effects, max(sizes, default=whole.size))
+
+    def _as_ir(self) -> ir.Graph:
+        return ir.Graph(self._graph.as_graph_def())
 
     def _run_untimed(self, fetches: object, feeds: Mapping[Output, object]) -> Any:
         """Run once, for tfcy's own purposes, free of the timeout that is meant for calls."""

@@ -16,12 +16,12 @@ from typing import Any
 from tfcy import dtypes, ops, protos
 from tfcy import raw_ops as raw
 from tfcy._formats import sources
+from tfcy._ir.passes.scoping import ANONYMOUS
 from tfcy._messages import format_shape, positive_integer
 from tfcy.building import scopes
 from tfcy.building.values import Like, Value, conform, convert_to_tensor, is_kind
 from tfcy.errors import FailedPreconditionError, InvalidArgumentError, OpError, _in_context
 from tfcy.graph import Graph
-from tfcy.models.blueprint import ANONYMOUS
 from tfcy.specs import TensorSpec
 
 __all__ = [

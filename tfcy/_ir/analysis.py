@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from tfcy import protos
-from tfcy._ir.graph_def import called_functions
 from tfcy._ir.names import producer_name
+from tfcy._ir.node import function_references
 from tfcy._ir.op_effects import CALL_OPS, UNKNOWN, Effect, effects_of, function_attrs
 from tfcy._libtf.graph import GraphHandle, Node
 from tfcy.errors import NotFoundError
@@ -160,7 +160,8 @@ class Analyser:
         summary, attr_names = self._op_types[op_type]
         if not attr_names:
             return summary
-        return summary._replace(callees=frozenset(called_functions(map(attr, attr_names))))
+        called = (f.name for name in attr_names for f in function_references(attr(name)))
+        return summary._replace(callees=frozenset(called))
 
     def _read_functions(self) -> None:
         if self._graph.function_count() == len(self._functions):

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 from tfcy.errors import InvalidArgumentError
 
 _OP_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_.\-/>]*")
+_TENSOR_NAME = re.compile(r"([^:]*)(?::([A-Za-z_]\w*))?(?::([0-9]{1,9}))?")
 _DEVICE_PART = re.compile(
     r"job:(\*|[A-Za-z]\w*)"
     r"|(replica|task|cpu|gpu|CPU|GPU):(\*|\d{1,9})"
@@ -15,21 +17,47 @@ _DEVICE_PART = re.compile(
 )
 
 
-def split_tensor_name(name: str) -> tuple[str, int | None]:
-    """Split 'op:1' into the op's name and the index. A name without ':' has no index."""
+class Reference(NamedTuple):
+    """What a name refers to: 'op', 'op:1', '^op', or in a function's body 'op:argument:1'."""
+
+    node: str
+    argument: str
+    output: int | None
+    is_control: bool
+
+
+def parse(name: str) -> Reference:
     if not isinstance(name, str):
         raise InvalidArgumentError(f"a name must be a str, got {type(name).__name__}")
-    op_name, colon, index = name.partition(":")
-    if not colon:
-        return name, None
-    if not (index.isascii() and index.isdigit() and len(index) < 10):
-        raise InvalidArgumentError(f"{name!r} is not a tensor name such as 'op_name:0'")
-    return op_name, int(index)
+    is_control = name.startswith("^")
+    if ":" not in name:
+        return Reference(name[is_control:], "", None, is_control)
+    match = _TENSOR_NAME.fullmatch(name, is_control)
+    if match is None:
+        raise _not_a_tensor_name(name)
+    index = None if match[3] is None else int(match[3])
+    return Reference(match[1], match[2] or "", index, is_control)
 
 
-def producer_name(reference: str) -> str:
-    """Return the op that an entry of `NodeDef.input` refers to."""
-    return reference.removeprefix("^").partition(":")[0]
+def _not_a_tensor_name(name: str) -> InvalidArgumentError:
+    return InvalidArgumentError(f"{name!r} is not a tensor name such as 'op_name:0'")
+
+
+def split_tensor_name(name: str) -> tuple[str, int | None]:
+    """Split a caller's 'op:1' into the op's name and the index. 'op' has no index."""
+    node, argument, index, is_control = parse(name)
+    if argument:
+        raise _not_a_tensor_name(name)
+    return "^" * is_control + node, index
+
+
+def producer_name(name: str) -> str:
+    return parse(name).node
+
+
+def full_name(tensor: str) -> str:
+    """Spell 'op' as 'op:0'."""
+    return f"{tensor}:0" if parse(tensor).output is None else tensor
 
 
 # TensorFlow adds an op with a bad name or device, and then fails every run of its graph.

@@ -8,6 +8,7 @@ from tfcy._libtf.status cimport Scratch
 cdef class GraphHandle:
     cdef TF_Graph* ptr
     cdef readonly object lock
+    cdef readonly set hidden  # the names of ops that tfcy added for itself, and that nothing uses
 
     cdef Node node_at(self, TF_Operation* oper)
     cdef TF_Operation* operation(self, Node node) except NULL

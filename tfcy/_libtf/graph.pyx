@@ -27,6 +27,7 @@ cdef class GraphHandle:
     def __cinit__(self):
         ensure_runtime()
         self.lock = threading.RLock()
+        self.hidden = set()
         self.ptr = c.TF_NewGraph()
         count_handles(1)
 
@@ -84,8 +85,11 @@ cdef class GraphHandle:
             while True:
                 oper = c.TF_GraphNextOperation(self.ptr, &position)
                 if oper == NULL:
-                    return nodes
+                    return self.visible(nodes)
                 nodes.append(self.node_at(oper))
+
+    def visible(self, list nodes):
+        return [node for node in nodes if node.name not in self.hidden] if self.hidden else nodes
 
     def to_graph_def(self):
         cdef Buffer buffer = Buffer()
@@ -395,7 +399,9 @@ cdef class Node:
             count = c.TF_OperationOutputNumConsumers(output)
             array = Scratch(count, sizeof(c.TF_Input))
             c.TF_OperationOutputConsumers(output, <c.TF_Input*>array.ptr, count)
-        return [self.graph.node_at((<c.TF_Input*>array.ptr)[i].oper) for i in range(count)]
+        return self.graph.visible(
+            [self.graph.node_at((<c.TF_Input*>array.ptr)[i].oper) for i in range(count)]
+        )
 
     def node_def(self):
         cdef Buffer buffer = Buffer()

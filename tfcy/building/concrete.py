@@ -9,7 +9,7 @@ from typing import Any
 from tfcy import dtypes, protos
 from tfcy import raw_ops as raw
 from tfcy._backends.tensorflow.eager import Kernel
-from tfcy._ir import graph_def
+from tfcy._ir import graph as ir
 from tfcy._tensor import Tensor
 from tfcy._values.feed import FeedSpec
 from tfcy.building import scopes, tracing
@@ -107,7 +107,8 @@ def _needs_eager_context(trace: Trace) -> bool:
         return True
     if not trace.sources:
         return False
-    nodes = graph_def.nodes_in_use(trace.graph.as_graph_def())
+    graph = ir.Graph(trace.graph.as_graph_def())
+    nodes = graph.with_bodies(graph)
     return not all(isinstance(source, Variable) for source in trace.sources) or any(
         node.op in ("AssignVariableOp", "DestroyResourceOp") for node in nodes
     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfcy import dtypes
 from tfcy._backends.tensorflow.eager import Handle
-from tfcy._ir import graph_def
+from tfcy._ir.registry import registered_op
 from tfcy._tensor import Tensor
 from tfcy._values.operators import Operand
 from tfcy.building import scopes
@@ -157,7 +157,7 @@ class OpFunction:
 @cache
 def registered(op_type: str) -> OpFunction:
     """Raise a KeyError if there is no such op."""
-    if (op_def := graph_def.registered_op(op_type)) is None:
+    if (op_def := registered_op(op_type)) is None:
         raise KeyError(op_type)
     return OpFunction(op_def, op_type)
 

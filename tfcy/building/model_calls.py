@@ -5,14 +5,18 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from tfcy._ir import graph_def as _graph_def
+from tfcy._ir import graph as ir
+from tfcy._ir.names import producer_name
+from tfcy._ir.node import upstream
 from tfcy._ir.op_effects import Effect, effects_of
+from tfcy._ir.passes.scoping import ANONYMOUS
+from tfcy._ir.registry import registered_op
 from tfcy.building import scopes, tracing
 from tfcy.building.values import conform, convert_to_tensor, with_shape
 from tfcy.errors import InvalidArgumentError, UnimplementedError, _in_context
 from tfcy.graph import Graph
 from tfcy.models import composite
-from tfcy.models.blueprint import ANONYMOUS, Blueprint, tensor_names
+from tfcy.models.blueprint import Blueprint, tensor_names
 from tfcy.models.composition import scoped_snapshot
 from tfcy.models.signature import Signature
 from tfcy.specs import TensorSpec, merge_shapes
@@ -27,7 +31,7 @@ def add_call(signature: Signature, given: dict[str, Any]) -> dict[str, Any]:
     blueprint = scoped_snapshot(signature, scope, freeze=True)
     if blueprint.restore_feeds:
         raise UnimplementedError(f"the weights of {subject} do not fit into a graph's 2 GiB")
-    _share_resources(blueprint.graph_def)
+    _share_resources(blueprint.graph)
     [definition] = blueprint.signatures.values()
 
     input_map: dict[str, Any] = {}
@@ -54,15 +58,10 @@ def add_call(signature: Signature, given: dict[str, Any]) -> dict[str, Any]:
 
 def _changes_variables(signature: Signature) -> bool:
     """Any op that tfcy does not know counts as writing, but most of those only read."""
-    graph_def = signature._origin.session.graph.as_graph_def()
-    nodes = {node.name: node for node in graph_def.node}
-    used = [
-        nodes[n]
-        for n in _graph_def.upstream_names(nodes, (t.name for t in signature._tensors()[1]))
-    ]
-    bodies = _graph_def.reachable_functions(used, _graph_def.functions_by_name(graph_def)).values()
-    op_types = {node.op for node in used}.union(node.op for f in bodies for node in f.node_def)
-    effects = [effects_of(op_def) for op_def in map(_graph_def.registered_op, op_types) if op_def]
+    graph = signature._origin.session._as_ir()
+    used = upstream(graph.node(tensor.name) for tensor in signature._tensors()[1])
+    op_types = {node.op for node in graph.with_bodies(used)}
+    effects = [effects_of(op_def) for op_def in map(registered_op, op_types) if op_def]
     return any(Effect.WRITES in item and Effect.BLOCKS not in item for item in effects)
 
 
@@ -79,24 +78,23 @@ def _convert(value: Any, spec: TensorSpec, tensors: tuple[Any, ...]) -> list[Any
     return [convert_to_tensor(p, t.dtype) for p, t in zip(parts, tensors, strict=True)]
 
 
-def _share_resources(graph_def: Any) -> None:
+def _share_resources(graph: ir.Graph) -> None:
     """The setup and the call are two copies of the ops, which meet only by a shared name."""
-    for node in graph_def.node:
-        op_def = _graph_def.registered_op(node.op)
+    for node in graph:
+        op_def = registered_op(node.op)
         has_name = op_def and any(attr.name == "shared_name" for attr in op_def.attr)
-        if has_name and _graph_def.attr_of(node, "shared_name").s in (b"", ANONYMOUS):
-            node.attr["shared_name"].s = node.name.encode()
+        if has_name and node.attr("shared_name").s in (b"", ANONYMOUS):
+            node.set_attr("shared_name", s=node.name.encode())
         if node.op == "HashTableV2":  # else tf.saved_model.load gives each copy a name of its own
-            node.attr["use_node_name_sharing"].b = True
+            node.set_attr("use_node_name_sharing", b=True)
 
 
 def _import(
     graph: Graph, blueprint: Blueprint, wanted: list[str], input_map: dict[str, Any]
 ) -> list[Any]:
-    part = Blueprint(blueprint.graph_def, also_needed=[*wanted, *input_map])
-    part.prune()
-    controls = {f"^{name.partition(':')[0]}": value.op for name, value in input_map.items()}
-    return graph.import_graph_def(part.graph_def, {**input_map, **controls}, wanted) or []
+    part = blueprint.graph.pruned([*wanted, *input_map]).to_proto()
+    controls = {f"^{producer_name(name)}": value.op for name, value in input_map.items()}
+    return graph.import_graph_def(part, {**input_map, **controls}, wanted) or []
 
 
 def _setup(blueprint: Blueprint, roots: list[str]) -> tracing.Definition:

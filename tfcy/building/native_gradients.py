@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from tfcy import dtypes, ops, protos
-from tfcy._ir import graph_def
 from tfcy._ir.analysis import Port
+from tfcy._ir.registry import registered_op
 from tfcy._libtf.graph import Node
 from tfcy.building import scopes
 from tfcy.building.bound_op import _grouped
@@ -26,7 +26,7 @@ _SIZE_TYPES = ("Index", "Tdim", "Tidx", "Tlen", "Tmultiples", "Tpaddings", "Tsha
 
 def add(op: Operation, grads: list[Output | None], wanted: list[bool]) -> list[Output | None]:
     """`grads` is for its outputs. Return one for each `wanted` input that has one."""
-    if graph_def.registered_op(op.type) is None:  # a function that is used as an op
+    if registered_op(op.type) is None:  # a function that is used as an op
         raise _missing(op)
     if any(x.dtype.kind == "c" for x in (*op.inputs, *op.outputs)):
         raise UnimplementedError(f"{op.type!r} has no gradient for complex numbers")
@@ -96,7 +96,7 @@ def _copy(
         (attrs[arg.number_attr].i if arg.number_attr else len(attrs[arg.type_list_attr].list.type))
         if is_list(arg)
         else None
-        for arg in graph_def.registered_op(node.type).input_arg
+        for arg in registered_op(node.type).input_arg
     ]
     encoded = {key: attrs[key].SerializeToString() for key in attrs if not key.startswith("_")}
     return graph._add_node(node.type, name, _grouped(inputs, sizes), [], encoded, "")

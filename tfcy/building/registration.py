@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterable
 from pathlib import Path
 
-from tfcy._ir import graph_def
+from tfcy._ir.registry import registered_op
 from tfcy._libtf import registry
 from tfcy.building import bound_op, dispatch
 from tfcy.errors import AlreadyExistsError, InvalidArgumentError
@@ -47,7 +47,7 @@ def register_op(
         raise InvalidArgumentError("an op's name, inputs, outputs and attributes must be strings")
     definition = name, groups[0], groups[1], groups[2], bool(is_stateful)
     with _lock:
-        if graph_def.registered_op(name) is not None:
+        if registered_op(name) is not None:
             raise AlreadyExistsError(f"the op {name!r} is registered already")
         _rehearse(name, definition)
         registry.register_op(*definition)

@@ -8,10 +8,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tfcy import dtypes, protos, specs
 from tfcy import raw_ops as raw
 from tfcy._formats import content, files, sources
-from tfcy._ir import attrs as _attrs
+from tfcy._ir import graph as ir
+from tfcy._ir.node import Node, Value
 from tfcy.building import scopes, structure, tracing
 from tfcy.building.concrete import ConcreteFunction
 from tfcy.building.function import Function
@@ -115,16 +118,15 @@ class _Export:
         graph, meta = self._graph, self._meta
         if self._variables:
             self._add_saver()
-        setups = [op.name for op in graph.get_collection(tracing.SETUP_COLLECTION)]
-        meta.graph_def.CopyFrom(graph.as_graph_def())
-        assets, assignments = _bind_assets(meta)
-        for node in meta.graph_def.node:
-            if node.name in setups:
-                node.input.extend(f"^{name}" for name in assignments)
+        exported = ir.Graph(graph.as_graph_def())
+        assets, assignments = _bind_assets(exported, meta)
+        setups = [exported.node(op.name) for op in graph.get_collection(tracing.SETUP_COLLECTION)]
+        for node in setups:
+            node.set_controls(node.controls + assignments)
         if setups or assignments:
-            waits = [f"^{name}" for name in (*setups, *assignments)]
-            init = meta.graph_def.node.add(name=graph._unique_name("init"), op="NoOp", input=waits)
+            init = exported.add("init", "NoOp", controls=setups + assignments)
             meta.collection_def[INIT_COLLECTION].node_list.value.append(init.name)
+        meta.graph_def.CopyFrom(exported.to_proto())
         meta.meta_info_def.tags.append("serve")
         meta.meta_info_def.tensorflow_version = runtime_info().version
         model = protos.SavedModel(saved_model_schema_version=1, meta_graphs=[meta])
@@ -180,29 +182,27 @@ class _Export:
                 self._meta.collection_def[collection].bytes_list.value.append(description)
 
 
-def _add_path_variable(nodes: Any, name: str, number: int) -> None:
-    node = nodes.add(name=name, op="VarHandleOp")
-    node.attr["dtype"].type, node.attr["shared_name"].s = _STRING, b"asset_path_%d" % number
-    node.attr["shape"].shape.SetInParent()
+def _add_path_variable(scope: ir.Scope, name: str, number: int) -> Value:
+    node = scope.add(name, "VarHandleOp", dtype=_STRING)
+    node.set_attr("shared_name", s=b"asset_path_%d" % number)
+    node.set_attr("shape", shape={})
+    return node.output()
 
 
-def _bind_assets(meta: Any) -> tuple[dict[Path, str], list[str]]:
+def _bind_assets(graph: ir.Graph, meta: Any) -> tuple[dict[Path, str], list[Node]]:
     """Loaders give assets' paths only to the init op, so that puts each into a variable.
 
     Return the assets' file names, and the ops that assign the variables.
     """
-    graph_def, numbers = meta.graph_def, dict[Path, int]()
-    bodies = [function.node_def for function in graph_def.library.function]
-    for nodes in (graph_def.node, *bodies):
-        handle, value = ("", "") if nodes is graph_def.node else (":resource:0", ":value:0")
-        for node in [node for node in nodes if ASSET_MARK in node.attr]:
-            path = Path(os.fsdecode(_attrs.read_tensor_proto(node.attr["value"].tensor).item()))
-            _add_path_variable(nodes, f"{node.name}/path", numbers.setdefault(path, len(numbers)))
-            read = nodes.add(name=f"{node.name}/read", op="ReadVariableOp")
-            read.input.append(f"{node.name}/path{handle}")
-            node.ClearField("attr")
-            node.op, node.input[:] = "Identity", [read.name + value]
-            read.attr["dtype"].type = node.attr["T"].type = _STRING
+    numbers: dict[Path, int] = {}
+    for scope in (graph, *(function.body for function in graph.functions.values())):
+        for node in [node for node in scope if node.has_attr(ASSET_MARK)]:
+            path = Path(os.fsdecode(node.constant.read().item()))
+            number = numbers.setdefault(path, len(numbers))
+            handle = _add_path_variable(scope, f"{node.name}/path", number)
+            read = scope.add(f"{node.name}/read", "ReadVariableOp", [handle], dtype=_STRING)
+            node.become("Identity", [read.output()], T=_STRING)
+            node.set_controls(())
 
     filenames: dict[Path, str] = {}
     assignments = []
@@ -211,12 +211,8 @@ def _bind_assets(meta: Any) -> tuple[dict[Path, str], list[str]]:
         while filename in filenames.values():
             filename = f"{number}_{filename}"
         filenames[path], name = filename, f"tfcy.asset_{number}"
-        given = graph_def.node.add(name=name, op="Const")
-        given.attr["dtype"].type = given.attr["value"].tensor.dtype = _STRING
-        given.attr["value"].tensor.string_val.append(os.fsencode(filename))
-        _add_path_variable(graph_def.node, f"{name}/path", number)
-        assign = graph_def.node.add(name=f"{name}/assign", op="AssignVariableOp")
-        assign.input[:], assign.attr["dtype"].type = [f"{name}/path", name], _STRING
-        assignments.append(assign.name)
-        meta.asset_file_def.add(filename=filename).tensor_info.name = f"{name}:0"
+        given = graph.add_constant(name, np.array(os.fsencode(filename), object))
+        inputs = [_add_path_variable(graph, f"{name}/path", number), given]
+        assignments.append(graph.add(f"{name}/assign", "AssignVariableOp", inputs, dtype=_STRING))
+        meta.asset_file_def.add(filename=filename).tensor_info.name = given.name
     return filenames, assignments

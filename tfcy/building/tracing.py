@@ -11,8 +11,8 @@ from typing import Any
 
 from tfcy import protos
 from tfcy import raw_ops as raw
-from tfcy._ir import graph_def
 from tfcy._ir.op_effects import Effect, effects_of
+from tfcy._ir.registry import registered_op
 from tfcy._libtf.graph import Node
 from tfcy._run.signature import call_in_trace
 from tfcy.building import model_calls, scopes, structure
@@ -29,7 +29,7 @@ _done_eagerly: set[str] = set()  # the setups that the eager context has had
 
 @cache
 def _ordering(op_type: str) -> int:
-    op_def = graph_def.registered_op(op_type)
+    op_def = registered_op(op_type)
     effects = Effect.WRITES if op_def is None else effects_of(op_def)
     if Effect.WRITES in effects or (op_def.is_stateful and Effect.STATE not in effects):
         return _WRITES

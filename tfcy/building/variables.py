@@ -11,6 +11,7 @@ import numpy as np
 from tfcy import dtypes, protos, specs
 from tfcy import raw_ops as raw
 from tfcy._formats import sources
+from tfcy._ir.passes.scoping import ANONYMOUS
 from tfcy._messages import format_shape
 from tfcy._tensor import Tensor
 from tfcy.building import scopes
@@ -19,7 +20,7 @@ from tfcy.building.dispatch import Readable
 from tfcy.building.values import Like, Value, convert_to_tensor, with_shape
 from tfcy.errors import InvalidArgumentError, NotFoundError, _in_context
 from tfcy.graph import Operation, Output
-from tfcy.models.blueprint import ANONYMOUS, ASSET_MARK
+from tfcy.models.blueprint import ASSET_MARK
 
 _by_handle: weakref.WeakValueDictionary[int, Variable] = weakref.WeakValueDictionary()
 

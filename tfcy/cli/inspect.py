@@ -11,14 +11,15 @@ import click
 import tfcy
 from tfcy import dtypes, specs
 from tfcy._formats import sources
-from tfcy._ir import graph_def as _graph_def
+from tfcy._ir import graph as ir
+from tfcy._ir.node import VARIABLE_OPS, Node
 from tfcy._libtf import op_libraries as _op_libraries
 from tfcy._messages import format_shape
 from tfcy.cli import options
 from tfcy.cli.drawing import to_dot
 from tfcy.cli.output import echo_json, echo_table, printable
 from tfcy.models import composite, kernels, startup
-from tfcy.models.blueprint import VARIABLE_OPS, tensor_fields, tensor_names
+from tfcy.models.blueprint import tensor_fields, tensor_names
 from tfcy.models.inference import infer_signature
 from tfcy.models.model import DEFAULT_SIGNATURE
 
@@ -36,7 +37,7 @@ def inspect(
     source = sources.read(path)
     _op_libraries.load_all(op_libraries)
     if dot:
-        click.echo(to_dot(source.select(tags).graph_def).encode())
+        click.echo(to_dot(ir.Graph(source.select(tags).graph_def)).encode())
         return
     metas = source.meta_graphs if tags is None else [source.select(tags)]
     graphs = [_describe_graph(meta) for meta in metas]
@@ -49,14 +50,12 @@ def inspect(
 
 
 def _describe_graph(meta: Any) -> dict[str, Any]:
-    graph_def = meta.graph_def
-    functions = _graph_def.functions_by_name(graph_def)
-    nodes = list(_graph_def.nodes_in_use(graph_def))
-    missing_ops = _graph_def.unregistered_ops(graph_def)
+    described = ir.Graph(meta.graph_def)
+    nodes, missing_ops = described.with_bodies(described), described.unregistered_ops()
     signatures = startup.public_signatures(meta)
     if not signatures and not missing_ops and not meta.HasField("object_graph_def"):
         graph = tfcy.Graph()
-        graph.import_graph_def(graph_def)
+        graph.import_graph_def(meta.graph_def)
         inferred = infer_signature(graph, [])
         signatures = {DEFAULT_SIGNATURE: inferred} if inferred else {}
     return {
@@ -64,9 +63,9 @@ def _describe_graph(meta: Any) -> dict[str, Any]:
         "tensorflow_version": meta.meta_info_def.tensorflow_version,
         "signatures": {name: _describe_signature(signatures[name]) for name in sorted(signatures)},
         "variables": [_describe_variable(node) for node in nodes if node.op in VARIABLE_OPS],
-        "ops": dict(Counter(n.op for n in nodes if n.op not in functions).most_common()),
+        "ops": dict(Counter(n.op for n in nodes if n.op not in described.functions).most_common()),
         "missing_ops": missing_ops,
-        "missing_kernels": sorted(set().union(*kernels.missing_kernels(graph_def).values())),
+        "missing_kernels": sorted(set().union(*kernels.missing_kernels(described).values())),
     }
 
 
@@ -92,11 +91,11 @@ def _describe_tensor(info: Any) -> dict[str, Any]:
     }
 
 
-def _describe_variable(node: Any) -> dict[str, Any]:
+def _describe_variable(node: Node) -> dict[str, Any]:
     return {
         "name": node.name,
-        "dtype": _dtype_name(node.attr["dtype"].type),
-        "shape": specs.shape_from_proto(node.attr["shape"].shape),
+        "dtype": _dtype_name(node.attr("dtype").type),
+        "shape": specs.shape_from_proto(node.attr("shape").shape),
     }
 
 

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from tfcy import dtypes, ops
 from tfcy import raw_ops as raw
+from tfcy._ir import graph as ir
 from tfcy._messages import format_shape
 from tfcy.building import scopes, structure, tracing
 from tfcy.building.values import Like, Value, conform
@@ -17,7 +18,6 @@ from tfcy.data._elements import Element, ElementFunction
 from tfcy.data._iterator import Iterator, NumpyIterator, require_eager
 from tfcy.errors import InvalidArgumentError, _in_context
 from tfcy.graph import Graph, Output
-from tfcy.models.blueprint import Blueprint
 from tfcy.specs import TensorSpec
 
 AUTOTUNE = -1
@@ -228,16 +228,15 @@ class Dataset:
     def make_one_shot_iterator(self) -> Iterator:
         """In a graph, return an iterator that makes one pass in each session, with no set-up."""
         graph, name = self._own_graph("make_one_shot_iterator"), self._variant.name
-        part = Blueprint(graph.as_graph_def(), also_needed=[name])
-        part.prune()
-        for node in part.graph_def.node:
+        part = ir.Graph(graph.as_graph_def()).pruned([name])
+        for node in part:
             if node.op.startswith(("Placeholder", "Var")):
                 raise InvalidArgumentError(
                     f"this dataset depends on {node.name!r}; use make_initializable_iterator"
                 )
 
         def make(_: object) -> Any:
-            return scopes.get_default_graph().import_graph_def(part.graph_def, None, [name])
+            return scopes.get_default_graph().import_graph_def(part.to_proto(), None, [name])
 
         factory = tracing.trace("dataset", make, [], None).definition
         with graph.as_default():

@@ -6,9 +6,8 @@ import re
 from typing import Any
 
 from tfcy import protos
-from tfcy._ir import graph_def
-from tfcy._ir.names import producer_name
-from tfcy._ir.passes.inlining import inline_calls
+from tfcy._ir.names import full_name, producer_name
+from tfcy._ir.node import VARIABLE_OPS, Node, upstream
 from tfcy._messages import list_names
 from tfcy.errors import (
     DataLossError,
@@ -20,7 +19,7 @@ from tfcy.errors import (
 )
 from tfcy.graph import Graph
 from tfcy.models import kernels
-from tfcy.models.blueprint import VARIABLE_OPS, Blueprint, full_name, tensor_names
+from tfcy.models.blueprint import Blueprint, tensor_names
 from tfcy.models.inference import infer_signature
 from tfcy.models.model import DEFAULT_SIGNATURE, Model
 from tfcy.models.signature import Origin, Signature
@@ -33,15 +32,14 @@ _SETS = re.compile(r"Assign(VariableOp)?|InitializeTable\w*|LookupTableImport(V2
 
 def assemble(blueprint: Blueprint, options: dict[str, Any], *, infer: bool = False) -> Model:
     """With `infer`, a blueprint without signatures gets one from its placeholders and results."""
-    graph_def.check_registered(blueprint.graph_def)
-    faults = kernels.missing_kernels(blueprint.graph_def)
+    blueprint.graph.check_registered()
+    faults = kernels.missing_kernels(blueprint.graph)
     if faults:
         # Only in a flat graph does an output depend on no more than it needs.
-        renamed = inline_calls(blueprint.graph_def)
-        blueprint.rename_signature_tensors(lambda name: renamed.get(name, name))
-        faults = kernels.missing_kernels(blueprint.graph_def)
+        blueprint.inline_calls()
+        faults = kernels.missing_kernels(blueprint.graph)
     graph = Graph()
-    graph.import_graph_def(blueprint.graph_def)
+    graph.import_graph_def(blueprint.graph.to_proto())
     if infer and not blueprint.signatures:
         inferred = infer_signature(graph, blueprint.restore + blueprint.initialize)
         blueprint.signatures = {DEFAULT_SIGNATURE: inferred} if inferred else {}
@@ -89,7 +87,7 @@ def _unavailable(
     if not faults:
         return {}
     fed = [name for info in definition.inputs.values() for name in tensor_names(info)]
-    affected = kernels.spread(blueprint.graph_def, faults, fed)
+    affected = kernels.spread(blueprint.graph, faults, fed)
     by_output = {
         key: {op for name in tensor_names(info) for op in affected.get(producer_name(name), ())}
         for key, info in definition.outputs.items()
@@ -101,24 +99,23 @@ def _check_usable(blueprint: Blueprint, signatures: list[Signature]) -> None:
     """Fail now, and not in the first call."""
     if signatures and all(len(s._unavailable) == len(s.outputs) > 0 for s in signatures):
         signatures[0]._check_available()
-    nodes = {node.name: node for node in blueprint.graph_def.node}
-    holders = {name: node for name, node in nodes.items() if node.op in _NEED_VALUES}
+    graph = blueprint.graph
+    holders = {node for node in graph if node.op in _NEED_VALUES}
     if not holders:
         return
 
-    def identity(name: str) -> object:
-        return graph_def.attr_of(holders[name], "shared_name").s or name
+    def identity(node: Node) -> object:
+        return node.attr("shared_name").s or node
 
     # A signature may be what gives a variable or a table its values.
-    runs = {s.name: [tensor.name for tensor in s._tensors()[1]] for s in signatures}
-    used = {name: graph_def.upstream_names(nodes, roots) for name, roots in runs.items()}
-    setters = [name for name in set().union(*used.values()) if _SETS.fullmatch(nodes[name].op)]
-    set_up = graph_def.upstream_names(nodes, blueprint.restore + blueprint.initialize)
-    set_up.update(producer_name(nodes[name].input[0]) for name in setters)
-    filled = set(map(identity, set_up & holders.keys()))
+    used = {s.name: upstream(graph.node(t.name) for t in s._tensors()[1]) for s in signatures}
+    setters = [node for node in set().union(*used.values()) if _SETS.fullmatch(node.op)]
+    set_up = upstream(map(graph.node, blueprint.restore + blueprint.initialize))
+    set_up.update(node.inputs[0].producer for node in setters)
+    filled = set(map(identity, set_up & holders))
     unset = {
-        key: sorted(name for name in names & holders.keys() if identity(name) not in filled)
-        for key, names in used.items()
+        key: sorted(node.name for node in nodes & holders if identity(node) not in filled)
+        for key, nodes in used.items()
     }
     missing = unset.get(DEFAULT_SIGNATURE, min(unset.values(), key=len, default=[]))
     if missing and blueprint.checkpoint is not None:

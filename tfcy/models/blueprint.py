@@ -8,12 +8,11 @@ from typing import Any
 
 from tfcy import protos
 from tfcy._formats import sources
-from tfcy._ir import graph_def as _graph_def
-from tfcy._ir.names import producer_name
+from tfcy._ir.graph import Graph
+from tfcy._ir.names import full_name, producer_name
+from tfcy._ir.passes.inlining import inline_calls
 
-VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
 INIT_COLLECTION = "saved_model_main_op"
-ANONYMOUS = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # the shared name that means "none"
 ASSET_MARK = "_is_asset"  # an attribute of the constants that hold an asset's path
 INFERRED = "tfcy/inferred"  # the method name of a signature that was worked out from the graph
 
@@ -28,10 +27,6 @@ def tensor_fields(info: Any) -> list[tuple[Any, str]]:
     return [(info, "name")]
 
 
-def full_name(tensor: str) -> str:
-    return tensor if ":" in tensor else f"{tensor}:0"
-
-
 def tensor_names(info: Any) -> list[str]:
     return [full_name(getattr(message, name)) for message, name in tensor_fields(info)]
 
@@ -40,7 +35,7 @@ def tensor_names(info: Any) -> list[str]:
 class Blueprint:
     """A graph, its signatures, and the two runs that set it up: `restore`, then `initialize`."""
 
-    graph_def: Any
+    graph: Graph
     signatures: dict[str, Any] = field(default_factory=dict)
     restore: list[str] = field(default_factory=list)
     restore_feeds: dict[str, Any] = field(default_factory=dict)
@@ -65,35 +60,24 @@ class Blueprint:
 
     def prune(self) -> None:
         """Drop the nodes and functions that no entry point and no set-up needs."""
-        nodes = {node.name: node for node in self.graph_def.node}
-        roots = self.entry_points() + self.restore + self.initialize
-        needed = _graph_def.upstream_names(nodes, roots)
-        kept = [node for name, node in nodes.items() if name in needed]
-        functions = _graph_def.reachable_functions(
-            kept, _graph_def.functions_by_name(self.graph_def)
-        )
-        pruned = protos.GraphDef(node=kept, versions=self.graph_def.versions)
-        pruned.library.function.extend(functions.values())
-        for node in pruned.node:
-            if "_class" in node.attr:  # it may name a node that is gone
-                del node.attr["_class"]
-        self.graph_def = pruned
+        self.graph = self.graph.pruned(self.entry_points() + self.restore + self.initialize)
         self.restore_feeds = {
             name: value
             for name, value in self.restore_feeds.items()
-            if producer_name(name) in needed
+            if producer_name(name) in self.graph.nodes
         }
+
+    def inline_calls(self) -> None:
+        renamed = inline_calls(self.graph)
+        self.rename_signature_tensors(lambda name: renamed.get(name, name))
 
     def embed_description(self) -> None:
         """Put the signatures and the set-up into the graph, so that the GraphDef alone loads."""
-        meta = protos.MetaGraphDef(signature_def=self.signatures)
+        graph, meta = self.graph, protos.MetaGraphDef(signature_def=self.signatures)
         if self.restore:
-            self.graph_def.node.add(
-                name=f"{sources.META_GRAPH_NODE}/restore",
-                op="NoOp",
-                input=[f"^{name}" for name in self.restore],
-            )
-            meta.saver_def.restore_op_name = self.graph_def.node[-1].name
+            steps = map(graph.node, self.restore)
+            restore = graph.add(f"{sources.META_GRAPH_NODE}/restore", "NoOp", controls=steps)
+            meta.saver_def.restore_op_name = restore.name
         meta.collection_def[INIT_COLLECTION].node_list.value.extend(self.initialize)
-        node = self.graph_def.node.add(name=sources.META_GRAPH_NODE, op="NoOp")
-        node.attr[sources.META_GRAPH_ATTR].s = meta.SerializeToString(deterministic=True)
+        description = meta.SerializeToString(deterministic=True)
+        graph.add(sources.META_GRAPH_NODE, "NoOp").set_attr(sources.META_GRAPH_ATTR, s=description)

@@ -6,19 +6,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfcy import protos, specs
-from tfcy._ir import graph_def as _graph_def
-from tfcy._ir.passes.editing import Editor
+from tfcy._ir.graph import Graph
+from tfcy._ir.node import Node, Value
+from tfcy._ir.passes.scoping import add_scope
 from tfcy._messages import list_names
 from tfcy.errors import InvalidArgumentError, UnknownNameError
 from tfcy.graph import Output
 from tfcy.models.assembly import assemble
-from tfcy.models.blueprint import ANONYMOUS, Blueprint, full_name, tensor_names
+from tfcy.models.blueprint import Blueprint, tensor_names
 from tfcy.models.model import DEFAULT_SIGNATURE, Model
 from tfcy.models.signature import Signature
 from tfcy.models.snapshot import snapshot
-
-# Attributes that name something which all the ops of a session share.
-_GLOBAL_NAMES = ("shared_name", "frame_name", "api_implements")
 
 
 def compose(
@@ -41,10 +39,13 @@ def compose(
     a, b = scoped_snapshot(head, "first"), scoped_snapshot(tail, "second")
     [given], [taken] = a.signatures.values(), b.signatures.values()
 
-    versions = a.graph_def.versions, b.graph_def.versions
-    producer = min(version.producer for version in versions)
-    a.graph_def.MergeFrom(b.graph_def)
-    a.graph_def.versions.producer = producer
+    graph = a.graph
+    graph.insert_copies(list(b.graph))
+    graph.functions |= b.graph.functions
+    versions = graph.header.versions
+    producer = min(versions.producer, b.graph.header.versions.producer)
+    versions.MergeFrom(b.graph.header.versions)
+    versions.producer = producer
     definition = protos.SignatureDef(inputs=given.inputs, outputs=taken.outputs)
     definition.defaults.MergeFrom(given.defaults)
     for key, info in taken.inputs.items():
@@ -56,14 +57,13 @@ def compose(
             if key in taken.defaults:
                 definition.defaults[name].CopyFrom(taken.defaults[key])
     joined = Blueprint(
-        a.graph_def,
+        graph,
         {DEFAULT_SIGNATURE: definition},
         a.restore + b.restore,
         a.restore_feeds | b.restore_feeds,
         a.initialize + b.initialize,
     )
 
-    editor = Editor(joined.graph_def)
     replaced = {}
     for key, output in pairs.items():
         names = zip(
@@ -71,8 +71,12 @@ def compose(
         )
         for (old, new), tensor in zip(names, tail._inputs[key].tensors, strict=True):
             shape = tail.inputs[key].shape if tail._inputs[key].is_dense else tensor.shape
-            replaced[old] = _add_join(editor, new, tensor, shape)
-    _rewire(joined, replaced)
+            join = _add_join(graph, graph.value(new), tensor, shape)
+            graph.value(old).replace_with(join.output())
+            if graph.value(old).index == 0:
+                graph.node(old).hand_dependents_to(join)
+            replaced[old] = join.name
+    joined.rename_signature_tensors(lambda name: replaced.get(name, name))
     joined.prune()
     return assemble(joined, session_options or head._origin.options)
 
@@ -118,26 +122,11 @@ def _check_connections(
 def scoped_snapshot(signature: Signature, scope: str, *, freeze: bool = False) -> Blueprint:
     """Take a snapshot in which every name that could clash begins with `scope`."""
     blueprint = snapshot([signature], freeze=freeze)
-    graph_def = blueprint.graph_def
-    functions = _graph_def.functions_by_name(graph_def)
+    add_scope(blueprint.graph, scope)
 
     def scoped(name: str) -> str:
-        return f"^{scope}/{name[1:]}" if name.startswith("^") else f"{scope}/{name}"
+        return f"{scope}/{name}"
 
-    for node in graph_def.node:
-        node.name, node.input[:] = scoped(node.name), map(scoped, list(node.input))
-    for function in functions.values():
-        function.signature.name = f"{scope}_{function.signature.name}"
-        _scope_attrs(function, scope)
-    for nodes in (graph_def.node, *(function.node_def for function in functions.values())):
-        for node in nodes:
-            if node.op in functions:
-                node.op = f"{scope}_{node.op}"
-            for callee in _graph_def.function_references(node.attr.values()):
-                callee.name = f"{scope}_{callee.name}" if callee.name in functions else callee.name
-            if node.op == "VarHandleOp" and not _graph_def.attr_of(node, "shared_name").s:
-                node.attr["shared_name"].s = b"unnamed"
-            _scope_attrs(node, scope)
     blueprint.rename_signature_tensors(scoped)
     blueprint.restore = list(map(scoped, blueprint.restore))
     blueprint.initialize = list(map(scoped, blueprint.initialize))
@@ -145,25 +134,10 @@ def scoped_snapshot(signature: Signature, scope: str, *, freeze: bool = False) -
     return blueprint
 
 
-def _scope_attrs(holder: Any, scope: str) -> None:
-    for name in _GLOBAL_NAMES:
-        if name in holder.attr and holder.attr[name].s not in (b"", ANONYMOUS):
-            holder.attr[name].s = f"{scope}/".encode() + holder.attr[name].s
-
-
-def _add_join(editor: Editor, source: str, target: Output, shape: specs.Shape) -> str:
+def _add_join(graph: Graph, source: Value, target: Output, shape: specs.Shape) -> Node:
     """Pass `source` on once its shape is checked. The check is off the path of gradients."""
     code = target._port[0].output_type(target.value_index) % 100
-    check = editor.add("join/check_shape", "EnsureShape", [source], T=code)
-    specs.shape_to_proto(shape, check.attr["shape"].shape)
-    check.attr["_grappler_do_not_remove"].b = True  # nothing uses its value
-    return str(editor.add("join/value", "Identity", [source, f"^{check.name}"], T=code).name)
-
-
-def _rewire(blueprint: Blueprint, replaced: dict[str, str]) -> None:
-    controls = {f"^{old.removesuffix(':0')}": f"^{new}" for old, new in replaced.items()}
-    for node in blueprint.graph_def.node:
-        node.input[:] = [
-            controls.get(item) or replaced.get(full_name(item), item) for item in node.input
-        ]
-    blueprint.rename_signature_tensors(lambda name: replaced.get(name, name))
+    check = graph.add("join/check_shape", "EnsureShape", [source], T=code)
+    specs.shape_to_proto(shape, check.edit_attr("shape").shape)
+    check.set_attr("_grappler_do_not_remove", b=True)  # nothing uses its value
+    return graph.add("join/value", "Identity", [source], [check], T=code)

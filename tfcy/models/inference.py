@@ -9,11 +9,11 @@ from typing import Any
 from tfcy import dtypes, protos, specs
 from tfcy._ir import attrs
 from tfcy._ir.analysis import Analyser, upstream
+from tfcy._ir.node import PLACEHOLDERS, VARIABLE_OPS
 from tfcy._ir.op_effects import Effect
-from tfcy._ir.passes.editing import PLACEHOLDERS
 from tfcy._libtf.graph import Node
 from tfcy.graph import Graph, Output
-from tfcy.models.blueprint import INFERRED, VARIABLE_OPS
+from tfcy.models.blueprint import INFERRED
 from tfcy.session import Session
 
 _WITH_DEFAULT = "PlaceholderWithDefault"

@@ -36,11 +36,11 @@ def load(
     meta = source.select(tags)
     libraries = _op_libraries.portable(op_libraries or ())
     _op_libraries.load_all(libraries)
-    if not session_options.get("target"):
-        startup.localize_devices(meta.graph_def)
-    if freeze:
-        inlining.check_size(meta.graph_def)
     blueprint = startup.read_blueprint(source, meta)
+    if not session_options.get("target"):
+        startup.localize_devices(blueprint.graph)
+    if freeze:
+        inlining.check_size(blueprint.graph)
     model = assemble(blueprint, session_options, infer=not meta.HasField("object_graph_def"))
     # The file and not the folder, which may have a newer version by the time of unpickling.
     origin = str(source.checkpoint or source.path)

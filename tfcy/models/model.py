@@ -67,7 +67,7 @@ class Model(ModelBase):
             raise ResourceExhaustedError("the weights do not fit into the 2 GiB of a GraphDef")
         blueprint.embed_description()
         with files.replacing(sources.as_path(path)) as stream:
-            stream.write(blueprint.graph_def.SerializeToString())
+            stream.write(blueprint.graph.to_proto().SerializeToString())
 
     def close(self) -> None:
         """Close the session. Results stay valid."""

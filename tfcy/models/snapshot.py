@@ -5,24 +5,22 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
-
-import numpy as np
 
 from tfcy import dtypes, protos
 from tfcy._formats import content
-from tfcy._ir import graph_def as _graph_def
-from tfcy._ir.passes.constants import Rewriter
-from tfcy._ir.passes.editing import Editor, make_constant
+from tfcy._ir.constant import Array, Constant
+from tfcy._ir.graph import Graph
+from tfcy._ir.live import read_ports
+from tfcy._ir.node import VARIABLE_OPS, Node, upstream
+from tfcy._ir.passes.assigning import add_assign, add_import
+from tfcy._ir.passes.constants import Freezer
 from tfcy._ir.passes.folding import fold_batch_norm
-from tfcy._ir.passes.inlining import inline_calls
+from tfcy._ir.registry import registered_op
 from tfcy.errors import InvalidArgumentError, OpError, _in_context
 from tfcy.graph import Output
-from tfcy.models.blueprint import VARIABLE_OPS, Blueprint
+from tfcy.models.blueprint import Blueprint
 from tfcy.models.signature import Signature
 from tfcy.session import Session
-
-Array = np.ndarray[Any, Any]
 
 # A GraphDef ends at 2 GiB, and TensorFlow needs some room for the nodes that it adds.
 GRAPH_DEF_BUDGET = content.MAX_PROTO_BYTES - (128 << 20)
@@ -47,46 +45,44 @@ def snapshot(
     origin = signatures[0]._origin
     session = origin.session
     blueprint = Blueprint(
-        session.graph.as_graph_def(),
+        session._as_ir(),
         {s.name: protos._parse(s._definition, "SignatureDef") for s in signatures},
         also_needed=list(training),
     )
     if freeze:  # the signatures' tensors stay under their old names too
         blueprint.also_needed = blueprint.entry_points()
-    renamed = inline_calls(blueprint.graph_def)
-    blueprint.rename_signature_tensors(lambda name: renamed.get(name, name))
+    blueprint.inline_calls()
     if _has_opaque_state(blueprint):
         blueprint.initialize = list(origin.initialize)
     blueprint.prune()
 
-    nodes = {node.name: node for node in blueprint.graph_def.node}
-    set_up = _graph_def.upstream_names(nodes, blueprint.initialize)
-    variables = [node for node in nodes.values() if node.op in VARIABLE_OPS]
+    graph = blueprint.graph
+    set_up = upstream(map(graph.node, blueprint.initialize))
+    variables = [node for node in graph if node.op in VARIABLE_OPS]
     tables = [
         node
-        for node in nodes.values()
-        if _TABLE.fullmatch(node.op) and (node.op.startswith("Mutable") or node.name not in set_up)
+        for node in graph
+        if _TABLE.fullmatch(node.op) and (node.op.startswith("Mutable") or node not in set_up)
     ]
     values = _read_state(session, variables + tables)
-    room = _Room(GRAPH_DEF_BUDGET - blueprint.graph_def.ByteSize() if freeze else 0)
+    room = _Room(GRAPH_DEF_BUDGET - graph.to_proto().ByteSize() if freeze else 0)
     variables.sort(key=lambda node: values[node.name][0].nbytes)
     if freeze:
-        variables = _freeze(blueprint.graph_def, variables, values, room)
-        fold_batch_norm(blueprint.graph_def, blueprint.entry_points())
+        variables = _freeze(graph, variables, values, room)
+        fold_batch_norm(graph, blueprint.entry_points())
 
-    editor = Editor(blueprint.graph_def)
     for node in variables + tables:
         sources = []
         for array in values[node.name]:
             if room.take(array):
-                sources.append(editor.add_constant(f"{node.name}/initial_value", array))
+                sources.append(graph.add_constant(f"{node.name}/initial_value", array))
             else:
-                sources.append(editor.add_placeholder(f"{node.name}/initial_value", array.dtype))
-                blueprint.restore_feeds[sources[-1]] = array
+                sources.append(graph.add_placeholder(f"{node.name}/initial_value", array.dtype))
+                blueprint.restore_feeds[sources[-1].name] = array
         if node.op in VARIABLE_OPS:
-            blueprint.restore.append(editor.add_assign(node, sources[0]))
+            blueprint.restore.append(add_assign(graph, node, sources[0]).name)
         else:
-            blueprint.restore.append(_add_import(editor, node, sources))
+            blueprint.restore.append(add_import(graph, node, sources).name)
     if freeze:
         blueprint.prune()  # the functions from before freezing
     return blueprint
@@ -106,16 +102,12 @@ class _Room:
 
 def _has_opaque_state(blueprint: Blueprint) -> bool:
     """Tell whether the model uses resources that only its own initializers can set up."""
-    nodes = {node.name: node for node in blueprint.graph_def.node}
-    used = [nodes[name] for name in _graph_def.upstream_names(nodes, blueprint.entry_points())]
-    functions = _graph_def.functions_by_name(blueprint.graph_def)
-    bodies = _graph_def.reachable_functions(used, functions).values()
-    top = {
-        node.op for node in used if node.op not in VARIABLE_OPS and not _TABLE.fullmatch(node.op)
-    }
+    graph = blueprint.graph
+    used = upstream(map(graph.node, blueprint.entry_points()))
+    others = [node for node in used if not (node.op in VARIABLE_OPS or _TABLE.fullmatch(node.op))]
     resource = dtypes._CODES["resource"]
-    for op_type in top.union(node.op for body in bodies for node in body.node_def):
-        op_def = _graph_def.registered_op(op_type)
+    for op_type in {node.op for node in graph.with_bodies(others)}:
+        op_def = registered_op(op_type)
         if op_def and not _HOLDS_NO_STATE.fullmatch(op_type):
             makes = any(arg.type == resource or arg.is_ref for arg in op_def.output_arg)
             if makes and not any(arg.is_ref for arg in op_def.input_arg):
@@ -123,61 +115,33 @@ def _has_opaque_state(blueprint: Blueprint) -> bool:
     return False
 
 
-def _read_state(session: Session, nodes: list[Any]) -> dict[str, list[Array]]:
-    graph = session.graph
-    fetches: dict[str, list[Output]] = {}
-    with graph._handle.lock:
-        for node in nodes:
-            handle = graph.get_tensor_by_name(f"{node.name}:0")
-            name = f"{node.name}/tfcy_snapshot"
-            if node.op in ("VariableV2", "Variable"):
-                fetches[node.name] = [handle]
-            elif graph._handle.find(name):
-                fetches[node.name] = graph.get_operation_by_name(name).outputs
-            else:
-                op_type, attrs = _reader(node)
-                fetches[node.name] = graph.add_op(op_type, [handle], attrs, name).outputs
+def _read_state(session: Session, nodes: list[Node]) -> dict[str, list[Array]]:
+    fetches: dict[str, list[Output]] = {
+        node.name: [
+            session._graph._output(*port) for port in read_ports(session._graph._find(node.name))
+        ]
+        for node in nodes
+    }
     try:
         return session._run_untimed(fetches, {})  # type: ignore[no-any-return]
     except OpError as error:
         raise _in_context(error, "cannot read the model's variables and tables") from None
 
 
-def _reader(node: Any) -> tuple[str, dict[str, Any]]:
-    if node.op == "VarHandleOp":
-        return "ReadVariableOp", {"dtype": node.attr["dtype"]}
-    attrs = {"Tkeys": node.attr["key_dtype"], "Tvalues": node.attr["value_dtype"]}
-    return "LookupTableExport" + "V2" * node.op.endswith("V2"), attrs
-
-
-def _add_import(editor: Editor, table: Any, sources: list[str]) -> str:
-    types = {"Tin": table.attr["key_dtype"].type, "Tout": table.attr["value_dtype"].type}
-    # The op's shape check wants vectors, which a dense table's keys and values are not.
-    hidden = []
-    for source, code in zip(sources, types.values(), strict=True):
-        node = editor.add(f"{table.name}/contents", "PlaceholderWithDefault", [source], dtype=code)
-        node.attr["shape"].shape.unknown_rank = True
-        hidden.append(node.name)
-    op_type = "LookupTableImport" + "V2" * table.op.endswith("V2")
-    return str(editor.add(f"{table.name}/import", op_type, [table.name, *hidden], **types).name)
-
-
 def _freeze(
-    graph_def: Any, variables: list[Any], values: dict[str, list[Array]], room: _Room
-) -> list[Any]:
+    graph: Graph, variables: list[Node], values: dict[str, list[Array]], room: _Room
+) -> list[Node]:
     """Make constants of the variables that allow it, and return the others."""
     # Nodes with one shared name are one variable, which any of them may write.
-    handles = (node for node in _graph_def.nodes_in_use(graph_def) if node.op in VARIABLE_OPS)
-    sharing = Counter(_graph_def.attr_of(node, "shared_name").s for node in handles)
-    rewriter = Rewriter(graph_def)
-    readable = [rewriter.is_only_read(node) for node in variables]
+    handles = (node for node in graph.with_bodies(graph) if node.op in VARIABLE_OPS)
+    sharing = Counter(node.attr("shared_name").s for node in handles)
+    freezer = Freezer(graph)
+    readable = [freezer.is_only_read(node) for node in variables]
     remaining = []
     for node, is_only_read in zip(variables, readable, strict=True):
-        name, [value] = _graph_def.attr_of(node, "shared_name").s, values[node.name]
+        name, [value] = node.attr("shared_name").s, values[node.name]
         if is_only_read and (not name or sharing[name] == 1) and room.take(value):
-            rewriter.use_value_of(node)
-            make_constant(node, value)
-            del values[node.name]
+            freezer.freeze(node, Constant.from_array(value))
         else:
             remaining.append(node)
     return remaining

@@ -11,11 +11,13 @@ import numpy as np
 
 from tfcy import checkpoint, protos
 from tfcy._formats import content, sources
-from tfcy._ir import graph_def as _graph_def
+from tfcy._ir.constant import Constant
+from tfcy._ir.graph import Graph
 from tfcy._ir.names import producer_name
-from tfcy._ir.passes.editing import PLACEHOLDERS, Editor, make_constant
+from tfcy._ir.node import PLACEHOLDERS, VARIABLE_OPS, Node, Value, upstream
+from tfcy._ir.passes.assigning import add_assign
 from tfcy.errors import DataLossError, NotFoundError
-from tfcy.models.blueprint import ASSET_MARK, INIT_COLLECTION, VARIABLE_OPS, Blueprint
+from tfcy.models.blueprint import ASSET_MARK, INIT_COLLECTION, Blueprint
 
 _INIT_SIGNATURE = "__saved_model_init_op"
 _TABLE_INITIALIZER = re.compile(
@@ -24,13 +26,14 @@ _TABLE_INITIALIZER = re.compile(
 
 
 def read_blueprint(source: sources.Source, meta: Any) -> Blueprint:
-    _check_references(source, meta.graph_def)
-    _bind_assets(source, meta)
+    graph = Graph(meta.graph_def)
+    _check_references(source, graph)
+    _bind_assets(source, meta, graph)
     if meta.HasField("object_graph_def"):
-        _name_anonymous_tables(meta.graph_def)
+        _name_anonymous_tables(graph)
     signatures = public_signatures(meta)
-    blueprint = Blueprint(meta.graph_def, signatures)
-    blueprint.initialize = _initializers(source, meta)
+    blueprint = Blueprint(graph, signatures)
+    blueprint.initialize = _initializers(source, meta, graph)
     if not signatures:
         blueprint.also_needed = _node_list(meta, "train_op")
     if source.kind != "GraphDef":
@@ -44,26 +47,21 @@ def public_signatures(meta: Any) -> dict[str, Any]:
     return {k: v for k, v in meta.signature_def.items() if not k.startswith("__saved_model_")}
 
 
-def localize_devices(graph_def: Any) -> None:
+def localize_devices(graph: Graph) -> None:
     """Drop the job and task from each op's device. Soft placement does not forgive those."""
-    bodies = [function.node_def for function in graph_def.library.function]
-    for nodes in (graph_def.node, *bodies):
-        for node in nodes:
-            if node.device:
-                parts = node.device.split("/")
-                local = [p for p in parts if not p.startswith(("job:", "task:", "replica:"))]
-                node.device = "/".join(local)
+    for node in graph.with_bodies(graph):
+        if node.device:
+            parts = node.device.split("/")
+            local = [p for p in parts if not p.startswith(("job:", "task:", "replica:"))]
+            node.device = "/".join(local)
 
 
-def _check_references(source: sources.Source, graph_def: Any) -> None:
-    names = {node.name for node in graph_def.node}
-    for node in graph_def.node:
-        for reference in node.input:
-            if reference not in names and producer_name(reference) not in names:
-                raise DataLossError(
-                    f"{str(source.path)!r} is incomplete: its op {node.name!r} uses "
-                    f"{reference!r}, which is not there"
-                )
+def _check_references(source: sources.Source, graph: Graph) -> None:
+    for name, absent in graph.missing.items():
+        raise DataLossError(
+            f"{str(source.path)!r} is incomplete: its op {absent.successors()[0].name!r} uses "
+            f"{name!r}, which is not there"
+        )
 
 
 def _node_list(meta: Any, collection: str) -> list[str]:
@@ -79,34 +77,35 @@ def _variable_defs(meta: Any, collection: str) -> list[Any]:
     return [protos._parse(item, "VariableDef") for item in items]
 
 
-def _bind_assets(source: sources.Source, meta: Any) -> None:
+def _bind_assets(source: sources.Source, meta: Any, graph: Graph) -> None:
     """Make each asset tensor a constant that holds the file's path, for runs as for set-up."""
     assets = list(meta.asset_file_def)
     if not assets and "saved_model_assets" in meta.collection_def:
         packed = meta.collection_def["saved_model_assets"].any_list.value
         assets = [protos._parse(item.value, "AssetFileDef") for item in packed]
     names = {producer_name(asset.tensor_info.name): asset.filename for asset in assets}
-    for node in meta.graph_def.node if names else ():
+    for node in graph if names else ():
         if node.name in names:
             path = source.path.parent / "assets" / names[node.name]
             if not path.exists():
                 raise NotFoundError(f"the model's asset {str(path)!r} is missing")
             if path.is_file():
                 content.refuse_lfs_pointer(path)
-            make_constant(node, np.array(os.fsencode(path), object))
-            node.attr[ASSET_MARK].b = True
+            node.become_constant(Constant.from_array(np.array(os.fsencode(path), object)))
+            node.set_controls(())
+            node.set_attr(ASSET_MARK, b=True)
 
 
-def _name_anonymous_tables(graph_def: Any) -> None:
+def _name_anonymous_tables(graph: Graph) -> None:
     """In Python such a table lives as long as its object. In a graph, each run makes a new one."""
-    for node in graph_def.node:
+    for node in graph:
         if re.fullmatch(r"Anonymous\w*HashTable\w*", node.op):
             node.op = node.op.removeprefix("Anonymous") + "V2"
-            node.attr["shared_name"].s = node.name.encode()
+            node.set_attr("shared_name", s=node.name.encode())
 
 
-def _initializers(source: sources.Source, meta: Any) -> list[str]:
-    nodes = {node.name: node for node in meta.graph_def.node}
+def _initializers(source: sources.Source, meta: Any, graph: Graph) -> list[str]:
+    nodes = graph.nodes
     names = _node_list(meta, INIT_COLLECTION) or _node_list(meta, "legacy_init_op")
     if _INIT_SIGNATURE in meta.signature_def:
         names = [producer_name(meta.signature_def[_INIT_SIGNATURE].outputs[_INIT_SIGNATURE].name)]
@@ -119,19 +118,18 @@ def _initializers(source: sources.Source, meta: Any) -> list[str]:
         names = [
             name
             for name, node in nodes.items()
-            if _TABLE_INITIALIZER.fullmatch(node.op) and _needs_no_input(nodes, name)
+            if _TABLE_INITIALIZER.fullmatch(node.op) and _needs_no_input(node)
         ]
     # Stripping a graph for export often leaves names behind in its collections.
-    return [n for n in names if n in nodes and (nodes[n].op != "NoOp" or nodes[n].input)]
+    return [n for n in names if n in nodes and (nodes[n].op != "NoOp" or nodes[n].controls)]
 
 
-def _needs_no_input(nodes: dict[str, Any], name: str) -> bool:
-    ops = {nodes[other].op for other in _graph_def.upstream_names(nodes, [name])}
-    return ops.isdisjoint((*PLACEHOLDERS, "RestoreV2"))
+def _needs_no_input(node: Node) -> bool:
+    return {other.op for other in upstream([node])}.isdisjoint((*PLACEHOLDERS, "RestoreV2"))
 
 
 def _plan_restore(source: sources.Source, meta: Any, blueprint: Blueprint) -> None:
-    nodes = {node.name: node for node in meta.graph_def.node}
+    graph, nodes = blueprint.graph, blueprint.graph.nodes
     saver = meta.saver_def
     has_saver = producer_name(saver.restore_op_name) in nodes
     variables = [
@@ -141,9 +139,9 @@ def _plan_restore(source: sources.Source, meta: Any, blueprint: Blueprint) -> No
         return
     prefix = _checkpoint_prefix(source)
     if not checkpoint.exists(prefix):
-        initialized = _graph_def.upstream_names(nodes, blueprint.initialize)
+        initialized = upstream(map(graph.node, blueprint.initialize))
         saved_state = (*VARIABLE_OPS, "MutableHashTableV2", "MutableDenseHashTableV2")
-        if any(n.op in saved_state and name not in initialized for name, n in nodes.items()):
+        if any(node.op in saved_state and node not in initialized for node in graph):
             raise NotFoundError(
                 f"the model has variables, but their checkpoint {str(prefix) + '.index'!r} is "
                 "missing; copy it, with its .data files, from where the model was saved"
@@ -155,13 +153,12 @@ def _plan_restore(source: sources.Source, meta: Any, blueprint: Blueprint) -> No
         blueprint.restore = [producer_name(saver.restore_op_name)]
         blueprint.restore_feeds = {saver.filename_tensor_name: path}
         return
-    editor = Editor(meta.graph_def)
-    filename = editor.add_placeholder("restore/prefix", np.dtype(object))
-    blueprint.restore_feeds = {filename: path}
+    filename = graph.add_placeholder("restore/prefix", np.dtype(object))
+    blueprint.restore_feeds = {filename.name: path}
     for variable in variables:
         node = nodes[producer_name(variable.variable_name)]
         if node.op in VARIABLE_OPS:
-            blueprint.restore.append(_add_restore(editor, filename, node, variable))
+            blueprint.restore.append(_add_restore(graph, filename, node, variable))
 
 
 def _checkpoint_prefix(source: sources.Source) -> Path:
@@ -175,15 +172,15 @@ def _checkpoint_prefix(source: sources.Source) -> Path:
     return latest if latest and is_own and checkpoint.exists(latest) else beside
 
 
-def _add_restore(editor: Editor, filename: str, node: Any, variable: Any) -> str:
+def _add_restore(graph: Graph, filename: Value, node: Node, variable: Any) -> str:
     """Restore one variable of a model that has no saver, such as a TensorFlow 1 Hub module."""
     part = variable.save_slice_info_def
     ranges = ":".join(f"{a},{b}" for a, b in zip(part.var_offset, part.var_shape, strict=True))
     spec = " ".join([*map(str, part.full_shape), ranges]) if part.full_name else ""
     key, piece = (
-        editor.add_constant("restore/Const", np.array([text.encode()], object))
+        graph.add_constant("restore/Const", np.array([text.encode()], object))
         for text in (part.full_name or node.name, spec)
     )
-    value = editor.add("restore/RestoreV2", "RestoreV2", [filename, key, piece])
-    value.attr["dtypes"].list.type.append(node.attr["dtype"].type)
-    return editor.add_assign(node, value.name)
+    value = graph.add("restore/RestoreV2", "RestoreV2", [filename, key, piece])
+    value.set_attr("dtypes", list={"type": [node.attr("dtype").type]})
+    return add_assign(graph, node, value.output()).name

@@ -1,4 +1,4 @@
-"""Rewrites the users of a variable so that a constant can stand in for it.
+"""Turns variables that are only read into constants.
 
 Every edge that carried the variable's handle then carries its value, also into the bodies of loops,
 conditionals and calls.
@@ -6,194 +6,166 @@ conditionals and calls.
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from tfcy._ir import graph_def as _graph_def
+import numpy as np
+
+from tfcy._ir.constant import Constant
+from tfcy._ir.graph import RESULT, Graph, Scope
+from tfcy._ir.node import Node, Value, function_references
 from tfcy._ir.op_effects import CALL_OPS
+from tfcy._ir.registry import registered_op
 
-_Tensor = tuple[str, int]
 _REFERENCE_FORMS = {"RefIdentity": "Identity", "RefEnter": "Enter", "RefSwitch": "Switch"}
 _PASSES_ON = {"Identity": 1, "Enter": 1, "Switch": 2}  # the number of outputs
-_READERS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape")
+_READERS = {  # with the op that does the same to a value
+    "ReadVariableOp": "Identity",
+    "ResourceGather": "GatherV2",
+    "ResourceGatherNd": "GatherNd",
+    "VariableShape": "Shape",
+}
 _LOOPS = ("While", "StatelessWhile")
 _BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
 _INT32 = 3
 
 
-def _tensor(reference: str) -> _Tensor:
-    """Read 'node', 'node:1' or a body's 'node:argument:1'. What passes handles has one argument."""
-    name, *rest = reference.split(":")
-    return name, int(rest[-1]) if rest and rest[-1].isdigit() else 0
+class _Entry(NamedTuple):
+    """A function that gets an input of a node."""
+
+    attr: str
+    position: int  # among the attribute's functions
+    argument: int
+    is_loop_body: bool
 
 
-class _Scope:
-    """The nodes of a graph or of one function body."""
-
-    def __init__(self, nodes: Any, function: Any = None) -> None:
-        self.nodes = nodes
-        self.function = function
-        self.users: dict[_Tensor, list[tuple[Any, int]]] = defaultdict(list)
-        for node in nodes:
-            for position, reference in enumerate(node.input):
-                if not reference.startswith("^"):
-                    self.users[_tensor(reference)].append((node, position))
-
-    def returned_at(self, tensor: _Tensor) -> set[int]:
-        args = self.function.signature.output_arg if self.function else ()
-        return {i for i, arg in enumerate(args) if _tensor(self.function.ret[arg.name]) == tensor}
-
-    def follow(self, start: _Tensor) -> Iterator[tuple[_Tensor, list[tuple[Any, int]]]]:
-        """Yield `start` and each tensor that is the same handle, with its users."""
-        pending = [start]
-        while pending:
-            tensor = pending.pop()
-            for node, position in self.users[tensor]:
-                op = _REFERENCE_FORMS.get(node.op, node.op)
-                if op in (*_LOOPS, "IdentityN"):
-                    pending.append((node.name, position))
-                elif position == 0:
-                    pending += [(node.name, i) for i in range(_PASSES_ON.get(op, 0))]
-            yield tensor, self.users[tensor]
+def _uses(start: Value) -> Iterator[tuple[Node, int]]:
+    """Yield the users of `start`, and of each value that is the same handle."""
+    pending = [start]
+    while pending:
+        for node, position in pending.pop().users:
+            op = _REFERENCE_FORMS.get(node.op, node.op)
+            if op in (*_LOOPS, "IdentityN"):
+                pending.append(node.output(position))
+            elif position == 0:
+                pending += map(node.output, range(_PASSES_ON.get(op, 0)))
+            yield node, position
 
 
-class Rewriter:
-    def __init__(self, graph_def: Any) -> None:
-        self._graph_def = graph_def
-        self._top = _Scope(graph_def.node)
-        self._functions = _graph_def.functions_by_name(graph_def)
-        self._scopes: dict[str, _Scope] = {}
+class Freezer:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
         self._copies: set[str] = set()
         self._checked: dict[tuple[str, int, bool], bool] = {}
 
-    def is_only_read(self, variable: Any) -> bool:
+    def is_only_read(self, variable: Node) -> bool:
         if variable.op == "VarHandleOp":
-            return self._only_reads(self._top, (variable.name, 0), set())
+            return self._only_reads(variable.output(), set())
         return not any(
             node.op not in _REFERENCE_FORMS and _takes_reference(node, position)
-            for _, users in self._top.follow((variable.name, 0))
-            for node, position in users
+            for node, position in _uses(variable.output())
         )
 
-    def use_value_of(self, variable: Any) -> None:
-        """Prepare the users of a variable that `is_only_read` for it to become a constant."""
+    def freeze(self, variable: Node, value: Constant) -> None:
+        """Replace a variable that `is_only_read`."""
         if variable.op == "VarHandleOp":
-            self._retype(self._top, (variable.name, 0), variable)
-            return
-        for _, users in list(self._top.follow((variable.name, 0))):
-            for node, _ in users:
+            self._retype(self._graph, variable.output(), variable)
+        else:
+            for node, _ in list(_uses(variable.output())):
                 node.op = _REFERENCE_FORMS.get(node.op, node.op)
+        variable.become_constant(value)
+        variable.set_controls(())
 
-    def _scope(self, name: str) -> _Scope:
-        if name not in self._scopes:
-            self._scopes[name] = _Scope(self._functions[name].node_def, self._functions[name])
-        return self._scopes[name]
-
-    def _only_reads(self, scope: _Scope, start: _Tensor, returns: set[int]) -> bool:
-        """Also require that the handle is returned at exactly the positions in `returns`."""
+    def _only_reads(self, start: Value, returns: set[Node]) -> bool:
+        """Also require that the handle is returned as exactly the results in `returns`."""
         returned = set()
-        for tensor, users in scope.follow(start):
-            returned |= scope.returned_at(tensor)
-            for node, position in users:
-                if node.op in (*_READERS, *_PASSES_ON, "IdentityN"):
-                    continue
-                entered = list(_entered(node, position))
-                if not entered or not all(self._body_only_reads(*item) for item in entered):
+        for node, position in _uses(start):
+            if node.op == RESULT:
+                returned.add(node)
+            elif node.op not in (*_READERS, *_PASSES_ON, "IdentityN"):
+                entries = _entries(node, position)
+                if not entries or not all(self._body_only_reads(node, item) for item in entries):
                     return False
         return returned == returns
 
-    def _body_only_reads(self, callee: Any, index: int, is_loop_body: bool) -> bool:
-        key = callee.name, index, is_loop_body
+    def _body_only_reads(self, node: Node, entry: _Entry) -> bool:
+        name = list(function_references(node.attr(entry.attr)))[entry.position].name
+        key = name, entry.argument, entry.is_loop_body
         if key not in self._checked:
             self._checked[key] = False  # the answer for a recursive call
-            if callee.name in self._functions:
-                start = self._functions[callee.name].signature.input_arg[index].name, 0
-                returns = {index} if is_loop_body else set()
-                self._checked[key] = self._only_reads(self._scope(callee.name), start, returns)
+            if name in self._graph.functions:
+                body = self._graph.functions[name].body
+                returns = {body.results[entry.argument]} if entry.is_loop_body else set()
+                start = body.arguments[entry.argument].output()
+                self._checked[key] = self._only_reads(start, returns)
         return self._checked[key]
 
-    def _retype(self, scope: _Scope, start: _Tensor, variable: Any) -> None:
-        dtype = variable.attr["dtype"].type
-        for _, users in list(scope.follow(start)):
-            for node, position in users:
-                _forget(node, "_read_only_resource_inputs", "_output_shapes", "_class")
-                node.ClearField("experimental_type")
-                if node.op in _READERS:
-                    _read_from_value(node, dtype, scope)
-                elif node.op in _PASSES_ON:
-                    node.attr["T"].type = dtype
-                else:
-                    types = node.attr["Tin" if "Tin" in node.attr else "T"].list.type
-                    types[position - (node.op in _BRANCHES)] = dtype
-                if node.op in _LOOPS and _graph_def.attr_of(node, "output_shapes").list.shape:
-                    node.attr["output_shapes"].list.shape[position].CopyFrom(
-                        variable.attr["shape"].shape
-                    )
-                for item in _entered(node, position):
-                    self._retype_body(*item, variable)
+    def _retype(self, scope: Scope, start: Value, variable: Node) -> None:
+        dtype = variable.attr("dtype").type
+        for node, position in list(_uses(start)):
+            if node.op == RESULT:
+                continue
+            node.drop_attrs("_read_only_resource_inputs", "_output_shapes", "_class")
+            node.drop_full_type()
+            if node.op in _READERS:
+                _read_from_value(scope, node, dtype)
+            elif node.op in _PASSES_ON:
+                node.set_attr("T", type=dtype)
+            else:
+                types = node.edit_attr("Tin" if node.has_attr("Tin") else "T").list.type
+                types[position - (node.op in _BRANCHES)] = dtype
+            if node.op in _LOOPS and node.attr("output_shapes").list.shape:
+                shapes = node.edit_attr("output_shapes").list.shape
+                shapes[position].CopyFrom(variable.attr("shape").shape)
+            for entry in _entries(node, position):
+                self._retype_body(node, entry, variable)
 
-    def _retype_body(self, callee: Any, index: int, is_loop_body: bool, variable: Any) -> None:
+    def _retype_body(self, node: Node, entry: _Entry, variable: Node) -> None:
+        functions, index = self._graph.functions, entry.argument
+        callee = list(function_references(node.edit_attr(entry.attr)))[entry.position]
         if callee.name not in self._copies:  # other callers may pass other variables
-            copy = self._graph_def.library.function.add()
-            copy.CopyFrom(self._functions[callee.name])
-            callee.name = copy.signature.name = f"{callee.name}_frozen_{len(self._functions)}"
-            _forget(copy, "_input_shapes", "api_implements")
-            self._functions[callee.name] = copy
+            copy = functions[callee.name].copy()
+            callee.name = copy.header.signature.name = f"{callee.name}_frozen_{len(functions)}"
+            for name in {"_input_shapes", "api_implements"}.intersection(copy.header.attr):
+                del copy.header.attr[name]
+            functions[callee.name] = copy
             self._copies.add(callee.name)
-        function = self._functions[callee.name]
-        signature = function.signature
-        for args in [signature.input_arg] + [signature.output_arg] * is_loop_body:
-            args[index].type = variable.attr["dtype"].type
+        header, body = functions[callee.name].header, functions[callee.name].body
+        signature = header.signature
+        for args in [signature.input_arg] + [signature.output_arg] * entry.is_loop_body:
+            args[index].type = variable.attr("dtype").type
             args[index].ClearField("handle_data")
             args[index].ClearField("experimental_full_type")
-        for per_argument in (function.arg_attr, function.resource_arg_unique_id):
+        for per_argument in (header.arg_attr, header.resource_arg_unique_id):
             if index in per_argument:
                 del per_argument[index]
-        self._retype(self._scope(callee.name), (signature.input_arg[index].name, 0), variable)
+        self._retype(body, body.arguments[index].output(), variable)
 
 
-def _entered(node: Any, position: int) -> Iterable[tuple[Any, int, bool]]:
-    """List the functions that get an input: each with its argument, and if it is a loop's body."""
+def _entries(node: Node, position: int) -> list[_Entry]:
     if node.op in _LOOPS:
-        return [(node.attr["cond"].func, position, False), (node.attr["body"].func, position, True)]
+        return [_Entry("cond", 0, position, False), _Entry("body", 0, position, True)]
     if node.op not in (*_BRANCHES, *CALL_OPS):
         return []
-    index = position - (node.op in _BRANCHES)
-    return [(f, index, False) for f in _graph_def.function_references(node.attr.values())]
+    return [
+        _Entry(name, i, position - (node.op in _BRANCHES), False)
+        for name in node.function_attrs()
+        for i, _ in enumerate(function_references(node.attr(name)))
+    ]
 
 
-def _takes_reference(node: Any, position: int) -> bool:
-    op_def = _graph_def.registered_op(node.op)
-    args = op_def.input_arg if op_def else ()
+def _takes_reference(node: Node, position: int) -> bool:
+    args = getattr(registered_op(node.op), "input_arg", ())
     return bool(args) and bool(args[min(position, len(args) - 1)].is_ref)
 
 
-def _forget(holder: Any, *attrs: str) -> None:
-    for name in attrs:
-        if name in holder.attr:
-            del holder.attr[name]
-
-
-def _read_from_value(node: Any, dtype: int, scope: _Scope) -> None:
-    _forget(node, "dtype", "validate_indices", "bad_indices_policy")
-    old_output = "value" if node.op == "ReadVariableOp" else "output"
-    node.attr["Tparams" if "Gather" in node.op else "T"].type = dtype
-    node.op = {
-        "ReadVariableOp": "Identity",
-        "ResourceGather": "GatherV2",
-        "ResourceGatherNd": "GatherNd",
-        "VariableShape": "Shape",
-    }[node.op]
-    if node.op == "GatherV2":
-        axis = scope.nodes.add(name=f"{node.name}/frozen_axis", op="Const")
-        axis.input.append(f"^{_tensor(node.input[1])[0]}")  # to be in the same TensorFlow 1 loop
-        axis.attr["dtype"].type = axis.attr["value"].tensor.dtype = node.attr["Taxis"].type = _INT32
-        axis.attr["value"].tensor.int_val.append(_graph_def.attr_of(node, "batch_dims").i)
-        node.input.insert(2, f"{axis.name}:output:0" if scope.function else axis.name)
-    if scope.function and old_output != "output":  # a body names the output that it uses
-        old, new = f"{node.name}:{old_output}:0", f"{node.name}:output:0"
-        for user, position in scope.users[node.name, 0]:
-            user.input[position] = new
-        for key in [key for key, value in scope.function.ret.items() if value == old]:
-            scope.function.ret[key] = new
+def _read_from_value(scope: Scope, node: Node, dtype: int) -> None:
+    node.drop_attrs("dtype", "validate_indices", "bad_indices_policy")
+    node.set_attr("Tparams" if "Gather" in node.op else "T", type=dtype)
+    if node.op == "ResourceGather":
+        batch_dims = np.array(node.attr("batch_dims").i, np.int32)
+        axis = scope.add_constant(f"{node.name}/frozen_axis", batch_dims)
+        axis.producer.set_controls([node.inputs[1].producer])  # to be in the same TensorFlow 1 loop
+        node.set_attr("Taxis", type=_INT32)
+        node.set_inputs([*node.inputs, axis])
+    node.op = _READERS[node.op]

@@ -7,16 +7,13 @@ the structure alone, and leaves the arithmetic on constants to that optimizer.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 from tfcy import dtypes
-from tfcy._ir import graph_def as _graph_def
-from tfcy._ir.names import producer_name
-from tfcy._ir.passes.editing import Editor
+from tfcy._ir.graph import Graph
+from tfcy._ir.node import Node, Value
 
 _FLOAT, _INT32 = dtypes._CODES["float32"], dtypes._CODES["int32"]
 _ADDS = ("Add", "AddV2")
@@ -27,79 +24,76 @@ _MAX_DEPTH = 32
 _Shape = tuple[int, ...]
 
 
-def fold_batch_norm(graph_def: Any, entry_points: Iterable[str]) -> None:
-    if any(node.op == "Switch" for node in graph_def.node):
+def fold_batch_norm(graph: Graph, entry_points: Iterable[str]) -> None:
+    if any(node.op == "Switch" for node in graph):
         return  # in TensorFlow 1's control flow, a new constant would be in the wrong frame
-    folder = _Folder(graph_def, entry_points)
-    for node in list(graph_def.node):
+    folder = _Folder(graph, entry_points)
+    for node in graph:
         if node.op == "Mul":
             folder.scale_filter(node)
-    for node in graph_def.node:
+    for node in graph:
         if node.op in _ADDS:
             folder.make_bias(node)
 
 
 class _Folder:
-    def __init__(self, graph_def: Any, entry_points: Iterable[str]) -> None:
-        self._nodes = {node.name: node for node in graph_def.node}
-        self._editor = Editor(graph_def)
+    def __init__(self, graph: Graph, entry_points: Iterable[str]) -> None:
+        self._graph = graph
         # An entry point may be fed, so it is neither a constant nor a step to leave out.
-        self._pinned = set(map(producer_name, entry_points))
-        self._users = Counter(producer_name(x) for node in graph_def.node for x in node.input)
-        self._shapes: dict[str, _Shape | None] = {}
-        self._channels: dict[str, int] = {}  # of convolutions' results, scaled or not
-        for node in graph_def.node:
-            if node.op in ("Conv2D", _DEPTHWISE) and node.name not in self._pinned:
-                shape = self._constant_shape(node.input[1])
-                is_last = _graph_def.attr_of(node, "data_format").s in (b"", b"NHWC")
+        self._pinned = set(map(graph.node, entry_points))
+        self._shapes: dict[Node, _Shape | None] = {}
+        self._channels: dict[Node, int] = {}  # of convolutions' results, scaled or not
+        for node in graph:
+            if node.op in ("Conv2D", _DEPTHWISE) and node not in self._pinned:
+                shape = self._constant_shape(node.inputs[1])
+                is_last = node.attr("data_format").s in (b"", b"NHWC")
                 if is_last and shape is not None and len(shape) == 4:
-                    self._channels[node.name] = shape[3] * (1 if node.op == "Conv2D" else shape[2])
+                    self._channels[node] = shape[3] * (1 if node.op == "Conv2D" else shape[2])
 
-    def scale_filter(self, product: Any) -> None:
+    def scale_filter(self, product: Node) -> None:
         if (operands := self._per_channel(product)) is None:
             return
-        convolution, scale = operands
-        if product.name not in self._pinned:
-            self._channels[product.name] = self._channels[convolution.name]
-        if convolution.op != _DEPTHWISE or self._users[convolution.name] != 1:
+        convolution, scale = operands[0].producer, operands[1]
+        if product not in self._pinned:
+            self._channels[product] = self._channels[convolution]
+        if convolution.op != _DEPTHWISE or len(convolution.successors()) != 1:
             return
-        name, (images, kernel, *controls) = product.name, convolution.input
-        if (kernel_shape := self._constant_shape(kernel)) is None:  # it is scaled already
+        graph, name, (images, kernel) = self._graph, product.name, convolution.inputs
+        if (kernel_shape := self._constant_shape(kernel)) is None:
             return
-        shape = self._editor.add_constant(f"{name}/shape", np.array(kernel_shape[2:], np.int32))
-        scale = self._editor.add(
-            f"{name}/scale", "Reshape", [scale, shape], T=_FLOAT, Tshape=_INT32
-        )
-        kernel = self._editor.add(f"{name}/filter", "Mul", [kernel, scale.name], T=_FLOAT)
-        inputs = [images, kernel.name, *controls, *product.input[2:]]
-        product.CopyFrom(convolution)
-        product.name, product.input[:] = name, inputs
+        shape = graph.add_constant(f"{name}/shape", np.array(kernel_shape[2:], np.int32))
+        reshaped = graph.add(f"{name}/scale", "Reshape", [scale, shape], T=_FLOAT, Tshape=_INT32)
+        scaled = graph.add(f"{name}/filter", "Mul", [kernel, reshaped.output()], T=_FLOAT)
+        self._shapes[scaled] = None  # so that a second product is left alone
+        product.become(convolution.op, [images, scaled.output()])
+        product.changed_attrs = {key: convolution.attr(key) for key in convolution.attr_names()}
+        product.device = convolution.device
+        product.set_controls(convolution.controls + product.controls)
 
-    def make_bias(self, total: Any) -> None:
+    def make_bias(self, total: Node) -> None:
         if (operands := self._per_channel(total)) is not None:
-            total.op, total.input[:2] = "BiasAdd", [operands[0].name, operands[1]]
+            total.op = "BiasAdd"
+            total.set_inputs(operands)
 
-    def _per_channel(self, node: Any) -> tuple[Any, Any] | None:
+    def _per_channel(self, node: Node) -> tuple[Value, Value] | None:
         """Return the convolution and the constant vector that are a node's operands, if so."""
-        for result, vector in (node.input[:2], node.input[:2][::-1]):
-            channels = self._channels.get(producer_name(result))
+        for result, vector in (node.inputs, node.inputs[::-1]):
+            channels = self._channels.get(result.producer)
             if channels is not None and self._constant_shape(vector) == (channels,):
-                return self._nodes[producer_name(result)], vector
+                return result, vector
         return None
 
-    def _constant_shape(self, tensor: str, depth: int = 0) -> _Shape | None:
-        """Return None unless `tensor` is computed from float32 constants alone."""
-        name = producer_name(tensor)
-        node = self._nodes.get(name)
-        if node is None or name in self._pinned or depth > _MAX_DEPTH:
+    def _constant_shape(self, value: Value, depth: int = 0) -> _Shape | None:
+        """Return None unless `value` is computed from float32 constants alone."""
+        node = value.producer
+        if node in self._pinned or depth > _MAX_DEPTH:
             return None
-        if name not in self._shapes:
+        if node not in self._shapes:
             shape = None
-            if node.op == "Const" and node.attr["dtype"].type == _FLOAT:
-                shape = tuple(dim.size for dim in node.attr["value"].tensor.tensor_shape.dim)
+            if node.op == "Const" and node.attr("dtype").type == _FLOAT:
+                shape = node.constant.shape
             elif node.op in _ELEMENTWISE:
-                operands = (x for x in node.input if not x.startswith("^"))
-                shapes = {self._constant_shape(x, depth + 1) for x in operands}
+                shapes = {self._constant_shape(x, depth + 1) for x in node.inputs}
                 shape = None if len(shapes - {()}) > 1 else next(iter(shapes - {()}), ())
-            self._shapes[name] = shape
-        return self._shapes[name]
+            self._shapes[node] = shape
+        return self._shapes[node]

@@ -1,0 +1,277 @@
+"""`Graph` and `Function`: nodes by name, read from a GraphDef and written back unchanged."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+from tfcy import dtypes, protos
+from tfcy._ir import names
+from tfcy._ir.attrs import fill_tensor_proto
+from tfcy._ir.constant import Array, Constant
+from tfcy._ir.node import Node, Value, upstream
+from tfcy._ir.registry import registered_op
+from tfcy._libtf import op_libraries
+from tfcy.errors import InvalidArgumentError, UnknownNameError
+
+ARGUMENT, RESULT = "_Arg", "_Retval"
+
+
+class Scope:
+    """Nodes with distinct names: those of a graph, or of a function's body.
+
+    Its nodes are of no use without it. When it goes it takes their edges apart, so that the weights
+    behind them are freed at once and not by a later collection.
+    """
+
+    def __init__(self) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.missing: dict[str, Node] = {}  # stand-ins for what is used but is not there
+        self._unlisted: list[Node] = []
+        self._name_counts: dict[str, int] = {}
+
+    def __del__(self) -> None:
+        for node in (*self.nodes.values(), *self.missing.values(), *self._unlisted):
+            node.inputs, node.controls, node.outputs, node.dependents = [], [], {}, {}
+
+    def __iter__(self) -> Iterator[Node]:
+        """Iterate over the nodes that it has now."""
+        return iter(list(self.nodes.values()))
+
+    def node(self, name: str) -> Node:
+        """Return the op that has this name, or that computes the tensor of this name."""
+        found = self.nodes.get(names.producer_name(name))
+        if found is None:
+            raise UnknownNameError(f"the graph has no op named {names.producer_name(name)!r}")
+        return found
+
+    def value(self, name: str) -> Value:
+        return self.node(name).output(names.parse(name).output or 0)
+
+    def insert(self, node: Node) -> Node:
+        """Add a node. If its name is taken, it gets a suffix."""
+        wanted = node.name
+        while node.name in self.nodes:
+            self._name_counts[wanted] = count = self._name_counts.get(wanted, 0) + 1
+            node.name = f"{wanted}_{count}"
+        self.nodes[node.name] = node
+        return node
+
+    def add(
+        self,
+        name: str,
+        op: str,
+        inputs: Iterable[Value] = (),
+        controls: Iterable[Node] = (),
+        **types: int,
+    ) -> Node:
+        """Add an op, whose attributes in `types` are the codes of dtypes."""
+        node = self.insert(Node(name, op))
+        node.become(op, inputs, **types)
+        node.set_controls(controls)
+        return node
+
+    def add_constant(self, name: str, array: Array) -> Value:
+        node = self.add(name, "Const")
+        node.become_constant(Constant.from_array(array))
+        return node.output()
+
+    def add_placeholder(self, name: str, dtype: object) -> Value:
+        return self.add(name, "Placeholder", dtype=dtypes._to_code(dtype)).output()
+
+    def rename_all(self, rename: Callable[[str], str]) -> None:
+        for node in self:
+            node.name = rename(node.name)
+        self.nodes = {node.name: node for node in self}
+
+    def insert_copies(self, nodes: list[Node], prefix: str = "") -> dict[Node, Node]:
+        """Copy nodes of another scope with the edges among them. Return the copy of each."""
+        copies = {node: self.insert(node.copy(prefix + node.name)) for node in nodes}
+        for node, copy in copies.items():
+            if lost := [other.name for other in node.predecessors() if other not in copies]:
+                raise InvalidArgumentError(f"the op {node.name!r} uses {lost[0]!r}, which is gone")
+            copy.set_inputs(copies[value.producer].output(value.index) for value in node.inputs)
+            copy.set_controls(copies[control] for control in node.controls)
+            copy.drop_attrs("_class")  # it names nodes, which may be gone or have new names
+        return copies
+
+    def _read_nodes(self, node_defs: Iterable[Any]) -> None:
+        nodes = [Node(proto.name, proto.op, proto) for proto in node_defs]
+        for node in nodes:
+            if self.nodes.setdefault(node.name, node) is not node:
+                raise InvalidArgumentError(f"the op name {node.name!r} is not unique")
+        for node in nodes:
+            references = list(map(names.parse, node.proto.input))
+            node.set_inputs(self._resolve(item) for item in references if not item.is_control)
+            node.set_controls(self._named(item.node) for item in references if item.is_control)
+
+    def _named(self, name: str) -> Node:
+        return self.nodes.get(name) or self.missing.setdefault(name, Node(name, ""))
+
+    def _resolve(self, reference: names.Reference) -> Value:
+        return self._named(reference.node).output(reference.output or 0)
+
+    def _spell(self, value: Value) -> str:
+        return value.name if value.index else value.producer.name
+
+    def _write_nodes(self, node_defs: Any) -> None:
+        for node in self.nodes.values():
+            if node.op != ARGUMENT or isinstance(self, Graph):
+                self._write_node(node, node_defs.add())
+
+    def _write_node(self, node: Node, proto: Any) -> None:
+        if node.proto is not None:
+            proto.CopyFrom(node.proto)
+        proto.name, proto.op, proto.device = node.name, node.op, node.device
+        inputs = [*map(self._spell, node.inputs), *(f"^{other.name}" for other in node.controls)]
+        for position, old in enumerate(proto.input[: len(node.inputs)]):
+            if old == f"{inputs[position]}:0":  # the other spelling of the same
+                inputs[position] = old
+        proto.input[:] = inputs
+        for name, attr in node.changed_attrs.items():
+            if name in proto.attr:
+                del proto.attr[name]
+            if isinstance(attr, Constant):
+                fill_tensor_proto(proto.attr[name].tensor, attr.read())
+            elif attr is not None:
+                proto.attr[name].CopyFrom(attr)
+
+
+class Body(Scope):
+    """The nodes of a function. Its `arguments` are among them, and its `results` are not."""
+
+    def __init__(self, proto: Any) -> None:
+        super().__init__()
+        self._positions: dict[Node, dict[tuple[str, int], int]] = {}
+        self.arguments = [self.add(arg.name, ARGUMENT) for arg in proto.signature.input_arg]
+        for node, arg in zip(self.arguments, proto.signature.input_arg, strict=True):
+            node.output().label = arg.name
+        self._read_nodes(proto.node_def)
+        for node in self.nodes.values():
+            node.key = proto.signature.name, node.name
+        self.results = self._unlisted = [Node(key, RESULT) for key in _result_names(proto)]
+        for node in self.results:
+            node.set_inputs([self._resolve(names.parse(proto.ret.get(node.name, "")))])
+        self.control_results = [self._named(name) for name in proto.control_ret.values()]
+
+    def _resolve(self, reference: names.Reference) -> Value:
+        node = self._named(reference.node)
+        if not reference.argument:
+            return node.output(reference.output or 0)
+        if node not in self._positions:
+            listed = enumerate(node.output_types())
+            self._positions[node] = {(name, i): index for index, (name, i, _) in listed}
+        positions = self._positions[node]
+        index = positions.setdefault((reference.argument, reference.output or 0), len(positions))
+        position = "" if reference.output is None else f":{reference.output}"
+        node.output(index).label = reference.argument + position
+        return node.output(index)
+
+    def _spell(self, value: Value) -> str:
+        node = value.producer
+        if node.op == ARGUMENT:
+            return super()._spell(value)
+        if node.proto is None or node.op != node.proto.op or not value.label:
+            for name, position, _ in node.output_types()[value.index : value.index + 1]:
+                return f"{node.name}:{name}:{position}"
+        return f"{node.name}:{value.label}" if value.label else super()._spell(value)
+
+
+def _result_names(function_def: Any) -> list[str]:
+    return [arg.name for arg in function_def.signature.output_arg]
+
+
+class Function:
+    """A FunctionDef. Its body is read on first use, since a model needs few of its functions."""
+
+    def __init__(self, proto: Any) -> None:
+        self._proto = proto
+
+    @cached_property
+    def header(self) -> Any:
+        """The FunctionDef without its nodes, which may be changed."""
+        return _without(self._proto, "node_def")
+
+    @cached_property
+    def body(self) -> Body:
+        return Body(self._proto)
+
+    def copy(self) -> Function:
+        return Function(self.to_proto(protos.FunctionDef()))
+
+    def to_proto(self, proto: Any) -> Any:
+        if not vars(self).keys() & {"header", "body"}:
+            proto.CopyFrom(self._proto)
+            return proto
+        proto.CopyFrom(self.header)
+        self.body._write_nodes(proto.node_def)
+        for result in self.body.results:
+            if result.name in proto.ret:
+                proto.ret[result.name] = self.body._spell(result.inputs[0])
+        return proto
+
+
+class Graph(Scope):
+    def __init__(self, graph_def: Any = None) -> None:
+        """Refer to `graph_def`, which must not change afterwards."""
+        super().__init__()
+        graph_def = protos.GraphDef() if graph_def is None else graph_def
+        self.header = _without(graph_def, "node", "library")
+        """The GraphDef without its nodes and functions."""
+        if graph_def.HasField("library"):
+            self.header.library.CopyFrom(_without(graph_def.library, "function"))
+            self.header.library.SetInParent()
+        self.functions = {f.signature.name: Function(f) for f in graph_def.library.function}
+        self._read_nodes(graph_def.node)
+
+    def to_proto(self) -> Any:
+        graph_def = protos._parse(self.header, "GraphDef")
+        self._write_nodes(graph_def.node)
+        for function in self.functions.values():
+            function.to_proto(graph_def.library.function.add())
+        return graph_def
+
+    def pruned(self, roots: Iterable[str]) -> Graph:
+        """Return a copy of what the ops or tensors of these names need. Functions are shared."""
+        needed = upstream(map(self.node, roots))
+        graph = Graph(protos.GraphDef(versions=self.header.versions))
+        graph.insert_copies([node for node in self if node in needed])
+        graph.functions = self.reachable_functions(graph)
+        return graph
+
+    def callees(self, node: Node) -> list[str]:
+        called = [node.op, *node.called_names()] if self.functions else []
+        return [name for name in called if name in self.functions]
+
+    def reachable_functions(
+        self, nodes: Iterable[Node], enters: Callable[[Function], bool] | None = None
+    ) -> dict[str, Function]:
+        """Return the functions that `nodes` call, directly or through those that it `enters`."""
+        found: dict[str, Function] = {}
+        pending = [nodes]
+        while pending:
+            for name in (name for node in pending.pop() for name in self.callees(node)):
+                if name not in found and (enters is None or enters(self.functions[name])):
+                    found[name] = self.functions[name]
+                    pending.append(found[name].body)
+        return found
+
+    def with_bodies(self, nodes: Iterable[Node]) -> list[Node]:
+        """Return `nodes`, and those of each function that they can call."""
+        nodes = list(nodes)
+        bodies = (function.body for function in self.reachable_functions(nodes).values())
+        return nodes + [node for body in bodies for node in body if node.op != ARGUMENT]
+
+    def unregistered_ops(self) -> list[str]:
+        op_types = {node.op for node in self.with_bodies(self)} - self.functions.keys()
+        return sorted(op_type for op_type in op_types if registered_op(op_type) is None)
+
+    def check_registered(self) -> None:
+        if missing := self.unregistered_ops():
+            raise op_libraries.not_registered(missing) from None
+
+
+def _without(message: Any, *left_out: str) -> Any:
+    fields = {field.name: value for field, value in message.ListFields()}
+    return type(message)(**{name: fields[name] for name in fields.keys() - left_out})

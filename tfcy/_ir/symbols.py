@@ -1,0 +1,193 @@
+"""Integers that are known only in a call, such as the batch size, and arithmetic on them.
+
+An `Expression` is a polynomial with integer coefficients, in a normal form, so that equal ones
+compare equal. Its variables are `Atom`s: symbols, and the operations that are no polynomials. Every
+symbol is at least 1. Whatever can be decided comes out as a plain `int`.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import reduce
+
+
+@dataclass(frozen=True, order=True)
+class Atom:
+    text: str
+    operation: str = field(compare=False)  # 'symbol', or a key of OPERATIONS
+    operands: tuple[Dim, ...] = field(compare=False, default=())
+    least: int | None = field(compare=False, default=None)  # a lower bound, if there is one
+
+
+Monomial = tuple[Atom, ...]
+OPERATIONS: dict[str, Callable[[int, int], int]] = {
+    "floordiv": operator.floordiv,
+    "mod": operator.mod,
+    "min": min,
+    "max": max,
+}
+_MAX_TEXT = 4000  # nested operations can double an expression's size, again and again
+_MAX_TERMS = 256
+
+
+class TooComplex(Exception):
+    """An expression has outgrown anything that a real model's shapes need."""
+
+
+class Expression:
+    __slots__ = ("_hash", "terms")
+
+    def __init__(self, terms: dict[Monomial, int]) -> None:
+        self.terms = terms
+        self._hash = hash(frozenset(terms.items()))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expression) and self.terms == other.terms
+
+    def __add__(self, other: Dim) -> Dim:
+        if other == 0:
+            return self
+        return _sum([*self.terms.items(), *terms_of(other).items()])
+
+    def __mul__(self, other: Dim) -> Dim:
+        if other == 1:
+            return self
+        return _sum(
+            (tuple(sorted(left + right)), a * b)
+            for left, a in self.terms.items()
+            for right, b in terms_of(other).items()
+        )
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __repr__(self) -> str:
+        parts = [
+            "*".join([str(factor)] * (factor != 1 or not atoms) + [atom.text for atom in atoms])
+            for atoms, factor in sorted(self.terms.items(), reverse=True)
+        ]
+        return " + ".join(parts).replace("+ -", "- ")
+
+
+Dim = int | Expression
+Shape = tuple[Dim, ...]
+
+
+def terms_of(dim: Dim) -> dict[Monomial, int]:
+    return dim.terms if isinstance(dim, Expression) else {(): dim} if dim else {}
+
+
+def _sum(terms: Iterable[tuple[Monomial, int]]) -> Dim:
+    total: dict[Monomial, int] = {}
+    for atoms, factor in terms:
+        total[atoms] = total.get(atoms, 0) + factor
+    total = {atoms: factor for atoms, factor in total.items() if factor}
+    if len(total) > _MAX_TERMS or any(len(atoms) > _MAX_TERMS for atoms in total):
+        raise TooComplex
+    return Expression(total) if total.keys() - {()} else total.get((), 0)
+
+
+def symbol(name: str) -> Expression:
+    return Expression({(Atom(name, "symbol", (), 1),): 1})
+
+
+def is_symbol(dim: Dim) -> bool:
+    if isinstance(dim, int) or len(dim.terms) != 1:
+        return False
+    [(atoms, factor)] = dim.terms.items()
+    return factor == len(atoms) == 1 and atoms[0].operation == "symbol"
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    return reduce(operator.mul, dims, 1)
+
+
+def least(dim: Dim) -> int | None:
+    """Return a lower bound, or None if none is evident."""
+    bound = 0
+    for atoms, factor in terms_of(dim).items():
+        if atoms and factor < 0:
+            return None
+        for atom in atoms:
+            if atom.least is None or atom.least < 0:
+                return None
+            factor *= atom.least
+        bound += factor
+    return bound
+
+
+def is_at_least(dim: Dim, other: Dim) -> bool:
+    """Tell whether `dim >= other` is certain."""
+    bound = least(dim - other)
+    return bound is not None and bound >= 0
+
+
+def divide_exactly(dim: Dim, divisor: Dim) -> Dim | None:
+    """Return the quotient if the division evidently leaves no remainder."""
+    if dim == divisor and divisor != 0:
+        return 1
+    if len(terms_of(divisor)) != 1:
+        return None
+    [(divisor_atoms, divisor_factor)] = terms_of(divisor).items()
+    terms = []
+    for atoms, factor in terms_of(dim).items():
+        rest = list(atoms)
+        for atom in divisor_atoms:
+            if atom not in rest:
+                return None
+            rest.remove(atom)
+        if factor % divisor_factor:
+            return None
+        terms.append((tuple(rest), factor // divisor_factor))
+    return _sum(terms)
+
+
+def _apply(operation: str, a: Dim, b: Dim, bound: int | None) -> Dim:
+    if isinstance(a, int) and isinstance(b, int):
+        return OPERATIONS[operation](a, b)
+    if len(text := f"{operation}({a}, {b})") > _MAX_TEXT:
+        raise TooComplex
+    return Expression({(Atom(text, operation, (a, b), bound),): 1})
+
+
+def floordiv(a: Dim, b: Dim) -> Dim:
+    """Divide as Python does. The caller sees to it that `b` is not 0."""
+    if (quotient := divide_exactly(a, b)) is not None:
+        return quotient
+    bound, is_positive = least(a), is_at_least(b, 1)
+    if bound is None or bound < 0 or not is_positive:
+        return _apply("floordiv", a, b, None)
+    return _apply("floordiv", a, b, bound // b if isinstance(b, int) else 0)
+
+
+def mod(a: Dim, b: Dim) -> Dim:
+    if divide_exactly(a, b) is not None:
+        return 0
+    return _apply("mod", a, b, 0 if is_at_least(b, 1) else None)
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    if is_at_least(a, b) or is_at_least(b, a):
+        return b if is_at_least(a, b) else a
+    first, second = least(a), least(b)
+    return _apply("min", a, b, None if first is None or second is None else min(first, second))
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    if is_at_least(a, b) or is_at_least(b, a):
+        return a if is_at_least(a, b) else b
+    bounds = [bound for bound in (least(a), least(b)) if bound is not None]
+    return _apply("max", a, b, max(bounds, default=None))
