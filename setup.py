@@ -15,17 +15,31 @@ DIRECTIVES = {
 }
 
 
+COMPILED = Path("tfcy/_backends/compiled")
+KERNEL_FLAGS = [
+    "-ffp-contract=off",  # a product and a sum from two ops are rounded twice, as in TensorFlow
+    "-fno-math-errno",
+    "-fvisibility=hidden",
+    "-Wno-psabi",  # no vector crosses the border of a file
+]
+
+
 def extension(source):
+    has_kernels = source == COMPILED / "program.pyx"
+    c_files = sorted(COMPILED.rglob("*.c")) if has_kernels else []
+    flags = [] if "CFLAGS" in os.environ else ["-g0", "-fno-plt", *["-O3"] * has_kernels]
+    headers = Path("tfcy").rglob("*.h") if has_kernels else Path("tfcy/_platform").glob("*.h")
     return Extension(
         ".".join(source.with_suffix("").parts),
-        [source.as_posix()],
+        [path.as_posix() for path in (source, *c_files)],
         include_dirs=[".", numpy.get_include()],
+        depends=[path.as_posix() for path in headers],
         define_macros=[
             ("NPY_NO_DEPRECATED_API", "NPY_1_22_API_VERSION"),
             ("NPY_TARGET_VERSION", "NPY_1_22_API_VERSION"),  # the first with allocator hooks
         ],
-        extra_compile_args=[] if "CFLAGS" in os.environ else ["-g0", "-fno-plt"],
-        libraries=["dl"] if source.stem == "runtime" else [],
+        extra_compile_args=flags + KERNEL_FLAGS * has_kernels,
+        libraries=["dl"] if source.stem == "runtime" else ["m"] if has_kernels else [],
     )
 
 

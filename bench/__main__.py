@@ -14,6 +14,7 @@ import tfcy
 from bench import report, workloads
 
 SUITES = (
+    "dense",
     "calls",
     "peers",
     "throughput",
@@ -51,6 +52,7 @@ def main():
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")
     os.environ["TF_OVERRIDE_GLOBAL_THREADPOOL"] = "1"  # so that each session's thread count holds
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     sections = {"machine": machine()}
     print(sections["machine"])
     for name in arguments.suites or SUITES:

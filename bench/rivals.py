@@ -1,5 +1,6 @@
 """Every way to run a model from NumPy arrays to NumPy arrays, each with the settings to try."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import openvino
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from tensorflow.core.protobuf.config_pb2 import CallableOptions
@@ -16,7 +18,9 @@ import tfcy
 from bench import workloads
 from bench.timing import looped, race
 
+onnxruntime.disable_telemetry_events()
 THREADS = sorted({1, os.cpu_count()})
+PAUSE = 0.05  # seconds between turns, in which the last rival's threads stop spinning
 v1 = tf.compat.v1
 
 
@@ -51,6 +55,9 @@ class Subject:
 
     def tfcy_frozen(self):
         return self.tfcy(freeze=True)
+
+    def tfcy_on_tensorflow(self):
+        return self.tfcy(backend="tensorflow")
 
     def tf_signature(self):
         tensors = ", ".join(f"{key}=tensor({key})" for key in self.inputs)
@@ -101,11 +108,10 @@ class Subject:
         texts = {
             k: v.astype(str).astype(object) for k, v in self.inputs.items() if v.dtype == object
         }
-        for threads in THREADS:
+        for threads, stops in itertools.product(THREADS, "01"):
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads, options.log_severity_level = threads, 4
-            # Its threads would otherwise spin on into the next rival's turn.
-            options.add_session_config_entry("session.force_spinning_stop", "1")
+            options.add_session_config_entry("session.force_spinning_stop", stops)
             try:
                 session = onnxruntime.InferenceSession(self._converted(".onnx", _TO_ONNX), options)
             except Exception as error:
@@ -126,6 +132,29 @@ class Subject:
             names = {"put": runtime.set_tensor, "run": runtime.invoke, "get": runtime.get_tensor}
             yield f"({puts}run() or get({output}))", names
 
+    def openvino(self):
+        if any(value.dtype == object for value in self.inputs.values()):
+            raise Unsupported
+        core = openvino.Core()
+        for threads in THREADS:
+            settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+            try:
+                model = core.read_model(self.path)
+                model.reshape({key: list(value.shape) for key, value in self.inputs.items()})
+                compiled = core.compile_model(
+                    model, "CPU", {**settings, "INFERENCE_NUM_THREADS": threads}
+                )
+            except RuntimeError as error:
+                raise Unsupported from error
+            request = compiled.create_infer_request()
+            yield f"f({self._dict(self.inputs)}, share_inputs=True)[0]", {"f": request.infer}
+            # Filling its own tensors, and calling the method below its Python wrapper, is faster.
+            request = compiled.create_infer_request()
+            names = {f"into_{key}": request.get_tensor(key).data for key in self.inputs}
+            names |= {"put": np.copyto, "run": super(type(request), request).infer, "r": request}
+            puts = "".join(f"put(into_{key}, {key}) or " for key in self.inputs)
+            yield f"({puts}next(iter(run({{}}, False, True).values())))", names
+
 
 _TO_ONNX = """
 import runpy, sys
@@ -141,6 +170,7 @@ pathlib.Path(sys.argv[2]).write_bytes(converter.convert())
 RIVALS = {
     "tfcy": Subject.tfcy,
     "tfcy, frozen": Subject.tfcy_frozen,
+    "tfcy on TF": Subject.tfcy_on_tensorflow,
     "TF signature": Subject.tf_signature,
     "tf.function": Subject.tf_function,
     "Session.run": Subject.session_run,
@@ -148,8 +178,10 @@ RIVALS = {
     "private callable": Subject.private_callable,
     "ONNX Runtime": Subject.onnx_runtime,
     "LiteRT": Subject.litert,
+    "OpenVINO": Subject.openvino,
 }
 PEERS = [name for name in RIVALS if not name.startswith("tfcy")]
+CONVERTERS = ["LiteRT", "ONNX Runtime", "OpenVINO"]
 
 
 def assert_agree(actual, expected):
@@ -160,7 +192,7 @@ def assert_agree(actual, expected):
         np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-3 * np.abs(expected).max())
 
 
-def at_their_best(subject, template="{}", **extra_names):
+def at_their_best(subject, template="{}", only=RIVALS, **extra_names):
     """Return each rival that supports the model, with its fastest setting, after a check.
 
     `template` is the statement to time, around the rival's expression.
@@ -168,10 +200,10 @@ def at_their_best(subject, template="{}", **extra_names):
     tensors = {key: tf.constant(value) for key, value in subject.inputs.items()}
     expected = subject.signature(**tensors)[subject.output].numpy()
     best = {}
-    for name, settings in RIVALS.items():
+    for name in only:
         candidates = {}
         try:
-            for expression, names in settings(subject):
+            for expression, names in RIVALS[name](subject):
                 names = {**subject.inputs, **names, **extra_names}
                 try:
                     result = eval(expression, names)
@@ -181,5 +213,5 @@ def at_their_best(subject, template="{}", **extra_names):
                 candidates[len(candidates)] = looped(template.format(expression), **names)
         except Unsupported:
             continue
-        best[name] = candidates[min(candidates, key=race(candidates, rounds=5).seconds)]
+        best[name] = candidates[min(candidates, key=race(candidates, 5, pause=PAUSE).seconds)]
     return best

@@ -35,7 +35,7 @@ class Race:
         return statistics.median(a / b for a, b in pairs)
 
 
-def race(rivals, rounds=ROUNDS, turn_seconds=TURN_SECONDS):
+def race(rivals, rounds=ROUNDS, turn_seconds=TURN_SECONDS, pause=0):
     counts = {}
     for name, rival in rivals.items():
         rival(2)
@@ -48,6 +48,9 @@ def race(rivals, rounds=ROUNDS, turn_seconds=TURN_SECONDS):
     for turn in range(rounds):
         first = turn % len(names)
         for name in names[first:] + names[:first]:
+            if pause:
+                time.sleep(pause)
+                rivals[name](counts[name] // 8 + 1)  # to wake its threads and fill the caches
             results[name].append(_seconds(rivals[name], counts[name]) / counts[name])
     return Race(results)
 

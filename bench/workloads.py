@@ -23,6 +23,29 @@ def _dense(*sizes):
     return keras.Sequential([keras.Input(sizes[:1], name="x"), *hidden, dense(sizes[-1])])
 
 
+def _ranker():
+    import keras
+
+    ids = [keras.Input((1,), dtype="int32", name=f"id{i}") for i in range(10)]
+    numbers = keras.Input((13,), name="numbers")
+    embedded = [keras.layers.Flatten()(keras.layers.Embedding(1000, 16)(x)) for x in ids]
+    x = keras.layers.Concatenate()([*embedded, numbers])
+    for size, activation in ((256, "relu"), (128, "relu"), (1, "sigmoid")):
+        x = keras.layers.Dense(size, activation, bias_initializer="random_normal")(x)
+    return keras.Model([*ids, numbers], x)
+
+
+def _normalized():
+    """Other widths and layers than those of the targets."""
+    import keras
+    from keras import layers
+
+    x = given = keras.Input((100,), name="x")
+    x = layers.Activation("gelu")(layers.BatchNormalization()(layers.Dense(300)(x)))
+    x = layers.LayerNormalization()(x + layers.Dense(300, "swish")(x))
+    return keras.Model(given, layers.Dense(37, "softmax")(layers.Dense(90, "tanh")(x)))
+
+
 def _mobilenet():
     import keras
 
@@ -62,6 +85,9 @@ def _heavy(tf, x):
 _KERAS_MODELS = {
     "small": lambda: _dense(32, 64, 64, 10),
     "wide": lambda: _dense(512, 1024, 1024, 10),
+    "large": lambda: _dense(2048, 4096, 4096, 4096, 1000),
+    "ranker": _ranker,
+    "normalized": _normalized,
     "mobilenet": _mobilenet,
 }
 _FUNCTIONS = {

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol, TypeVar
 
 from tfcy import dtypes, protos
 from tfcy._batching.methods import BatchMethods
@@ -17,7 +17,7 @@ from tfcy._libtf import threads
 from tfcy._messages import list_names
 from tfcy._run import executors
 from tfcy._run.callable import CallableBase, SessionBase
-from tfcy._run.choice import Choice, Subgraph
+from tfcy._run.choice import Backends, Choice, Subgraph, check_backend
 from tfcy._run.plan import Plan
 from tfcy._values.feed import FeedSpec
 from tfcy._values.nest import Nest, leaves
@@ -52,12 +52,23 @@ class Callable(CallableBase, BatchMethods):
     __slots__ = ()
 
 
+class Whole(Protocol):
+    """What a session whose graph lacks its constants stands for: see `models.slim`."""
+
+    def as_ir(self) -> ir.Graph: ...
+    def session(self) -> Session: ...
+    def close(self) -> None: ...
+
+
 class Session(SessionBase):
     """Runs a graph and holds its variables. Any number of threads may share it.
 
     `executor` is 'auto', or one of 'single', 'inline' and 'pool'. `config` is a `ConfigProto`.
-    `timeout` is the default for every run, in seconds.
+    `timeout` is the default for every run, in seconds. `backend` is 'auto', which compiles each run
+    whose ops are all covered, 'compiled', which raises for any other, or 'tensorflow'.
     """
+
+    _whole: Whole | None = None
 
     def __init__(
         self,
@@ -69,16 +80,19 @@ class Session(SessionBase):
         target: str = "",
         *,
         timeout: float | None = None,
+        backend: str = "auto",
     ) -> None:
         if not isinstance(graph, Graph):
             raise InvalidArgumentError(f"graph must be a tfcy.Graph, got {type(graph).__name__}")
         settings = protos._parse(config, "ConfigProto")
         executor = executors.take_executor(settings, executor)
+        check_backend(backend, executor)
         threads.configure(settings, intra_op_threads, inter_op_threads)
         self._graph = graph
         self._analyser = Analyser(graph._handle)
         self._may_have_changed = False  # some run could write its variables or tables
         self._router = executors.Router(graph._handle, settings, target, executor, timeout)
+        self._backends = Backends(backend, self._router, self._analyser, settings)
 
     @property
     def graph(self) -> Graph:
@@ -88,6 +102,11 @@ class Session(SessionBase):
     def executor(self) -> str:
         """The setting. What 'auto' chose is the `executor` of each callable and signature."""
         return self._router.executor
+
+    @property
+    def backend(self) -> str:
+        """The setting. What 'auto' chose is the `backend` of each callable and signature."""
+        return self._backends.setting
 
     @property
     def closed(self) -> bool:
@@ -113,7 +132,9 @@ class Session(SessionBase):
 
     def close(self) -> None:
         """Cancel the runs that wait, let the others finish, and free the session."""
-        self._router.close()
+        self._backends.close()
+        if self._whole is not None:
+            self._whole.close()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Session cannot be pickled; pickle a Model or a Predictor")
@@ -152,12 +173,17 @@ class Session(SessionBase):
         self._router.settle(whole.effects, max(sizes, default=whole.size))
 
     def _as_ir(self) -> ir.Graph:
-        return ir.Graph(self._graph.as_graph_def())
+        return self._whole.as_ir() if self._whole else ir.Graph(self._graph.as_graph_def())
+
+    def _public(self) -> Session:
+        """Return the session that a model's users get."""
+        return self._whole.session() if self._whole else self
 
     def _run_untimed(self, fetches: object, feeds: Mapping[Output, object]) -> Any:
         """Run once, for tfcy's own purposes, free of the timeout that is meant for calls."""
         inputs = [Input(tensor, f"feed {tensor.name!r}", None) for tensor in feeds]
-        return self._plan(Callable, fetches, inputs, timeout=math.inf)(*feeds.values())
+        run = self._plan(Callable, fetches, inputs, timeout=math.inf, may_compile=False)
+        return run(*feeds.values())
 
     def _plan(
         self,
@@ -170,6 +196,7 @@ class Session(SessionBase):
         context: str = "",
         described: Mapping[Output, tuple[str, Shape]] | None = None,
         obstacle: str = "",
+        may_compile: bool = True,
         **for_kind: Any,
     ) -> _PlanT:
         """Resolve, check and route one kind of run.
@@ -214,8 +241,9 @@ class Session(SessionBase):
         subgraph = Subgraph(list(feeds), outputs, echoes, list(dict.fromkeys(targets)), traits)
         if subgraph.writes:
             self._may_have_changed = True
+        shapes = [item.shape for item in inputs] if may_compile else None
         return kind(
-            Choice(self._router, subgraph, options, timeout),
+            Choice(self._backends, subgraph, shapes, options, timeout, context),
             specs,
             nest,
             context=context,

@@ -82,7 +82,8 @@ def test_inputs_with_different_row_counts_run_alone():
 
 
 def test_rows_are_copied_once_and_results_not_at_all():
-    negate, requests = unary("Neg", shape=[None, 16]), [(placed(floats(2, 16), 4),)] * 50
+    negate = unary("Neg", shape=[None, 16], backend="tensorflow")
+    requests = [(placed(floats(2, 16), 4),)] * 50
     negate.run_batch(requests, merge=True)
     with counting_copies() as copied:
         results = negate.run_batch(requests, merge=True)

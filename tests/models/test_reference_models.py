@@ -9,7 +9,8 @@ import tfcy
 from tests.support import assert_same, installed, run_python, shared_model
 
 MODELS = ["half_plus_two_cpu", "half_plus_two_gpu", "half_plus_two_tf2", "counter", "lstm_frozen"]
-MODELS += ["regression_ckpt", "taxi_tft_sparse", "text_segmenter"]
+MODELS += ["regression_ckpt", "taxi_tft_sparse", "text_segmenter", "cppflow_multi", "tfnet_lstm"]
+MODELS += ["dtln", "kws_dnn", "kws_ds_cnn", "kws_crnn", "face_mask", "fsrcnn", "dataprofiler"]
 
 
 def read_arrays(entries, stored):
@@ -50,7 +51,8 @@ def check_calls(name, through_session=False, **options):
                 if expected.keys() != signature.outputs.keys():
                     signature = signature.select(*expected)
                 outputs = signature(with_sparse_values(inputs))
-            assert_same(outputs, expected, rtol=1e-5, atol=1e-6)
+            # The detector's many convolutions round differently on each kind of CPU.
+            assert_same(outputs, expected, rtol=1e-5, atol=2e-5 if name == "face_mask" else 1e-6)
 
 
 @pytest.mark.parametrize("through_session", [False, True])

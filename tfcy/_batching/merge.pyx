@@ -11,7 +11,7 @@ from tfcy._batching.gather cimport can_join, count_rows, gather, locate_rows, sh
 from tfcy._platform.clock cimport check_signals
 from tfcy._platform.sync cimport atomic_add, atomic_load
 from tfcy._run.plan cimport Requests, at_index, first_signal_check
-from tfcy._values.feed cimport FeedSpec, close_blank
+from tfcy._values.feed cimport FeedSpec, close_blank, close_feed
 from tfcy._values.fetch cimport (
     array_for,
     rank_error,
@@ -128,6 +128,7 @@ cdef Batch* run_rows(
     if batch == NULL:
         return NULL
     cdef Run run = Run(jobs[0].rows.feeds, batch.results, batch.status, NULL, NULL)
+    cdef int i
     if count == 1 and jobs[0].rows.whole and rows == jobs[0].rows.count:
         batch.outcome = plan.executable.run(&run)
     else:
@@ -135,7 +136,11 @@ cdef Batch* run_rows(
         if batch.outcome == NEEDS_WHOLE_FEEDS:
             run.feeds, run.rows = batch.feeds, NULL
             batch.outcome = run_gathered(plan, &run, jobs, count, rows, policy)
-    cdef int i
+            # The results keep the batch, perhaps for longer than the plan whose spare tensors
+            # these are. They may hold views of the strings.
+            for i in range(plan.feed_count):
+                if batch.feeds[i].layout.dtype != c.TF_STRING:
+                    close_feed(&batch.feeds[i])
     for i in range(plan.result_count if batch.outcome == DONE and rows >= 0 else 0):
         if result_rank(&batch.results[i]) == 0 or result_dim(&batch.results[i], 0) != rows:
             batch.misfit = i

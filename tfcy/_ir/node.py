@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -220,8 +220,11 @@ def upstream(roots: Iterable[Node]) -> set[Node]:
     return seen
 
 
-def in_order(roots: Iterable[Node]) -> list[Node]:
-    """Return `upstream(roots)`, with each node after its predecessors unless they form a cycle."""
+def in_order(roots: Iterable[Node], given: Container[Node] = ()) -> list[Node]:
+    """Return `upstream(roots)`, with each node after its predecessors unless they form a cycle.
+
+    What only the nodes in `given` need is left out.
+    """
     ordered: list[Node] = []
     seen: set[Node] = set()
     stack: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(roots))]
@@ -229,7 +232,7 @@ def in_order(roots: Iterable[Node]) -> list[Node]:
         for node in stack[-1][1]:
             if node not in seen:
                 seen.add(node)
-                stack.append((node, iter(node.predecessors())))
+                stack.append((node, iter(() if node in given else node.predecessors())))
                 break
         else:
             if (done := stack.pop()[0]) is not None:

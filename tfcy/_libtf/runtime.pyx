@@ -28,7 +28,7 @@ cdef extern from "<dlfcn.h>" nogil:
 
 # What tfcy calls without asking first. A library that lacks one of these is refused.
 ESSENTIAL = frozenset("""
-    TF_Version TF_NewStatus TF_DeleteStatus TF_GetCode TF_Message
+    TF_Version TF_NewStatus TF_DeleteStatus TF_GetCode TF_Message TF_SetStatus
     TF_NewBuffer TF_DeleteBuffer
     TF_NewTensor TF_AllocateTensor TF_DeleteTensor TF_TensorMaybeMove TF_TensorType TF_NumDims
     TF_Dim TF_TensorByteSize TF_TensorData TF_TensorElementCount

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from tfcy._platform.cpus import visible_cpus
 from tfcy.errors import InvalidArgumentError
 
 _Engine = TypeVar("_Engine")
@@ -88,4 +89,4 @@ def _default_size() -> int:
     from_environment = os.environ.get("TF_NUM_INTRAOP_THREADS", "")
     if from_environment.isdigit() and int(from_environment):
         return int(from_environment)
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return visible_cpus()

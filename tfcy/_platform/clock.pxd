@@ -6,6 +6,7 @@ from posix.time cimport CLOCK_MONOTONIC, clock_gettime, clockid_t, timespec
 cdef extern from "tfcy/_platform/clock.h" nogil:
     const clockid_t CLOCK_MONOTONIC_COARSE
     const int64_t NEVER "TFCY_NEVER"
+    int64_t now "tfcy_now"()  # nanoseconds of the monotonic clock
 
 
 cdef inline int64_t read_clock(clockid_t clock) noexcept nogil:
@@ -13,11 +14,6 @@ cdef inline int64_t read_clock(clockid_t clock) noexcept nogil:
     if clock_gettime(clock, &time):
         return 0  # the clock of a thread that has ended
     return time.tv_sec * 1_000_000_000LL + time.tv_nsec
-
-
-cdef inline int64_t now() noexcept nogil:
-    """Return nanoseconds."""
-    return read_clock(CLOCK_MONOTONIC)
 
 
 cdef inline int check_signals(int64_t* due) except -1 nogil:

@@ -36,8 +36,17 @@ cdef class CallableBase(Plan):
         return self
 
     @property
+    def backend(self):
+        """What runs it: 'compiled' or 'tensorflow'."""
+        return self.executable.backend
+
+    def explain(self):
+        """Return a text that says which ops run where, and why."""
+        return self.choice.explain()
+
+    @property
     def executor(self):
-        """How it runs: 'single', 'inline' or 'pool'."""
+        """How TensorFlow runs it, or would: 'single', 'inline' or 'pool'."""
         return self.executable.executor
 
 

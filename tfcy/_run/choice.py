@@ -1,15 +1,34 @@
-"""Chooses what computes a plan's results."""
+"""Chooses, by rule, the back end that computes a plan's results."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import math
+import os
+import re
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
+from tfcy import protos, specs
+from tfcy._backends.compiled.compiler import Compiled, Compiler
+from tfcy._backends.compiled.linked import CompiledRun
+from tfcy._backends.compiled.program import Kernels, chosen_instruction_set
+from tfcy._backends.deferred import Deferred
 from tfcy._backends.executable import Executable
 from tfcy._backends.tensorflow.session_run import SessionRun
-from tfcy._ir.analysis import Port, Traits
+from tfcy._ir import live
+from tfcy._ir.analysis import Analyser, Port, Traits
+from tfcy._ir.constant import Constant
 from tfcy._ir.op_effects import Effect
+from tfcy._ir.primitives import Unsupported
 from tfcy._libtf.graph import Node
 from tfcy._run.executors import Router
+from tfcy.errors import InvalidArgumentError, OpError, UnimplementedError
+
+BACKENDS = ("auto", "compiled", "tensorflow")
+_ANY_CPU = re.compile(r"(/job:localhost)?(/replica:0)?(/task:0)?(/(device:)?cpu:[0*])?", re.I)
+_MOST_STEPS_SHOWN = 200
 
 
 class Subgraph(NamedTuple):
@@ -26,19 +45,157 @@ class Subgraph(NamedTuple):
         return bool(self.traits.effects & (Effect.WRITES | Effect.KEEPS_INPUT))
 
 
+def check_backend(backend: str, executor: str) -> None:
+    if backend not in BACKENDS:
+        raise InvalidArgumentError(f"backend must be one of {BACKENDS}, got {backend!r}")
+    if backend == "compiled" and executor != "auto":
+        raise InvalidArgumentError(
+            f"executor={executor!r} is a way to run in TensorFlow, so it cannot go with "
+            "backend='compiled'"
+        )
+    chosen_instruction_set()
+
+
+class Backends:
+    """A session's two back ends."""
+
+    def __init__(self, backend: str, router: Router, analyser: Analyser, config: Any) -> None:
+        self.setting, self.router = backend, router
+        self.withheld: Mapping[str, Constant] = {}
+        """The constants for which the graph has only placeholders: see `models.slim`."""
+        self.run_elsewhere: Callable[[Subgraph, object, float | None], Executable] | None = None
+        """With those, it gives what runs a subgraph in TensorFlow."""
+        self.closes_too: Callable[[], Backends | None] = lambda: None
+        self._places_softly = bool(config.allow_soft_placement)
+        self._ruled_out = _why_not_compile(backend, router, config)
+        from_environment = os.environ.get("TF_NUM_INTRAOP_THREADS", "")
+        threads = config.intra_op_parallelism_threads or (
+            int(from_environment) if from_environment.isdecimal() else 0
+        )
+        self.compiler = Compiler(
+            Kernels(chosen_instruction_set()),
+            threads,
+            router.engine,
+            router.state,
+            partial(_make_reader, router, analyser),
+        )
+
+    def close(self) -> None:
+        self.router.close()
+        self.compiler.close()
+        if (other := self.closes_too()) is not None:
+            other.close()
+
+    def on_tensorflow(
+        self, subgraph: Subgraph, options: object, timeout: float | None
+    ) -> Executable:
+        sharing = "mutable" if Effect.REFERENCE in subgraph.traits.effects else "shared"
+        if Effect.MAPPED in subgraph.traits.effects:
+            sharing = "read-only"
+        route = self.router.route(subgraph.traits, options, timeout)
+        run = SessionRun(route, *subgraph[:4], sharing, subgraph.writes)
+        if self.run_elsewhere is None:
+            return run
+        return Deferred(partial(self.run_elsewhere, subgraph, options, timeout), run)
+
+    def compile(self, subgraph: Subgraph, shapes: Sequence[specs.Shape]) -> Compiled | str:
+        """Return the program, or why there is none."""
+        if self._ruled_out:
+            return self._ruled_out
+        fetches = subgraph.fetches + [subgraph.feeds[position] for position in subgraph.echoes]
+        try:
+            handle = self.router.engine.graph
+            excerpt = live.read_excerpt(handle, subgraph.feeds, fetches, subgraph.targets)
+            for node in excerpt.graph:
+                if node.name in self.withheld and node.op != live.FEED:
+                    node.become_constant(self.withheld[node.name])
+            if not self._places_softly:
+                for node in excerpt.graph.with_bodies(excerpt.graph):
+                    if not _ANY_CPU.fullmatch(node.device):
+                        return f"the op {node.name!r} asks for the device {node.device!r}"
+            return self.compiler.compile(excerpt, shapes)
+        except (Unsupported, OpError, MemoryError) as reason:
+            return str(reason) or "there was no memory for it"
+        except Exception as error:
+            if self.setting == "compiled":
+                raise
+            reason_text = f"the compiler failed, which is a fault of tfcy's: {error!r}"
+            warnings.warn(f"{reason_text}; TensorFlow runs the graph", RuntimeWarning, stacklevel=2)
+            return reason_text
+
+
+def _why_not_compile(backend: str, router: Router, config: Any) -> str:
+    if backend == "tensorflow":
+        return "backend='tensorflow' was asked for"
+    if router.executor != "auto":
+        return f"executor={router.executor!r} was asked for"
+    if not router.is_one_plain_device or config.device_count or config.log_device_placement:
+        return "the session has a target, XLA, several devices or settings for them"
+    return ""
+
+
+def _make_reader(router: Router, analyser: Analyser, variables: list[Node]) -> Executable:
+    ports = [port for variable in variables for port in live.read_ports(variable)]
+    route = router.route(analyser.traits([], ports, []), None, math.inf)
+    return SessionRun(route, [], ports, [], [], "borrowed", False)
+
+
 class Choice:
-    """The executable for a subgraph, and others for runs with options of their own."""
+    """The executable for a subgraph, and others for runs with options of their own.
+
+    `shapes` are those of the feeds. Without them, it is a run of tfcy's own, for TensorFlow.
+    """
 
     def __init__(
-        self, router: Router, subgraph: Subgraph, options: object, timeout: float | None
+        self,
+        backends: Backends,
+        subgraph: Subgraph,
+        shapes: Sequence[specs.Shape] | None,
+        options: object,
+        timeout: float | None,
+        context: str,
     ) -> None:
-        self._router, self._subgraph = router, subgraph
+        self._backends, self._subgraph = backends, subgraph
+        self._compiled: Compiled | str = "its run options ask for TensorFlow"
+        if shapes is not None and not _needs_tensorflow(options):
+            self._compiled = backends.compile(subgraph, shapes)
+            if isinstance(self._compiled, str) and backends.setting == "compiled":
+                raise UnimplementedError(
+                    f"{context or 'the run'} cannot be compiled: {self._compiled}. With "
+                    "backend='auto', TensorFlow runs it."
+                )
         self.executable = self.for_run(options, timeout, False)
 
     def for_run(self, options: object, timeout: float | None, wants_metadata: bool) -> Executable:
-        feeds, fetches, echoes, targets, traits = self._subgraph
-        sharing = "mutable" if Effect.REFERENCE in traits.effects else "shared"
-        if Effect.MAPPED in traits.effects:
-            sharing = "read-only"
-        route = self._router.route(traits, options, timeout)
-        return SessionRun(route, feeds, fetches, echoes, targets, sharing, self._subgraph.writes)
+        run = self._backends.on_tensorflow(self._subgraph, options, timeout)
+        if isinstance(self._compiled, str) or wants_metadata or _needs_tensorflow(options):
+            return run
+        limit = self._backends.router.time_limit(protos._parse(options, "RunOptions"), timeout)
+        return CompiledRun(self._compiled.program, run, limit)
+
+    def explain(self) -> str:
+        if isinstance(self._compiled, str):
+            return (
+                f"All ops run in TensorFlow, with its {self.executable.executor!r} executor.\n"
+                f"It is not compiled because {self._compiled}."
+            )
+        compiler, (_, op_count, steps) = self._backends.compiler, self._compiled
+        lines = [
+            f"All {op_count} ops are covered, and are compiled into {len(steps)} step(s) for "
+            f"{compiler.kernels.name}, on up to {compiler.threads} thread(s).",
+            *(
+                f"  {step if step.isprintable() else ascii(step)}"
+                for step in steps[:_MOST_STEPS_SHOWN]
+            ),
+        ]
+        if len(steps) > _MOST_STEPS_SHOWN:
+            lines.append(f"  and {len(steps) - _MOST_STEPS_SHOWN} more")
+        return "\n".join(lines)
+
+
+def _needs_tensorflow(options: object) -> bool:
+    """All run options but the timeout are about TensorFlow's executors."""
+    if options is None:
+        return False
+    fields = protos._parse(options, "RunOptions").ListFields()
+    return any(field.name != "timeout_in_ms" for field, _ in fields)

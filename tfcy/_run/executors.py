@@ -66,38 +66,42 @@ class Router:
         self._config = config
         self._lock = threading.RLock()
         self._closed = False
-        self._full = threads.first_engine(
+        self.engine = threads.first_engine(
             lambda: Engine(graph, config.SerializeToString(), target),
             config.intra_op_parallelism_threads,
         )
         self._single: Engine | None = None
         self._state_is_in_single = False
         # Devices talk through Send and Recv, on which the single-threaded executor hangs.
-        self._one_device = not target and len(self._full.devices()) == 1
-        self._single_possible = self._one_device and not _clusters_for_xla(config)
-        if executor == "single" and not self._single_possible:
+        self._one_device = not target and len(self.engine.devices()) == 1
+        self.is_one_plain_device = self._one_device and not _clusters_for_xla(config)
+        if executor == "single" and not self.is_one_plain_device:
             raise InvalidArgumentError(
                 "executor='single' needs a local session with one device and no automatic XLA"
             )
 
     def devices(self) -> list[tuple[str, str, int]]:
-        return self._full.devices()
+        return self.engine.devices()
 
     def settle(self, effects: Effect, size: int) -> None:
         """Before any run, say that the graph is complete, so that its state may go to 'single'."""
         self._state_is_in_single = (
             self.executor == "auto"
-            and self._single_possible
+            and self.is_one_plain_device
             and not self._timeout_ms
             and fastest_safe(effects, size) == "single"
         )
 
+    def time_limit(self, run_options: Any, timeout: float | None) -> int:
+        """Return a run's timeout in milliseconds, or 0 for none."""
+        limit = timeout_in_ms(timeout) or max(run_options.timeout_in_ms, 0) or self._timeout_ms
+        return limit if limit < _MAX_TIMEOUT_MS else 0
+
     def route(self, traits: Traits, options: object, timeout: float | None) -> Route:
         run_options = protos._parse(options, "RunOptions")
-        limit = timeout_in_ms(timeout) or max(run_options.timeout_in_ms, 0) or self._timeout_ms
-        run_options.timeout_in_ms = limit if limit < _MAX_TIMEOUT_MS else 0
+        run_options.timeout_in_ms = self.time_limit(run_options, timeout)
         executor = self._choose(traits, run_options)
-        engine = self._single_engine() if executor == "single" else self._full
+        engine = self._single_engine() if executor == "single" else self.engine
         if Effect.BLOCKS in traits.effects:
             engine.expect_stragglers()
         if run_options.timeout_in_ms:
@@ -110,7 +114,7 @@ class Router:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-        self._full.close()
+        self.engine.close()
         if self._single is not None:
             self._single.close()
 
@@ -130,7 +134,9 @@ class Router:
             return self.executor
         best = fastest_safe(traits.effects, traits.size) if self._one_device else "pool"
         if best == "single" and (
-            Effect.STATE in traits.effects or run_options.trace_level or not self._single_possible
+            Effect.STATE in traits.effects
+            or run_options.trace_level
+            or not self.is_one_plain_device
         ):
             return "inline"
         return best
@@ -164,7 +170,7 @@ class Router:
                 config = protos._parse(self._config, "ConfigProto")
                 config.experimental.executor_type = _SINGLE_THREADED
                 config.experimental.ClearField("session_metadata")  # it must be unique
-                self._single = Engine(self._full.graph, config.SerializeToString(), "")
+                self._single = Engine(self.engine.graph, config.SerializeToString(), "")
             return self._single
 
 

@@ -156,8 +156,17 @@ cdef class SignatureBase:
         return self.plan()
 
     @property
+    def backend(self):
+        """What runs it: 'compiled' or 'tensorflow'."""
+        return self.plan().executable.backend
+
+    def explain(self):
+        """Return a text that says which ops run where, and why."""
+        return self.plan().choice.explain()
+
+    @property
     def executor(self):
-        """How it runs: 'single', 'inline' or 'pool'."""
+        """How TensorFlow runs it, or would: 'single', 'inline' or 'pool'."""
         return self.plan().executable.executor
 
 

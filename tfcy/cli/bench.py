@@ -101,6 +101,7 @@ def bench(
     report = {
         "signature": signature.name,
         "results": results,
+        "backend": signature.backend,
         "executor": signature.executor,
         "executors_p50_us": medians,
         "best_executor": min(medians, key=medians.__getitem__),
@@ -155,9 +156,8 @@ def _print_report(report: Any) -> None:
         rows += [_row(result, name) for name in ("tfcy", "tensorflow") if name in result]
     echo_table(rows)
     medians = ", ".join(f"{name} {us:,.1f} us" for name, us in report["executors_p50_us"].items())
-    click.echo(
-        f"\nExecutor used: {report['executor']}. Best: {report['best_executor']} ({medians})"
-    )
+    click.echo(f"\nBack end: {report['backend']}. The executors are those of TensorFlow's.")
+    click.echo(f"Executor used: {report['executor']}. Best: {report['best_executor']} ({medians})")
 
 
 def _row(result: Mapping[str, Any], name: str) -> list[str]:

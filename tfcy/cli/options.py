@@ -10,6 +10,7 @@ import click
 
 import tfcy
 from tfcy._messages import list_names
+from tfcy._run.choice import BACKENDS
 from tfcy._run.executors import EXECUTORS
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -47,6 +48,7 @@ model_call = _combined(
     click.option("-s", "--signature", help="The signature, if not the default."),
     click.option("--select", multiple=True, metavar="NAME", help="An output to keep; repeatable."),
     click.option("--freeze", is_flag=True, help="Turn variables into constants first."),
+    click.option("--backend", type=click.Choice(BACKENDS), default="auto"),
     click.option("--executor", type=click.Choice(EXECUTORS), default="auto"),
     click.option("--intra-op-threads", type=click.IntRange(0), help="Threads for each op."),
 )
@@ -62,6 +64,7 @@ class Choice:
     signature: str | None
     select: tuple[str, ...]
     freeze: bool
+    backend: str
     executor: str
     intra_op_threads: int | None
 
@@ -71,6 +74,7 @@ class Choice:
             self.tags,
             self.op_libraries,
             self.freeze,
+            backend="tensorflow" if executor else self.backend,
             executor=executor or self.executor,
             intra_op_threads=self.intra_op_threads,
         )

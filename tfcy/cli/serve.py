@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from tfcy._run.choice import BACKENDS
 from tfcy._run.executors import EXECUTORS
 from tfcy.cli import options
 from tfcy.cli.options import _Command
@@ -64,6 +65,7 @@ def _flag(name: str, kind: Any, default: object, text: str) -> Callable[[_Comman
 @_flag("enable_serialization_as_tensor_content", bool, False, "Faster for large gRPC answers.")
 @options.op_library
 @_flag("freeze", bool, False, "Turn variables into constants first.")
+@_flag("backend", click.Choice(BACKENDS), "auto", "What runs the models.")
 @_flag("executor", click.Choice(EXECUTORS), "auto", "How runs execute.")
 @_flag("max_body_bytes", _SIZE, None, "Of a REST body or a gRPC message.  [default: 64 MiB]")
 @_flag("max_tensor_bytes", _SIZE, None, "Of a request's decoded tensors.  [default: 256 MiB]")
@@ -115,6 +117,7 @@ def _options(flags: dict[str, Any]) -> Any:
             "tags": flags["saved_model_tags"],
             "op_libraries": flags["op_libraries"],
             "freeze": flags["freeze"],
+            "backend": flags["backend"],
             "executor": flags["executor"],
             "intra_op_threads": flags["tensorflow_intra_op_parallelism"],
             "inter_op_threads": flags["tensorflow_inter_op_parallelism"],

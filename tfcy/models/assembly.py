@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from typing import Any
 
 from tfcy import protos
@@ -15,10 +16,11 @@ from tfcy.errors import (
     InvalidArgumentError,
     OpError,
     OutOfRangeError,
+    UnimplementedError,
     _in_context,
 )
 from tfcy.graph import Graph
-from tfcy.models import kernels
+from tfcy.models import kernels, slim
 from tfcy.models.blueprint import Blueprint, tensor_names
 from tfcy.models.inference import infer_signature
 from tfcy.models.model import DEFAULT_SIGNATURE, Model
@@ -38,11 +40,55 @@ def assemble(blueprint: Blueprint, options: dict[str, Any], *, infer: bool = Fal
         # Only in a flat graph does an output depend on no more than it needs.
         blueprint.inline_calls()
         faults = kernels.missing_kernels(blueprint.graph)
-    graph = Graph()
-    graph.import_graph_def(blueprint.graph.to_proto())
+    graph = None
     if infer and not blueprint.signatures:
+        graph = _import(blueprint)
         inferred = infer_signature(graph, blueprint.restore + blueprint.initialize)
         blueprint.signatures = {DEFAULT_SIGNATURE: inferred} if inferred else {}
+    if not faults and (model := _start_slim(blueprint, options)):
+        return model
+    return _start_somehow(graph or _import(blueprint), blueprint, options, faults)
+
+
+def compile_default(model: Model) -> Model:
+    """Compile the default signature now, so that a refusal or a warning comes with the load."""
+    signature = model._default
+    try:
+        if signature and not signature._unavailable and model._session.backend != "tensorflow":
+            signature._plan  # noqa: B018 (it is made on first use)
+    except InvalidArgumentError:  # a call will say what is wrong with it, and others may work
+        pass
+    except BaseException:
+        model.close()
+        raise
+    return model
+
+
+def _import(blueprint: Blueprint) -> Graph:
+    graph = Graph()
+    graph.import_graph_def(blueprint.graph.to_proto())
+    return graph
+
+
+def _start_slim(blueprint: Blueprint, options: dict[str, Any]) -> Model | None:
+    if options.get("backend") == "tensorflow" or options.get("executor", "auto") != "auto":
+        return None
+    if (parts := slim.withhold_constants(blueprint)) is None:
+        return None
+    blueprint, constants = parts
+    model = _start_somehow(_import(blueprint), blueprint, options, {})
+    signatures = list(model.signatures.values())
+    slim.WholeSession(model._session, constants, signatures[0]._origin.make_session)
+    with suppress(InvalidArgumentError, UnimplementedError):
+        if all(signature.backend == "compiled" for signature in signatures):
+            return model
+    model.close()
+    return None
+
+
+def _start_somehow(
+    graph: Graph, blueprint: Blueprint, options: dict[str, Any], faults: dict[str, set[str]]
+) -> Model:
     try:
         return _start(graph, blueprint, options, faults, place_pruned=bool(faults))
     except InvalidArgumentError as error:
@@ -64,9 +110,13 @@ def _start(
     config.allow_soft_placement = True
     if place_pruned:  # which also turns Grappler off, so only when there is no other way
         config.graph_options.place_pruned_graph = True
-    session = Session(graph, **{**options, "config": config})
+
+    def make_session(on: Graph) -> Session:
+        return Session(on, **{**options, "config": config})
+
+    session = make_session(graph)
     try:
-        origin = Origin(session, blueprint.initialize, options)
+        origin = Origin(session, blueprint.initialize, options, make_session)
         signatures = {
             name: Signature(origin, name, definition, _unavailable(blueprint, definition, faults))
             for name, definition in blueprint.signatures.items()

@@ -12,7 +12,7 @@ from tfcy._ir.passes.scoping import add_scope
 from tfcy._messages import list_names
 from tfcy.errors import InvalidArgumentError, UnknownNameError
 from tfcy.graph import Output
-from tfcy.models.assembly import assemble
+from tfcy.models.assembly import assemble, compile_default
 from tfcy.models.blueprint import Blueprint, tensor_names
 from tfcy.models.model import DEFAULT_SIGNATURE, Model
 from tfcy.models.signature import Signature
@@ -78,7 +78,7 @@ def compose(
             replaced[old] = join.name
     joined.rename_signature_tensors(lambda name: replaced.get(name, name))
     joined.prune()
-    return assemble(joined, session_options or head._origin.options)
+    return compile_default(assemble(joined, session_options or head._origin.options))
 
 
 def _signature(model: object, role: str) -> Signature:

@@ -11,8 +11,9 @@ from tfcy import protos
 from tfcy._formats import sources
 from tfcy._ir.passes import inlining
 from tfcy._libtf import op_libraries as _op_libraries
+from tfcy._values.memory import trim_heap
 from tfcy.models import startup
-from tfcy.models.assembly import assemble
+from tfcy.models.assembly import assemble, compile_default
 from tfcy.models.model import Model
 from tfcy.models.snapshot import snapshot
 
@@ -29,8 +30,21 @@ def load(
     `tags` picks one of a SavedModel's graphs: by default the only one, or 'serve'.
     `op_libraries` are files, or names of installed packages, with the model's custom ops.
     `freeze` turns the variables that no signature writes into constants, and inlines functions.
-    `session_options` go to `Session`.
+    `session_options` go to `Session`. With its `backend`, which is 'auto' by default, a signature
+    whose ops are all covered is compiled. With 'compiled', the default signature must be.
     """
+    model = compile_default(_load(path, tags, op_libraries, freeze, session_options))
+    trim_heap()  # reading the model made several copies of it
+    return model
+
+
+def _load(
+    path: str | os.PathLike[str],
+    tags: str | Iterable[str] | None,
+    op_libraries: _op_libraries.Location | Iterable[_op_libraries.Location],
+    freeze: bool,
+    session_options: dict[str, Any],
+) -> Model:
     source = sources.read(path)
     tags = tags if tags is None or isinstance(tags, str) else list(tags)
     meta = source.select(tags)
@@ -41,7 +55,9 @@ def load(
         startup.localize_devices(blueprint.graph)
     if freeze:
         inlining.check_size(blueprint.graph)
-    model = assemble(blueprint, session_options, infer=not meta.HasField("object_graph_def"))
+    # What is about to be frozen is only read, so it is not worth compiling.
+    first_options = {**session_options, "backend": "tensorflow"} if freeze else session_options
+    model = assemble(blueprint, first_options, infer=not meta.HasField("object_graph_def"))
     # The file and not the folder, which may have a newer version by the time of unpickling.
     origin = str(source.checkpoint or source.path)
     if freeze:
@@ -52,7 +68,7 @@ def load(
         del source, meta, blueprint, model  # each holds a copy of the graph
         frozen.embed_description()
         model = assemble(frozen, session_options)
-    model.session._may_have_changed = False
+    model._session._may_have_changed = False
     model._load_again = partial(load, origin, tags, libraries, freeze, **portable(session_options))
     return model
 

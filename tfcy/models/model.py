@@ -37,11 +37,11 @@ class Model(ModelBase):
 
     @property
     def graph(self) -> Graph:
-        return self._session.graph
+        return self.session.graph
 
     @property
     def session(self) -> Session:
-        return self._session
+        return self._session._public()
 
     @property
     def signatures(self) -> Mapping[str, Signature]:

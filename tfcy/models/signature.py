@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple, NoReturn
@@ -42,6 +42,7 @@ class Origin(NamedTuple):
     session: Session
     initialize: list[str]
     options: dict[str, Any]
+    make_session: Callable[[Graph], Session]  # another like `session`
 
 
 def _flatten_extension_types(infos: Any) -> None:
@@ -67,8 +68,13 @@ def _endpoints(graph: Graph, infos: Mapping[str, Any]) -> Iterator[tuple[str, En
             yield key, Endpoint(TensorSpec(shape, tensors[0].dtype), tensors)
 
 
-def _graph_values(endpoints: Mapping[str, Endpoint]) -> Mapping[str, Any]:
-    return MappingProxyType({k: composite.nest(e.spec, e.tensors) for k, e in endpoints.items()})
+def _graph_values(endpoints: Mapping[str, Endpoint], graph: Graph) -> Mapping[str, Any]:
+    return MappingProxyType(
+        {
+            key: composite.nest(spec, tuple(graph.get_tensor_by_name(t.name) for t in tensors))
+            for key, (spec, tensors) in endpoints.items()
+        }
+    )
 
 
 class Signature(SignatureBase, BatchMethods):
@@ -115,12 +121,12 @@ class Signature(SignatureBase, BatchMethods):
     @property
     def input_tensors(self) -> Mapping[str, Any]:
         """The `Output` in the model's graph behind each input, as for `tfcy.gradients`."""
-        return _graph_values(self._inputs)
+        return _graph_values(self._inputs, self._origin.session._public().graph)
 
     @property
     def output_tensors(self) -> Mapping[str, Any]:
         """The `Output` in the model's graph behind each output."""
-        return _graph_values(self._outputs)
+        return _graph_values(self._outputs, self._origin.session._public().graph)
 
     @property
     def defaults(self) -> Mapping[str, Any]:
@@ -245,7 +251,7 @@ class Signature(SignatureBase, BatchMethods):
         composites = [key for key, item in endpoints if not item.is_dense]
         return self._origin.session._plan(
             NamedPlan,
-            dict(self.output_tensors),
+            dict(_graph_values(self._outputs, self._origin.session.graph)),
             inputs,
             timeout=self._timeout,
             context=f"signature {self._name!r}",

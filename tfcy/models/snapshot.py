@@ -64,7 +64,7 @@ def snapshot(
         for node in graph
         if _TABLE.fullmatch(node.op) and (node.op.startswith("Mutable") or node not in set_up)
     ]
-    values = _read_state(session, variables + tables)
+    values = _read_state(session, variables + tables) if variables or tables else {}
     room = _Room(GRAPH_DEF_BUDGET - graph.to_proto().ByteSize() if freeze else 0)
     variables.sort(key=lambda node: values[node.name][0].nbytes)
     if freeze:

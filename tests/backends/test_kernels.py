@@ -1,0 +1,125 @@
+"""The kernels at every edge size and alignment, against float64."""
+
+import math
+
+import numpy as np
+import pytest
+
+import tfcy
+from tests.backends.support import assert_same_bits, compiled, plain_session
+from tests.support import const, op, placeholder
+
+RANDOM = np.random.default_rng(0)
+LENGTHS = [*range(1, 20), 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257, 513, 1100]
+
+
+def normal(*shape):
+    return RANDOM.normal(size=shape).astype(np.float32)
+
+
+def ending_exactly(values, offset):
+    """Return a copy that begins `offset` bytes into an allocation, and ends where that does."""
+    array = np.empty(values.nbytes + offset, np.uint8)[offset:].view(values.dtype)
+    array[...] = values.ravel()
+    return array.reshape(values.shape)
+
+
+def test_products_of_every_edge_size(isa):
+    graph = tfcy.Graph()
+    a, b, bias = (placeholder(graph, shape=[None] * rank) for rank in (2, 2, 1))
+    run = compiled([op("Relu", op("BiasAdd", op("MatMul", a, b), bias))], [a, b, bias])
+    for m in (1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 150):
+        for n in LENGTHS[:-1]:
+            k = (1, 5, 256, 257, 600)[(m + n) % 5]
+            x, w, c = (np.rint(4 * normal(*shape)) for shape in ((m, k), (k, n), (n,)))
+            [y] = run(ending_exactly(x, n % 4), ending_exactly(w, m % 4), ending_exactly(c, 1))
+            np.testing.assert_array_equal(y, np.maximum(x @ w + c, 0), f"{m} {n} {k}")
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i4", "i8", "?"])
+def test_elementwise_steps_of_every_edge_size(isa, dtype):
+    graph = tfcy.Graph()
+    x, row = (placeholder(graph, dtype, [None] * rank) for rank in (2, 1))
+    column = placeholder(graph, bool, [None, 1])
+    chosen = op("SelectV2", column, x, row)
+    run = compiled([chosen, op("Transpose", x, const(graph, [1, 0], "i4"))], [x, row, column])
+    for n in LENGTHS:
+        for m in (1, 3, 40):
+            values = [np.rint(normal(*shape)).astype(dtype) for shape in ((m, n), (n,))]
+            flags = normal(m, 1) > 0
+            y, turned = run(*(ending_exactly(value, n % 3) for value in (*values, flags)))
+            assert_same_bits(y, np.where(flags, *values))
+            assert_same_bits(turned, values[0].T)
+
+
+def test_rows_of_every_length(isa):
+    x = placeholder(graph := tfcy.Graph(), shape=[None, None])
+    first, last = const(graph, 0, "i4"), const(graph, 1, "i4")
+    names = "Sum", "Max", "Min", "ArgMax"
+    fetches = [op(name, x, axis) for axis in (first, last) for name in names]
+    run = compiled([*fetches, op("Softmax", x), op("LogSoftmax", x)], [x])
+    for n in LENGTHS:
+        for values in (normal(3, n), normal(n, 3)):
+            exact = values.astype(float)
+            expected = [getattr(exact, name.lower())(axis) for axis in (0, 1) for name in names]
+            shifted = exact - np.log(np.exp(exact).sum(1, keepdims=True))
+            results = run(ending_exactly(values, n % 4))
+            for actual, wanted in zip(results, [*expected, np.exp(shifted), shifted], strict=True):
+                np.testing.assert_allclose(actual, wanted, rtol=1e-5, atol=1e-6 * n**0.5)
+
+
+def test_long_sums_are_as_accurate_as_tensorflows(isa):
+    x = placeholder(graph := tfcy.Graph(), shape=[None, 20_000])
+    weights = np.abs(normal(20_000, 40))
+    values = np.abs(normal(40, 20_000))
+    turned = op("Transpose", x, const(graph, [1, 0], "i4"))
+    fetches = [op("MatMul", x, const(graph, weights)), op("Sum", x, const(graph, 1, "i4"))]
+    fetches.append(op("Sum", turned, const(graph, 0, "i4")))
+    exact = [values.astype(float) @ weights, *[values.astype(float).sum(1)] * 2]
+    ours, theirs = compiled(fetches, [x])(values), plain_session(graph).run(fetches, {x: values})
+    for a, b, wanted in zip(ours, theirs, exact, strict=True):
+        errors = [np.sqrt(np.mean((result / wanted - 1) ** 2)) for result in (a, b)]
+        assert errors[0] < 3 * errors[1] + 2**-24
+
+
+FUNCTIONS = {  # with the most units in the last place by which each may be off
+    "Exp": (np.exp, 2),
+    "Expm1": (np.expm1, 3),
+    "Log": (np.log, 2),
+    "Log1p": (np.log1p, 3),
+    "Tanh": (np.tanh, 4),
+    "Sigmoid": (lambda x: 1 / (1 + np.exp(-x)), 4),
+    "Erf": (np.vectorize(math.erf), 4),
+    "Erfc": (np.vectorize(math.erfc), 8),
+    "Rsqrt": (lambda x: 1 / np.sqrt(x), 2),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_functions_are_within_a_few_ulp(isa, name):
+    reference, limit = FUNCTIONS[name]
+    everywhere = np.arange(0x00800000, 0x7F800000, 40_009, np.uint32).view(np.float32)
+    special = np.float32([0, np.inf, np.nan, 1, 88.72, 88.73, 87.3, 3.4e38])
+    sizes = np.concatenate([everywhere, np.linspace(0, 12, 40_001, dtype=np.float32), special])
+    values = np.concatenate([sizes, -sizes])
+    x = placeholder(tfcy.Graph(), shape=[None])
+    [actual] = compiled([op(name, x)], [x])(values)
+    with np.errstate(all="ignore"):
+        exact = reference(values.astype(float))
+        rounded = exact.astype(np.float32)
+        is_ordinary = np.isfinite(rounded) & (exact != 0)
+        off = np.abs(actual - exact) / np.spacing(np.abs(rounded)).astype(float)
+    is_tiny = np.abs(exact) < 1.001 * np.finfo(np.float32).tiny
+    assert off[is_ordinary & ~is_tiny].max() <= limit
+    assert np.abs(actual[is_tiny]).max(initial=0) < 1.002 * np.finfo(np.float32).tiny
+    assert_same_bits(actual[~is_ordinary], rounded[~is_ordinary])
+
+
+def test_the_greatest_elements_come_in_order(isa):
+    x = placeholder(graph := tfcy.Graph(), shape=[None, None])
+    for k in (1, 2, 7, 50):
+        run = compiled(op("TopKV2", x, const(graph, k, "i4")), [x])
+        for n in (k, k + 1, 300):
+            values = np.rint(3 * normal(4, n)) + 0
+            order = np.argsort(-values, kind="stable")[:, :k]
+            np.testing.assert_equal(run(values), [np.take_along_axis(values, order, 1), order])

@@ -1,0 +1,232 @@
+"""From the part of a session's graph that a run needs, to a program with its weights."""
+
+from __future__ import annotations
+
+import hashlib
+import threading
+from collections.abc import Callable, Container, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+from weakref import WeakSet, WeakValueDictionary
+
+import numpy as np
+
+from tfcy import dtypes, specs
+from tfcy._backends.compiled.encoding import Encoded, encode
+from tfcy._backends.compiled.linked import LinkedProgram
+from tfcy._backends.compiled.lowering import Lowering, round_up
+from tfcy._backends.compiled.program import Kernels, Program
+from tfcy._backends.compiled.weights import Weight, WeightLock
+from tfcy._backends.executable import Executable
+from tfcy._ir.constant import Array, Constant
+from tfcy._ir.decompose.driver import decompose
+from tfcy._ir.live import Excerpt
+from tfcy._ir.node import Node, in_order
+from tfcy._ir.passes.assertions import simplify_assertions
+from tfcy._ir.passes.epilogues import fuse_epilogues
+from tfcy._ir.passes.inlining import inline_calls
+from tfcy._ir.passes.pruning import prune
+from tfcy._ir.primitives import VIEWS, Builder, Unsupported, base_of, is_static
+from tfcy._ir.symbols import TooComplex, is_at_least, product
+from tfcy._libtf.graph import Node as LiveNode
+from tfcy._platform.cpus import usable_cpus
+from tfcy._session import Engine, State
+
+_MOST_GROWTH = 1 << 16  # elements that a computed weight may have beyond those of its sources
+
+
+class Compiled(NamedTuple):
+    program: LinkedProgram
+    op_count: int
+    steps: list[str]
+    """Each step's kernel, and the ops that it computes."""
+
+
+class Compiler:
+    """Compiles for one session. Its programs share the weights that they have in common.
+
+    `make_reader` returns an executable that fetches some variables without copying them.
+    """
+
+    def __init__(
+        self,
+        kernels: Kernels,
+        threads: int,
+        engine: Engine,
+        state: State,
+        make_reader: Callable[[list[LiveNode]], Executable],
+    ) -> None:
+        self.kernels, self._cores = kernels, usable_cpus()
+        self.threads = min(threads or self._cores, self._cores)
+        self._engine, self._state, self._make_reader = engine, state, make_reader
+        self._weights: WeakValueDictionary[bytes, Weight] = WeakValueDictionary()
+        self._programs: WeakSet[LinkedProgram] = WeakSet()
+        self._weight_lock = WeightLock()
+        self._lock = threading.Lock()
+
+    def compile(self, excerpt: Excerpt, shapes: Sequence[specs.Shape]) -> Compiled:
+        """Raise `Unsupported` if the graph is beyond the kernels. It changes the excerpt."""
+        inline_calls(excerpt.graph)
+        simplify_assertions(excerpt.graph)
+        builder, inputs, results, ops = decompose(excerpt, shapes)
+        roots = [*builder.checks, *results]
+        prune(builder.scope, roots)
+        fuse_epilogues(builder)
+        _add_packing(builder, self.kernels)
+        prune(builder.scope, roots)
+        ordered = in_order(roots)
+        weights = _find_weights(ordered, builder.checks)
+        try:
+            lowering = Lowering(self.kernels, in_order(roots, weights), weights)
+            encoded = encode(self.kernels, lowering, inputs, builder.conditions)
+        except TooComplex:
+            raise Unsupported("its shapes are too complex") from None
+        with self._lock:
+            program = self._link(encoded, [node for node in ordered if node in weights])
+            self._programs.add(program)
+        steps = [f"{step.kernel}: {', '.join(step.sources)}" for step in lowering.steps]
+        return Compiled(program, len(ops), steps)
+
+    def close(self) -> None:
+        """Free the programs' memory. The engine is closed, so none is running."""
+        with self._lock:
+            for program in self._programs:
+                program.release()
+
+    def _program(self, encoded: Encoded) -> Program:
+        return Program(self.kernels, *encoded.code, self.threads, self._cores)
+
+    def _link(self, main: Encoded, nodes: list[Node]) -> LinkedProgram:
+        """Find or make the weights. Equal ones have one key, which follows from their sources."""
+        keys: dict[Node, bytes] = {}
+        recipes: dict[Node, Encoded] = {}
+        for node in nodes:
+            if node.inputs:
+                recipes[node] = recipe = self._recipe(node, keys)
+                keys[node] = _digest(recipe.code, [keys[source] for source in recipe.weights])
+            else:
+                keys[node] = _source_key(node)
+
+        made = {node: found for node in nodes if (found := self._weights.get(keys[node]))}
+        needed = set(main.weights)
+        for node in reversed(nodes):
+            if node in needed and node in recipes and (node not in made or made[node].changes):
+                needed.update(recipes[node].weights)
+        # A source is dropped after its last use, so only one unpacked matrix is held at a time.
+        last_users = {
+            source: node
+            for node in nodes
+            if node in needed and node in recipes
+            for source in recipes[node].weights
+        }
+        kept, changing, variables = set(main.weights), [], []
+        for node in filter(needed.__contains__, nodes):
+            weight = self._weights.get(keys[node]) or self._make(node, recipes.get(node), made)
+            made[node] = self._weights[keys[node]] = weight
+            if node.op == "Variable":
+                variables.append(node)
+            elif weight.changes:
+                changing.append(weight)
+            _lend_memory(node, weight, self.kernels)
+            for source in recipes[node].weights if node in recipes else ():
+                if last_users[source] is node and source not in kept and source.op != "Variable":
+                    made.pop(source, None)
+        return LinkedProgram(
+            self._program(main),
+            [made[node] for node in main.weights],
+            [made[node] for node in variables],
+            changing,
+            self._make_reader([node.params for node in variables]) if variables else None,
+            self._weight_lock,
+            self._engine,
+            self._state,
+            main.reads_scattered_rows,
+        )
+
+    def _recipe(self, node: Node, weights: Container[Node]) -> Encoded:
+        """Return the program that computes one weight from others."""
+        lowering = Lowering(self.kernels, in_order([node], weights), weights)
+        lowering.add_result(0, node.output())
+        return encode(self.kernels, lowering)
+
+    def _make(self, node: Node, recipe: Encoded | None, made: dict[Node, Weight]) -> Weight:
+        value = node.output()
+        if recipe is not None:
+            return Weight.computed(self._program(recipe), [made[other] for other in recipe.weights])
+        if node.op == "Variable":
+            return Weight.variable(dtypes._to_code(value.dtype), value.shape)
+        return Weight.constant(dtypes._to_code(value.dtype), node.params.read())
+
+
+def _digest(*parts: object) -> bytes:
+    return hashlib.sha256(repr(parts).encode()).digest()
+
+
+def _source_key(node: Node) -> bytes:
+    if node.op == "Variable":
+        return _digest("variable", node.params.name)
+    constant: Constant = node.params
+    if isinstance(constant.key, LiveNode):
+        return _digest("constant", constant.key.name)
+    content = constant.key or hashlib.sha256(constant.read().tobytes()).digest()
+    return _digest("constant", content, constant.dtype, constant.shape)
+
+
+def _add_packing(builder: Builder, kernels: Kernels) -> None:
+    """Give each product its right-hand matrices in the panels that its kernel reads."""
+    for node in builder.scope:
+        if node.op == "Product":
+            matrices, builder.source = node.inputs[1], str(node.key)
+            *batch, depth, columns = matrices.shape
+            shape = (*batch, depth * round_up(columns, kernels.lanes))
+            node.set_input(1, builder.add("Pack", [matrices], matrices.dtype, shape))
+
+
+def _find_weights(ordered: list[Node], checks: list[Node]) -> set[Node]:
+    """Return the nodes that no input affects, and that are worth keeping. Views are not."""
+    fixed: set[Node] = set()
+    may_fail = set(checks)
+    for node in ordered:
+        value = node.output()
+        if node.op in ("Input", "Integers", "Result") or node in may_fail:
+            continue
+        if not is_static(value.shape) or any(x.producer not in fixed for x in node.inputs):
+            continue
+        if node.op == "Slice" and not is_static(node.params[0]):
+            continue
+        if node.op == "Rows" and node.params[0] == "top_k":  # it fails on NaN
+            continue
+        sources = sum(product(base_of(x).shape) for x in node.inputs)
+        is_small = is_at_least(2 * sources + _MOST_GROWTH, product(value.shape))
+        if is_small or node.op in ("Constant", "Variable", "Pack", *VIEWS):
+            fixed.add(node)
+    return {node for node in fixed if node.op not in VIEWS}
+
+
+def _lend_memory(node: Node, weight: Weight, kernels: Kernels) -> None:
+    """Make a constant read its elements from the weight that has them, so that its own can go."""
+    if node.op == "Constant":
+        node.params.read = weight.read
+    elif node.op == "Pack" and not weight.changes:
+        matrices = node.inputs[0]
+        views = []
+        while matrices.producer.op in ("Reshape", "Transpose"):
+            views.append(
+                (matrices.producer.op, matrices.producer.params, matrices.producer.inputs[0].shape)
+            )
+            matrices = matrices.producer.inputs[0]
+        if matrices.producer.op == "Constant":
+            matrices.producer.params.read = partial(
+                _unpack, weight, node.inputs[0].shape, kernels.panel_columns, views
+            )
+
+
+def _unpack(weight: Weight, shape: Any, panel: int, views: list[tuple[str, Any, Any]]) -> Array:
+    """Undo the `pack` kernel, and then the views that led to it."""
+    *batch, depth, columns = shape
+    packed = weight.read()
+    panels = np.split(packed, range(depth * panel, packed.shape[-1], depth * panel), -1)
+    array = np.concatenate([part.reshape(*batch, depth, -1) for part in panels], -1)[..., :columns]
+    for op, order, before in views:
+        array = array.reshape(before) if op == "Reshape" else array.transpose(np.argsort(order))
+    return np.ascontiguousarray(array).reshape(array.shape)

@@ -1,0 +1,159 @@
+/* Strided copies, and chains of elementwise operations that pass their values in the first cache.
+ *
+ * These steps have at least two loops, and a unit is one element. */
+
+enum { BLOCK = 256 }; /* the elements in a register */
+
+typedef struct {
+    _Alignas(64) char bytes[BLOCK * sizeof(int64_t)];
+} Register;
+
+/* Some whole rows of the two innermost loops, or a part of one row. */
+typedef struct {
+    int64_t rows, width;
+    int64_t index[MAX_LOOPS];
+} Block;
+
+/* Returns the size of the block that begins at `position` and has at most `limit` elements. */
+INLINE int64_t find_block(const Step *step, int64_t position, int64_t limit, Block *block) {
+    int64_t last = step->rank - 1, columns = step->dims[last];
+    for (int64_t loop = last; loop >= 0; loop--) {
+        block->index[loop] = position ? position % step->dims[loop] : 0;
+        if (position) position /= step->dims[loop];
+    }
+    block->width = smaller(columns - block->index[last], limit);
+    block->rows = 1;
+    if (block->index[last] == 0 && limit >= 2 * columns) {
+        block->rows = smaller(limit / columns, step->dims[last - 1] - block->index[last - 1]);
+    }
+    return block->rows * block->width;
+}
+
+typedef struct {
+    char *data;
+    int64_t row_stride, stride;
+} Window;
+
+INLINE Window window_on(const Task *task, int64_t operand, const Block *block) {
+    const int64_t *strides = task->step->operands[operand].strides, rank = task->step->rank;
+    int64_t offset = 0;
+    for (int64_t loop = 0; loop < rank; loop++) offset += block->index[loop] * strides[loop];
+    return (Window){task->data[operand] + offset, strides[rank - 2], strides[rank - 1]};
+}
+
+INLINE Window window_on_register(Register *where, const Block *block, int64_t itemsize) {
+    return (Window){where->bytes, block->width * itemsize, itemsize};
+}
+
+/* Tells whether operations can work on the window as it is. */
+INLINE bool is_whole_vectors(Window window, const Block *block, int64_t itemsize) {
+    return window.stride == itemsize && block->rows * block->width % LANES == 0 &&
+           (block->rows == 1 || window.row_stride == block->width * itemsize);
+}
+
+/* Most runs are short, and a call of memcpy would cost more than they do. */
+INLINE void copy_bytes(char *target, const char *source, int64_t count) {
+    if (count > 1024 || count % sizeof(float)) {
+        memcpy(target, source, count);
+        return;
+    }
+    int64_t done = 0;
+    for (; done + (int64_t)sizeof(f32) <= count; done += sizeof(f32)) {
+        VECTOR_AT(f32, target + done) = VECTOR_AT(f32, source + done);
+    }
+    int64_t rest = (count - done) / sizeof(float);
+    if (rest) store_part(target + done, load_part(source + done, rest), rest);
+}
+
+#define COPY_ROW(T)                                                                                \
+    if (source.stride == 0 && target.stride == itemsize) {                                         \
+        T##_element value = ELEMENT_AT(T, from, 0);                                                \
+        int64_t i = 0;                                                                             \
+        for (; i + LANES <= width; i += LANES) VECTOR_AT(T, to + i * itemsize) = value + (T){0};   \
+        for (; i < width; i++) ELEMENT_AT(T, to, i) = value;                                       \
+    } else {                                                                                       \
+        for (int64_t i = 0; i < width; i++) {                                                      \
+            ELEMENT_AT(T, to + i * target.stride, 0) = ELEMENT_AT(T, from + i * source.stride, 0); \
+        }                                                                                          \
+    }
+
+static void copy_window(Window target, Window source, const Block *block, int64_t itemsize) {
+    int64_t width = block->width;
+    for (int64_t row = 0; row < block->rows; row++) {
+        char *to = target.data + row * target.row_stride;
+        const char *from = source.data + row * source.row_stride;
+        if (source.stride == itemsize && target.stride == itemsize) {
+            copy_bytes(to, from, width * itemsize);
+        } else if (itemsize == 4) {
+            COPY_ROW(i32)
+        } else if (itemsize == 8) {
+            COPY_ROW(i64)
+        } else {
+            COPY_ROW(b8)
+        }
+    }
+}
+
+static bool copy(const Task *task, int64_t begin, int64_t end) {
+    for (Block block; begin < end;) {
+        begin += find_block(task->step, begin, end - begin, &block);
+        copy_window(window_on(task, 0, &block), window_on(task, 1, &block), &block,
+                    task->step->operands[0].itemsize);
+    }
+    return true;
+}
+
+/* Writes the parameters, which are sizes that the call has determined, as int64. */
+static bool integers(const Task *task, int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; i++) ELEMENT_AT(i64, task->data[0], i) = task->parameters[i];
+    return true;
+}
+
+/* Returns a block of an operand, from where it is if possible and else through `staging`. */
+INLINE Source read_block(Window window, const Block *block, int64_t itemsize, Register *staging) {
+    if (is_whole_vectors(window, block, itemsize)) return (Source){window.data, 1};
+    if (window.stride == 0 && (block->rows == 1 || window.row_stride == 0)) {
+        if (itemsize == 4) VECTOR_AT(i32, staging) = ELEMENT_AT(i32, window.data, 0) + (i32){0};
+        if (itemsize == 8) VECTOR_AT(i64, staging) = ELEMENT_AT(i64, window.data, 0) + (i64){0};
+        if (itemsize == 1) VECTOR_AT(b8, staging) = ELEMENT_AT(b8, window.data, 0) + (b8){0};
+        return (Source){staging->bytes, 0};
+    }
+    copy_window(window_on_register(staging, block, itemsize), window, block, itemsize);
+    return (Source){staging->bytes, 1};
+}
+
+/* A source is the number of a register, or the negative of the number of an operand. */
+typedef struct {
+    int64_t operation, target, source_count, sources[3];
+} Instruction;
+
+/* Parameters: the number of instructions, and then those. The last one gives the result. */
+static bool map(const Task *task, int64_t begin, int64_t end) {
+    const Operand *operands = task->step->operands;
+    const Instruction *first = (const Instruction *)(task->parameters + 1);
+    const Instruction *last = first + task->parameters[0] - 1;
+    Register registers[MAX_REGISTERS], staging[3];
+    for (Block block; begin < end;) {
+        int64_t count = find_block(task->step, begin, smaller(end - begin, BLOCK), &block);
+        Window result = window_on(task, 0, &block);
+        bool is_direct = is_whole_vectors(result, &block, operands[0].itemsize);
+        for (const Instruction *now = first; now <= last; now++) {
+            Source sources[3];
+            for (int64_t i = 0; i < now->source_count; i++) {
+                int64_t from = now->sources[i];
+                sources[i] = from >= 0 ? (Source){registers[from].bytes, 1}
+                                       : read_block(window_on(task, -from, &block), &block,
+                                                    operands[-from].itemsize, &staging[i]);
+            }
+            char *target = now == last && is_direct ? result.data : registers[now->target].bytes;
+            if (!operation_at[now->operation](target, sources, count)) return false;
+        }
+        if (!is_direct) {
+            int64_t itemsize = operands[0].itemsize;
+            copy_window(result, window_on_register(&registers[last->target], &block, itemsize),
+                        &block, itemsize);
+        }
+        begin += count;
+    }
+    return true;
+}

@@ -1,0 +1,49 @@
+/* All kernels, written once. The including file defines NAME, LANES and PANEL_VECTORS, and TARGET
+ * if it needs more than the baseline's instructions. */
+#include <float.h>
+#include <math.h>
+#include <string.h>
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+#include "step.h"
+
+#define PRAGMA_TEXT(text) _Pragma(#text)
+#define PRAGMA(text) PRAGMA_TEXT(text)
+#if defined(TARGET) && defined(__clang__)
+PRAGMA(clang attribute push(__attribute__((target(TARGET))), apply_to = function))
+#elif defined(TARGET)
+PRAGMA(GCC target(TARGET))
+#endif
+
+#include "vector.h"
+#include "functions.h"
+#include "operations.h"
+#include "elementwise.h"
+#include "product.h"
+#include "reduce.h"
+#include "select.h"
+
+#if defined(TARGET) && defined(__clang__)
+#pragma clang attribute pop
+#endif
+
+#define ENTRY(name) {#name, name},
+#define OPERATION_ENTRY(name, ...) ENTRY(name)
+
+// clang-format off
+static const NamedKernel kernels[] = {
+    ENTRY(map) ENTRY(copy) ENTRY(integers) ENTRY(pack) ENTRY(product) ENTRY(gather) ENTRY(top_k)
+    ENTRY(softmax) ENTRY(reduce_columns) REDUCTIONS(ENTRY) {NULL, NULL}
+};
+
+static const NamedOperation operations[] = {
+    VECTOR_OPERATIONS(OPERATION_ENTRY) SCALAR_OPERATIONS(OPERATION_ENTRY) {NULL, NULL}
+};
+// clang-format on
+
+#define DEFINE_SET_NAMED(name) \
+    const InstructionSet tfcy_##name = {#name, LANES, PANEL_VECTORS, kernels, operations};
+#define DEFINE_SET(name) DEFINE_SET_NAMED(name)
+DEFINE_SET(NAME)

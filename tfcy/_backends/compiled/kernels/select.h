@@ -1,0 +1,66 @@
+/* Kernels that pick elements by index, or find the indices. */
+
+typedef struct {
+    int64_t limit, stride, bytes;
+} GatherParameters;
+
+/* Operands: the result, the table and the indices. The loops are those of an elementwise step, and
+ * each of its elements is a contiguous piece of `bytes`. */
+static bool gather(const Task *task, int64_t begin, int64_t end) {
+    const GatherParameters p = *(const GatherParameters *)task->parameters;
+    bool is_wide = task->step->operands[2].itemsize == 8;
+    for (Block block; begin < end;) {
+        begin += find_block(task->step, begin, end - begin, &block);
+        Window result = window_on(task, 0, &block), table = window_on(task, 1, &block);
+        Window indices = window_on(task, 2, &block);
+        for (int64_t row = 0; row < block.rows; row++) {
+            for (int64_t i = 0; i < block.width; i++) {
+                const char *at = indices.data + row * indices.row_stride + i * indices.stride;
+                int64_t index = is_wide ? ELEMENT_AT(i64, at, 0) : ELEMENT_AT(i32, at, 0);
+                if (index < 0 || index >= p.limit) return false;
+                copy_bytes(
+                    result.data + row * result.row_stride + i * result.stride,
+                    table.data + row * table.row_stride + i * table.stride + index * p.stride,
+                    p.bytes);
+            }
+        }
+    }
+    return true;
+}
+
+INLINE bool ranks_lower(const char *values, int32_t a, int32_t b) {
+    float x = ELEMENT_AT(f32, values, a), y = ELEMENT_AT(f32, values, b);
+    return x < y || (x == y && a > b);
+}
+
+/* Puts `index` into the gap at `position` of a heap whose root ranks lowest. */
+static void sift_down(int32_t *heap, int64_t size, int64_t position, int32_t index,
+                      const char *values) {
+    for (int64_t child; (child = 2 * position + 1) < size; position = child) {
+        child += child + 1 < size && ranks_lower(values, heap[child + 1], heap[child]);
+        if (!ranks_lower(values, heap[child], index)) break;
+        heap[position] = heap[child];
+    }
+    heap[position] = index;
+}
+
+/* A kernel on rows, which gives the indices of the k greatest floats in order. The parameter is k.
+ * Where NaN ranks is TensorFlow's to say. */
+static bool top_k(const Task *task, int64_t begin, int64_t end) {
+    const int64_t count = task->step->dims[1], k = task->parameters[0];
+    for (int64_t row = begin; row < end; row++) {
+        int32_t *heap = (int32_t *)ROW_AT(0, row);
+        const char *values = ROW_AT(1, row);
+        if (isnan(maximum_of(values, count)[0])) return false;
+        for (int64_t i = k - 1; i >= 0; i--) sift_down(heap, k, i, i, values);
+        for (int64_t i = k; i < count; i++) {
+            if (ranks_lower(values, heap[0], i)) sift_down(heap, k, 0, i, values);
+        }
+        for (int64_t size = k - 1; size > 0; size--) {
+            int32_t lowest = heap[0];
+            sift_down(heap, size, 0, heap[size], values);
+            heap[size] = lowest;
+        }
+    }
+    return true;
+}

@@ -1,0 +1,74 @@
+/* What the kernels and the code that calls them agree on. encoding.py writes these structures. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    MAX_LOOPS = 8,
+    MAX_OPERANDS = 32,
+    MAX_REGISTERS = 12,
+    /* The most columns, in vectors, and the most rows of a tile: see product.h. */
+    GROUP_VECTORS = 8,
+    TILE_ROWS = 6,
+};
+
+/* An array that a step reads or writes. The offset and the strides are in bytes. */
+typedef struct {
+    int64_t buffer, offset, itemsize, strides[MAX_LOOPS];
+} Operand;
+
+/* One call of a kernel: nested loops, and a stride along each for each operand. The first operand
+ * is the result. The kernel's own parameters follow the operands.
+ *
+ * The work comes in units that are independent, so that any range of them can run on any thread. */
+typedef struct {
+    int64_t kernel, words, units, cycles;
+    int64_t row_loop; /* the loop that goes through the rows of the inputs, if any does */
+    int64_t indirect; /* the operand whose rows the kernel can look up in a table, or 0 */
+    int64_t rank, dims[MAX_LOOPS];
+    int64_t operand_count;
+    Operand operands[];
+} Step;
+
+typedef struct {
+    const Step *step;
+    const int64_t *parameters;
+    /* NULL, or the addresses of the `indirect` operand's rows, each with `per_row` of its own. */
+    const char *const *rows;
+    int64_t per_row;
+    char *data[MAX_OPERANDS];
+} Task;
+
+/* Computes the units from `begin` to `end`. False: a check failed, as for an index out of range. */
+typedef bool Kernel(const Task *task, int64_t begin, int64_t end);
+
+/* The elements of one input of an elementwise operation. A `step` of 0 repeats the first vector. */
+typedef struct {
+    const char *data;
+    int64_t step;
+} Source;
+
+/* Works in whole vectors, so it may touch the rest of the last one. False: as for a kernel. */
+typedef bool Operation(char *result, const Source *sources, int64_t count);
+
+typedef struct {
+    const char *name;
+    Kernel *run;
+} NamedKernel;
+
+typedef struct {
+    const char *name;
+    Operation *run;
+} NamedOperation;
+
+/* Everything that is built once for each instruction set. A NULL name ends each list. */
+typedef struct {
+    const char *name;
+    int lanes, panel_vectors;
+    const NamedKernel *kernels;
+    const NamedOperation *operations;
+} InstructionSet;
+
+extern const InstructionSet tfcy_baseline, tfcy_avx2, tfcy_avx512;

@@ -1,0 +1,106 @@
+"""Where a value's elements are: a buffer, an offset, and a stride for each axis."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tfcy._ir.symbols import Dim, Shape, product
+
+
+@dataclass(eq=False)
+class Buffer:
+    kind: str  # 'input', 'weight', 'result' or 'temporary'
+    dtype: np.dtype[Any]
+    shape: Shape
+    source: Any = None  # the position of an input or a result, or the node of a weight
+
+    @property
+    def nbytes(self) -> Dim:
+        return product(self.shape) * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The offset and the strides count elements."""
+
+    buffer: Buffer
+    offset: Dim
+    shape: Shape
+    strides: Shape
+
+    @classmethod
+    def of(cls, buffer: Buffer) -> Layout:
+        return cls(buffer, 0, buffer.shape, _dense_strides(buffer.shape, 1))
+
+    def is_dense_from(self, axis: int) -> bool:
+        """Tell whether the elements along this axis and the later ones are contiguous."""
+        runs = merge_loops(self.shape[axis:], [self.strides[axis:]])
+        return all(strides == [1] for _, strides in runs) and len(runs) <= 1
+
+    @property
+    def is_whole_buffer(self) -> bool:
+        return self.is_dense_from(0) and product(self.shape) == product(self.buffer.shape)
+
+    def transposed(self, order: Sequence[int]) -> Layout:
+        shape, strides = (
+            tuple(items[axis] for axis in order) for items in (self.shape, self.strides)
+        )
+        return replace(self, shape=shape, strides=strides)
+
+    def sliced(self, starts: Shape, steps: Sequence[int], shape: Shape) -> Layout:
+        offset = sum((a * b for a, b in zip(starts, self.strides, strict=True)), self.offset)
+        strides = tuple(a * b for a, b in zip(steps, self.strides, strict=True))
+        return Layout(self.buffer, offset, shape, strides)
+
+    def broadcast(self, shape: Shape) -> Layout:
+        own = [
+            0 if dim == 1 else stride for dim, stride in zip(self.shape, self.strides, strict=True)
+        ]
+        return replace(self, shape=shape, strides=(*[0] * (len(shape) - len(own)), *own))
+
+    def reshaped(self, shape: Shape) -> Layout | None:
+        """Return None if the elements would have to move."""
+        runs = merge_loops(self.shape, [self.strides])
+        if len(runs) <= 1:
+            return replace(
+                self, shape=shape, strides=_dense_strides(shape, runs[0][1][0] if runs else 1)
+            )
+        strides: list[Dim] = []
+        covered: Dim = 1  # how much of the last run the new axes have taken
+        for dim in reversed(shape):
+            strides.append(runs[-1][1][0] * covered if runs else 0)
+            covered *= dim
+            if runs and covered == runs[-1][0]:
+                runs.pop()
+                covered = 1
+        return None if runs else replace(self, shape=shape, strides=tuple(reversed(strides)))
+
+
+def _dense_strides(shape: Shape, innermost: Dim) -> Shape:
+    strides = [innermost]
+    for dim in reversed(shape):
+        strides.append(strides[-1] * dim)
+    return tuple(reversed(strides[:-1]))
+
+
+def merge_loops(shape: Shape, strides: Sequence[Shape]) -> list[tuple[Dim, list[Dim]]]:
+    """Return the fewest loops that visit the same elements of several arrays in the same order.
+
+    Each is a length, and a stride for each array.
+    """
+    loops: list[tuple[Dim, list[Dim]]] = []
+    for axis, dim in enumerate(shape):
+        steps = [own[axis] for own in strides]
+        if dim == 1:
+            continue
+        if loops and all(
+            outer == step * dim for outer, step in zip(loops[-1][1], steps, strict=True)
+        ):
+            loops[-1] = loops[-1][0] * dim, steps
+        else:
+            loops.append((dim, steps))
+    return loops

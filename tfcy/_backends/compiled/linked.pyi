@@ -1,0 +1,31 @@
+from collections.abc import Iterable
+from typing import final
+
+from tfcy._backends.compiled.program import Program
+from tfcy._backends.compiled.weights import Weight, WeightLock
+from tfcy._backends.executable import Executable
+from tfcy._session import Engine, State
+
+@final
+class LinkedProgram:
+    def __new__(
+        cls,
+        program: Program,
+        weights: Iterable[Weight],
+        variables: Iterable[Weight],
+        derived: Iterable[Weight],
+        reader: Executable | None,
+        lock: WeightLock,
+        engine: Engine,
+        state: State,
+        reads_scattered_rows: bool,
+    ) -> LinkedProgram: ...
+    def release(self) -> None: ...
+
+@final
+class CompiledRun(Executable):
+    def __new__(
+        cls, program: LinkedProgram, fallback: Executable, timeout_ms: int
+    ) -> CompiledRun: ...
+    @property
+    def fallback(self) -> Executable: ...

@@ -1,0 +1,213 @@
+# cython: boundscheck=False, wraparound=False
+"""A program with its weights, and the executable that runs it."""
+
+cimport cython
+from libc.stdint cimport int64_t
+from libc.stdlib cimport calloc, free
+
+from tfcy cimport _capi as c
+from tfcy._backends.compiled.program cimport Program, Workspace, close_workspace
+from tfcy._backends.compiled.runner cimport CHECK_FAILED, FINISHED, TIMED_OUT, Ending
+from tfcy._backends.compiled.weights cimport Contents, Weight, WeightLock, item_at, release_contents
+from tfcy._backends.executable cimport (
+    DONE,
+    FAILED,
+    NEEDS_WHOLE_FEEDS,
+    REFUSED,
+    Executable,
+    Outcome,
+    Run,
+)
+from tfcy._libtf.gate cimport enter, leave
+from tfcy._platform.clock cimport now
+from tfcy._platform.stats cimport count_pins
+from tfcy._platform.sync cimport (
+    THREAD_SLOTS,
+    atomic_add,
+    atomic_load,
+    atomic_swap_pointer,
+    pthread_mutex_lock,
+    pthread_mutex_unlock,
+    thread_slot,
+)
+from tfcy._session cimport Engine, State
+from tfcy._values.fetch cimport Result, release_result
+
+
+cdef struct Context:  # a workspace, and the version of each weight that it points at
+    Workspace space
+    int64_t version
+    int weight_count
+    Contents** held
+
+
+cdef struct Slot:
+    char padding[120]  # keeps other threads' slots out of this cache line
+    void* idle
+
+
+cdef void free_context(Context* context) noexcept nogil:
+    cdef int i
+    if context == NULL:
+        return
+    for i in range(context.weight_count):
+        release_contents(context.held[i])
+    close_workspace(&context.space)
+    free(context)
+
+
+@cython.final
+@cython.no_gc
+cdef class LinkedProgram:
+    """`weights` are those that the program reads.
+
+    After a run of the session that may have written, the next call has `reader` fetch the values of
+    `variables`, and computes the weights in `derived` again, in order. That needs no Python.
+    """
+
+    cdef Program program
+    cdef tuple weights, variables, derived
+    cdef int variable_count, derived_count
+    cdef Executable reader
+    cdef WeightLock lock
+    cdef Engine engine
+    cdef State state
+    cdef bint reads_scattered_rows
+    cdef Slot slots[THREAD_SLOTS]
+    cdef object __weakref__
+
+    def __cinit__(
+        self, Program program not None, weights, variables, derived, Executable reader,
+        WeightLock lock not None, Engine engine not None, State state not None,
+        bint reads_scattered_rows,
+    ):
+        self.program, self.reader, self.lock = program, reader, lock
+        self.weights, self.variables, self.derived = map(tuple, (weights, variables, derived))
+        self.variable_count, self.derived_count = len(self.variables), len(self.derived)
+        self.engine, self.state = engine, state
+        self.reads_scattered_rows = reads_scattered_rows
+
+    def __dealloc__(self):
+        self.drop_idle_contexts()
+
+    def release(self):
+        """Free its memory. Only once the engine is closed, so that it can never run again."""
+        self.drop_idle_contexts()
+        self.weights = self.variables = self.derived = ()
+
+    cdef void drop_idle_contexts(self) noexcept nogil:
+        cdef int slot
+        for slot in range(THREAD_SLOTS):
+            free_context(<Context*>atomic_swap_pointer(&self.slots[slot].idle, NULL))
+
+    cdef Ending run(self, Run* run, int64_t timeout) noexcept nogil:
+        cdef void** slot = &self.slots[thread_slot()].idle
+        cdef Context* context = <Context*>atomic_swap_pointer(slot, NULL)
+        cdef int64_t version = atomic_load(&self.state.version) if self.variable_count else 0
+        if context == NULL or context.version != version:
+            free_context(context)
+            context = self.new_context(version)
+            if context == NULL:
+                return CHECK_FAILED
+        # As in TensorFlow, preparing a first run does not count against its timeout.
+        cdef int64_t deadline = now() + timeout if timeout else 0
+        cdef Ending ending = self.program.run(
+            &context.space, run.feeds, run.rows, run.results, deadline
+        )
+        free_context(<Context*>atomic_swap_pointer(slot, context))
+        return ending
+
+    cdef Context* new_context(self, int64_t version) noexcept nogil:
+        cdef int i, count = self.program.code.weight_count
+        cdef Context* context = <Context*>calloc(1, sizeof(Context) + count * sizeof(void*))
+        if context == NULL or not self.program.open(&context.space):
+            free(context)
+            return NULL
+        context.version, context.held = version, <Contents**>(context + 1)
+        pthread_mutex_lock(&self.lock.mutex)
+        cdef bint is_current = self.refresh(version)
+        if is_current:
+            context.weight_count = count
+            for i in range(count):
+                context.held[i] = (<Weight>item_at(<void*>self.weights, i)).contents
+                atomic_add(&context.held[i].holders, 1)
+                context.space.weights[i] = context.held[i].data
+        pthread_mutex_unlock(&self.lock.mutex)
+        if not is_current:
+            free_context(context)
+            return NULL
+        return context
+
+    cdef bint refresh(self, int64_t version) noexcept nogil:
+        """Make the weights at least as new as `version`."""
+        cdef int i
+        cdef void* weight
+        for i in range(self.variable_count):
+            if (<Weight>item_at(<void*>self.variables, i)).version < version:
+                self.drop_idle_contexts()  # they hold the old weights
+                if not self.read_variables(version):
+                    return False
+        for i in range(self.derived_count):
+            weight = item_at(<void*>self.derived, i)
+            if (<Weight>weight).version < version and not (<Weight>weight).compute(version):
+                return False
+        return True
+
+    cdef bint read_variables(self, int64_t version) noexcept nogil:
+        cdef Result* values = <Result*>calloc(self.variable_count, sizeof(Result))
+        if values == NULL:
+            return False
+        cdef Run run = Run(NULL, values, c.TF_NewStatus(), NULL, NULL)
+        cdef bint fits = self.reader.run(&run) == DONE
+        cdef void* weight
+        cdef int i
+        for i in range(self.variable_count):
+            weight = item_at(<void*>self.variables, i)
+            if fits and (<Weight>weight).version < version:
+                fits = (<Weight>weight).take_value(&values[i], version)
+            release_result(&values[i])
+        c.TF_DeleteStatus(run.status)
+        free(values)
+        return fits
+
+
+@cython.final
+cdef class CompiledRun(Executable):
+    """Runs a program. That has no effects, so after any failed check `fallback` runs the call.
+
+    TensorFlow thus words each error, and answers the rare call that the program was not made for.
+    """
+
+    cdef LinkedProgram program
+    cdef readonly Executable fallback
+    cdef int64_t timeout  # in nanoseconds, or 0
+
+    def __cinit__(
+        self, LinkedProgram program not None, Executable fallback not None, int64_t timeout_ms
+    ):
+        self.program, self.fallback, self.timeout = program, fallback, timeout_ms * 1_000_000
+        self.backend, self.executor = "compiled", fallback.executor
+        self.feed_count, self.result_count = fallback.feed_count, fallback.result_count
+        self.reads_scattered_rows = program.reads_scattered_rows
+        cdef int64_t inputs = program.program.code.input_count
+        if inputs != self.feed_count or program.program.code.result_count != self.result_count:
+            raise ValueError("the program and its fallback differ in their feeds or results")
+
+    cdef Outcome run(self, Run* run) noexcept nogil:
+        if not enter(self.program.engine.gate):
+            return REFUSED
+        cdef int i, in_place = 0
+        for i in range(self.feed_count):
+            in_place += run.feeds[i].source != NULL
+        count_pins(in_place)
+        cdef Ending ending = self.program.run(run, self.timeout)
+        count_pins(-in_place)
+        leave(self.program.engine.gate)
+        if ending == FINISHED:
+            return DONE
+        for i in range(self.result_count):
+            release_result(&run.results[i])
+        if ending == TIMED_OUT:
+            c.TF_SetStatus(run.status, c.TSL_DEADLINE_EXCEEDED, b"the run outlasted its timeout")
+            return FAILED
+        return NEEDS_WHOLE_FEEDS if run.rows != NULL else self.fallback.run(run)

@@ -1,0 +1,151 @@
+#include "pool.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stddef.h>
+
+#include "tfcy/_platform/clock.h"
+#include "tfcy/_platform/denormals.h"
+
+enum {
+    /* Waking a thread takes longer than many steps, so one waits this long before it sleeps. */
+    SPIN_NANOSECONDS = 100000,
+    PIECES_PER_SHARE = 4,
+    STACK_BYTES = 512 << 10,
+};
+
+/* Thread 0 is the caller. Each begins with its own share of the units, which keeps the same weights
+ * in its cache from one call to the next, and then helps with the others' shares. */
+typedef struct {
+    _Alignas(128) atomic_llong next;
+    int64_t end;
+    atomic_bool is_invited, is_asleep;
+    pthread_cond_t invitation;
+} Member;
+
+static Member members[MAX_THREADS];
+static int started = 1;
+static pthread_mutex_t sleep_lock = PTHREAD_MUTEX_INITIALIZER;
+static _Alignas(128) atomic_int callers;
+static _Alignas(128) atomic_bool is_taken;
+
+/* A thread may read the job only while it is counted in `helpers` and has seen it open. So the
+ * caller never waits for one that is slow to wake. */
+static _Alignas(128) struct {
+    atomic_bool is_open, has_failed;
+    atomic_int helpers;
+    Work *work;
+    const void *context;
+    int64_t piece;
+    int threads;
+} job;
+
+static inline void relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static void work_from(int own) {
+    for (int i = 0; i < job.threads; i++) {
+        Member *member = &members[(own + i) % job.threads];
+        for (int64_t begin; (begin = atomic_fetch_add(&member->next, job.piece)) < member->end;) {
+            int64_t end = member->end - begin < job.piece ? member->end : begin + job.piece;
+            if (!job.work(job.context, begin, end)) job.has_failed = true;
+        }
+    }
+}
+
+static void wait_for_invitation(Member *self) {
+    for (int64_t spins = 1, limit = tfcy_now() + SPIN_NANOSECONDS; !self->is_invited; spins++) {
+        relax();
+        if (spins % 64 == 0 && tfcy_now() > limit) {
+            pthread_mutex_lock(&sleep_lock);
+            self->is_asleep = true;
+            while (!self->is_invited) pthread_cond_wait(&self->invitation, &sleep_lock);
+            self->is_asleep = false;
+            pthread_mutex_unlock(&sleep_lock);
+        }
+    }
+    self->is_invited = false;
+}
+
+static void *serve(void *member) {
+    int own = (Member *)member - members;
+    tfcy_set_float_mode(tfcy_float_mode() | TFCY_FLUSH_BITS);
+    for (;;) {
+        wait_for_invitation(member);
+        job.helpers++;
+        if (job.is_open && own < job.threads) work_from(own);
+        job.helpers--;
+    }
+    return NULL;
+}
+
+/* Returns how many of `wanted` there are. Signals are for the program's own threads. */
+static int start_threads(int wanted) {
+    if (started >= wanted) return wanted;
+    sigset_t all, before;
+    pthread_attr_t attributes;
+    pthread_t thread;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    for (; started < wanted; started++) {
+        pthread_cond_init(&members[started].invitation, NULL);
+        if (pthread_create(&thread, &attributes, serve, &members[started])) break;
+    }
+    pthread_attr_destroy(&attributes);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return started;
+}
+
+static void invite(Member *member) {
+    if (atomic_exchange(&member->is_invited, true) || !member->is_asleep) return;
+    pthread_mutex_lock(&sleep_lock); /* it is free once the thread really waits */
+    pthread_mutex_unlock(&sleep_lock);
+    pthread_cond_signal(&member->invitation);
+}
+
+void tfcy_pool_enter(void) { callers++; }
+
+void tfcy_pool_leave(void) { callers--; }
+
+bool tfcy_pool_run(Work *work, const void *context, int64_t units, int threads, int cores) {
+    int available = cores - callers + 1;
+    if (threads > available) threads = available;
+    if (threads > MAX_THREADS) threads = MAX_THREADS;
+    if (threads > units) threads = units;
+    if (threads < 2 || atomic_exchange(&is_taken, true)) return work(context, 0, units);
+
+    threads = start_threads(threads);
+    for (int i = 0; i < threads; i++) {
+        atomic_store_explicit(&members[i].next, units / threads * i, memory_order_relaxed);
+        members[i].end = i + 1 == threads ? units : units / threads * (i + 1);
+    }
+    job.work = work;
+    job.context = context;
+    job.threads = threads;
+    job.piece = (units - 1) / (threads * PIECES_PER_SHARE) + 1;
+    job.has_failed = false;
+    job.is_open = true;
+    for (int i = 1; i < threads; i++) invite(&members[i]);
+    work_from(0);
+    job.is_open = false;
+    for (int64_t spins = 0; job.helpers; spins++) {
+        if (spins < 4096) {
+            relax();
+        } else { /* the helper may be waiting for this core */
+            sched_yield();
+        }
+    }
+    bool succeeded = !job.has_failed;
+    is_taken = false;
+    return succeeded;
+}

@@ -1,0 +1,17 @@
+/* The threads that share a large step. They start on first use, and serve the whole process. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { MAX_THREADS = 64 };
+
+typedef bool Work(const void *context, int64_t begin, int64_t end);
+
+/* A caller that may ask for help stands between these two, so that others know a core is taken. */
+void tfcy_pool_enter(void);
+void tfcy_pool_leave(void);
+
+/* Runs all units on up to `threads` threads, and on no more than the callers leave of `cores`.
+ * False: some part returned false. */
+bool tfcy_pool_run(Work *work, const void *context, int64_t units, int threads, int cores);

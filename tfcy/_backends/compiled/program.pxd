@@ -1,0 +1,36 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from tfcy._backends.compiled.runner cimport Code, Ending, Frame, InstructionSet
+from tfcy._values.feed cimport Feed
+from tfcy._values.fetch cimport Result
+
+
+cdef struct Workspace:  # what one caller needs to run one program
+    Frame frame
+    char** weights  # the caller sets these buffers
+    void* arena  # a small one, kept for the next run
+    size_t arena_bytes
+
+
+@cython.final
+cdef class Kernels:
+    cdef const InstructionSet* ptr
+    cdef readonly str name
+    cdef readonly int lanes, panel_columns
+    cdef readonly dict kernels, operations
+
+
+@cython.final
+cdef class Program:
+    cdef Code code
+    cdef bytes formulas, words
+
+    cdef bint open(self, Workspace* space) noexcept nogil
+    cdef Ending run(
+        self, Workspace* space, const Feed* feeds, const char*** rows, Result* results,
+        int64_t deadline,
+    ) noexcept nogil
+
+
+cdef void close_workspace(Workspace* space) noexcept nogil

@@ -1,0 +1,34 @@
+from typing import final
+
+NAMES: tuple[str, ...]
+LIMITS: dict[str, int]
+RULES: dict[str, int]
+
+def instruction_sets() -> list[str]: ...
+def chosen_instruction_set() -> str: ...
+
+@final
+class Kernels:
+    def __new__(cls, name: str) -> Kernels: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def lanes(self) -> int: ...
+    @property
+    def panel_columns(self) -> int: ...
+    @property
+    def kernels(self) -> dict[str, int]: ...
+    @property
+    def operations(self) -> dict[str, int]: ...
+
+@final
+class Program:
+    def __new__(
+        cls,
+        kernels: Kernels,
+        formulas: bytes,
+        words: bytes,
+        counts: tuple[int, int, int, int],
+        threads: int,
+        cores: int,
+    ) -> Program: ...

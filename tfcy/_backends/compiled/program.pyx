@@ -1,0 +1,163 @@
+# cython: boundscheck=False, wraparound=False
+"""`Program`: encoded steps, which it runs from prepared feeds to new results. `runner.c` does that."""
+
+cimport cython
+from libc.stdint cimport int32_t
+from libc.string cimport memcpy
+
+from tfcy._backends.compiled cimport runner
+from tfcy._backends.compiled.runner cimport CHECK_FAILED, FINISHED, Formula, ResultSpec, Rows
+from tfcy._capi cimport TF_DataType
+from tfcy._platform.stats cimport count_copy, count_tensors
+from tfcy._values.memory cimport LARGE_BYTES, block_new, block_release, block_staged
+
+import os
+
+from tfcy._messages import list_names
+from tfcy.errors import InvalidArgumentError
+
+NAMES = ("baseline", "avx2", "avx512")
+LIMITS = {
+    "loops": runner.MAX_LOOPS,
+    "registers": runner.MAX_REGISTERS,
+    "group_vectors": runner.GROUP_VECTORS,
+    "tile_rows": runner.TILE_ROWS,
+}
+RULES = {
+    "dimension": runner.DIMENSION,
+    "constant": runner.CONSTANT,
+    "add": runner.ADD,
+    "multiply": runner.MULTIPLY,
+    "floordiv": runner.FLOORDIV,
+    "mod": runner.MOD,
+    "min": runner.MINIMUM,
+    "max": runner.MAXIMUM,
+    "require": runner.REQUIRE,
+}
+
+
+def instruction_sets():
+    """Name those that this CPU can run, from the narrowest up."""
+    return [name for i, name in enumerate(NAMES) if runner.tfcy_instruction_set(i) != NULL]
+
+
+def chosen_instruction_set():
+    """Return the one that TFCY_ISA names, or else the widest."""
+    available = instruction_sets()
+    given = os.environ.get("TFCY_ISA", "")
+    name = given.strip().lower() or available[len(available) - 1]
+    if name not in available:
+        problem = "this CPU lacks" if name in NAMES else "is no instruction set of tfcy's"
+        raise InvalidArgumentError(
+            f"TFCY_ISA is {given!r}, which {problem}; use one of {list_names(available)}"
+        )
+    return name
+
+
+@cython.final
+cdef class Kernels:
+    """The kernels and elementwise operations of one instruction set, numbered by name."""
+
+    def __cinit__(self, str name not None):
+        self.ptr = runner.tfcy_instruction_set(NAMES.index(name))
+        if self.ptr == NULL:
+            raise InvalidArgumentError(f"this CPU lacks {name}")
+        self.name, self.lanes = name, self.ptr.lanes
+        self.panel_columns = self.ptr.lanes * self.ptr.panel_vectors
+        self.kernels, self.operations = {}, {}
+        cdef int i = 0
+        while self.ptr.kernels[i].name != NULL:
+            self.kernels[self.ptr.kernels[i].name.decode()] = i
+            i += 1
+        i = 0
+        while self.ptr.operations[i].name != NULL:
+            self.operations[self.ptr.operations[i].name.decode()] = i
+            i += 1
+
+
+@cython.final
+cdef class Program:
+    """It trusts `formulas` and `words`, which only `encoding` may write."""
+
+    def __cinit__(
+        self, Kernels kernels not None, bytes formulas not None, bytes words not None, counts,
+        int threads, int cores,
+    ):
+        cdef Code* code = &self.code
+        self.formulas, self.words = formulas, words
+        code.input_count, code.weight_count, code.result_count, code.temporary_count = counts
+        code.formulas = <const Formula*><const char*>formulas
+        code.formula_count = len(formulas) // sizeof(Formula)
+        code.words = <const int32_t*><const char*>words
+        code.word_count = len(words) // sizeof(int32_t)
+        while code.formulas[code.dimension_count].rule == runner.DIMENSION:  # a constant follows
+            code.dimension_count += 1
+        code.kernels, code.threads, code.cores = kernels.ptr, threads, cores
+
+    cdef bint open(self, Workspace* space) noexcept nogil:
+        """False: out of memory. Otherwise the workspace needs `close_workspace`."""
+        space.arena, space.arena_bytes = NULL, 0
+        if not runner.tfcy_open_frame(&self.code, &space.frame):
+            return False
+        space.weights = space.frame.buffers + self.code.input_count
+        return True
+
+    cdef Ending run(
+        self, Workspace* space, const Feed* feeds, const char*** rows, Result* results,
+        int64_t deadline,
+    ) noexcept nogil:
+        """A lack of memory counts as a failed check. Whatever happens, the caller owns `results`."""
+        cdef Frame* frame = &space.frame
+        cdef Rows scattered = Rows(rows, 0)
+        cdef int64_t i, size
+        for i in range(self.code.dimension_count):
+            size = feeds[self.code.formulas[i].a].layout.dims[self.code.formulas[i].b]
+            if frame.table[i] != size:
+                frame.table[i], frame.is_resolved = size, False
+        if not frame.is_resolved and not runner.tfcy_resolve(&self.code, frame):
+            return CHECK_FAILED
+        for i in range(self.code.input_count):
+            frame.buffers[i] = <char*>feeds[i].data
+            if rows != NULL and rows[i] != NULL:
+                scattered.count = feeds[i].layout.dims[0]
+        for i in range(self.code.result_count):
+            if not allocate_result(&results[i], &frame.header.results[i]):
+                return CHECK_FAILED
+            space.weights[self.code.weight_count + i] = <char*>results[i].block
+        cdef void* arena = find_arena(space, frame.header.arena_bytes)
+        if arena == NULL:
+            return CHECK_FAILED
+        cdef Ending ending = runner.tfcy_run(&self.code, frame, <char*>arena, scattered, deadline)
+        if arena != space.arena:
+            block_release(arena)
+        for i in range(self.code.result_count if ending == FINISHED and feeds != NULL else 0):
+            if frame.header.results[i].is_copy:
+                count_copy(results[i].nbytes)
+        return ending
+
+
+cdef inline bint allocate_result(Result* result, const ResultSpec* spec) noexcept nogil:
+    result.block = block_new(spec.nbytes)
+    if result.block == NULL:
+        return False
+    count_tensors(1)
+    result.dtype, result.nbytes, result.rank = <TF_DataType>spec.dtype, spec.nbytes, spec.rank
+    memcpy(result.dims, spec.dims, sizeof(spec.dims))
+    return True
+
+
+cdef inline void* find_arena(Workspace* space, size_t nbytes) noexcept nogil:
+    """A large arena is borrowed for the run, so that idle workspaces hold little."""
+    if nbytes >= LARGE_BYTES:
+        return block_staged(nbytes)
+    if space.arena == NULL or space.arena_bytes < nbytes:
+        if space.arena != NULL:
+            block_release(space.arena)
+        space.arena, space.arena_bytes = block_new(nbytes), nbytes
+    return space.arena
+
+
+cdef void close_workspace(Workspace* space) noexcept nogil:
+    runner.tfcy_close_frame(&space.frame)
+    if space.arena != NULL:
+        block_release(space.arena)

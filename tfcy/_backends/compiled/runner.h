@@ -1,0 +1,67 @@
+/* Runs a program: a flat list of steps over numbered buffers. encoding.py writes programs.
+ *
+ * All of a program's numbers may depend on the sizes of a call's inputs. So it has a table of
+ * formulas, and names each number by its position in that. A frame holds the numbers for one
+ * caller, and works them out again only when those sizes change. */
+#pragma once
+
+#include "kernels/step.h"
+
+typedef enum { DIMENSION, CONSTANT, ADD, MULTIPLY, FLOORDIV, MOD, MINIMUM, MAXIMUM, REQUIRE } Rule;
+
+/* DIMENSION is axis `b` of input `a`, and those come first. CONSTANT is `a`. REQUIRE fails unless
+ * entry `a` is at least 0. The others combine the earlier entries `a` and `b`. */
+typedef struct {
+    int64_t rule, a, b;
+} Formula;
+
+typedef struct {
+    int64_t dtype, nbytes, is_copy, rank, dims[MAX_LOOPS];
+} ResultSpec;
+
+typedef struct {
+    int64_t offset, nbytes; /* in the arena */
+} TemporarySpec;
+
+/* A program's words: this, each ResultSpec, each TemporarySpec, and then the steps. */
+typedef struct {
+    int64_t arena_bytes, cycles;
+    ResultSpec results[];
+} Header;
+
+/* The buffers are numbered in the order of these counts. */
+typedef struct {
+    int64_t input_count, weight_count, result_count, temporary_count;
+    int64_t dimension_count, formula_count, word_count;
+    const Formula *formulas;
+    const int32_t *words;
+    const InstructionSet *kernels;
+    int threads, cores;
+} Code;
+
+typedef struct {
+    int64_t *table;
+    Header *header;
+    char **buffers;
+    bool is_resolved;
+} Frame;
+
+/* For a merged run: for each input, NULL or the addresses of its `count` rows. */
+typedef struct {
+    const char ***addresses;
+    int64_t count;
+} Rows;
+
+typedef enum { FINISHED, CHECK_FAILED, TIMED_OUT } Ending;
+
+/* Returns the set at `position`, from the narrowest up, or NULL if this CPU cannot run it. */
+const InstructionSet *tfcy_instruction_set(int position);
+
+bool tfcy_open_frame(const Code *code, Frame *frame); /* false: out of memory */
+void tfcy_close_frame(Frame *frame);
+
+/* Works out the header and the steps from the dimensions in the table. False: they do not fit. */
+bool tfcy_resolve(const Code *code, Frame *frame);
+
+/* The caller has set all buffers but the temporary ones. `deadline` is 0, or monotonic time. */
+Ending tfcy_run(const Code *code, Frame *frame, char *arena, Rows rows, int64_t deadline);

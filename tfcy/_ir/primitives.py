@@ -1,0 +1,373 @@
+"""The few primitives that TensorFlow's ops decompose into, and the builder that adds them.
+
+| Primitive | Inputs | Parameters |
+|---|---|---|
+| Input, Variable, Constant | | its position; its live node; a `Constant` |
+| Integers | | the elements, which are symbolic |
+| Reshape, Broadcast | one | |
+| Transpose | one | the order of the axes |
+| Slice | one | the start and the step on each axis |
+| Concat | any | the axis |
+| Map | up to three of its own shape | the elementwise operation |
+| Rows | a matrix | what is done to each row, and its integers |
+| Columns | [outer, length, inner] | the operation that folds the middle axis |
+| Product | [..., M, K], [..., K, N] and perhaps a bias [N] | whether ReLU follows |
+| Gather | a table [batch, outer, length, inner] and indices [batch, count] | |
+| Result | one | its position |
+
+Every value has a symbolic shape, whose symbolic dimensions are at least 1. A small integer tensor
+that follows from shapes and constants also has its elements in `known`, so that shape arithmetic
+folds away. What only a call can decide becomes a condition: where one fails, the primitives say
+nothing about the result.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfcy import dtypes
+from tfcy._ir import symbols
+from tfcy._ir.constant import Array, Constant
+from tfcy._ir.graph import Scope
+from tfcy._ir.node import Node, Value
+from tfcy._ir.symbols import Dim, Shape, is_at_least, product
+
+FLOAT, INT32, INT64, BOOL = (np.dtype(name) for name in ("float32", "int32", "int64", "bool"))
+TYPE_NAMES = {FLOAT: "f32", INT32: "i32", INT64: "i64", BOOL: "b8"}
+VIEWS = ("Reshape", "Broadcast", "Transpose", "Slice")
+_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "check")
+_MAY_FAIL_ON_INTEGERS = ("check", "floordiv", "mod", "divide", "remainder", "power")
+_MOST_KNOWN = 256
+
+
+class Unsupported(Exception):
+    """A graph is beyond the primitives. The message says why."""
+
+
+def _decide(holds: bool, fails: bool) -> bool | None:
+    return True if holds else False if fails else None
+
+
+def _equal(a: Dim, b: Dim) -> bool | None:
+    return _decide(a == b, is_at_least(a, b + 1) or is_at_least(b, a + 1))
+
+
+# Each gives None where it cannot tell.
+_FOLDS: dict[str, Callable[..., Dim | None]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "abs": lambda a: symbols.maximum(a, -a),
+    "maximum": symbols.maximum,
+    "minimum": symbols.minimum,
+    "floordiv": lambda a, b: symbols.floordiv(a, b) if is_at_least(b, 1) else None,
+    "mod": lambda a, b: symbols.mod(a, b) if is_at_least(b, 1) else None,
+    "equal": _equal,
+    "not_equal": lambda a, b: None if (same := _equal(a, b)) is None else not same,
+    "less": lambda a, b: _decide(is_at_least(b, a + 1), is_at_least(a, b)),
+    "less_equal": lambda a, b: _decide(is_at_least(b, a), is_at_least(a, b + 1)),
+    "and": lambda a, b: a & b if isinstance(a, int) and isinstance(b, int) else None,
+    "or": lambda a, b: a | b if isinstance(a, int) and isinstance(b, int) else None,
+    "select": lambda condition, a, b: a if condition else b,
+    "check": lambda a: a or None,
+    "to_i32": lambda a: a,
+    "to_i64": lambda a: a,
+}
+
+
+def is_static(dims: Sequence[Dim]) -> bool:
+    return all(isinstance(dim, int) for dim in dims)
+
+
+def objects(items: Sequence[Dim], shape: Shape) -> Array:
+    array = np.empty(len(items), object)
+    array[:] = items
+    return array.reshape(shape)
+
+
+def base_of(value: Value) -> Value:
+    """Return the value whose memory a view shows."""
+    while value.producer.op in VIEWS:
+        value = value.producer.inputs[0]
+    return value
+
+
+class Builder:
+    """Adds primitives to `scope`. It folds what it knows, and adds no primitive twice."""
+
+    def __init__(self) -> None:
+        self.scope = Scope()
+        self.source = ""  # the op that is being decomposed, after which its primitives are named
+        self.conditions: dict[Dim, None] = {}  # each must be at least 0
+        self.equalities: list[tuple[Dim, Dim]] = []  # those conditions that fix a symbol
+        self.checks: list[Node] = []  # they may fail, so they run even if nothing uses them
+        self._added: dict[Hashable, Value] = {}
+
+    def require(self, greater: Dim, lesser: Dim, complaint: str) -> None:
+        """Make `greater >= lesser` a condition."""
+        if is_at_least(lesser, greater + 1):
+            raise Unsupported(complaint)
+        if not is_at_least(greater, lesser):
+            self.conditions[greater - lesser] = None
+
+    def unify(self, a: Dim, b: Dim) -> Dim:
+        """Make it a condition that two sizes are equal, and return the simpler."""
+        if a == b:
+            return a
+        complaint = f"the sizes {a} and {b} do not fit"
+        self.require(a, b, complaint)
+        self.require(b, a, complaint)
+        if all(isinstance(dim, int) or symbols.is_symbol(dim) for dim in (a, b)):
+            self.equalities.append((a, b))
+        return b if isinstance(b, int) else a
+
+    def add(
+        self, op: str, inputs: Sequence[Value], dtype: Any, shape: Shape, params: Hashable = None
+    ) -> Value:
+        for checked in (*(value.dtype for value in inputs), *[dtype] * (op != "Constant")):
+            if checked not in TYPE_NAMES:
+                raise Unsupported(f"it works on {dtypes._name(checked)}")
+        if 0 in shape and op not in ("Constant", "Result"):
+            if is_static(shape):
+                return self.constant(np.zeros(shape, dtype))
+            op, inputs, params = "Broadcast", [self.scalar(0, dtype)], None
+        return self._add(op, inputs, dtype, shape, params)
+
+    def _add(
+        self, op: str, inputs: Sequence[Value], dtype: Any, shape: Shape, params: Hashable
+    ) -> Value:
+        key = op, *inputs, dtype, shape, params
+        if key not in self._added:
+            for dim in shape:
+                if not isinstance(dim, int):
+                    self.require(dim, 1, "its result is always empty")
+            node = self.scope.add(self.source or op, op, inputs)
+            node.params, node.key = params, self.source
+            value = self._added[key] = node.output()
+            value.dtype, value.shape = dtype, shape
+        return self._added[key]
+
+    def constant(self, source: Constant | Array) -> Value:
+        constant = source if isinstance(source, Constant) else Constant.from_array(source)
+        dtype, shape = constant.dtype, constant.shape
+        if constant.nbytes > _MOST_KNOWN * dtype.itemsize or dtype not in TYPE_NAMES:
+            return self._add("Constant", (), dtype, shape, constant)
+        array = constant.read()
+        key = dtype, shape, array.tobytes()
+        if key not in self._added:
+            own = Constant.from_array(array.copy())
+            self._added[key] = value = self._add("Constant", (), dtype, shape, own)
+            if dtype != FLOAT:
+                value.known = objects(array.ravel().tolist(), shape)
+        return self._added[key]
+
+    def from_known(self, known: Array, dtype: Any) -> Value:
+        items = known.ravel().tolist()
+        if is_static(items):  # integers wrap around
+            wrapped = np.array([item % 2**64 for item in items], np.uint64).astype(dtype)
+            return self.constant(wrapped.reshape(known.shape))
+        for item in items if dtype == INT32 else ():
+            self.require(2**31 - 1, item, "it overflows int32")
+            self.require(item, -(2**31), "it overflows int32")
+        value = self.add("Integers", (), INT64, known.shape, tuple(items))
+        if dtype == INT32:
+            value = self.add("Map", [value], INT32, value.shape, "to_i32")
+        value.known = known
+        return value
+
+    def scalar(self, number: Dim | float, dtype: Any) -> Value:
+        if isinstance(number, symbols.Expression):
+            return self.cast(self.from_known(objects([number], ()), INT64), dtype)
+        return self.constant(np.array(number, dtype))
+
+    def reshape(self, x: Value, shape: Sequence[Dim]) -> Value:
+        """The caller sees to it that the sizes agree."""
+        shape = tuple(shape)
+        if x.known is not None and is_static(shape):
+            return self.from_known(x.known.reshape(shape), x.dtype)
+        if x.producer.op == "Reshape":
+            x = x.producer.inputs[0]
+        return x if x.shape == shape else self.add("Reshape", [x], x.dtype, shape)
+
+    def transpose(self, x: Value, order: Sequence[int]) -> Value:
+        shape = tuple(x.shape[axis] for axis in order)
+        moved = [axis for axis in order if x.shape[axis] != 1]
+        if moved == sorted(moved):
+            return self.reshape(x, shape)
+        if x.known is not None:
+            return self.from_known(x.known.transpose(order), x.dtype)
+        return self.add("Transpose", [x], x.dtype, shape, tuple(order))
+
+    def slice(self, x: Value, starts: Shape, steps: tuple[int, ...], shape: Shape) -> Value:
+        """The caller sees to it that the slice lies within `x`."""
+        if shape == x.shape and all(step == 1 for step in steps):
+            return x
+        if x.known is not None and is_static(starts + shape):
+            known = x.known
+            for axis, numbers in enumerate(zip(starts, steps, shape, strict=True)):
+                start, step, size = map(operator.index, numbers)  # type: ignore[arg-type]
+                known = known.take(start + step * np.arange(size), axis)
+            return self.from_known(known, x.dtype)
+        return self.add("Slice", [x], x.dtype, shape, (starts, steps))
+
+    def slice_axis(self, x: Value, axis: int, start: Dim, size: Dim, step: int = 1) -> Value:
+        before, after = axis, len(x.shape) - axis - 1
+        shape = (*x.shape[:axis], size, *x.shape[axis + 1 :])
+        return self.slice(
+            x,
+            (0,) * before + (start,) + (0,) * after,
+            (1,) * before + (step,) + (1,) * after,
+            shape,
+        )
+
+    def broadcast_shape(self, shapes: Sequence[Shape]) -> Shape:
+        """Two sizes that are not evidently 1 are taken to be equal."""
+        result: list[Dim] = [1] * max(map(len, shapes))
+        for shape in shapes:
+            for axis, dim in enumerate(shape, len(result) - len(shape)):
+                if dim != 1:
+                    result[axis] = dim if result[axis] == 1 else self.unify(result[axis], dim)
+        return tuple(result)
+
+    def broadcast(self, x: Value, shape: Shape) -> Value:
+        """The caller sees to it that each size of `x` is 1 or that of `shape`."""
+        if x.shape == shape:
+            return x
+        if x.known is not None and is_static(shape) and is_at_least(_MOST_KNOWN, product(shape)):
+            return self.from_known(np.broadcast_to(x.known, shape), x.dtype)  # type: ignore[arg-type]
+        return self.add("Broadcast", [x], x.dtype, shape)
+
+    def fill(self, number: Dim | float, dtype: Any, shape: Shape) -> Value:
+        return self.broadcast(self.scalar(number, dtype), shape)
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        shape = list(parts[0].shape)
+        for part in parts[1:]:
+            if len(part.shape) != len(shape):
+                raise Unsupported("its inputs differ in rank")
+            for i, dim in enumerate(part.shape):
+                shape[i] = shape[i] + dim if i == axis else self.unify(shape[i], dim)
+        known = [part.known for part in parts if part.known is not None]
+        if len(known) == len(parts):
+            return self.from_known(np.concatenate(known, axis), parts[0].dtype)
+        filled = [part for part in parts if part.shape[axis] != 0]
+        if len(filled) == 1:
+            return self.reshape(filled[0], shape)
+        return self.add("Concat", filled, parts[0].dtype, tuple(shape), axis)
+
+    def map(self, operation: str, *operands: Value | float) -> Value:
+        """Apply an operation with broadcasting. A number takes the dtype of the last value."""
+        dtype = next(item.dtype for item in reversed(operands) if isinstance(item, Value))
+        values = [x if isinstance(x, Value) else self.scalar(x, dtype) for x in operands]
+        may_fail = dtype != FLOAT and operation in _MAY_FAIL_ON_INTEGERS
+        if operation.startswith(("to_", "as_")):
+            dtype = next(key for key, name in TYPE_NAMES.items() if operation[3:] == name)
+        elif operation in _COMPARISONS:
+            dtype = BOOL
+        shape = self.broadcast_shape([value.shape for value in values])
+        values = [self.broadcast(value, shape) for value in values]
+        known = [value.known.flat for value in values if value.known is not None]
+        if operation in _FOLDS and len(known) == len(values):
+            items = [item for item in map(_FOLDS[operation], *known) if item is not None]
+            if len(items) == product(shape):
+                return self.from_known(objects(items, shape), dtype)
+        result = self.add("Map", values, dtype, shape, operation)
+        return self._checked(result) if may_fail else result
+
+    def _checked(self, value: Value) -> Value:
+        if 0 not in value.shape:
+            self.checks.append(value.producer)
+        return value
+
+    def cast(self, x: Value, dtype: Any) -> Value:
+        if dtype not in TYPE_NAMES:
+            raise Unsupported(f"it gives {dtypes._name(dtype)}")
+        if x.dtype == dtype:
+            return x
+        if x.known is not None and is_static(items := x.known.ravel().tolist()):
+            return self.constant(np.array(items, x.dtype).astype(dtype).reshape(x.known.shape))
+        return self.map(f"to_{TYPE_NAMES[dtype]}", x)
+
+    def rows(self, name: str, x: Value, dtype: Any, width: Dim, *numbers: Dim) -> Value:
+        """Turn each row along the last axis into one of `width` elements."""
+        *outer, length = x.shape
+        self.require(length, 1, "its axis is empty")
+        matrix = self.reshape(x, (product(outer), length))
+        result = self.add("Rows", [matrix], dtype, (product(outer), width), (name, numbers))
+        return self.reshape(result, (*outer, width))
+
+    def reduce(self, operation: str, x: Value, axes: Sequence[int]) -> Value:
+        """Fold some axes, which are not empty, and keep each with a size of 1."""
+        shape = tuple(1 if axis in axes else dim for axis, dim in enumerate(x.shape))
+        folded = sorted(axis for axis in axes if x.shape[axis] != 1)
+        if not folded:
+            return x
+        before = [axis for axis in range(folded[-1]) if axis not in folded]
+        after = list(range(folded[-1] + 1, len(shape)))
+        outer, length, inner = (
+            product(x.shape[i] for i in part) for part in (before, folded, after)
+        )
+        x = self.reshape(self.transpose(x, before + folded + after), (outer, length, inner))
+        if x.known is not None:
+            total = self.slice_axis(x, 1, 0, 1)
+            for i in range(1, x.known.shape[1]):
+                total = self.map(operation, total, self.slice_axis(x, 1, i, 1))
+        elif inner == 1:
+            total = self.rows(operation, self.reshape(x, (outer, length)), x.dtype, 1)
+        else:
+            total = self.add("Columns", [x], x.dtype, (outer, inner), operation)
+        return self.reshape(total, shape)
+
+    def matmul(self, a: Value, b: Value) -> Value:
+        """Multiply matrices, with broadcasting over the axes before them."""
+        batch = self.broadcast_shape([a.shape[:-2], b.shape[:-2]])
+        m, k, n = a.shape[-2], self.unify(a.shape[-1], b.shape[-2]), b.shape[-1]
+        if k == 0:
+            return self.fill(0, a.dtype, (*batch, m, n))
+        if a.dtype != FLOAT:  # rare, so it has no kernel, and takes memory for every term
+            self.require(1 << 24, product((*batch, m, k, n)), "it is a large product of integers")
+            a, b = self.reshape(a, (*a.shape, 1)), self.reshape(b, (*b.shape[:-2], 1, k, n))
+            result = self.reduce("add", self.map("multiply", a, b), [len(batch) + 1])
+        elif product(b.shape[:-2]) == 1:
+            a = self.reshape(a, (rows := product(a.shape[:-1]), k))
+            result = self.add("Product", [a, self.reshape(b, (k, n))], FLOAT, (rows, n), False)
+        else:
+            a = self.broadcast(a, (*batch, m, k))
+            result = self.add("Product", [a, b], FLOAT, (*batch, m, n), False)
+        return self.reshape(result, (*batch, m, n))
+
+    def gather(self, table: Value, indices: Value, axis: int, batch_axes: int = 0) -> Value:
+        pairs = zip(table.shape[:batch_axes], indices.shape, strict=False)
+        batch = [self.unify(a, b) for a, b in pairs]
+        outer, length, inner = (
+            table.shape[batch_axes:axis],
+            table.shape[axis],
+            table.shape[axis + 1 :],
+        )
+        counts = indices.shape[batch_axes:]
+        shape = (*batch, *outer, *counts, *inner)
+        if indices.dtype not in (INT32, INT64):
+            raise Unsupported(f"its indices are {dtypes._name(indices.dtype)}")
+        if table.known is not None and indices.known is not None and not batch_axes:
+            chosen = indices.known.ravel().tolist()
+            if is_static(chosen) and all(0 <= index < length for index in chosen):
+                known = table.known.take(np.array(chosen, int), axis)
+                return self.from_known(known.reshape(shape), table.dtype)
+        if 0 in table.shape:
+            raise Unsupported("its table is empty")
+        b, o, c, i = map(product, (batch, outer, counts, inner))
+        inputs = self.reshape(table, (b, o, length, i)), self.reshape(indices, (b, c))
+        return self.reshape(
+            self._checked(self.add("Gather", inputs, table.dtype, (b, o, c, i))), shape
+        )
+
+    def count_to(self, length: Dim) -> Value:
+        """Return 0, 1 and so on, as int64."""
+        if isinstance(length, int) and length <= _MOST_KNOWN:
+            return self.constant(np.arange(length, dtype=INT64))
+        return self.rows("cumsum", self.fill(1, INT64, (length,)), INT64, length, 1)
