@@ -5,11 +5,13 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 import tfcy
+from bench import workloads
 from bench.report import Row
 from bench.timing import duration
 
@@ -67,6 +69,29 @@ def growth(folder):
             )
 
 
+_HELD = """
+model = tfcy.load(path, freeze={})
+model([[1.0] * 2048])
+print(json.dumps([0, megabytes("VmRSS") - before]))
+sys.exit()
+"""
+
+
+def held_memory():
+    path = Path(workloads.saved_model("large"))
+    weights = 4 * sum((a + 1) * b for a, b in pairwise(workloads.LARGE)) / 1e6
+    for freeze, limit in ((False, 2.3), (True, 1.3)):
+        held = statistics.median(_cost(_HELD.format(freeze), path)[1] for _ in range(ROUNDS))
+        yield Row(
+            f"memory after a call, `freeze={freeze}`",
+            f"{held:.0f} MB",
+            f"weights: {weights:.0f} MB",
+            f"{held / weights:.2f}× the weights",
+            f"at most {limit}×",
+            held / weights <= limit,
+        )
+
+
 def listing(folder):
     graph, names = tfcy.Graph(), [f"layer_{i}/kernel" for i in range(250)]
     [weights] = graph.add_op("Const", [], {"value": np.ones((1000, 1000), np.float32)}).outputs
@@ -90,4 +115,5 @@ def listing(folder):
 def rows():
     with tempfile.TemporaryDirectory() as folder:
         yield from growth(Path(folder))
+        yield from held_memory()
         yield from listing(Path(folder))

@@ -180,7 +180,6 @@ RIVALS = {
     "LiteRT": Subject.litert,
     "OpenVINO": Subject.openvino,
 }
-PEERS = [name for name in RIVALS if not name.startswith("tfcy")]
 CONVERTERS = ["LiteRT", "ONNX Runtime", "OpenVINO"]
 
 

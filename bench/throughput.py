@@ -16,6 +16,7 @@ from bench.timing import looped, race
 from bench.workloads import ordinary
 
 REQUESTS = 256
+BATCH = 1000
 CLIENTS = 32
 
 
@@ -24,15 +25,15 @@ def merged():
     subject = rivals.Subject("small", {"x": np.concatenate(rows)})
     # Iterating over a new axis is NumPy's fastest way to split.
     template = "x = concatenate(rows); list({}[:, None])"
-    field = rivals.at_their_best(subject, template, concatenate=np.concatenate, rows=rows)
+    field = rivals.at_their_best(subject, template, rivals.CONVERTERS, concatenate=np.concatenate, rows=rows)
     signature, requests = tfcy.load(subject.path).default_signature, [{"x": row} for row in rows]
     results = [result[subject.output] for result in signature.run_batch(requests, merge=True)]
     rivals.assert_agree(np.concatenate(results), signature(**subject.inputs)[subject.output])
     field["merged"] = looped("f(requests, merge=True)", f=signature.run_batch, requests=requests)
-    result = race(field)
+    result = race(field, pause=rivals.PAUSE)
     for rounds in result.rounds.values():
         rounds[:] = [seconds / REQUESTS for seconds in rounds]
-    peer = min(rivals.PEERS, key=lambda name: result.ratio(name, "merged"))
+    peer = min(rivals.CONVERTERS, key=lambda name: result.ratio(name, "merged"))
     yield faster(f"{REQUESTS} one-row requests merged, for each", result, "merged", peer, 1)
 
 
@@ -49,8 +50,8 @@ def _shared_among(pool, workers, rival):
 
 @functools.cache
 def _small_batch():
-    signature = tfcy.load(workloads.saved_model("small"), intra_op_threads=1).default_signature
-    requests = [{"x": ordinary((1, 32))} for _ in range(REQUESTS)]
+    signature = tfcy.load(workloads.saved_model("small")).default_signature
+    requests = [{"x": ordinary((1, 32))} for _ in range(BATCH)]
     return looped("f(requests)", f=signature.run_batch, requests=requests)
 
 
@@ -74,7 +75,7 @@ def two_threads(pool):
             "two processes": _shared_among(processes, 2, _run_small_batch),
         }
         result = race(field, turn_seconds=0.15)
-    yield faster("`run_batch` of 256 on two threads", result, "tfcy", "one thread", 1.6)
+    yield faster("`run_batch` of 1,000 on two threads", result, "tfcy", "one thread", 1.6)
     yield faster("the same in two processes", result, "two processes", "one thread", 1.6)
 
 

@@ -12,6 +12,7 @@ ROOT = Path(__file__).parent.parent
 CACHE = ROOT / "build" / "bench"
 _MODELS = Path(os.environ.get("TFCY_TEST_MODELS", ROOT.parent / "shared" / "models"))
 LSTM = _MODELS / "lstm_frozen" / "model"
+LARGE = 2048, 4096, 4096, 4096, 1000  # the widths of a network whose memory is measured
 
 
 def _dense(*sizes):
@@ -85,7 +86,7 @@ def _heavy(tf, x):
 _KERAS_MODELS = {
     "small": lambda: _dense(32, 64, 64, 10),
     "wide": lambda: _dense(512, 1024, 1024, 10),
-    "large": lambda: _dense(2048, 4096, 4096, 4096, 1000),
+    "large": lambda: _dense(*LARGE),
     "ranker": _ranker,
     "normalized": _normalized,
     "mobilenet": _mobilenet,

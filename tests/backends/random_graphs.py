@@ -6,13 +6,13 @@ import tfcy
 from tests.support import const, op, placeholder
 
 F, I, L, B = DTYPES = [np.dtype(name) for name in ("float32", "int32", "int64", "bool")]  # noqa: E741
-NUMBERS, INTEGERS = [F, I, L], [I, L]
+NUMBERS, INTEGERS = (F, I, L), (I, L)
 SIZES = [1, 1, 2, 2, 3, 3, 4, 5, 7, 16, 17, 33, 70]
 _SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 0.5, 2.5, 41])
 
 UNARY = {
     **dict.fromkeys(["Neg", "Abs", "Square", "Sign", "Round", "Relu", "Relu6"], NUMBERS),
-    **dict.fromkeys(["Sqrt", "Floor", "Ceil", "Rint", "IsNan", "IsInf", "IsFinite"], [F]),
+    **dict.fromkeys(["Sqrt", "Floor", "Ceil", "Rint", "IsNan", "IsInf", "IsFinite"], (F,)),
     **dict.fromkeys(["Identity", "ZerosLike", "OnesLike", "StopGradient"], DTYPES),
     **{"LogicalNot": [B], "Invert": INTEGERS, "LeakyRelu": [F]},
 }
@@ -35,8 +35,8 @@ BINARY = {
     **dict.fromkeys(["Maximum", "Minimum", "SquaredDifference", "Pow"], NUMBERS),
     **dict.fromkeys(["Less", "LessEqual", "Greater", "GreaterEqual"], NUMBERS),
     **dict.fromkeys(["Equal", "NotEqual"], DTYPES),
-    **dict.fromkeys(["RealDiv", "DivNoNan", "MulNoNan"], [F]),
-    **dict.fromkeys(["LogicalAnd", "LogicalOr"], [B]),
+    **dict.fromkeys(["RealDiv", "DivNoNan", "MulNoNan"], (F,)),
+    **dict.fromkeys(["LogicalAnd", "LogicalOr"], (B,)),
     **dict.fromkeys(["BitwiseAnd", "BitwiseOr", "BitwiseXor"], INTEGERS),
 }
 # Which zero these give depends, in TensorFlow itself, on an element's place in its vector.
@@ -81,6 +81,14 @@ class RandomGraph:
         return [
             self.array(x.dtype, [rows if n is None else n for n in x.shape]) for x in self.feeds
         ]
+
+    def tensors(self):
+        return [x for operation in self.graph.get_operations() for x in operation.outputs]
+
+    def row_size(self):
+        """Return about the most elements that a tensor has for each row."""
+        sizes = [np.prod([n or 3 for n in x.shape]) for x in self.tensors() if None in x.shape]
+        return max(50, *sizes)
 
     def array(self, dtype, shape):
         if dtype != F:

@@ -3,6 +3,7 @@
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -38,7 +39,7 @@ def normal(*shape):
 
 def network(graph, sizes):
     x = y = placeholder(graph, shape=[None, sizes[0]])
-    for before, after in zip(sizes, sizes[1:], strict=False):
+    for before, after in pairwise(sizes):
         y = op("MatMul", y, const(graph, normal(before, after) / before**0.5))
         y = op("Tanh", op("BiasAdd", y, const(graph, normal(after))))
         y = op("Sub", y, op("Mean", y, const(graph, 1, "i4"), keep_dims=True))

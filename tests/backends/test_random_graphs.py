@@ -35,7 +35,9 @@ def compare(seed, counts):
     except errors.UnimplementedError:
         counts["refused"] += 1
         return
-    for rows in (1, 3, 19, 0):
+    is_small = all(x.shape is not None and x.shape.count(None) < 2 for x in built.tensors())
+    # The last is for threads and chunks.
+    for rows in (1, 3, 19, 0, *([int(5e5 / built.row_size())] if is_small else [])):
         values = built.values(rows)
         expected = outcome(theirs, values)
         actual = outcome(ours, [placed(value, seed % 5) for value in values])

@@ -17,14 +17,17 @@ from tfcy._ir.graph import Graph
 ODD = """
 node { name: "a" op: "NotRegistered" attr { key: "_note" value { s: "kept" } } device: "/cpu:0" }
 node { name: "b" op: "AddV2" input: "a:3" input: "a:0" input: "^a" input: "^a" input: "^gone" }
-node { name: "c" op: "f" input: "b" input: "c" experimental_debug_info { original_node_names: "x" } }
+node { name: "c" op: "f" input: "b" input: "c"
+    experimental_debug_info { original_node_names: "x" } }
 library {
   function {
-    signature { name: "f" input_arg { name: "x" } output_arg { name: "y" } output_arg { name: "z" } }
+    signature { name: "f" input_arg { name: "x" } output_arg { name: "y" }
+        output_arg { name: "z" } }
     node_def { name: "u" op: "NotRegistered" input: "x" }
     node_def { name: "s" op: "Unique" input: "u:second:1" input: "^u" }
     node_def { name: "t" op: "Neg" input: "u:first" }
-    ret { key: "y" value: "s:idx:0" } ret { key: "z" value: "x" } control_ret { key: "u" value: "u" }
+    ret { key: "y" value: "s:idx:0" } ret { key: "z" value: "x" }
+        control_ret { key: "u" value: "u" }
   }
   gradient { function_name: "f" gradient_func: "g" }
 }

@@ -25,12 +25,14 @@ library {
     ret { key: "a" value: "neg:y:0" } ret { key: "b" value: "exp:y:0" }
   }
   function {
-    signature { name: "second" input_arg { name: "x" type: DT_FLOAT } output_arg { name: "y" type: DT_FLOAT } }
+    signature { name: "second" input_arg { name: "x" type: DT_FLOAT }
+        output_arg { name: "y" type: DT_FLOAT } }
     node_def { name: "both" op: "two" input: "x" }
     ret { key: "y" value: "both:b:0" }
   }
   function {
-    signature { name: "read" input_arg { name: "h" type: DT_RESOURCE } output_arg { name: "y" type: DT_FLOAT } }
+    signature { name: "read" input_arg { name: "h" type: DT_RESOURCE }
+        output_arg { name: "y" type: DT_FLOAT } }
     node_def { name: "r" op: "ReadVariableOp" input: "h" }
     ret { key: "y" value: "r:value:0" }
   }
@@ -80,7 +82,8 @@ def test_scoping_renames_ops_and_functions_alike():
 def test_freezing_passes_the_value_into_a_copy_of_the_function():
     graph = parse("""
         node { name: "v" op: "VarHandleOp" attr { key: "dtype" value { type: DT_FLOAT } } }
-        node { name: "call" op: "PartitionedCall" input: "v" attr { key: "f" value { func { name: "read" } } }
+        node { name: "call" op: "PartitionedCall" input: "v"
+            attr { key: "f" value { func { name: "read" } } }
                attr { key: "Tin" value { list { type: DT_RESOURCE } } } }
         node { name: "w" op: "VarHandleOp" }
         node { name: "write" op: "AssignVariableOp" input: "w" input: "call" }

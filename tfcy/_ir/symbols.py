@@ -111,6 +111,15 @@ def is_symbol(dim: Dim) -> bool:
     return factor == len(atoms) == 1 and atoms[0].operation == "symbol"
 
 
+def symbols_in(dim: Dim) -> set[Dim]:
+    found: set[Dim] = set()
+    for atom in (atom for atoms in terms_of(dim) for atom in atoms):
+        if atom.operation == "symbol":
+            found.add(symbol(atom.text))
+        found.update(*map(symbols_in, atom.operands))
+    return found
+
+
 def product(dims: Iterable[Dim]) -> Dim:
     return reduce(operator.mul, dims, 1)
 

@@ -9,14 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from tfcy import dtypes
-from tfcy._backends.compiled.layouts import Buffer, merge_loops
+from tfcy._backends.compiled.layouts import Buffer
+from tfcy._backends.compiled.loops import LoopNest
 from tfcy._backends.compiled.lowering import Lowering, Step, round_up
 from tfcy._backends.compiled.program import LIMITS, RULES, Kernels
 from tfcy._ir.node import Node
-from tfcy._ir.primitives import Unsupported
-from tfcy._ir.symbols import Atom, Dim, Shape, divide_exactly, product, terms_of
+from tfcy._ir.primitives import Unsupported, is_static
+from tfcy._ir.symbols import Atom, Dim, Shape, is_at_least, product, terms_of
 
 _ALIGNMENT = 64
+_CACHE_BYTES = 768 << 10  # weights that stay in a core's own cache while it runs chunks of rows
 _LOOPS = LIMITS["loops"]
 
 
@@ -26,6 +28,7 @@ class Code(NamedTuple):
     formulas: bytes
     words: bytes
     counts: tuple[int, int, int, int]  # of inputs, weights, results and temporary buffers
+    chunk_rows: int
 
 
 class Encoded(NamedTuple):
@@ -99,17 +102,24 @@ def encode(
         words += map(table.of, (*described, *_padded(shape)))
     for buffer in temporaries:
         words += offsets[buffer], table.of(buffer.nbytes)
-    with_rows = {i for i, shape in enumerate(inputs) if shape and not isinstance(shape[0], int)}
-    reads_scattered_rows = True
-    for step in steps:
-        numbers_of_step, follows_rows = _encode_step(kernels, step, numbers, with_rows)
-        words += map(table.of, numbers_of_step)
-        reads_scattered_rows &= follows_rows
+    rows = {i: shape[0] for i, shape in enumerate(inputs) if shape and not is_static(shape[:1])}
+    nests = list(map(LoopNest, steps))
+    for nest in nests:
+        words += map(table.of, _encode_step(kernels, nest, numbers))
+    itemsizes = {b.source: b.dtype.itemsize for b in used if b.kind == "input" and b.source in rows}
+    words += (table.of(product(shape[1:]) * itemsizes.get(i, 0)) for i, shape in enumerate(inputs))
+    chunk_rows = 0
+    if steps and all(nest.keeps_rows_apart(rows) for nest in nests):
+        matrices = {step.operands[2].buffer for step in steps if step.kernel == "product"}
+        is_cached = is_at_least(_CACHE_BYTES, sum(b.nbytes for b in matrices if b.kind == "weight"))
+        chunk_rows = LIMITS["tile_rows"] * (6 if is_cached else 32)
     code = Code(
         np.array(list(table.formulas), np.int64).tobytes(),
         np.array(words, np.int32).tobytes(),
         (len(inputs), len(weights), len(results), len(temporaries)),
+        chunk_rows,
     )
+    reads_scattered_rows = all(nest.reads_scattered_rows(rows) for nest in nests)
     return Encoded(code, [buffer.source for buffer in weights], reads_scattered_rows)
 
 
@@ -119,46 +129,16 @@ def _padded(dims: Sequence[Dim]) -> list[Dim]:
     return [*dims, *[0] * (_LOOPS - len(dims))]
 
 
-def _encode_step(
-    kernels: Kernels, step: Step, numbers: dict[Buffer, int], with_rows: set[int]
-) -> tuple[list[Dim], bool]:
-    """Return its words, and whether it can read merged inputs' rows wherever they are."""
-    operands = step.operands
-    loops = merge_loops(operands[0].shape[: step.outer], [operand.strides for operand in operands])
-    loops[:0] = [(1, [0] * len(operands))] * (step.least_loops - len(loops))
-    outer = len(loops)
-    units = product(dim for dim, _ in loops) * step.units_per_turn
-    for loop, dim in enumerate(step.inner):
-        axes = [own[loop] for own in step.inner_axes] + [None] * len(operands)
-        pairs = zip(operands, axes, strict=False)
-        loops.append(
-            (dim, [0 if axis is None else operand.strides[axis] for operand, axis in pairs])
-        )
-
-    row_loop = next((loop for loop, (dim, _) in enumerate(loops) if dim != 1), 0)
-    indirect = 1 if step.kernel == "product" and row_loop == outer == 0 else 0
-    length, strides = loops[row_loop]
-    follows_rows = True
-    words: list[Dim] = [
-        row_loop,
-        indirect,
-        len(loops),
-        *_padded([dim for dim, _ in loops]),
-        len(operands),
-    ]
-    for i, operand in enumerate(operands):
-        buffer, itemsize = operand.buffer, operand.buffer.dtype.itemsize
-        words += numbers[buffer], operand.offset * itemsize, itemsize
-        words += _padded([own[i] * itemsize for _, own in loops])
-        if buffer.kind == "input" and buffer.source in with_rows:
-            # If the loop spans the whole input in even turns, no turn strays from its own row.
-            follows_rows &= (
-                (row_loop < outer or i == indirect)
-                and length * strides[i] == product(buffer.shape)
-                and divide_exactly(length, buffer.shape[0]) is not None
-            )
+def _encode_step(kernels: Kernels, nest: LoopNest, numbers: dict[Buffer, int]) -> list[Dim]:
+    step, loops = nest.step, nest.loops
+    words: list[Dim] = [nest.units, step.cycles, nest.row_loop, nest.indirect, len(loops)]
+    words += *_padded([dim for dim, _ in loops]), len(step.operands)
+    for i, operand in enumerate(step.operands):
+        itemsize = operand.buffer.dtype.itemsize
+        words += numbers[operand.buffer], operand.offset * itemsize, itemsize
+        words += _padded([strides[i] * itemsize for _, strides in loops])
     words += step.parameters
-    return [kernels.kernels[step.kernel], len(words) + 4, units, step.cycles, *words], follows_rows
+    return [kernels.kernels[step.kernel], len(words) + 2, *words]
 
 
 def _plan_arena(table: _Table, steps: list[Step]) -> tuple[int, dict[Buffer, int]]:

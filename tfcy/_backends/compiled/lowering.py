@@ -22,7 +22,7 @@ _OPERATION_CYCLES = {
     **dict.fromkeys(["power", "remainder", "floordiv", "mod", "sin", "cos"], 200),
 }
 _BYTES_PER_CYCLE = 32
-_SMALL_MATRIX = 1 << 16  # elements. One stays in the cache however few rows use it at a time.
+_SMALL_MATRIX = 1 << 17  # elements. One stays in the cache however few rows use it at a time.
 
 
 @dataclass

@@ -55,7 +55,7 @@ static void work_from(int own) {
         Member *member = &members[(own + i) % job.threads];
         for (int64_t begin; (begin = atomic_fetch_add(&member->next, job.piece)) < member->end;) {
             int64_t end = member->end - begin < job.piece ? member->end : begin + job.piece;
-            if (!job.work(job.context, begin, end)) job.has_failed = true;
+            if (!job.work(job.context, own, begin, end)) job.has_failed = true;
         }
     }
 }
@@ -122,7 +122,7 @@ bool tfcy_pool_run(Work *work, const void *context, int64_t units, int threads, 
     if (threads > available) threads = available;
     if (threads > MAX_THREADS) threads = MAX_THREADS;
     if (threads > units) threads = units;
-    if (threads < 2 || atomic_exchange(&is_taken, true)) return work(context, 0, units);
+    if (threads < 2 || atomic_exchange(&is_taken, true)) return work(context, 0, 0, units);
 
     threads = start_threads(threads);
     for (int i = 0; i < threads; i++) {

@@ -6,7 +6,8 @@
 
 enum { MAX_THREADS = 64 };
 
-typedef bool Work(const void *context, int64_t begin, int64_t end);
+/* No two calls at the same time have the same `thread`, which is below the `threads` asked for. */
+typedef bool Work(const void *context, int thread, int64_t begin, int64_t end);
 
 /* A caller that may ask for help stands between these two, so that others know a core is taken. */
 void tfcy_pool_enter(void);

@@ -29,6 +29,7 @@ class Program:
         formulas: bytes,
         words: bytes,
         counts: tuple[int, int, int, int],
+        chunk_rows: int,
         threads: int,
         cores: int,
     ) -> Program: ...

@@ -81,7 +81,7 @@ cdef class Program:
 
     def __cinit__(
         self, Kernels kernels not None, bytes formulas not None, bytes words not None, counts,
-        int threads, int cores,
+        int64_t chunk_rows, int threads, int cores,
     ):
         cdef Code* code = &self.code
         self.formulas, self.words = formulas, words
@@ -92,6 +92,7 @@ cdef class Program:
         code.word_count = len(words) // sizeof(int32_t)
         while code.formulas[code.dimension_count].rule == runner.DIMENSION:  # a constant follows
             code.dimension_count += 1
+        code.chunk_rows = chunk_rows
         code.kernels, code.threads, code.cores = kernels.ptr, threads, cores
 
     cdef bint open(self, Workspace* space) noexcept nogil:
@@ -124,7 +125,7 @@ cdef class Program:
             if not allocate_result(&results[i], &frame.header.results[i]):
                 return CHECK_FAILED
             space.weights[self.code.weight_count + i] = <char*>results[i].block
-        cdef void* arena = find_arena(space, frame.header.arena_bytes)
+        cdef void* arena = find_arena(space, frame.arena_bytes)
         if arena == NULL:
             return CHECK_FAILED
         cdef Ending ending = runner.tfcy_run(&self.code, frame, <char*>arena, scattered, deadline)

@@ -1,6 +1,7 @@
 #include "runner.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "pool.h"
 #include "tfcy/_platform/clock.h"
@@ -10,8 +11,9 @@
 enum {
     /* Estimates, in cycles, of the least work that pays for a thread's share of a step, and of the
      * least in a whole run that pays for waking a thread. */
-    SHARE_CYCLES = 16000,
-    WAKING_CYCLES = 100000,
+    SHARE_CYCLES = 6000,
+    WAKING_CYCLES = 50000,
+    CHUNK_CYCLES = 10000, /* the least that makes the cost of starting a chunk's steps small */
 };
 
 const InstructionSet *tfcy_instruction_set(int position) {
@@ -30,18 +32,33 @@ const InstructionSet *tfcy_instruction_set(int position) {
     return NULL;
 }
 
+static int64_t buffer_count(const Code *code) {
+    return code->input_count + code->weight_count + code->result_count + code->temporary_count;
+}
+
+/* A table is followed by the words that it gives. */
+static int64_t table_length(const Code *code) { return code->formula_count + code->word_count; }
+
+static Header *header_in(const Code *code, int64_t *table) {
+    return (Header *)(table + code->formula_count);
+}
+
+static const int64_t *row_sizes(const Code *code, const Header *header) {
+    return (const int64_t *)header + code->word_count - code->input_count;
+}
+
 bool tfcy_open_frame(const Code *code, Frame *frame) {
-    int64_t buffers =
-        code->input_count + code->weight_count + code->result_count + code->temporary_count;
-    frame->table = calloc(code->formula_count + code->word_count + buffers, sizeof(int64_t));
+    *frame = (Frame){.table = calloc(table_length(code) + buffer_count(code), sizeof(int64_t))};
     if (!frame->table) return false;
-    frame->header = (Header *)(frame->table + code->formula_count);
-    frame->buffers = (char **)(frame->table + code->formula_count + code->word_count);
-    frame->is_resolved = false;
+    frame->header = header_in(code, frame->table);
+    frame->buffers = (char **)(frame->table + table_length(code));
     return true;
 }
 
-void tfcy_close_frame(Frame *frame) { free(frame->table); }
+void tfcy_close_frame(Frame *frame) {
+    free(frame->table);
+    free(frame->chunks.tables[0]);
+}
 
 static bool evaluate(Formula formula, const int64_t *table, int64_t *value) {
     if (formula.rule == DIMENSION) return *value >= 1;
@@ -71,15 +88,86 @@ static bool evaluate(Formula formula, const int64_t *table, int64_t *value) {
     }
 }
 
-bool tfcy_resolve(const Code *code, Frame *frame) {
-    frame->is_resolved = false;
+static bool fill_table(const Code *code, int64_t *table) {
     for (int64_t i = 0; i < code->formula_count; i++) {
-        if (!evaluate(code->formulas[i], frame->table, &frame->table[i])) return false;
+        if (!evaluate(code->formulas[i], table, &table[i])) return false;
     }
-    int64_t *words = frame->table + code->formula_count;
-    for (int64_t i = 0; i < code->word_count; i++) words[i] = frame->table[code->words[i]];
-    return frame->is_resolved = true;
+    int64_t *words = table + code->formula_count;
+    for (int64_t i = 0; i < code->word_count; i++) words[i] = table[code->words[i]];
+    return true;
 }
+
+static int64_t parts_of(int64_t total, int64_t each) { return (total - 1) / each + 1; }
+
+static int64_t round_up(int64_t number, int64_t multiple) {
+    return parts_of(number, multiple) * multiple;
+}
+
+/* Returns the number of rows that all inputs with rows have, or 0. */
+static int64_t common_rows(const Code *code, const int64_t *table) {
+    int64_t rows = 0;
+    for (int64_t i = 0; i < code->dimension_count; i++) {
+        if (code->formulas[i].b != 0) continue;
+        if (rows && rows != table[i]) return 0;
+        rows = table[i];
+    }
+    return rows;
+}
+
+static void plan_chunks(const Code *code, Frame *frame) {
+    Chunks *chunks = &frame->chunks;
+    int64_t all_rows = common_rows(code, frame->table), cycles = frame->header->cycles;
+    int threads = code->threads < MAX_THREADS ? code->threads : MAX_THREADS;
+    if (cycles < WAKING_CYCLES || all_rows < code->chunk_rows) return;
+    if (threads > cycles / CHUNK_CYCLES) threads = cycles / CHUNK_CYCLES;
+    if (all_rows < code->chunk_rows / 2 * threads) return; /* single steps will use more threads */
+    int64_t most_rows = all_rows / (cycles / CHUNK_CYCLES);
+    if (most_rows < code->chunk_rows) most_rows = code->chunk_rows;
+    int64_t count = round_up(parts_of(all_rows, most_rows), threads);
+    int64_t rows = round_up(parts_of(all_rows, count), TILE_ROWS);
+    count = parts_of(all_rows, rows);
+
+    if (!chunks->tables[0]) chunks->tables[0] = calloc(2 * table_length(code), sizeof(int64_t));
+    if (!chunks->tables[0]) return;
+    chunks->tables[1] = chunks->tables[0] + table_length(code);
+    for (int which = 0; which < 2; which++) {
+        int64_t own_rows = which ? all_rows - (count - 1) * rows : rows;
+        for (int64_t i = 0; i < code->dimension_count; i++) {
+            chunks->tables[which][i] = code->formulas[i].b == 0 ? own_rows : frame->table[i];
+        }
+        if (!fill_table(code, chunks->tables[which])) return;
+    }
+    int64_t pointers =
+        round_up(buffer_count(code) * sizeof(char *) + code->input_count * sizeof(char **), 128);
+    chunks->bytes_per_thread = header_in(code, chunks->tables[0])->arena_bytes + pointers;
+    if (chunks->bytes_per_thread > INT64_MAX / MAX_THREADS) return;
+    chunks->count = count;
+    chunks->rows = rows;
+    chunks->all_rows = all_rows;
+    chunks->threads = threads;
+}
+
+bool tfcy_resolve(const Code *code, Frame *frame) {
+    frame->chunks.count = 0;
+    frame->is_resolved = fill_table(code, frame->table);
+    if (!frame->is_resolved) return false;
+    if (code->chunk_rows) plan_chunks(code, frame);
+    frame->arena_bytes = frame->chunks.count
+                             ? frame->chunks.threads * frame->chunks.bytes_per_thread
+                             : frame->header->arena_bytes;
+    return true;
+}
+
+/* One pass through the steps, for a whole batch or a chunk. */
+typedef struct {
+    const Code *code;
+    const Header *header;
+    char **buffers;
+    char *arena;
+    Rows rows;
+    int64_t deadline;
+    bool may_share;
+} Pass;
 
 typedef struct {
     Kernel *kernel;
@@ -89,14 +177,15 @@ typedef struct {
     Task task;
 } Call;
 
-static bool run_units(const void *context, int64_t begin, int64_t end) {
+static bool run_units(const void *context, UNUSED int thread, int64_t begin, int64_t end) {
     const Call *call = context;
     return call->kernel(&call->task, begin, end);
 }
 
 /* Runs the kernel on one row's units at a time. Each operand's address is shifted so that the
  * kernel, which takes the rows to be contiguous, finds that row where it really is. */
-static bool run_scattered_units(const void *context, int64_t begin, int64_t end) {
+static bool run_scattered_units(const void *context, UNUSED int thread, int64_t begin,
+                                int64_t end) {
     const Call *call = context;
     const Step *step = call->task.step;
     Task task = call->task;
@@ -116,8 +205,9 @@ static bool run_scattered_units(const void *context, int64_t begin, int64_t end)
     return true;
 }
 
-static bool run_step(const Code *code, const Frame *frame, const Step *step, Rows rows,
-                     bool may_share) {
+static bool run_step(const Pass *pass, const Step *step) {
+    const Code *code = pass->code;
+    Rows rows = pass->rows;
     Call call;
     call.kernel = code->kernels->kernels[step->kernel].run;
     call.rows = rows;
@@ -128,7 +218,7 @@ static bool run_step(const Code *code, const Frame *frame, const Step *step, Row
     for (int i = 0; i < step->operand_count; i++) {
         int64_t buffer = step->operands[i].buffer;
         if (!rows.addresses || buffer >= code->input_count || !rows.addresses[buffer]) {
-            call.task.data[i] = frame->buffers[buffer] + step->operands[i].offset;
+            call.task.data[i] = pass->buffers[buffer] + step->operands[i].offset;
         } else if (i == step->indirect) {
             call.task.data[i] = NULL;
             call.task.rows = rows.addresses[buffer];
@@ -139,55 +229,105 @@ static bool run_step(const Code *code, const Frame *frame, const Step *step, Row
     }
     Work *work = call.scattered_count ? run_scattered_units : run_units;
     int64_t shares = step->cycles / SHARE_CYCLES;
-    if (!may_share || shares < 2) return work(&call, 0, step->units);
+    if (!pass->may_share || shares < 2) return work(&call, 0, 0, step->units);
     return tfcy_pool_run(work, &call, step->units, shares < code->threads ? shares : code->threads,
                          code->cores);
 }
 
 /* Under AddressSanitizer, a step may touch only its own operands' bytes of the arena. */
-static void guard_operands(const Code *code, const Frame *frame, const Step *step, bool allow) {
+static void guard_operands(UNUSED const Pass *pass, UNUSED const Step *step, UNUSED bool allow) {
 #ifdef __SANITIZE_ADDRESS__
-    const TemporarySpec *specs = (TemporarySpec *)(frame->header->results + code->result_count);
+    const Code *code = pass->code;
+    const TemporarySpec *specs = (TemporarySpec *)(pass->header->results + code->result_count);
     int64_t first = code->input_count + code->weight_count + code->result_count;
     for (int i = 0; i < step->operand_count; i++) {
         int64_t buffer = step->operands[i].buffer;
         if (buffer < first) continue;
-        if (allow) tfcy_allow_access(frame->buffers[buffer], specs[buffer - first].nbytes);
+        if (allow) tfcy_allow_access(pass->buffers[buffer], specs[buffer - first].nbytes);
         if (!allow)
-            tfcy_forbid_access(frame->buffers[buffer], (specs[buffer - first].nbytes + 7) & ~7);
+            tfcy_forbid_access(pass->buffers[buffer], (specs[buffer - first].nbytes + 7) & ~7);
     }
-#else
-    (void)code, (void)frame, (void)step, (void)allow;
 #endif
+}
+
+static bool is_overdue(const Pass *pass) { return pass->deadline && tfcy_now() > pass->deadline; }
+
+/* False: a check failed, or the time ran out. */
+static bool run_pass(const Pass *pass) {
+    const Code *code = pass->code;
+    const TemporarySpec *specs = (TemporarySpec *)(pass->header->results + code->result_count);
+    char **temporaries = pass->buffers + buffer_count(code) - code->temporary_count;
+    for (int64_t i = 0; i < code->temporary_count; i++)
+        temporaries[i] = pass->arena + specs[i].offset;
+    tfcy_forbid_access(pass->arena, pass->header->arena_bytes);
+    bool is_well = true;
+    const int64_t *next = (const int64_t *)(specs + code->temporary_count);
+    while (is_well && next < row_sizes(code, pass->header)) {
+        const Step *step = (const Step *)next;
+        guard_operands(pass, step, true);
+        is_well = (!step->units || run_step(pass, step)) && !is_overdue(pass);
+        guard_operands(pass, step, false);
+        next += step->words;
+    }
+    tfcy_allow_access(pass->arena, pass->header->arena_bytes);
+    return is_well;
+}
+
+typedef struct {
+    const Pass *whole;
+    const Chunks *chunks;
+} ChunkedPass;
+
+static bool run_chunks(const void *context, int thread, int64_t begin, int64_t end) {
+    const ChunkedPass *chunked = context;
+    const Pass *whole = chunked->whole;
+    const Chunks *chunks = chunked->chunks;
+    const Code *code = whole->code;
+    const int64_t first_result = code->input_count + code->weight_count;
+    Pass pass = *whole;
+    pass.may_share = false;
+    pass.arena += thread * chunks->bytes_per_thread;
+    pass.buffers = (char **)(pass.arena + header_in(code, chunks->tables[0])->arena_bytes);
+    memcpy(pass.buffers, whole->buffers, first_result * sizeof(char *));
+    if (whole->rows.addresses)
+        pass.rows.addresses = (const char ***)(pass.buffers + buffer_count(code));
+    for (int64_t chunk = begin; chunk < end; chunk++) {
+        bool is_last = chunk == chunks->count - 1;
+        int64_t row = chunk * chunks->rows;
+        pass.header = header_in(code, chunks->tables[is_last]);
+        pass.rows.count = is_last ? chunks->all_rows - row : chunks->rows;
+        for (int64_t i = 0; i < code->input_count; i++) {
+            if (!whole->rows.addresses) {
+                pass.buffers[i] = whole->buffers[i] + row * row_sizes(code, whole->header)[i];
+            } else {
+                pass.rows.addresses[i] =
+                    whole->rows.addresses[i] ? whole->rows.addresses[i] + row : NULL;
+            }
+        }
+        for (int64_t i = 0; i < code->result_count; i++) {
+            int64_t row_bytes = whole->header->results[i].nbytes / chunks->all_rows;
+            pass.buffers[first_result + i] = whole->buffers[first_result + i] + row * row_bytes;
+        }
+        if (!run_pass(&pass)) return false;
+    }
+    return true;
 }
 
 Ending tfcy_run(const Code *code, Frame *frame, char *arena, Rows rows, int64_t deadline) {
     const Header *header = frame->header;
-    const TemporarySpec *specs = (const TemporarySpec *)(header->results + code->result_count);
-    char **temporaries =
-        frame->buffers + code->input_count + code->weight_count + code->result_count;
-    for (int64_t i = 0; i < code->temporary_count; i++) temporaries[i] = arena + specs[i].offset;
-
-    bool is_large = header->cycles >= WAKING_CYCLES;
+    const Chunks *chunks = &frame->chunks;
+    bool is_large = header->cycles >= WAKING_CYCLES, is_well;
+    Pass pass = {code, header, frame->buffers, arena, rows, deadline, is_large};
     if (is_large) tfcy_pool_enter();
     uint64_t mode = tfcy_float_mode();
     tfcy_set_float_mode(mode | TFCY_FLUSH_BITS);
-    tfcy_forbid_access(arena, header->arena_bytes);
-    Ending ending = FINISHED;
-    const int64_t *next = (const int64_t *)(specs + code->temporary_count);
-    while (ending == FINISHED && next < (const int64_t *)header + code->word_count) {
-        const Step *step = (const Step *)next;
-        guard_operands(code, frame, step, true);
-        if (step->units && !run_step(code, frame, step, rows, is_large)) {
-            ending = CHECK_FAILED;
-        } else if (deadline && tfcy_now() > deadline) {
-            ending = TIMED_OUT;
-        }
-        guard_operands(code, frame, step, false);
-        next += step->words;
+    if (chunks->count) {
+        ChunkedPass chunked = {&pass, chunks};
+        is_well = tfcy_pool_run(run_chunks, &chunked, chunks->count, chunks->threads, code->cores);
+    } else {
+        is_well = run_pass(&pass);
     }
-    tfcy_allow_access(arena, header->arena_bytes);
     tfcy_set_float_mode(mode);
     if (is_large) tfcy_pool_leave();
-    return ending;
+    return is_well ? FINISHED : is_overdue(&pass) ? TIMED_OUT : CHECK_FAILED;
 }

@@ -23,7 +23,8 @@ typedef struct {
     int64_t offset, nbytes; /* in the arena */
 } TemporarySpec;
 
-/* A program's words: this, each ResultSpec, each TemporarySpec, and then the steps. */
+/* A program's words: this, each ResultSpec, each TemporarySpec, the steps, and last the bytes in a
+ * row of each input, or 0 if it has no rows. */
 typedef struct {
     int64_t arena_bytes, cycles;
     ResultSpec results[];
@@ -37,12 +38,26 @@ typedef struct {
     const int32_t *words;
     const InstructionSet *kernels;
     int threads, cores;
+    /* 0 unless each row of the results follows from that row of the inputs alone. Then it is how
+     * many rows it takes to make good use of the weights. */
+    int64_t chunk_rows;
 } Code;
+
+/* A large batch of independent rows runs in chunks, each through all steps on one thread. Its
+ * values then stay in that thread's cache, and threads meet only once. */
+typedef struct {
+    int64_t count; /* 0: the batch runs whole */
+    int64_t rows, all_rows, bytes_per_thread;
+    int threads;
+    int64_t *tables[2]; /* with the numbers for a full chunk, and for the last */
+} Chunks;
 
 typedef struct {
     int64_t *table;
     Header *header;
     char **buffers;
+    int64_t arena_bytes;
+    Chunks chunks;
     bool is_resolved;
 } Frame;
 

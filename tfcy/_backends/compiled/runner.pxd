@@ -29,7 +29,6 @@ cdef extern from "tfcy/_backends/compiled/runner.h" nogil:
         int64_t dims[MAX_LOOPS]
 
     ctypedef struct Header:
-        int64_t arena_bytes
         ResultSpec* results
 
     ctypedef struct Code:
@@ -39,11 +38,13 @@ cdef extern from "tfcy/_backends/compiled/runner.h" nogil:
         const int32_t* words
         const InstructionSet* kernels
         int threads, cores
+        int64_t chunk_rows
 
     ctypedef struct Frame:
         int64_t* table
         Header* header
         char** buffers
+        int64_t arena_bytes
         bint is_resolved
 
     ctypedef struct Rows:

@@ -2,7 +2,7 @@
  *
  * These steps have at least two loops, and a unit is one element. */
 
-enum { BLOCK = 256 }; /* the elements in a register */
+enum { BLOCK = 512 }; /* the elements in a register */
 
 typedef struct {
     _Alignas(64) char bytes[BLOCK * sizeof(int64_t)];
@@ -46,8 +46,8 @@ INLINE Window window_on_register(Register *where, const Block *block, int64_t it
 }
 
 /* Tells whether operations can work on the window as it is. */
-INLINE bool is_whole_vectors(Window window, const Block *block, int64_t itemsize) {
-    return window.stride == itemsize && block->rows * block->width % LANES == 0 &&
+INLINE bool is_usable_in_place(Window window, const Block *block, int64_t itemsize) {
+    return window.stride == itemsize && block->rows * block->width >= LANES &&
            (block->rows == 1 || window.row_stride == block->width * itemsize);
 }
 
@@ -111,7 +111,7 @@ static bool integers(const Task *task, int64_t begin, int64_t end) {
 
 /* Returns a block of an operand, from where it is if possible and else through `staging`. */
 INLINE Source read_block(Window window, const Block *block, int64_t itemsize, Register *staging) {
-    if (is_whole_vectors(window, block, itemsize)) return (Source){window.data, 1};
+    if (is_usable_in_place(window, block, itemsize)) return (Source){window.data, 1};
     if (window.stride == 0 && (block->rows == 1 || window.row_stride == 0)) {
         if (itemsize == 4) VECTOR_AT(i32, staging) = ELEMENT_AT(i32, window.data, 0) + (i32){0};
         if (itemsize == 8) VECTOR_AT(i64, staging) = ELEMENT_AT(i64, window.data, 0) + (i64){0};
@@ -136,7 +136,7 @@ static bool map(const Task *task, int64_t begin, int64_t end) {
     for (Block block; begin < end;) {
         int64_t count = find_block(task->step, begin, smaller(end - begin, BLOCK), &block);
         Window result = window_on(task, 0, &block);
-        bool is_direct = is_whole_vectors(result, &block, operands[0].itemsize);
+        bool is_direct = is_usable_in_place(result, &block, operands[0].itemsize);
         for (const Instruction *now = first; now <= last; now++) {
             Source sources[3];
             for (int64_t i = 0; i < now->source_count; i++) {

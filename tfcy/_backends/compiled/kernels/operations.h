@@ -101,18 +101,18 @@ static uint64_t integer_power(uint64_t base, uint64_t exponent) {
     (given[n < inputs ? n : 0].data + i * given[n < inputs ? n : 0].step * sizeof(type##_element))
 #define COPY_SOURCES(inputs) \
     const Source given[] = {sources[0], sources[inputs > 1], sources[inputs > 2 ? 2 : 0]}
-#define UNUSED __attribute__((unused))
 
-#define DEFINE_VECTOR_OPERATION(name, Result, First, Other, inputs, expression)    \
-    static bool name(char *result, const Source *sources, int64_t count) {         \
-        COPY_SOURCES(inputs);                                                      \
-        for (int64_t i = 0; i < count; i += LANES) {                               \
-            First a = VECTOR_AT(First, INPUT(0, inputs, First));                   \
-            UNUSED Other b = VECTOR_AT(Other, INPUT(1, inputs, Other));            \
-            UNUSED Other c = VECTOR_AT(Other, INPUT((inputs - 1), inputs, Other)); \
-            VECTOR_AT(Result, result + i * sizeof(Result##_element)) = expression; \
-        }                                                                          \
-        return true;                                                               \
+#define DEFINE_VECTOR_OPERATION(name, Result, First, Other, inputs, expression)                   \
+    static bool name(char *result, const Source *sources, int64_t count) {                        \
+        COPY_SOURCES(inputs);                                                                     \
+        for (int64_t at = 0, last = count > LANES ? count - LANES : 0; at < count; at += LANES) { \
+            int64_t i = smaller(at, last);                                                        \
+            First a = VECTOR_AT(First, INPUT(0, inputs, First));                                  \
+            UNUSED Other b = VECTOR_AT(Other, INPUT(1, inputs, Other));                           \
+            UNUSED Other c = VECTOR_AT(Other, INPUT((inputs - 1), inputs, Other));                \
+            VECTOR_AT(Result, result + i * sizeof(Result##_element)) = expression;                \
+        }                                                                                         \
+        return true;                                                                              \
     }
 
 #define DEFINE_SCALAR_OPERATION(name, T, inputs, condition, expression)    \

@@ -96,20 +96,24 @@ typedef struct {
 static void fold_blocks(const ColumnParameters *p, Window window, int64_t length,
                         const Block *block, int64_t itemsize, Register *total) {
     Operation *combine = operation_at[p->operation];
-    int64_t count = block->rows * block->width;
+    int64_t count = block->rows * block->width, whole = padded(count);
     Register other;
     if (length > 4 * PLAIN_SUM_VECTORS) {
         fold_blocks(p, window, length / 2, block, itemsize, total);
         window.data += length / 2 * p->stride;
         fold_blocks(p, window, length - length / 2, block, itemsize, &other);
-        combine(total->bytes, (Source[]){{total->bytes, 1}, {other.bytes, 1}}, count);
+        combine(total->bytes, (Source[]){{total->bytes, 1}, {other.bytes, 1}}, whole);
         return;
     }
     copy_window(window_on_register(total, block, itemsize), window, block, itemsize);
+    bool is_in_place = count == whole && is_usable_in_place(window, block, itemsize);
     for (int64_t i = 1; i < length; i++) {
         window.data += p->stride;
-        Source sources[] = {{total->bytes, 1}, read_block(window, block, itemsize, &other)};
-        combine(total->bytes, sources, count);
+        if (!is_in_place) {
+            copy_window(window_on_register(&other, block, itemsize), window, block, itemsize);
+        }
+        Source sources[] = {{total->bytes, 1}, {is_in_place ? window.data : other.bytes, 1}};
+        combine(total->bytes, sources, whole);
     }
 }
 

@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define UNUSED __attribute__((unused))
+
 enum {
     MAX_LOOPS = 8,
     MAX_OPERANDS = 32,
@@ -50,7 +52,8 @@ typedef struct {
     int64_t step;
 } Source;
 
-/* Works in whole vectors, so it may touch the rest of the last one. False: as for a kernel. */
+/* Works in whole vectors, of which the last overlaps the one before if it must. So it touches at
+ * least one vector, and `result` may be a source only if none overlap. False: as for a kernel. */
 typedef bool Operation(char *result, const Source *sources, int64_t count);
 
 typedef struct {

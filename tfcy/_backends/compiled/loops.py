@@ -1,0 +1,72 @@
+"""A step's loops as its kernel gets them, and what they show about the rows of a batch.
+
+`rows` maps each input whose first size is free to the symbol for that size.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tfcy._backends.compiled.layouts import merge_loops
+from tfcy._backends.compiled.lowering import Step
+from tfcy._ir.symbols import Dim, divide_exactly, product, symbols_in
+
+
+class LoopNest:
+    """`loops` has each loop's length, and its stride in each operand."""
+
+    def __init__(self, step: Step) -> None:
+        self.step, operands = step, step.operands
+        loops = merge_loops(operands[0].shape[: step.outer], [o.strides for o in operands])
+        loops[:0] = [(1, [0] * len(operands))] * (step.least_loops - len(loops))
+        self._outer = len(loops)
+        self.units = product(dim for dim, _ in loops) * step.units_per_turn
+        for loop, dim in enumerate(step.inner):
+            axes = [own[loop] for own in step.inner_axes] + [None] * len(operands)
+            pairs = zip(operands, axes, strict=False)
+            loops.append((dim, [0 if axis is None else o.strides[axis] for o, axis in pairs]))
+        self.loops = loops
+        self.row_loop = next((loop for loop, (dim, _) in enumerate(loops) if dim != 1), 0)
+        self.indirect = 1 if step.kernel == "product" and self.row_loop == self._outer == 0 else 0
+
+    def _spans(self, position: int) -> bool:
+        """Tell whether the row loop cuts an operand's whole buffer into even pieces, in order.
+
+        No turn can then stray from its own piece, or the first or last would leave the buffer.
+        """
+        length, strides = self.loops[self.row_loop]
+        return length * strides[position] == product(self.step.operands[position].buffer.shape)
+
+    def reads_scattered_rows(self, rows: Mapping[int, Dim]) -> bool:
+        """Tell whether it can read the rows of merged requests wherever they are."""
+        return all(
+            (self.row_loop < self._outer or position == self.indirect)
+            and self._spans(position)
+            and divide_exactly(self.loops[self.row_loop][0], operand.buffer.shape[0]) is not None
+            for position, operand in enumerate(self.step.operands)
+            if operand.buffer.kind == "input" and operand.buffer.source in rows
+        )
+
+    def keeps_rows_apart(self, rows: Mapping[int, Dim]) -> bool:
+        """Tell whether each row of its result follows from that row of its operands alone.
+
+        The number of rows may then set the length of the row loop, and nothing else.
+        """
+        step, counts = self.step, set(rows.values())
+        turns = (divide_exactly(self.loops[self.row_loop][0], count) for count in counts)
+        turns_per_row = next((number for number in turns if number is not None), None)
+        if turns_per_row is None or not (self.row_loop < self._outer or self.indirect):
+            return False
+        numbers = [turns_per_row, *(operand.offset for operand in step.operands)]
+        numbers += step.parameters if step.kernel != "product" else ()  # whose tiling is free
+        for loop, (dim, strides) in enumerate(self.loops):
+            numbers += strides if loop == self.row_loop else [dim, *strides]
+        if any(symbols_in(number) & counts for number in numbers):
+            return False
+        for position, buffer in enumerate(operand.buffer for operand in step.operands):
+            if buffer.kind == "weight" or (buffer.kind == "input" and buffer.source not in rows):
+                if self.loops[self.row_loop][1][position] != 0:
+                    return False
+            elif not self._spans(position):
+                return False
+        return True
