@@ -25,7 +25,9 @@ def merged():
     subject = rivals.Subject("small", {"x": np.concatenate(rows)})
     # Iterating over a new axis is NumPy's fastest way to split.
     template = "x = concatenate(rows); list({}[:, None])"
-    field = rivals.at_their_best(subject, template, rivals.CONVERTERS, concatenate=np.concatenate, rows=rows)
+    field = rivals.at_their_best(
+        subject, template, rivals.CONVERTERS, concatenate=np.concatenate, rows=rows
+    )
     signature, requests = tfcy.load(subject.path).default_signature, [{"x": row} for row in rows]
     results = [result[subject.output] for result in signature.run_batch(requests, merge=True)]
     rivals.assert_agree(np.concatenate(results), signature(**subject.inputs)[subject.output])

@@ -120,8 +120,9 @@ def test_a_slim_model_closes_with_its_session(large, closed):
 
 
 @pytest.mark.watches_memory
+@pytest.mark.parametrize("onednn", [0, 1])  # with which TensorFlow keeps freed memory in a pool
 @pytest.mark.parametrize(("freeze", "limit"), [(False, 2.3), (True, 1.3)])
-def test_signatures_share_one_packed_copy_of_the_weights(tmp_path, freeze, limit):
+def test_signatures_share_one_packed_copy_of_the_weights(tmp_path, freeze, limit, onednn):
     weights = [tfcy.Variable(np.full((3000, 3000), i, np.float32)) for i in range(4)]
 
     def first(x):
@@ -138,6 +139,5 @@ def test_signatures_share_one_packed_copy_of_the_weights(tmp_path, freeze, limit
         assert results == [18_000, -18_000]
         print(resident_megabytes() - before)
     """
-    # With oneDNN, TensorFlow keeps the memory of large tensors in a pool.
-    done = run_python(code, tmp_path / "model", str(freeze), env={"TF_ENABLE_ONEDNN_OPTS": 0})
+    done = run_python(code, tmp_path / "model", str(freeze), env={"TF_ENABLE_ONEDNN_OPTS": onednn})
     assert float(done.stdout) < limit * 144

@@ -4,6 +4,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 #ifdef __GLIBC__
 #include <malloc.h>
 #endif
@@ -22,6 +23,11 @@ static inline void tfcy_prefer_huge_pages(void *start, size_t length) {
     size_t skip = -(uintptr_t)start % 4096;
     madvise((char *)start + skip, length - skip, MADV_HUGEPAGE);
 #endif
+}
+
+static inline void tfcy_discard_pages(void *start, size_t length) {
+    size_t page = sysconf(_SC_PAGESIZE), skip = -(uintptr_t)start % page;
+    if (length >= skip + page) madvise((char *)start + skip, (length - skip) / page * page, MADV_DONTNEED);
 }
 
 static inline void tfcy_return_free_pages(void) {

@@ -24,6 +24,7 @@ from tfcy._ir.op_effects import Effect
 from tfcy._ir.primitives import Unsupported
 from tfcy._libtf.graph import Node
 from tfcy._run.executors import Router
+from tfcy._values.ownership import TensorOwner
 from tfcy.errors import InvalidArgumentError, OpError, UnimplementedError
 
 BACKENDS = ("auto", "compiled", "tensorflow")
@@ -72,12 +73,13 @@ class Backends:
         threads = config.intra_op_parallelism_threads or (
             int(from_environment) if from_environment.isdecimal() else 0
         )
+        self._make_reader = partial(_make_reader, router, analyser)
         self.compiler = Compiler(
             Kernels(chosen_instruction_set()),
             threads,
             router.engine,
             router.state,
-            partial(_make_reader, router, analyser),
+            self._make_reader,
         )
 
     def close(self) -> None:
@@ -85,6 +87,14 @@ class Backends:
         self.compiler.close()
         if (other := self.closes_too()) is not None:
             other.close()
+
+    def close_and_discard(self, variables: list[Node]) -> None:
+        """Close, and see to it that the system gets the memory of these variables back."""
+        values = self._make_reader(variables).fetch()
+        self.close()
+        for value in values:
+            if isinstance(value.base, TensorOwner):
+                value.base.discard_contents()
 
     def on_tensorflow(
         self, subgraph: Subgraph, options: object, timeout: float | None
@@ -134,7 +144,7 @@ def _why_not_compile(backend: str, router: Router, config: Any) -> str:
     return ""
 
 
-def _make_reader(router: Router, analyser: Analyser, variables: list[Node]) -> Executable:
+def _make_reader(router: Router, analyser: Analyser, variables: list[Node]) -> SessionRun:
     ports = [port for variable in variables for port in live.read_ports(variable)]
     route = router.route(analyser.traits([], ports, []), None, math.inf)
     return SessionRun(route, [], ports, [], [], "borrowed", False)

@@ -43,16 +43,21 @@ cdef enum:
 
 
 cdef struct Header:  # stands right before a block's data
-    void* allocation
     size_t capacity
+    int offset  # of the data in its allocation
     bint staged
 
 
-cdef size_t PADDING = sizeof(Header) + ALIGNMENT
+# Room for the header and the alignment, since malloc itself aligns to the header's 16 bytes.
+cdef size_t PADDING = ALIGNMENT
 
 
 cdef inline Header* header_of(void* data) noexcept nogil:
     return <Header*>data - 1
+
+
+cdef inline void* allocation_of(void* data) noexcept nogil:
+    return <char*>data - header_of(data).offset
 
 
 cdef inline char* data_in(void* allocation) noexcept nogil:
@@ -65,7 +70,7 @@ cdef void* make_block(void* allocation, size_t nbytes) noexcept nogil:
     cdef void* data = data_in(allocation)
     if nbytes >= HUGE_PAGE_BYTES:
         prefer_huge_pages(data, nbytes)
-    header_of(data)[0] = Header(allocation, nbytes, False)
+    header_of(data)[0] = Header(nbytes, <char*>data - <char*>allocation, False)
     forbid_access(<char*>data + nbytes, <char*>allocation + PADDING - <char*>data)
     return data
 
@@ -130,14 +135,14 @@ cdef void block_release(void* data) noexcept nogil:
     global idle_count
     cdef Header* header = header_of(data)
     if not header.staged:
-        free(header.allocation)
+        free(allocation_of(data))
         return
     lock_staging()
     while (
         idle_count == STAGING_SLOTS
         or staging_bytes + header.capacity > STAGING_LIMIT_BYTES
     ):
-        free(header_of(take_idle(0)).allocation)
+        free(allocation_of(take_idle(0)))
     idle[idle_count] = data
     idle_count += 1
     atomic_add(&staging_bytes, header.capacity)
@@ -160,10 +165,9 @@ cdef void* numpy_realloc(void* context, void* data, size_t nbytes) noexcept nogi
     if data == NULL or nbytes > SIZE_MAX - PADDING:
         return block_new(nbytes)
     cdef Header old = header_of(data)[0]
-    cdef size_t old_offset = <char*>data - <char*>old.allocation
-    cdef char* allocation = <char*>realloc(old.allocation, nbytes + PADDING)
-    if allocation != NULL and data_in(allocation) != allocation + old_offset:
-        memmove(data_in(allocation), allocation + old_offset, min(old.capacity, nbytes))
+    cdef char* allocation = <char*>realloc(allocation_of(data), nbytes + PADDING)
+    if allocation != NULL and data_in(allocation) != allocation + old.offset:
+        memmove(data_in(allocation), allocation + old.offset, min(old.capacity, nbytes))
     return make_block(allocation, nbytes)
 
 

@@ -24,8 +24,10 @@ from tfcy._capi cimport (
     TF_StringInit,
     TF_TensorByteSize,
     TF_TensorData,
+    TF_TensorMaybeMove,
     TF_TensorType,
 )
+from tfcy._platform.pages cimport discard_pages
 from tfcy._platform.stats cimport count_copy, count_pins
 from tfcy._platform.sync cimport (
     atomic_load_pointer,
@@ -248,6 +250,15 @@ cdef class TensorOwner:
                 delete_tensor(self.ptr)
                 delete_block(self.block)
         release_arrays()
+
+    def discard_contents(self):
+        """Give a tensor's pages to the system, if nothing else holds it. Nothing may read it again.
+
+        With oneDNN, TensorFlow would keep them in a pool for good.
+        """
+        if self.ptr != NULL and self.nbytes and TF_TensorType(self.ptr) != TF_STRING:
+            if TF_TensorMaybeMove(self.ptr) != NULL:
+                discard_pages(TF_TensorData(self.ptr), self.nbytes)
 
     def __getbuffer__(self, Py_buffer* view, int flags):
         # NumPy asks its base for a writable buffer before it sets an array's flag again.

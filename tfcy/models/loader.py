@@ -9,6 +9,7 @@ from typing import Any
 
 from tfcy import protos
 from tfcy._formats import sources
+from tfcy._ir.node import VARIABLE_OPS
 from tfcy._ir.passes import inlining
 from tfcy._libtf import op_libraries as _op_libraries
 from tfcy._values.memory import trim_heap
@@ -65,7 +66,14 @@ def _load(
             frozen = snapshot(
                 model.signatures.values(), freeze=True, training=blueprint.also_needed
             )
-        del source, meta, blueprint, model  # each holds a copy of the graph
+            constants = {node.name for node in frozen.graph if node.op == "Const"}
+            turned = [
+                n
+                for n in model.graph._handle.nodes()
+                if n.type in VARIABLE_OPS and n.name in constants
+            ]
+            model._session._backends.close_and_discard(turned)
+        del source, meta, blueprint, model, turned  # each holds a copy of the graph
         frozen.embed_description()
         model = assemble(frozen, session_options)
     model._session._may_have_changed = False

@@ -1,4 +1,6 @@
-from typing import final
+from typing import Any, final
+
+import numpy as np
 
 from tfcy._backends.executable import Executable
 from tfcy._libtf.graph import Node
@@ -16,5 +18,6 @@ class SessionRun(Executable):
         sharing: str,
         writes: bool,
     ) -> SessionRun: ...
+    def fetch(self) -> list[np.ndarray[Any, Any]]: ...
     @property
     def route(self) -> Route: ...

@@ -9,11 +9,21 @@ from tfcy cimport _capi as c
 from tfcy._backends.executable cimport DONE, FAILED, NO_MEMORY, REFUSED, Outcome, Run
 from tfcy._libtf.gate cimport Gate, enter, leave
 from tfcy._libtf.graph cimport GraphHandle
+from tfcy._libtf.status cimport Status
 from tfcy._platform.denormals cimport FLUSH_BITS, float_mode, set_float_mode
 from tfcy._platform.stats cimport count_tensors
 from tfcy._platform.sync cimport atomic_add
 from tfcy._values.feed cimport close_feed, open_feed
-from tfcy._values.fetch cimport BORROWED, MAYBE_MUTABLE, MAYBE_SHARED, READ_ONLY, claim
+from tfcy._values.fetch cimport (
+    BORROWED,
+    MAYBE_MUTABLE,
+    MAYBE_SHARED,
+    READ_ONLY,
+    Result,
+    claim,
+    release_result,
+    to_array,
+)
 from tfcy._values.ownership cimport copy_tensor
 
 
@@ -53,6 +63,22 @@ cdef class SessionRun(Executable):
             (<int*>self.echoes.ptr)[i] = position
         self.targets, self.target_count = graph.operations(targets), len(targets)
         self.sharing, self.writes = SHARINGS[sharing], writes
+
+    def fetch(self):
+        """Run it without feeds, and return its results. After a failure there are none."""
+        cdef Scratch results = Scratch(self.result_count, sizeof(Result))
+        cdef Status status = Status()
+        cdef Run run = Run(NULL, <Result*>results.ptr, status.ptr, NULL, NULL)
+        cdef bint is_done = False
+        cdef int i
+        if not self.feed_count:
+            with nogil:
+                is_done = self.run(&run) == DONE
+        try:
+            return [to_array(&run.results[i]) for i in range(self.result_count * is_done)]
+        finally:
+            for i in range(self.result_count):
+                release_result(&run.results[i])
 
     cdef Outcome run(self, Run* run) noexcept nogil:
         cdef c.TF_Tensor* on_stack[STACK_TENSORS]
