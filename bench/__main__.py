@@ -12,6 +12,7 @@ import numpy as np
 
 import tfcy
 from bench import report, workloads
+from tfcy._backends.compiled.program import chosen_instruction_set
 
 SUITES = (
     "dense",
@@ -33,7 +34,8 @@ def machine():
     return (
         f"{processor[1] if processor else platform.machine()}, {os.cpu_count()} cores, "
         f"{platform.system()} {platform.machine()}, Python {platform.python_version()}, "
-        f"NumPy {np.__version__}, TensorFlow {tfcy.runtime_info().version}, {datetime.date.today()}"
+        f"NumPy {np.__version__}, TensorFlow {tfcy.runtime_info().version}, "
+        f"kernels for {chosen_instruction_set()}, {datetime.date.today()}"
     )
 
 
@@ -52,6 +54,7 @@ def main():
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")
     os.environ["TF_OVERRIDE_GLOBAL_THREADPOOL"] = "1"  # so that each session's thread count holds
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # so that machines compare
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     sections = {"machine": machine()}
     print(sections["machine"])

@@ -1,4 +1,6 @@
-"""The cost of one call, beside TensorFlow's Python package and the C floor."""
+"""The cost of one call on the TensorFlow back end, beside TensorFlow's Python package and the C floor."""
+
+import functools
 
 import numpy as np
 import tensorflow as tf
@@ -10,11 +12,12 @@ from bench.timing import looped, race
 
 LARGE = 16 << 20  # float32 values in 64 MiB
 BATCH = 256
+_load = functools.partial(tfcy.load, backend="tensorflow")
 
 
 def _signature_rivals(name, x):
     path = workloads.saved_model(name)
-    ours = tfcy.load(path).signatures["serving_default"]
+    ours = _load(path).signatures["serving_default"]
     loaded = tf.saved_model.load(path)
     theirs = loaded.signatures["serving_default"]
     theirs.keep_alive = loaded
@@ -38,7 +41,7 @@ def small_network():
 
 def frozen_small_network():
     x, path = workloads.ordinary((1, 32)), workloads.saved_model("small")
-    models = {"frozen": tfcy.load(path, freeze=True), "not frozen": tfcy.load(path)}
+    models = {"frozen": _load(path, freeze=True), "not frozen": _load(path)}
     np.testing.assert_allclose(*(model(x)["output_0"] for model in models.values()), atol=1e-5)
     result = race({name: looped("model(x=x)", model=m, x=x) for name, m in models.items()})
     yield faster("frozen small network", result, "frozen", "not frozen", 1.25)
@@ -46,7 +49,7 @@ def frozen_small_network():
 
 def one_op():
     graph, x, y = workloads.one_op_graph("Neg")
-    session = tfcy.Session(graph)
+    session = tfcy.Session(graph, backend="tensorflow")
     step = session.make_callable(y, [x])
     # -1 runs on the calling thread, which is TensorFlow's fastest setting here.
     theirs = workloads.tf_session(graph, inter_op_parallelism_threads=-1)
@@ -79,7 +82,7 @@ def _bytes_copied(function):
 def large_arrays():
     graph, x, size = workloads.one_op_graph("Size")
     negated = graph.add_op("Neg", [x]).outputs[0]
-    session = tfcy.Session(graph)
+    session = tfcy.Session(graph, backend="tensorflow")
     feed, fetch = session.make_callable(size, [x]), session.make_callable(negated, [x])
     theirs = workloads.tf_session(graph, inter_op_parallelism_threads=-1)
     their_feed = theirs.make_callable("y:0", ["x:0"])

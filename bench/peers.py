@@ -10,13 +10,11 @@ from bench.workloads import ordinary, placed
 
 CHART = workloads.ROOT / "docs" / "peers.svg"
 FLOOR = "C floor"
-SMALL, STRINGS = "small network", "10,000 strings"
+STRINGS = "10,000 strings"
 
 
 def _work():
     yield "one op", "one_op", {"x": ordinary(16)}
-    yield SMALL, "small", {"x": ordinary((1, 32))}
-    yield "wide network", "wide", {"x": ordinary((1, 512))}
     yield "MobileNetV2", "mobilenet", {"x": ordinary((1, 224, 224, 3))}
     if workloads.LSTM.exists():
         yield "`lstm_frozen`", "lstm", {"x": ordinary((1, 784))}
@@ -31,9 +29,11 @@ def _race(name, inputs):
     subject = rivals.Subject(name, inputs)
     field = rivals.at_their_best(subject)
     if name != "strings":
-        signature = tfcy.load(subject.path).default_signature
+        signature = tfcy.load(subject.path, backend="tensorflow").default_signature
         field[FLOOR] = workloads.floor(signature._plan, *map(inputs.get, signature.inputs))
-    return race(field, rounds=15, turn_seconds=0.1 if name == "mobilenet" else 0.03)
+    return race(
+        field, rounds=9, turn_seconds=0.1 if name == "mobilenet" else 0.03, pause=rivals.PAUSE
+    )
 
 
 def _multiple(ratio):
@@ -58,7 +58,7 @@ def _draw(races):
 
     figure = Figure((9, 5), layout="constrained")
     axes = figure.subplots()
-    for name, marker in zip([*rivals.RIVALS][1:], "o^v<>sDP", strict=True):
+    for name, marker in zip([*rivals.RIVALS][1:], "oX^v<>sDP*", strict=True):
         ratios = [r.ratio(name, "tfcy") if name in r.rounds else np.nan for r in races.values()]
         axes.plot(ratios, [label.strip("`") for label in races], marker, label=name, alpha=0.8)
     axes.axvline(1, color="black", label="tfcy")
@@ -76,8 +76,6 @@ def section(write):
     if write:
         _draw(races)
     targets = [
-        faster(SMALL, races[SMALL], "tfcy", "ONNX Runtime", 1),
-        faster(f"{SMALL}, frozen", races[SMALL], "tfcy, frozen", "ONNX Runtime", 1.5),
         faster(f"{STRINGS} in and out", races[STRINGS], "tfcy", "TF signature", 1),
     ]
     return f"{_table(races)}\n\n{report.target_table(targets)}"

@@ -10,10 +10,23 @@ import zipfile
 import pytest
 
 import tfcy
-from tests.support import ROOT
+from tests.support import DIGITS, ROOT, shared_model
 from tools.copies import copy_source
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+DENSE_MODELS = "cppflow_multi", "half_plus_two_cpu", "half_plus_two_gpu", "half_plus_two_tf2"
+COMPILED = """
+import json, pathlib, sys, numpy as np, tfcy
+assert tfcy.load(sys.argv[1]).default_signature.backend == "compiled"
+for folder in map(pathlib.Path, sys.argv[2:]):
+    reference, arrays = json.loads((folder / "ref.json").read_text()), np.load(folder / "ref.npz")
+    model = tfcy.load(folder / reference["path"])
+    assert model.default_signature.backend == "compiled"
+    call = next(call for call in reference["calls"] if call["signature"] == "serving_default")
+    results = model({key: arrays[feed["array"]] for key, feed in call["feeds"].items()})
+    for key, fetch in call["fetches"].items():
+        np.testing.assert_allclose(results[key], arrays[fetch["array"]], rtol=1e-5, strict=True)
+"""
 
 
 def run(*command, cwd, **variables):
@@ -44,7 +57,7 @@ def test_what_the_packages_hold(packages):
     [wheel], [sdist] = packages.glob("repaired/*manylinux*.whl"), packages.glob("*.tar.gz")
     with zipfile.ZipFile(wheel) as archive:
         names = set(archive.namelist())
-    for pattern in ("*.py", "*.pyi", "*.pxd", "*.pb", "py.typed"):
+    for pattern in ("*.py", "*.pyi", "*.pxd", "*.h", "*.pb", "py.typed"):
         assert {str(file.relative_to(ROOT)) for file in (ROOT / "tfcy").rglob(pattern)} <= names
     licences = f"tfcy-{tfcy.__version__}.dist-info/licenses"
     assert {f"{licences}/LICENSE", f"{licences}/NOTICE"} <= names
@@ -68,6 +81,7 @@ def test_an_installed_tfcy_does_its_jobs(packages, tmp_path, kind):
     assert "serving_default" in run(
         programs / "tfcy", "inspect", ROOT / "examples/digits/model", cwd=tmp_path
     )
+    run(programs / "python", "-c", COMPILED, DIGITS, *map(shared_model, DENSE_MODELS), cwd=tmp_path)
     if kind == "wheel":
         run(programs / "pip", "install", "Cython", "setuptools", cwd=tmp_path)
         (tmp_path / "loop.pyx").write_text((ROOT / "examples" / "native_loop.pyx").read_text())

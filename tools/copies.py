@@ -13,6 +13,7 @@ CORE_TESTS = [
     "tests/values",
     "tests/run",
     "tests/batching",
+    "tests/backends",
     "--ignore=tests/values/test_columns.py",
 ]
 _NOT_SOURCE = shutil.ignore_patterns(

@@ -13,12 +13,15 @@ from pathlib import Path
 
 from copies import CORE_TESTS, build_in_copy, generated_models, run
 
+from tfcy._backends.compiled.program import instruction_sets
+
 _THREADED = (
     "batching/test_batcher",
     "batching/test_streams",
     "run/test_stress",
     "run/test_native",
     "run/test_state_machine",
+    "backends/test_contract",
 )
 SANITIZERS = {
     "address": {
@@ -52,6 +55,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         flags = f"-O1 -g1 -fno-omit-frame-pointer {sanitizer['flags']}"
+        if "avx512" not in instruction_sets():
+            flags += " -DTFCY_EMULATE_AVX512"
         build_in_copy(tree := scratch / "tree", CC="gcc", CFLAGS=flags, LDFLAGS=sanitizer["flags"])
         if sanitizer["marker"] not in next(tree.glob("tfcy/_run/plan.*.so")).read_bytes():
             sys.exit("the build is not instrumented")

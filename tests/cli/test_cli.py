@@ -60,6 +60,18 @@ def test_info_as_a_script_and_as_a_module():
     assert printed("info", "--json")["version"] == tfcy.runtime_info().version
 
 
+def test_info_shows_the_instruction_set(monkeypatch):
+    monkeypatch.setenv("TFCY_ISA", "baseline")
+    assert printed("info", "--json")["isa"] == "baseline"
+    assert "instruction set baseline" in " ".join(command("info").split())
+
+
+def test_bench_takes_and_names_a_back_end():
+    for given, expected in (("auto", "compiled"), ("tensorflow", "tensorflow")):
+        report = printed("bench", DIGITS, "--backend", given, "--seconds", "0.01", "--json")
+        assert report["backend"] == expected
+
+
 def test_inspect(oracle):
     text = " ".join(command("inspect", DIGITS).split())
     for words in ("Tags: serve", "input image float32 (None, 8, 8)", "MatMul 2", "kernels: none"):

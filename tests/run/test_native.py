@@ -55,6 +55,22 @@ def test_a_loop_feeds_outputs_back(iterate):
     assert_same(iterate(model, floats(1, 8, 8), 1), model(floats(1, 8, 8)))
 
 
+def test_a_compiled_loop_sees_writes_and_fails_as_tensorflow_does(iterate):
+    x = placeholder(graph := tfcy.Graph(), shape=[None])
+    handle, read = resource_variable(graph, [])
+    assign, session = (
+        op("AssignVariableOp", handle, op("Max", x, const(graph, 0, "i4"))),
+        tfcy.Session(graph),
+    )
+    step = session.make_callable(op("CheckNumerics", op("Mul", x, read), message="too large"), [x])
+    assert step.backend == "compiled"
+    for factor in (2, 3):
+        session.run(assign, {x: [factor]})
+        assert iterate(step, [1], 5) == factor**5
+    with invalid("too large"):
+        iterate(step, [1], 100)
+
+
 def test_python_threads_run_meanwhile(iterate):
     step, release = gated_model()
     releasing = threading.Thread(target=lambda: [release() for _ in range(20)])
