@@ -1,4 +1,4 @@
-"""The cost of one call on the TensorFlow back end, beside TensorFlow's Python package and the C floor."""
+"""One call on the TensorFlow back end, beside TensorFlow's Python package and the C floor."""
 
 import functools
 

@@ -15,7 +15,8 @@ from tests.support import DIGITS, ROOT, path_from_environment
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # .ci/run and tests/test_packages.py install tfcy, and the benchmarks are no test.
 RUN_ELSEWHERE = re.compile(
-    r"pip install --no-deps \S+|pip install (-e )?\S+( && |$)(pytest -n auto|python -m bench --write)?"
+    r"pip install --no-deps \S+"
+    r"|pip install (-e )?\S+( && |$)(pytest -n auto|python -m bench --write)?"
     r"|^micromamba create .*"
 )
 

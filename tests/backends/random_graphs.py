@@ -77,9 +77,11 @@ class RandomGraph:
         # What is not fetched may be fused or written elsewhere.
         self.exact = [x for x in self.exact if not x.consumers() or random.random() < 0.2]
 
-    def values(self, rows):
+    def values(self, rows, single=None):
+        """The feed at the position `single` gets one row, which may be broadcast."""
         return [
-            self.array(x.dtype, [rows if n is None else n for n in x.shape]) for x in self.feeds
+            self.array(x.dtype, [(1 if i == single else rows) if n is None else n for n in x.shape])
+            for i, x in enumerate(self.feeds)
         ]
 
     def tensors(self):
@@ -347,6 +349,10 @@ class RandomGraph:
         )
         self.keep(op("OneHot", x, depth, self.other(dtype, []), self.other(dtype, []), axis=axis))
 
+    def add_band(self):
+        widths = (self.const(self.random.randint(-1, 2), L) for _ in range(2))
+        self.keep(op("MatrixBandPart", self.pick(least_rank=2), *widths))
+
     def add_count(self):
         x = self.other(
             self.random.choice(INTEGERS), self.random.choice([[5], [None, 1], [None, 3]])
@@ -369,6 +375,8 @@ class RandomGraph:
         )
         size = op(name, size, self.const(self.random.randint(1, 3)))
         if self.random.random() < 0.5:
-            self.keep(op("Range", self.const(0), size, self.const(self.random.randint(1, 2))))
+            dtype = self.random.choice(NUMBERS)
+            bounds = self.const(0, dtype), op("Cast", size, DstT=dtype)
+            self.keep(op("Range", *bounds, self.const(self.random.randint(1, 2), dtype)))
         else:
             self.keep([size, op("Fill", op("Pack", [size, self.const(2)]), op("Size", x))])

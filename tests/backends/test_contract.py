@@ -113,10 +113,17 @@ def test_errors_are_tensorflows():
         assert_same(ours.run(fetch, good), theirs.run(fetch, good))
 
 
-def test_tensorflow_answers_the_calls_that_a_program_is_not_made_for():
+def test_a_free_size_may_broadcast_and_tensorflow_answers_empty_calls():
     x, y = (placeholder(graph, shape=[None, 2]) for graph in [tfcy.Graph()] * 2)
     run = Compiled([op("AddV2", x, y)], [x, y])
-    for rows, other, is_compiled in ((3, 3, True), (3, 1, False), (0, 0, False), (1, 1, True)):
+    for rows, other, is_compiled in (
+        (3, 3, True),
+        (3, 1, True),
+        (1, 5, True),
+        (0, 0, False),
+        (0, 1, False),
+        (1, 1, True),
+    ):
         assert_same(run(floats(rows, 2), floats(other, 2)), [floats(rows, 2) + floats(other, 2)])
         assert run.ran == is_compiled
 
@@ -195,6 +202,37 @@ def test_a_write_is_seen_by_the_next_call_on_every_route(kind):
                 assert_same(multiply(eye), 2 * weights)
     write(weights := normal(3, 5))
     assert_same(read(eye), 2 * weights)
+
+
+def test_a_variable_is_checked_even_if_only_its_shape_is_used():
+    new = placeholder(graph := tfcy.Graph())
+    handle, value = resource_variable(graph, [3])
+    session = tfcy.Session(graph)
+    shape = session.make_callable(op("VariableShape", handle))
+    assert shape.backend == "compiled"
+    with pytest.raises((errors.FailedPreconditionError, errors.NotFoundError)):
+        session.run(value.op)
+    for length in (3, 5, 3):
+        session.run(op("AssignVariableOp", handle, new), {new: np.ones(length)})
+        assert shape().tolist() == [length]
+    assert session.run([op("Size", handle), op("Size", op("Identity", handle))]) == [1, 1]
+
+
+def test_a_bias_may_come_from_the_batch():
+    x = placeholder(graph := tfcy.Graph(), shape=[None, 3])
+    zero = const(graph, 0, "i4")
+    bias = op("ExpandDims", op("Sum", x, zero), zero)
+    run = compiled([op("AddV2", op("MatMul", x, const(graph, np.eye(3))), bias)], [x])
+    for values in (floats(2, 3), np.ones((50_000, 3), np.float32)):
+        assert_same(run(values), [values + values.sum(0)])
+
+
+def test_a_transposed_table_is_arranged_once():
+    i, table = placeholder(graph := tfcy.Graph(), np.int32, [None]), normal(7, 300)
+    turned = op("Transpose", const(graph, table), const(graph, [1, 0], "i4"))
+    run = tfcy.Session(graph).make_callable(op("GatherV2", turned, i, const(graph, 0, "i4")), [i])
+    assert_same(run([5, 299]), table.T[[5, 299]])
+    assert "into 1 step" in run.explain()
 
 
 def test_calls_during_writes_see_whole_values_that_never_go_back():

@@ -37,8 +37,8 @@ def compare(seed, counts):
         return
     is_small = all(x.shape is not None and x.shape.count(None) < 2 for x in built.tensors())
     # The last is for threads and chunks.
-    for rows in (1, 3, 19, 0, *([int(5e5 / built.row_size())] if is_small else [])):
-        values = built.values(rows)
+    for rows in (1, 3, 19, 0, 4, *([int(5e5 / built.row_size())] if is_small else [])):
+        values = built.values(rows, seed % len(built.feeds) if rows == 4 else None)
         expected = outcome(theirs, values)
         actual = outcome(ours, [placed(value, seed % 5) for value in values])
         if isinstance(actual, errors.OpError):
@@ -70,7 +70,7 @@ def compare_many():
     end = time.monotonic() + float(os.environ.get("TFCY_FUZZ_SECONDS", 0))
     while time.monotonic() < end:
         compare(random.getrandbits(32), counts)
-    assert counts["compiled"] > 0.8 * counts.total(), counts
+    assert counts["compiled"] > 10 * (counts["left to TensorFlow"] + counts["refused"]), counts
     assert counts["failed"]
 
 

@@ -34,6 +34,7 @@ from tfcy._ir import symbols
 from tfcy._ir.constant import Array, Constant
 from tfcy._ir.graph import Scope
 from tfcy._ir.node import Node, Value
+from tfcy._ir.passes.pruning import prune
 from tfcy._ir.symbols import Dim, Shape, is_at_least, product
 
 FLOAT, INT32, INT64, BOOL = (np.dtype(name) for name in ("float32", "int32", "int64", "bool"))
@@ -41,6 +42,7 @@ TYPE_NAMES = {FLOAT: "f32", INT32: "i32", INT64: "i64", BOOL: "b8"}
 VIEWS = ("Reshape", "Broadcast", "Transpose", "Slice")
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "check")
 _MAY_FAIL_ON_INTEGERS = ("check", "floordiv", "mod", "divide", "remainder", "power")
+_MAY_FAIL_ON_ROWS = ("top_k", "bincount")
 _MOST_KNOWN = 256
 
 
@@ -98,15 +100,29 @@ def base_of(value: Value) -> Value:
 
 
 class Builder:
-    """Adds primitives to `scope`. It folds what it knows, and adds no primitive twice."""
+    """Adds primitives to `scope`. It folds what it knows, and adds no primitive twice.
 
-    def __init__(self) -> None:
+    Where two sizes meet in a broadcast and neither is evidently 1, it takes them to be equal, which
+    is the common case and makes for simpler loops. With `stretches`, either may turn out to be 1.
+    """
+
+    def __init__(self, *, stretches: bool = False) -> None:
+        self.stretches = stretches
+        self.could_stretch = False  # two such sizes have met
         self.scope = Scope()
         self.source = ""  # the op that is being decomposed, after which its primitives are named
         self.conditions: dict[Dim, None] = {}  # each must be at least 0
         self.equalities: list[tuple[Dim, Dim]] = []  # those conditions that fix a symbol
         self.checks: list[Node] = []  # they may fail, so they run even if nothing uses them
+        self.variables: list[Node] = []  # each must have a value of its shape, even if unused
         self._added: dict[Hashable, Value] = {}
+
+    def prune(self, results: Sequence[Node]) -> list[Node]:
+        """Drop what nothing needs. Return the nodes that are needed for their own sake."""
+        roots = [*self.variables, *self.checks, *results]
+        prune(self.scope, roots)
+        self._added.clear()
+        return roots
 
     def require(self, greater: Dim, lesser: Dim, complaint: str) -> None:
         """Make `greater >= lesser` a condition."""
@@ -133,6 +149,7 @@ class Builder:
             if checked not in TYPE_NAMES:
                 raise Unsupported(f"it works on {dtypes._name(checked)}")
         if 0 in shape and op not in ("Constant", "Result"):
+            self.require(2**40, product(dim for dim in shape if dim != 0), "a size is too large")
             if is_static(shape):
                 return self.constant(np.zeros(shape, dtype))
             op, inputs, params = "Broadcast", [self.scalar(0, dtype)], None
@@ -226,13 +243,32 @@ class Builder:
         )
 
     def broadcast_shape(self, shapes: Sequence[Shape]) -> Shape:
-        """Two sizes that are not evidently 1 are taken to be equal."""
         result: list[Dim] = [1] * max(map(len, shapes))
         for shape in shapes:
             for axis, dim in enumerate(shape, len(result) - len(shape)):
-                if dim != 1:
-                    result[axis] = dim if result[axis] == 1 else self.unify(result[axis], dim)
+                result[axis] = self._meet(result[axis], dim)
         return tuple(result)
+
+    def _meet(self, a: Dim, b: Dim) -> Dim:
+        if a in (1, b) or b == 1:
+            return b if a == 1 else a
+        if not self.stretches or is_static((a, b)):
+            self.could_stretch = True
+            return self.unify(a, b)
+        size = a if isinstance(a, int) else b if isinstance(b, int) else symbols.maximum(a, b)
+        self.stretch(a, size)
+        self.stretch(b, size)
+        return size
+
+    def stretch(self, dim: Dim, size: Dim) -> None:
+        """Make it a condition that `dim` can be broadcast to `size`."""
+        if dim in (1, size):
+            return
+        if self.stretches and not isinstance(dim, int):
+            self.unify((dim - 1) * (size - dim), 0)
+        else:
+            self.could_stretch = True
+            self.unify(dim, size)
 
     def broadcast(self, x: Value, shape: Shape) -> Value:
         """The caller sees to it that each size of `x` is 1 or that of `shape`."""
@@ -299,7 +335,9 @@ class Builder:
         self.require(length, 1, "its axis is empty")
         matrix = self.reshape(x, (product(outer), length))
         result = self.add("Rows", [matrix], dtype, (product(outer), width), (name, numbers))
-        return self.reshape(result, (*outer, width))
+        return self.reshape(
+            self._checked(result) if name in _MAY_FAIL_ON_ROWS else result, (*outer, width)
+        )
 
     def reduce(self, operation: str, x: Value, axes: Sequence[int]) -> Value:
         """Fold some axes, which are not empty, and keep each with a size of 1."""

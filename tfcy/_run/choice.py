@@ -181,7 +181,9 @@ class Choice:
         if isinstance(self._compiled, str) or wants_metadata or _needs_tensorflow(options):
             return run
         limit = self._backends.router.time_limit(protos._parse(options, "RunOptions"), timeout)
-        return CompiledRun(self._compiled.program, run, limit)
+        for program in reversed(self._compiled.programs):
+            run = CompiledRun(program, run, limit)
+        return run
 
     def explain(self) -> str:
         if isinstance(self._compiled, str):

@@ -203,11 +203,10 @@ cdef class Plan:
         try:
             with nogil:
                 for i in range(count):
+                    run.feeds, run.results = bound.feeds + i * self.feed_count, results + i * width
                     outcome = self.executable.run(&run)
                     if outcome != DONE:
                         break
-                    run.feeds += self.feed_count
-                    run.results += width
                     check_signals(&due)
             if outcome != DONE:
                 raise at_index(

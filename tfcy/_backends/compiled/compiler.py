@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import threading
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakSet, WeakValueDictionary
@@ -19,13 +20,12 @@ from tfcy._backends.compiled.program import Kernels, Program
 from tfcy._backends.compiled.weights import Weight, WeightLock
 from tfcy._backends.executable import Executable
 from tfcy._ir.constant import Array, Constant
-from tfcy._ir.decompose.driver import decompose
+from tfcy._ir.decompose.driver import Decomposition, decompose
 from tfcy._ir.live import Excerpt
-from tfcy._ir.node import Node, in_order
+from tfcy._ir.node import Node, Value, in_order
 from tfcy._ir.passes.assertions import simplify_assertions
 from tfcy._ir.passes.epilogues import fuse_epilogues
 from tfcy._ir.passes.inlining import inline_calls
-from tfcy._ir.passes.pruning import prune
 from tfcy._ir.primitives import VIEWS, Builder, Unsupported, base_of, is_static
 from tfcy._ir.symbols import TooComplex, is_at_least, product
 from tfcy._libtf.graph import Node as LiveNode
@@ -36,7 +36,8 @@ _MOST_GROWTH = 1 << 16  # elements that a computed weight may have beyond those 
 
 
 class Compiled(NamedTuple):
-    program: LinkedProgram
+    programs: list[LinkedProgram]
+    """A call is for the first whose conditions it meets."""
     op_count: int
     steps: list[str]
     """Each step's kernel, and the ops that it computes."""
@@ -68,12 +69,20 @@ class Compiler:
         """Raise `Unsupported` if the graph is beyond the kernels. It changes the excerpt."""
         inline_calls(excerpt.graph)
         simplify_assertions(excerpt.graph)
-        builder, inputs, results, ops = decompose(excerpt, shapes)
-        roots = [*builder.checks, *results]
-        prune(builder.scope, roots)
+        decomposition = decompose(excerpt, shapes)
+        program, steps = self._build(decomposition)
+        programs = [program]
+        if decomposition.could_stretch:  # as when one user's row meets those of many items
+            with suppress(Unsupported):
+                programs.append(self._build(decompose(excerpt, shapes, stretches=True))[0])
+        return Compiled(programs, len(decomposition.ops), steps)
+
+    def _build(self, decomposition: Decomposition) -> tuple[LinkedProgram, list[str]]:
+        builder, inputs, results, _, _ = decomposition
+        builder.prune(results)
         fuse_epilogues(builder)
-        _add_packing(builder, self.kernels)
-        prune(builder.scope, roots)
+        _arrange_operands(builder, self.kernels)
+        roots = builder.prune(results)
         ordered = in_order(roots)
         weights = _find_weights(ordered, builder.checks)
         try:
@@ -84,8 +93,7 @@ class Compiler:
         with self._lock:
             program = self._link(encoded, [node for node in ordered if node in weights])
             self._programs.add(program)
-        steps = [f"{step.kernel}: {', '.join(step.sources)}" for step in lowering.steps]
-        return Compiled(program, len(ops), steps)
+        return program, [f"{step.kernel}: {', '.join(step.sources)}" for step in lowering.steps]
 
     def close(self) -> None:
         """Free the programs' memory. The engine is closed, so none is running."""
@@ -108,7 +116,7 @@ class Compiler:
                 keys[node] = _source_key(node)
 
         made = {node: found for node in nodes if (found := self._weights.get(keys[node]))}
-        needed = set(main.weights)
+        needed = {*main.weights, *(node for node in nodes if node.op == "Variable")}
         for node in reversed(nodes):
             if node in needed and node in recipes and (node not in made or made[node].changes):
                 needed.update(recipes[node].weights)
@@ -172,14 +180,27 @@ def _source_key(node: Node) -> bytes:
     return _digest("constant", content, constant.dtype, constant.shape)
 
 
-def _add_packing(builder: Builder, kernels: Kernels) -> None:
-    """Give each product its right-hand matrices in the panels that its kernel reads."""
+def _arrange_operands(builder: Builder, kernels: Kernels) -> None:
+    """Put matrices and tables into the order that their kernels read, once if they are weights."""
     for node in builder.scope:
+        builder.source = str(node.key)
         if node.op == "Product":
-            matrices, builder.source = node.inputs[1], str(node.key)
+            matrices = node.inputs[1]
             *batch, depth, columns = matrices.shape
             shape = (*batch, depth * round_up(columns, kernels.lanes))
             node.set_input(1, builder.add("Pack", [matrices], matrices.dtype, shape))
+        elif node.op == "Gather":
+            table = node.inputs[0]
+            if any(view.op in ("Transpose", "Slice") for view in _views_behind(table)) and base_of(
+                table
+            ).producer.op in ("Constant", "Variable"):
+                node.set_input(0, builder.add("Copy", [table], table.dtype, table.shape))
+
+
+def _views_behind(value: Value) -> Iterator[Node]:
+    while value.producer.op in VIEWS:
+        yield value.producer
+        value = value.producer.inputs[0]
 
 
 def _find_weights(ordered: list[Node], checks: list[Node]) -> set[Node]:
@@ -194,8 +215,6 @@ def _find_weights(ordered: list[Node], checks: list[Node]) -> set[Node]:
             continue
         if node.op == "Slice" and not is_static(node.params[0]):
             continue
-        if node.op == "Rows" and node.params[0] == "top_k":  # it fails on NaN
-            continue
         sources = sum(product(base_of(x).shape) for x in node.inputs)
         is_small = is_at_least(2 * sources + _MOST_GROWTH, product(value.shape))
         if is_small or node.op in ("Constant", "Variable", "Pack", *VIEWS):
@@ -209,16 +228,11 @@ def _lend_memory(node: Node, weight: Weight, kernels: Kernels) -> None:
         node.params.read = weight.read
     elif node.op == "Pack" and not weight.changes:
         matrices = node.inputs[0]
-        views = []
-        while matrices.producer.op in ("Reshape", "Transpose"):
-            views.append(
-                (matrices.producer.op, matrices.producer.params, matrices.producer.inputs[0].shape)
-            )
-            matrices = matrices.producer.inputs[0]
-        if matrices.producer.op == "Constant":
-            matrices.producer.params.read = partial(
-                _unpack, weight, node.inputs[0].shape, kernels.panel_columns, views
-            )
+        source = base_of(matrices).producer
+        views = [(view.op, view.params, view.inputs[0].shape) for view in _views_behind(matrices)]
+        if source.op == "Constant" and all(op in ("Reshape", "Transpose") for op, _, _ in views):
+            panel = kernels.panel_columns
+            source.params.read = partial(_unpack, weight, matrices.shape, panel, views)
 
 
 def _unpack(weight: Weight, shape: Any, panel: int, views: list[tuple[str, Any, Any]]) -> Array:

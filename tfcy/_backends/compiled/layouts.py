@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfcy._ir.symbols import Dim, Shape, product
+from tfcy._ir.symbols import Dim, Shape, minimum, product
 
 
 @dataclass(eq=False)
@@ -57,10 +57,12 @@ class Layout:
         return Layout(self.buffer, offset, shape, strides)
 
     def broadcast(self, shape: Shape) -> Layout:
-        own = [
-            0 if dim == 1 else stride for dim, stride in zip(self.shape, self.strides, strict=True)
+        added = len(shape) - len(self.shape)
+        strides = [
+            stride if dim == size else stride * minimum(dim - 1, 1)  # 0 for a size of 1
+            for dim, stride, size in zip(self.shape, self.strides, shape[added:], strict=True)
         ]
-        return replace(self, shape=shape, strides=(*[0] * (len(shape) - len(own)), *own))
+        return replace(self, shape=shape, strides=(*[0] * added, *strides))
 
     def reshaped(self, shape: Shape) -> Layout | None:
         """Return None if the elements would have to move."""

@@ -142,6 +142,9 @@ class Lowering:
         layout = self._layouts[x]
         return layout.reshaped(value.shape) or self._copied(layout).reshaped(value.shape)
 
+    def _copy(self, node: Node, value: Value, x: Value) -> Layout:
+        return self._copied(self._layouts[x])
+
     def _concat(self, node: Node, value: Value, *parts: Value) -> Layout:
         whole, axis = self._new(value), node.params
         start: list[Dim] = [0] * len(value.shape)

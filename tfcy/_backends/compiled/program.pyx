@@ -1,5 +1,5 @@
 # cython: boundscheck=False, wraparound=False
-"""`Program`: encoded steps, which it runs from prepared feeds to new results. `runner.c` does that."""
+"""`Program`: encoded steps, which `runner.c` runs from prepared feeds to new results."""
 
 cimport cython
 from libc.stdint cimport int32_t
@@ -107,7 +107,7 @@ cdef class Program:
         self, Workspace* space, const Feed* feeds, const char*** rows, Result* results,
         int64_t deadline,
     ) noexcept nogil:
-        """A lack of memory counts as a failed check. Whatever happens, the caller owns `results`."""
+        """A lack of memory counts as a failed check. The caller always owns `results`."""
         cdef Frame* frame = &space.frame
         cdef Rows scattered = Rows(rows, 0)
         cdef int64_t i, size

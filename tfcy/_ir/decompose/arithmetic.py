@@ -1,4 +1,4 @@
-"""Rules for elementwise ops. Each rounds where TensorFlow's kernel for it does."""
+"""Rules for elementwise ops. Only `AddN`, which is a sum, may round in another order."""
 
 from __future__ import annotations
 

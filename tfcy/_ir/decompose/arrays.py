@@ -25,12 +25,16 @@ from tfcy._ir.symbols import Dim, Shape, is_at_least, product
 def _shape(b: Builder, node: Node, *inputs: Value) -> list[Value]:
     dtype = dtype_attr(node, "out_type")
     expect(dtype in (INT32, INT64), "its result is neither int32 nor int64")
+    for dim in (dim for x in inputs for dim in x.shape if dtype == INT32):
+        b.require(2**31 - 1, dim, "a size overflows int32")
     return [b.from_known(objects(x.shape, (len(x.shape),)), dtype) for x in inputs]
 
 
 @rule("Size")
 def _size(b: Builder, node: Node, x: Value) -> Value:
-    return b.cast(b.scalar(product(x.shape), INT64), dtype_attr(node, "out_type"))
+    dtype = dtype_attr(node, "out_type")
+    b.require(2**31 - 1 if dtype == INT32 else 2**63 - 1, product(x.shape), "its size overflows")
+    return b.cast(b.scalar(product(x.shape), INT64), dtype)
 
 
 @rule("Rank")
@@ -58,23 +62,30 @@ def _fill(b: Builder, node: Node, dims: Value, x: Value) -> Value:
 
 @rule("ZerosLike OnesLike")
 def _fill_like(b: Builder, node: Node, x: Value) -> Value:
-    expect(dtype_attr(node, "T") == x.dtype, "its input is a handle")
     return b.fill(int(node.op == "OnesLike"), x.dtype, x.shape)
 
 
 @rule("Range")
 def _range(b: Builder, node: Node, *inputs: Value) -> Value:
-    if inputs[0].dtype == FLOAT:  # only where no rounding could differ
-        numbers = list(map(constant_number, inputs))
-        is_whole = all(n is not None and abs(n) < 2**23 and n == int(n) for n in numbers)
-        expect(is_whole, "its floats are not small whole constants")
-        start, limit, delta = map(int, numbers)
-    else:
-        start, limit, delta = size(inputs[0]), size(inputs[1]), fixed(size(inputs[2]))  # type: ignore[assignment]
+    start, limit, step = (_whole_number(b, x) if x.dtype == FLOAT else size(x) for x in inputs)
+    delta = fixed(step)
     expect(delta, "its step is 0")
     b.require((limit - start) * delta, 0, "its step leads away from its limit")
     counts = b.map("multiply", b.count_to(_steps_between(start, limit, delta)), delta)
     return b.cast(b.map("add", counts, b.scalar(start, INT64)), inputs[0].dtype)
+
+
+def _whole_number(b: Builder, x: Value) -> Dim:
+    """Return a float that is an integer, and so small that no arithmetic on it could round."""
+    number: Dim
+    if x.producer.op == "Map" and x.producer.params == "to_f32":
+        number = size(x.producer.inputs[0])
+    else:
+        given = constant_number(x)
+        expect(given is not None and given.is_integer(), "a bound is no whole number")
+        number = int(given)
+    b.require(2**22, symbols.maximum(number, -number), "a bound is too large for floats")
+    return number
 
 
 def _steps_between(start: Dim, stop: Dim, step: int) -> Dim:
@@ -137,8 +148,7 @@ def _broadcast_to(b: Builder, node: Node, x: Value, shape: Value) -> Value:
     dims = _as_shape(b, sizes(shape))
     expect(len(x.shape) <= len(dims), "it would lose axes")
     for own, wanted in zip(reversed(x.shape), reversed(dims), strict=False):
-        if own != 1:
-            b.unify(own, wanted)
+        b.stretch(own, wanted)
     return b.broadcast(x, dims)
 
 
@@ -327,3 +337,20 @@ def _one_hot(b: Builder, node: Node, indices: Value, depth: Value, on: Value, of
         b.cast(b.count_to(length), indices.dtype), (length,) + (1,) * (rank - 1 - axis)
     )
     return b.map("select", b.map("equal", _expanded(b, indices, axis), classes), on, off)
+
+
+@rule("MatrixBandPart")
+def _band(b: Builder, node: Node, x: Value, below: Value, above: Value) -> Value:
+    """It makes causal masks. A negative width keeps that whole side."""
+    expect(len(x.shape) >= 2, "its input is no matrix")
+    rows, columns = x.shape[-2:]
+    depth = b.map("subtract", b.reshape(b.count_to(rows), (rows, 1)), b.count_to(columns))
+    for distance, width, limit in (
+        (depth, size(below), rows),
+        (b.map("negative", depth), size(above), columns),
+    ):
+        if not is_at_least(-1, width):
+            b.require(width, 0, "a width is negative")
+            b.require(limit, width, "the band is wider than the matrix")
+            x = b.map("select", b.map("less_equal", distance, b.scalar(width, INT64)), x, 0)
+    return x

@@ -25,6 +25,8 @@ class Decomposition(NamedTuple):
     results: list[Node]
     ops: list[Node]
     """The ops that it stands for."""
+    could_stretch: bool
+    """With `stretches`, it would fit more calls: see `Builder`."""
 
 
 def needed_ops(excerpt: Excerpt) -> list[Node]:
@@ -37,7 +39,9 @@ def may_be_covered(nodes: Iterable[Node]) -> bool:
     return {node.op for node in nodes} <= {*RULES, *PLACEHOLDERS, *CALL_OPS, "If"}
 
 
-def decompose(excerpt: Excerpt, shapes: Sequence[specs.Shape]) -> Decomposition:
+def decompose(
+    excerpt: Excerpt, shapes: Sequence[specs.Shape], *, stretches: bool = False
+) -> Decomposition:
     """Raise `Unsupported`, with the names of the ops at fault, where that cannot be done."""
     ops = needed_ops(excerpt)
     _check_covered(ops)
@@ -55,20 +59,22 @@ def decompose(excerpt: Excerpt, shapes: Sequence[specs.Shape]) -> Decomposition:
 
     # Sizes that turn out to be equal get one symbol in the next attempt, which simplifies the rest.
     same: dict[Dim, Dim] = {}
+    could_stretch = False
     for attempts_left in reversed(range(_MOST_ATTEMPTS)):
-        builder = Builder()
+        builder = Builder(stretches=stretches)
         try:
             results = _apply_rules(builder, excerpt, ops, inputs, same)
         except Unsupported:
             if not (attempts_left and builder.equalities):
                 raise
+        could_stretch |= builder.could_stretch
         if not (attempts_left and builder.equalities):
             break
         for pair in builder.equalities:
             a, b = (_representative(same, dim) for dim in pair)
             if a != b and not (isinstance(a, int) and isinstance(b, int)):
                 same.update({a: b} if isinstance(b, int) else {b: a})
-    return Decomposition(builder, inputs, results, ops)
+    return Decomposition(builder, inputs, results, ops, could_stretch)
 
 
 def _representative(same: dict[Dim, Dim], dim: Dim) -> Dim:
@@ -97,6 +103,7 @@ def _apply_rules(
     builder: Builder, excerpt: Excerpt, ops: list[Node], inputs: list[Shape], same: dict[Dim, Dim]
 ) -> list[Node]:
     values: dict[Value, Value] = {}
+    handles: set[Value] = set()
     subject = ""
     try:
         for position, (feed, own) in enumerate(zip(excerpt.feeds, inputs, strict=True)):
@@ -110,6 +117,12 @@ def _apply_rules(
         builder.equalities.clear()
         for node in ops:
             builder.source, subject = node.name, f"{node.op} ({node.name!r})"
+            if node.op not in state.TAKE_HANDLES and not handles.isdisjoint(node.inputs):
+                raise Unsupported("it works on a variable's handle")
+            if node.op == "VarHandleOp":
+                handles.add(node.output())
+            elif node.op in ("Identity", "IdentityN"):
+                handles.update(node.output(i) for i, x in enumerate(node.inputs) if x in handles)
             outputs = RULES[node.op](builder, node, *(values[value] for value in node.inputs))
             outputs = [outputs] if isinstance(outputs, Value) else outputs
             for index, output in node.outputs.items():

@@ -201,16 +201,12 @@ def _as_matrices(b: Builder, x: Value, dims: dict[Label, Dim], *groups: list[Lab
 
 @rule("DenseBincount")
 def _count(b: Builder, node: Node, x: Value, bins: Value, weights: Value) -> Value:
-    """Keras encodes categories with it. It sums one-hot rows, which pays only for a few."""
+    """Keras encodes categories with it."""
     expect(weights.shape == (0,) and len(x.shape) in (1, 2), "it has weights, or is no matrix")
     expect(0 not in x.shape, "its input is empty")
     b.require(size(bins), 1, "it has no bins")
-    b.require(32, x.shape[-1], "it counts long rows")
-    b.map("check", b.map("less_equal", 0, x))
-    hits = b.map("equal", b.reshape(x, (*x.shape, 1)), b.cast(b.count_to(size(bins)), x.dtype))
-    axes, dtype = [len(x.shape) - 1], dtype_attr(node, "T")
+    b.require(2**24, x.shape[-1], "it counts further than floats can")
+    counts = b.rows("bincount", x, INT32, size(bins), size(bins))
     if node.attr("binary_output").b:
-        counts = b.cast(b.reduce("or", hits, axes), dtype)
-    else:
-        counts = b.reduce("add", b.cast(hits, dtype), axes)
-    return b.reshape(counts, (*x.shape[:-1], size(bins)))
+        counts = b.map("minimum", counts, 1)
+    return b.cast(counts, dtype_attr(node, "T"))

@@ -8,6 +8,15 @@ from tfcy._ir.node import Node, Value
 from tfcy._ir.primitives import BOOL, Builder, Unsupported
 from tfcy._libtf.graph import Node as LiveNode
 
+TAKE_HANDLES = (
+    "Identity",
+    "IdentityN",
+    "ReadVariableOp",
+    "ResourceGather",
+    "ResourceGatherNd",
+    "VariableShape",
+)
+
 
 @rule("Identity IdentityN RefIdentity StopGradient PreventGradient Snapshot GuaranteeConst")
 @rule("PlaceholderWithDefault NoOp")
@@ -28,7 +37,9 @@ def _variable(b: Builder, node: Node) -> Value:
     if shape is None or None in shape or 0 in shape:
         raise Unsupported("the variable has no fixed shape, or is empty")
     dims = tuple(size or 0 for size in shape)
-    return b.add("Variable", (), dtype_attr(node, "dtype"), dims, node.key)
+    value = b.add("Variable", (), dtype_attr(node, "dtype"), dims, node.key)
+    b.variables.append(value.producer)
+    return value
 
 
 @rule("ReadVariableOp")

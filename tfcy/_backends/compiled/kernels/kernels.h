@@ -35,7 +35,7 @@ PRAGMA(GCC target(TARGET))
 // clang-format off
 static const NamedKernel kernels[] = {
     ENTRY(map) ENTRY(copy) ENTRY(integers) ENTRY(pack) ENTRY(product) ENTRY(gather) ENTRY(top_k)
-    ENTRY(softmax) ENTRY(reduce_columns) REDUCTIONS(ENTRY) {NULL, NULL}
+    ENTRY(bincount) ENTRY(softmax) ENTRY(reduce_columns) REDUCTIONS(ENTRY) {NULL, NULL}
 };
 
 static const NamedOperation operations[] = {

@@ -64,3 +64,20 @@ static bool top_k(const Task *task, int64_t begin, int64_t end) {
     }
     return true;
 }
+
+/* A kernel on rows, which counts as int32 how often each index occurs. The parameter is the number
+ * of bins. An index beyond them is left out. */
+static bool bincount(const Task *task, int64_t begin, int64_t end) {
+    const int64_t bins = task->parameters[0];
+    bool is_wide = task->step->operands[1].itemsize == 8;
+    for (int64_t row = begin; row < end; row++) {
+        int32_t *counts = memset(ROW_AT(0, row), 0, bins * sizeof(int32_t));
+        const char *indices = ROW_AT(1, row);
+        for (int64_t i = 0; i < task->step->dims[1]; i++) {
+            int64_t index = is_wide ? ELEMENT_AT(i64, indices, i) : ELEMENT_AT(i32, indices, i);
+            if (index < 0) return false;
+            if (index < bins) counts[index]++;
+        }
+    }
+    return true;
+}
