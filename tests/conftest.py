@@ -76,6 +76,12 @@ def oracle(made_once):
 
 
 @pytest.fixture(scope="session")
+def unusual(made_once):
+    """A folder of models that were saved in less common ways, or have more than dense layers."""
+    return made_once("unusual", lambda folder: run_script("tests/oracle/unusual.py", folder))
+
+
+@pytest.fixture(scope="session")
 def libraries(made_once):
     """A folder with two compiled op libraries."""
 

@@ -1,3 +1,4 @@
+import errno
 import io
 import pickle
 import threading
@@ -137,3 +138,36 @@ def test_a_closed_writer_and_a_bad_folder_are_named(tmp_path):
             summary.scalar("a", 1)
     with pytest.raises(errors.OpError, match=r"events\.out"):
         summary.create_file_writer(next(tmp_path.iterdir()) / "inside a file")
+
+
+@pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.parametrize("max_queue", [0, 100])
+def test_no_summary_is_lost_in_silence(tmp_path, traced, max_queue):
+    """Each limit makes another write fail, and is lifted before the writer is closed."""
+    code = f"""
+        import errno
+        def write(folder, room):
+            with tfcy.summary.create_file_writer(folder, {max_queue}) as writer:
+                writer.set_as_default(0)
+                note = lambda: tfcy.summary.text("note", "x" * 5000)
+                note = tfcy.function(note) if {traced} else note
+                resource.setrlimit(resource.RLIMIT_FSIZE, (next(folder.iterdir()).stat().st_size + room, -1))
+                try:
+                    note(), note(), {max_queue} and writer.flush()
+                finally:
+                    resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
+        write(Path(sys.argv[1], "roomy"), 11_000)
+        for room in range(0, 10_000, 700):
+            with pytest.raises(OSError) as caught:
+                write(Path(sys.argv[1], str(room)), room)
+            assert caught.value.errno in (errno.EFBIG, errno.ENOSPC)
+    """
+    run_python(code, tmp_path)
+
+
+def test_an_op_that_finds_no_room_raises_an_os_error():
+    with pytest.raises(OSError, match="/dev/full; No space left") as caught:
+        ops.io.write_file("/dev/full", "x")
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert isinstance(copy, errors.ResourceExhaustedError)
+    assert (copy.errno, copy.message) == (errno.ENOSPC, str(caught.value))

@@ -15,6 +15,7 @@ from tfcy._batching.futures import Settler, TicketFuture
 from tfcy._batching.queue import Queue
 from tfcy._batching.stream import MAX_WORKERS, start_workers
 from tfcy._batching.ticket import Ticket
+from tfcy._ir.op_effects import CHANGES
 from tfcy._messages import list_names, positive_integer
 from tfcy._run.executors import timeout_in_ms
 from tfcy._run.plan import Plan
@@ -56,6 +57,10 @@ class Batcher:
     `max_queue` requests wait. A batch is filled up to the next of `allowed_batch_sizes`. With
     `pad_value`, or a dict of them by input, requests whose other dimensions differ are padded and
     joined too. `timeout` is the default for each request, in seconds.
+
+    Requests share a run only if the graph shows that this cannot change a result, or, with
+    `assume_independent`, if it does not show the opposite. Otherwise each runs alone, and if runs
+    change the model's state, one at a time and in order.
     """
 
     _merges = True
@@ -71,9 +76,12 @@ class Batcher:
         allowed_batch_sizes: Iterable[int] | None = None,
         pad_value: object = None,
         timeout: float | None = None,
+        assume_independent: bool = False,
     ) -> None:
         self._plan, names = _plan_and_input_names(signature)
         workers = positive_integer("workers", workers, MAX_WORKERS)
+        if self._merges and self._plan.effects & CHANGES:
+            workers = 1
         max_rows = positive_integer("max_batch_size", max_batch_size, MAX_BATCH_SIZE)
         sizes = [] if allowed_batch_sizes is None else allowed_batch_sizes
         sizes = sorted({positive_integer("an allowed batch size", n, max_rows) for n in sizes})
@@ -90,6 +98,7 @@ class Batcher:
             max_wait,
             sizes,
             _padding(self._plan, names, pad_value),
+            assume_independent,
         )
         # The threads do not refer to the batcher, so one that is dropped ends after its requests.
         weakref.finalize(self, self._queue.close, False).atexit = False
@@ -161,14 +170,6 @@ class Batcher:
     ) -> Ticket:
         seconds = self._timeout if timeout is None else _seconds(timeout)
         return Ticket(self._queue, self._plan.request(args, inputs), seconds)
-
-
-def _can_merge(plan: Plan) -> bool:
-    try:
-        Queue(plan, 1, 1, 1)
-    except InvalidArgumentError:
-        return False
-    return True
 
 
 def _is_within(value: object, highest: float) -> bool:

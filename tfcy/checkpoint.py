@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -12,14 +11,13 @@ from typing import Any
 import numpy as np
 
 from tfcy import dtypes
-from tfcy._formats import sources
+from tfcy._formats import checkpoints, sources
+from tfcy._formats.checkpoints import Prefix
 from tfcy._libtf.checkpoint import CheckpointReader
 from tfcy._messages import NamedItems
 from tfcy._values.fetch import take_array
 from tfcy.errors import InvalidArgumentError, NotFoundError, OpError, _in_context
 from tfcy.lazy import LazyTensor
-
-_PART_OF_A_CHECKPOINT = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
 
 
 def load_checkpoint(prefix: str | os.PathLike[str]) -> Mapping[str, LazyTensor]:
@@ -28,37 +26,31 @@ def load_checkpoint(prefix: str | os.PathLike[str]) -> Mapping[str, LazyTensor]:
     `prefix` may also be one of the checkpoint's files, a training folder or a SavedModel.
     """
     path = _find_prefix(sources.as_path(prefix))
-    literal = sources.LiteralPath(path)
+    pattern = checkpoints.Pattern(path)
     try:
-        reader = CheckpointReader(literal)
+        reader = CheckpointReader(pattern)
     except OpError as error:
         raise _in_context(error, f"cannot read the checkpoint {str(path)!r}") from None
     tensors = {
-        name: LazyTensor(partial(_read, reader, literal, name, dtype), dtype, shape, name=name)
+        name: LazyTensor(partial(_read, reader, pattern, name, dtype), dtype, shape, name=name)
         for name, code, shape in reader.entries()
         for dtype in [dtypes._from_code(code)]
     }
     return NamedItems(tensors, "the checkpoint has no tensor")
 
 
-def exists(prefix: Path) -> bool:
-    """The first format of checkpoints is a single file, without an index."""
-    return prefix.with_name(prefix.name + ".index").is_file() or prefix.is_file()
-
-
-def _find_prefix(path: Path) -> Path:
+def _find_prefix(path: Path) -> Prefix:
     if path.is_dir():
-        indexes = [file.with_suffix("") for file in path.glob("*.index")]
-        latest = sources.latest_checkpoint(path)
+        indexes = list(map(Prefix.behind, path.glob("*.index")))
         candidates = [
-            path / "variables" / "variables",
-            latest,
+            Prefix(path / "variables", "variables"),
+            checkpoints.latest(path),
             *(indexes if len(indexes) == 1 else ()),
         ]
     else:
-        candidates = [path.with_name(_PART_OF_A_CHECKPOINT.sub("", path.name) or path.name), path]
+        candidates = [Prefix.behind(path), Prefix.of(path)]
     for candidate in candidates:
-        if candidate and exists(candidate):
+        if candidate and candidate.exists():
             return candidate
     raise NotFoundError(
         f"there is no checkpoint at {str(path)!r}; give the path of its .index file"
@@ -66,11 +58,11 @@ def _find_prefix(path: Path) -> Path:
 
 
 def _read(
-    reader: CheckpointReader, path: sources.LiteralPath, name: str, dtype: np.dtype[Any]
+    reader: CheckpointReader, path: checkpoints.Pattern, name: str, dtype: np.dtype[Any]
 ) -> np.ndarray[Any, Any]:
     if dtype in (dtypes.resource, dtypes.variant):
         raise InvalidArgumentError(f"{name!r} is a {dtypes._name(dtype)}, which no array can hold")
     try:
         return take_array(reader.read(name))
     except OpError as error:
-        raise _in_context(error, f"cannot read {name!r} from {str(path.original)!r}") from None
+        raise _in_context(error, f"cannot read {name!r} from {str(path.prefix)!r}") from None

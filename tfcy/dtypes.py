@@ -25,6 +25,8 @@ __all__ = [
     "variant",
 ]
 
+_MOST_AXES = 64  # NumPy's limit
+
 string: np.dtype[Any] = np.dtype(object)
 qint8: np.dtype[Any] = np.dtype([("qint8", np.int8)])
 quint8: np.dtype[Any] = np.dtype([("quint8", np.uint8)])
@@ -132,3 +134,20 @@ def _name(dtype: np.dtype[Any]) -> str:
     """Return TensorFlow's name for a dtype of its own, and NumPy's for any other."""
     code = _code_of_dtype.get(dtype)
     return str(dtype) if code is None else _NAMES[code]
+
+
+def _read_array(value: Any) -> np.ndarray[Any, Any]:
+    """Do as `np.asarray`, but keep the items of a list of strings as objects.
+
+    NumPy's own strings drop trailing NULs, and each takes the memory of the longest.
+    """
+    first = value
+    for _ in range(_MOST_AXES):
+        if not isinstance(first, list | tuple) or not first:
+            break
+        first = first[0]
+    is_text = first is not value and isinstance(first, str | bytes)
+    array = np.asarray(value, object if is_text else None)
+    if is_text and any(isinstance(item, list | tuple) for item in array.flat):
+        raise ValueError("the lists are inhomogeneous in their lengths")
+    return array

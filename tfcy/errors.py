@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import os
 from collections.abc import Callable, Iterable
 from typing import ClassVar
 
@@ -151,8 +153,27 @@ class UnusableSessionError(FailedPreconditionError, RuntimeError):
     """A closed or forked session. Code written for TensorFlow expects a RuntimeError."""
 
 
+class WriteError(ResourceExhaustedError, OSError):
+    """There is no room for a file. Code written for TensorFlow expects an OpError."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.errno = _lack_of_room(message)
+        self.strerror = message
+
+
+_LACKS_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def _lack_of_room(message: str) -> int | None:
+    """Return the system's number for an error of which TensorFlow gives only the words."""
+    return next((n for n in _LACKS_OF_ROOM if f"; {os.strerror(n)}" in message), None)
+
+
 def _from_status(code: int, message: str) -> OpError:
-    return _BY_CODE.get(code, UnknownError)(message)
+    kind = _BY_CODE.get(code, UnknownError)
+    is_full = kind in (ResourceExhaustedError, OutOfRangeError) and _lack_of_room(message)
+    return WriteError(message) if is_full else kind(message)
 
 
 def _in_context(error: OpError, context: str) -> OpError:

@@ -15,7 +15,7 @@ from tfcy import dtypes, protos
 from tfcy._formats import content, sources
 from tfcy._ir import attrs as _attrs
 from tfcy._ir import graph as ir
-from tfcy._ir import graph_text
+from tfcy._ir import graph_text, live
 from tfcy._ir import names as _names
 from tfcy._libtf import op_libraries
 from tfcy._libtf.graph import GraphHandle, Node
@@ -74,7 +74,7 @@ class Operation:
 
     @property
     def node_def(self) -> Any:
-        return protos.NodeDef.FromString(self._node.node_def())
+        return live.read_node_def(self._node)
 
     @property
     def op_def(self) -> Any:
@@ -82,6 +82,8 @@ class Operation:
 
     def get_attr(self, name: str) -> Any:
         """Return an attribute: bytes, a number, a dtype, a shape, an array or a list of them."""
+        if name == "value" and (withheld := self._graph._handle.withheld.get(self.name)):
+            return withheld.read().copy()
         return _attrs.decode(self._node, name)
 
     def __repr__(self) -> str:
@@ -216,11 +218,7 @@ class Graph:
 
     def as_graph_def(self) -> Any:
         """Return the graph as a `tfcy.protos.GraphDef`."""
-        graph_def = protos.GraphDef.FromString(self._handle.to_graph_def())
-        for position in reversed(range(len(graph_def.node) if self._handle.hidden else 0)):
-            if graph_def.node[position].name in self._handle.hidden:
-                del graph_def.node[position]
-        return graph_def
+        return live.read_graph_def(self._handle)
 
     def import_graph_def(
         self,

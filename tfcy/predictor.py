@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from tfcy import dtypes
 from tfcy._formats import sources
 from tfcy._libtf import op_libraries as _op_libraries
 from tfcy._messages import list_names
@@ -117,7 +116,9 @@ class Predictor:
             )
         if not names and specs:  # how Ray passes an empty block
             return _no_rows(signature)
-        required = [key for key in specs if key not in signature._defaults]
+        optional = {*signature._defaults, *signature._aliases, *signature._plan.computed_defaults}
+        optional.update(first for key, first in signature._aliases.items() if key in names)
+        required = [key for key in specs if key not in optional]
         if missing := [name for name in (*required, *keep) if name not in names]:
             raise InvalidArgumentError(
                 f"the batch has no column {list_names(missing)}; it has {list_names(names)}"
@@ -174,8 +175,6 @@ def _read(key: str, column: Any, spec: TensorSpec) -> Any:
     if hasattr(column, "dense_shape"):
         return column
     try:
-        if spec.dtype == dtypes.string and isinstance(column, list | tuple):
-            column = np.array(column, object)  # NumPy's own strings drop trailing NULs
         array = as_array(column, spec.dtype)
     except InvalidArgumentError as error:
         raise _in_context(error, f"column {key!r}") from None

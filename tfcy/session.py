@@ -6,18 +6,18 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 
 from tfcy import dtypes, protos
 from tfcy._batching.methods import BatchMethods
-from tfcy._ir import graph as ir
 from tfcy._ir.analysis import Analyser, inside_loop
-from tfcy._ir.op_effects import Effect
+from tfcy._ir.op_effects import MAY_WRITE, Effect
 from tfcy._libtf import threads
 from tfcy._messages import list_names
 from tfcy._run import executors
 from tfcy._run.callable import CallableBase, SessionBase
 from tfcy._run.choice import Backends, Choice, Subgraph, check_backend
+from tfcy._run.merging import MergeCheck
 from tfcy._run.plan import Plan
 from tfcy._values.feed import FeedSpec
 from tfcy._values.nest import Nest, leaves
@@ -52,14 +52,6 @@ class Callable(CallableBase, BatchMethods):
     __slots__ = ()
 
 
-class Whole(Protocol):
-    """What a session whose graph lacks its constants stands for: see `models.slim`."""
-
-    def as_ir(self) -> ir.Graph: ...
-    def session(self) -> Session: ...
-    def close(self) -> None: ...
-
-
 class Session(SessionBase):
     """Runs a graph and holds its variables. Any number of threads may share it.
 
@@ -67,8 +59,6 @@ class Session(SessionBase):
     `timeout` is the default for every run, in seconds. `backend` is 'auto', which compiles each run
     whose ops are all covered, 'compiled', which raises for any other, or 'tensorflow'.
     """
-
-    _whole: Whole | None = None
 
     def __init__(
         self,
@@ -133,8 +123,6 @@ class Session(SessionBase):
     def close(self) -> None:
         """Cancel the runs that wait, let the others finish, and free the session."""
         self._backends.close()
-        if self._whole is not None:
-            self._whole.close()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Session cannot be pickled; pickle a Model or a Predictor")
@@ -172,13 +160,6 @@ class Session(SessionBase):
         whole = self._analyser.traits([], [], self._graph._handle.nodes())
         self._router.settle(whole.effects, max(sizes, default=whole.size))
 
-    def _as_ir(self) -> ir.Graph:
-        return self._whole.as_ir() if self._whole else ir.Graph(self._graph.as_graph_def())
-
-    def _public(self) -> Session:
-        """Return the session that a model's users get."""
-        return self._whole.session() if self._whole else self
-
     def _run_untimed(self, fetches: object, feeds: Mapping[Output, object]) -> Any:
         """Run once, for tfcy's own purposes, free of the timeout that is meant for calls."""
         inputs = [Input(tensor, f"feed {tensor.name!r}", None) for tensor in feeds]
@@ -195,13 +176,15 @@ class Session(SessionBase):
         timeout: float | None = None,
         context: str = "",
         described: Mapping[Output, tuple[str, Shape]] | None = None,
-        obstacle: str = "",
+        cannot_merge_reason: str = "",
+        effects: Effect | None = None,
         may_compile: bool = True,
         **for_kind: Any,
     ) -> _PlanT:
         """Resolve, check and route one kind of run.
 
-        `described` has labels and shapes for fetches. `obstacle` is why it cannot merge requests.
+        `described` has labels and shapes for fetches. `effects` are those of the run that a caller
+        could notice, if the graph alone would give more.
         """
         feeds = {item.tensor._port: position for position, item in enumerate(inputs)}
         if len(feeds) < len(inputs):
@@ -239,20 +222,25 @@ class Session(SessionBase):
         tensors = [element for element in elements if isinstance(element, Output)]
         tensors.sort(key=lambda tensor: tensor._port in feeds)
         subgraph = Subgraph(list(feeds), outputs, echoes, list(dict.fromkeys(targets)), traits)
-        if subgraph.writes:
+        effects = traits.effects if effects is None else effects
+        if effects & MAY_WRITE:
             self._may_have_changed = True
-        shapes = [item.shape for item in inputs] if may_compile else None
+        shapes = [item.shape for item in inputs]
+        results = [
+            (described or {}).get(tensor) or (f"fetch {tensor.name!r}", tensor.shape)
+            for tensor in tensors
+        ]
+        handle = self._graph._handle
         return kind(
-            Choice(self._backends, subgraph, shapes, options, timeout, context),
+            Choice(
+                self._backends, subgraph, shapes if may_compile else None, options, timeout, context
+            ),
             specs,
             nest,
             context=context,
             explainers=self._graph._explainers,
-            outputs=[
-                (described or {}).get(tensor) or (f"fetch {tensor.name!r}", tensor.shape)
-                for tensor in tensors
-            ],
-            obstacle=obstacle,
-            writes=subgraph.writes,
+            outputs=results,
+            effects=effects,
+            merge_check=MergeCheck(handle, subgraph, effects, shapes, results, cannot_merge_reason),
             **for_kind,
         )

@@ -97,7 +97,7 @@ class TensorSpec:
 
     def is_compatible_with(self, other: Any) -> bool:
         """Tell whether one value could fit both this and a spec, tensor, output or array."""
-        described = other if hasattr(other, "dtype") else np.asarray(other)
+        described = other if hasattr(other, "dtype") else dtypes._read_array(other)
         try:
             same_dtype = dtypes.as_dtype(described.dtype) == self._dtype
         except InvalidArgumentError:
@@ -107,7 +107,7 @@ class TensorSpec:
     def check(self, value: Any) -> None:
         """Raise, and say what differs, unless `is_compatible_with(value)`."""
         if not self.is_compatible_with(value):
-            got = value if hasattr(value, "dtype") else np.asarray(value)
+            got = value if hasattr(value, "dtype") else dtypes._read_array(value)
             raise InvalidArgumentError(
                 f"expected {dtypes._name(self._dtype)} of shape {format_shape(self._shape)}, got "
                 f"{dtypes._name(got.dtype)} of shape {format_shape(got.shape)}"

@@ -19,6 +19,7 @@ from tfcy._formats import sources
 from tfcy._ir.passes.scoping import ANONYMOUS
 from tfcy._messages import format_shape, positive_integer
 from tfcy.building import scopes
+from tfcy.building.event_file import EventFile
 from tfcy.building.values import Like, Value, conform, convert_to_tensor, is_kind
 from tfcy.errors import FailedPreconditionError, InvalidArgumentError, OpError, _in_context
 from tfcy.graph import Graph
@@ -45,9 +46,9 @@ _default: ContextVar[tuple[SummaryWriter | None, Like]] = ContextVar("writer", d
 class SummaryWriter:
     """What `create_file_writer` returns. It is flushed when it is dropped, and at exit."""
 
-    def __init__(self, handle: Any) -> None:
-        self._handle = handle
-        self._finalizer = weakref.finalize(self, _close_quietly, handle)
+    def __init__(self, file: EventFile) -> None:
+        self._file = file
+        self._finalizer = weakref.finalize(self, file.close_quietly)
 
     @contextmanager
     def as_default(self, step: Like = None) -> Iterator[SummaryWriter]:
@@ -65,13 +66,13 @@ class SummaryWriter:
         _default.set((self, step))
 
     def flush(self) -> None:
-        """Write what is waiting to the file."""
-        raw.FlushSummaryWriter(self._open_handle())
+        """Write what is waiting to the file. It raises an `OSError` if any summary did not fit."""
+        self._open_file().flush()
 
     def close(self) -> None:
         """Flush it, and close its file."""
         if self._finalizer.detach():
-            _close(self._handle)
+            self._file.close()
 
     def __enter__(self) -> SummaryWriter:
         return self
@@ -79,25 +80,12 @@ class SummaryWriter:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _open_handle(self) -> Any:
+    def _open_file(self) -> EventFile:
         if not self._finalizer.alive:
             raise FailedPreconditionError("the summary writer is closed")
         if (building := scopes.graph_for(())) is not None:
             building.add_to_collection("summary_writers", self)  # which keeps it open
-        return self._handle
-
-
-def _close(handle: Any) -> None:
-    with scopes.lifted():
-        try:
-            raw.FlushSummaryWriter(handle)
-        finally:
-            raw.CloseSummaryWriter(handle)
-
-
-def _close_quietly(handle: Any) -> None:
-    with suppress(OpError):  # as in a forked child, which must leave the file alone
-        _close(handle)
+        return self._file
 
 
 def create_file_writer(
@@ -117,10 +105,7 @@ def create_file_writer(
         limit and positive_integer(name, limit, _INT32_MAX)
         for name, limit in (("max_queue", max_queue), ("flush_millis", flush_millis))
     ]
-    with scopes.lifted():
-        handle = raw.SummaryWriter(shared_name=ANONYMOUS)
-        raw.CreateSummaryFileWriter(handle, bytes(folder), *limits, filename_suffix)
-    return SummaryWriter(handle)
+    return SummaryWriter(EventFile(folder, *limits, suffix=filename_suffix))
 
 
 def flush(writer: SummaryWriter | None = None) -> None:
@@ -202,7 +187,7 @@ def graph(graph_data: object) -> bool:
     data = protos._serialize(graph_def, "GraphDef")
     if writer := _default.get()[0]:
         with scopes.lifted():
-            raw.WriteGraphSummary(writer._open_handle(), 0, data)
+            writer._open_file().write(raw.WriteGraphSummary, 0, data)
     return writer is not None
 
 
@@ -228,8 +213,8 @@ def _write(
         if not is_kind(step := convert_to_tensor(step), "i"):
             raise InvalidArgumentError(f"step must be an integer, got {dtypes._name(step.dtype)}")
         step = conform(ops.cast(step, "int64"), TensorSpec((), "int64"))
-        handle = writer._open_handle()
-        raw.WriteSummary(handle, step, make_tensor(), name, metadata.SerializeToString())
+        file = writer._open_file()
+        file.write(raw.WriteSummary, step, make_tensor(), name, metadata.SerializeToString())
     except InvalidArgumentError as error:
         raise _in_context(error, f"summary {name!r}") from None
     return True

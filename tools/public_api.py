@@ -35,7 +35,8 @@ NEVER_CONSTRUCTED = {
     *("Model", "Operation", "Output", "Signature", "Dataset", "Iterator", "SummaryWriter"),
     *(path.rpartition(".")[2] for path in RETURNED.values()),
 }
-_FOR_TFCY_ALONE = {"request", "executable", "choice", "run_many", "specs"}  # of a callable
+# Members of a callable.
+_FOR_TFCY_ALONE = {"request", "executable", "choice", "effects", "merge_check", "run_many", "specs"}
 _PROTOCOLS = re.compile(
     "__(call|enter|exit|iter|next|len|getitem|array|dlpack|index|float|int|neg|abs|invert|[lg][te]|"
     "r?(add|sub|mul|truediv|floordiv|mod|pow|matmul|and|or|xor))__"

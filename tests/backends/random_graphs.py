@@ -11,8 +11,8 @@ SIZES = [1, 1, 2, 2, 3, 3, 4, 5, 7, 16, 17, 33, 70]
 _SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 0.5, 2.5, 41])
 
 UNARY = {
-    **dict.fromkeys(["Neg", "Abs", "Square", "Sign", "Round", "Relu", "Relu6"], NUMBERS),
-    **dict.fromkeys(["Sqrt", "Floor", "Ceil", "Rint", "IsNan", "IsInf", "IsFinite"], (F,)),
+    **dict.fromkeys(["Neg", "Abs", "Square", "Sign", "Relu", "Relu6"], NUMBERS),
+    **dict.fromkeys(["Sqrt", "Floor", "Ceil", "Rint", "Round", "IsNan", "IsInf", "IsFinite"], (F,)),
     **dict.fromkeys(["Identity", "ZerosLike", "OnesLike", "StopGradient"], DTYPES),
     **{"LogicalNot": [B], "Invert": INTEGERS, "LeakyRelu": [F]},
 }

@@ -5,6 +5,7 @@ import concurrent.futures as futures
 import gc
 import threading
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -25,6 +26,8 @@ from tests.support import (
 from tfcy import Batcher, errors
 
 FOREVER = 3600
+# The models that reveal the size of their run, or wait for a queue, cannot be proven to merge.
+Trusting = partial(Batcher, assume_independent=True)
 
 
 def test_every_way_to_call():
@@ -51,7 +54,7 @@ def test_one_client_is_not_copied():
 
 
 def test_a_full_batch_runs_at_once_and_is_reported():
-    with Batcher(row_model(), max_batch_size=6, max_wait=FOREVER) as batcher:
+    with Trusting(row_model(), max_batch_size=6, max_wait=FOREVER) as batcher:
         values = [floats(rows, 2) + rows for rows in (1, 2, 3)]
         for future, value in zip([batcher.submit(v) for v in values], values, strict=True):
             assert_same(future.result(60), (value, np.full(len(value), 6, np.int32)))
@@ -62,14 +65,14 @@ def test_a_full_batch_runs_at_once_and_is_reported():
 
 
 def test_max_wait_ends_the_wait():
-    with Batcher(row_model(), max_wait=0.02) as batcher:
+    with Trusting(row_model(), max_wait=0.02) as batcher:
         assert batcher([[1]])[1] == 1
         assert batcher.stats().max_queue_wait >= 0.02
 
 
 def test_without_waiting_it_takes_what_is_there():
     step, let_one_finish = gated_model()
-    with Batcher(step) as batcher:
+    with Trusting(step) as batcher:
         first = batcher.submit([1])
         wait_for(first.running)
         rest = [batcher.submit([i]) for i in range(5)]
@@ -80,7 +83,7 @@ def test_without_waiting_it_takes_what_is_there():
 
 def test_workers_run_side_by_side():
     step, let_one_finish = gated_model()
-    with Batcher(step, max_batch_size=1, workers=3) as batcher:
+    with Trusting(step, max_batch_size=1, workers=3) as batcher:
         pending = [batcher.submit([i]) for i in range(4)]
         wait_for(lambda: sum(future.running() for future in pending) == 3)
         assert batcher.stats().queued == 1
@@ -91,7 +94,7 @@ def test_workers_run_side_by_side():
 @pytest.mark.parametrize("dtype", ["float32", "string"])
 def test_an_oversize_request_is_split_and_filled_up(dtype):
     value = floats(11, 2) if dtype == "float32" else floats(11, 2).astype("S").astype(object)
-    with Batcher(row_model(dtype), allowed_batch_sizes=[2, 4]) as batcher:
+    with Trusting(row_model(dtype), allowed_batch_sizes=[2, 4]) as batcher:
         assert_same(batcher(value), (value, np.full(11, 4, np.int32)))
         assert_same(batcher(value[:1]), (value[:1], np.int32([2])))
         assert batcher.stats().batch_sizes == {1: 1, 3: 1, 4: 2}
@@ -103,7 +106,7 @@ def test_padding_only_when_asked(dtype, pad):
         np.arange(4).reshape(s).astype("i4" if pad == -1 else "S") for s in [(1, 1, 4), (1, 2, 2)]
     )
     step = row_model(dtype, [None] * 3)
-    with Batcher(step, 2, FOREVER) as plain, Batcher(step, 2, FOREVER, pad_value=pad) as padding:
+    with Trusting(step, 2, FOREVER) as plain, Trusting(step, 2, FOREVER, pad_value=pad) as padding:
         results = [batcher.submit(value) for batcher in (plain, padding) for value in (a, b)]
     results = [future.result()[0].tolist() for future in results]
     assert results[:2] == [a.tolist(), b.tolist()]
@@ -112,7 +115,7 @@ def test_padding_only_when_asked(dtype, pad):
 
 
 def test_a_request_that_a_kernel_rejects_fails_alone():
-    with Batcher(row_model(fragile=True), 16, FOREVER) as batcher:
+    with Trusting(row_model(fragile=True), 16, FOREVER) as batcher:
         pending = [batcher.submit([[np.nan if i in (3, 12) else i]]) for i in range(16)]
     assert [i for i, future in enumerate(pending) if future.exception()] == [3, 12]
     assert "bad row" in str(pending[3].exception())
@@ -120,7 +123,7 @@ def test_a_request_that_a_kernel_rejects_fails_alone():
 
 
 def test_a_full_queue_refuses_and_cancelling_makes_room():
-    with Batcher(row_model(), max_wait=FOREVER, max_queue=3) as batcher:
+    with Trusting(row_model(), max_wait=FOREVER, max_queue=3) as batcher:
         pending = [batcher.submit([[i]]) for i in range(3)]
         for call in (batcher, batcher.submit):
             with pytest.raises(errors.UnavailableError, match="queue is full"):
@@ -134,7 +137,7 @@ def test_a_full_queue_refuses_and_cancelling_makes_room():
 
 def test_deadlines_pass_in_the_queue_and_during_a_run():
     step, let_one_finish = gated_model()
-    with Batcher(step, timeout=0.05) as batcher:
+    with Trusting(step, timeout=0.05) as batcher:
         with pytest.raises(errors.DeadlineExceededError):
             batcher([1])
         patient, hasty = batcher.submit([2], timeout=FOREVER), batcher.submit([3], timeout=0.01)
@@ -150,7 +153,7 @@ def test_deadlines_pass_in_the_queue_and_during_a_run():
 
 def test_close_can_cancel_what_has_not_begun():
     step, let_one_finish = gated_model()
-    batcher = Batcher(step)
+    batcher = Trusting(step)
     running = batcher.submit([1])
     wait_for(running.running)
     assert not running.cancel()
@@ -177,7 +180,7 @@ def test_coroutines_share_a_batch_and_can_be_cancelled():
         await asyncio.wait([doomed])
         return await asyncio.gather(*(batcher.run_async([[i]]) for i in range(4)))
 
-    with Batcher(row_model(), 4, FOREVER) as batcher:
+    with Trusting(row_model(), 4, FOREVER) as batcher:
         assert asyncio.run(main(batcher)) == [(i, 4) for i in range(4)]
 
 
@@ -256,7 +259,7 @@ def test_ctrl_c_fork_and_exit():
 @pytest.mark.parametrize("workers", [1, 3])
 def test_64_threads_get_their_own_answers_through_every_entry_point(workers):
     step = row_model(fragile=True)
-    batcher = Batcher(step, 16, 0.0005 * (workers - 1), 48, workers=workers)
+    batcher = Trusting(step, 16, 0.0005 * (workers - 1), 48, workers=workers)
     stop = time.monotonic() + 3
     excused = errors.UnavailableError, errors.DeadlineExceededError, futures.CancelledError
     excused += errors.CancelledError, errors.FailedPreconditionError
@@ -304,3 +307,25 @@ def test_64_threads_get_their_own_answers_through_every_entry_point(workers):
         batcher.close(cancel_futures=workers > 1)
         answered = set().union(*(done.result() for done in clients))
     assert answered >= {0, 1, 2, 3, 4, 5, 7, 9}
+
+
+def test_without_a_proof_each_request_runs_alone_and_at_once():
+    with Batcher(row_model(), max_wait=FOREVER, allowed_batch_sizes=[4], pad_value=0) as batcher:
+        pending = [batcher.submit(floats(rows, rows)) for rows in (1, 2, 9)]
+        assert [future.result(60)[1].tolist() for future in pending] == [[1], [2, 2], [9] * 9]
+
+
+@pytest.mark.parametrize("wait", ["future.result()", "raise future.exception()", "next(stream)"])
+def test_after_a_fork_waiting_raises_at_once(wait):
+    code = f"""
+        step, let_one_finish = gated_model()
+        stream = step.map([([1],)] * 3)
+        let_one_finish(), next(stream)
+        future = tfcy.Batcher(step).submit([1])
+        if not os.fork():
+            with pytest.raises(tfcy.errors.FailedPreconditionError, match="fork"):
+                {wait}
+            os._exit(7)
+        os._exit(os.waitstatus_to_exitcode(os.wait()[1]) - 7)
+    """
+    run_python(code, timeout=60)

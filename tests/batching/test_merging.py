@@ -24,6 +24,11 @@ from tests.support import (
 )
 
 
+def trusting(step, requests, **options):
+    """The model that reveals the size of its run cannot be proven to merge."""
+    return step.run_batch(requests, merge=True, assume_independent=True, **options)
+
+
 def run_sizes(results):
     return [sizes.tolist() for _, sizes in results]
 
@@ -48,7 +53,7 @@ def test_each_request_gets_its_own_rows(dtype, shapes, limit):
         ]
     else:
         values = [v.astype(tfcy.dtypes.as_dtype(dtype)) for v in values]
-    results = row_model(dtype).run_batch([(v,) for v in values], merge=True, max_batch_size=limit)
+    results = trusting(row_model(dtype), [(v,) for v in values], max_batch_size=limit)
     assert_same([y for y, _ in results], values)
     assert all(len(y) <= n <= max(limit, len(y)) for y, sizes in results for n in sizes)
 
@@ -61,8 +66,22 @@ def test_only_requests_of_the_same_width_join():
         ([[1, 2, 3]],),
         (floats(1, 4),),
     ]
-    results = row_model().run_batch(requests, merge=True)
-    assert run_sizes(results) == [[4], [3, 3], [4, 4, 4], [3], [1]]
+    assert run_sizes(trusting(row_model(), requests)) == [[4], [3, 3], [4, 4, 4], [3], [1]]
+
+
+def test_without_a_proof_each_request_runs_alone():
+    step = row_model()
+    assert run_sizes(step.run_batch([(floats(2, 2),)] * 2, merge=True)) == [[2, 2]] * 2
+    assert (
+        "not merged, unless assume_independent is set: 'GatherV2' uses the number" in step.explain()
+    )
+
+
+def test_rows_that_mix_are_never_merged():
+    x = placeholder(graph := tfcy.Graph(), shape=[None])
+    step = tfcy.Session(graph).make_callable(op("Cumsum", x, const(graph, 0, "i4"), name="y"), [x])
+    assert [y.tolist() for y in trusting(step, [([1, 2],), ([5],)])] == [[1, 3], [5]]
+    assert "not merged: 'y' combines rows" in step.explain()
 
 
 def test_inputs_without_rows_must_be_equal(oracle):
@@ -136,11 +155,11 @@ def test_an_error_names_its_request(bad, words):
     requests = [([[1.0]],)] * 20
     requests[13] = (bad,)
     with invalid(f"item 13 of the batch: .*{words}") as caught:
-        row_model(fragile=True).run_batch(requests, merge=True)
+        trusting(row_model(fragile=True), requests)
     assert caught.value.index == 13
 
 
-def test_a_run_that_writes_is_neither_repeated_nor_reordered():
+def test_runs_that_write_are_not_merged_repeated_or_reordered():
     x = placeholder(graph := tfcy.Graph(), shape=[None, None])
     handle, runs = resource_variable(graph, [])
     counted = op("AssignAddVariableOp", handle, const(graph, 1))
@@ -149,8 +168,13 @@ def test_a_run_that_writes_is_neither_repeated_nor_reordered():
     session = tfcy.Session(graph)
     session.run(op("AssignVariableOp", handle, const(graph, 0)))
     step = session.make_callable(y, [x])
-    results = step.run_batch([([[0]],), ([[0]],), ([[0, 0]],), ([[0]],)], merge=True)
-    assert [result[0, 0] for result in results] == [1, 1, 2, 3]
-    with invalid("one of 2 merged requests failed"):
-        step.run_batch([([[0]],), ([[np.nan]],)], merge=True)
-    assert session.run(runs) == 4
+    results = trusting(step, [([[0]],), ([[0]],), ([[0, 0]],), ([[0]],)])
+    assert [result[0, 0] for result in results] == [1, 2, 3, 4]
+    with invalid("item 1 of the batch: .*bad row"):
+        trusting(step, [([[0]],), ([[np.nan]],), ([[0]],)])
+    assert session.run(runs) == 6
+    results = step.map([([[0]],)] * 20 + [([[np.nan]],), ([[0]],)], workers=4)
+    assert [next(results)[0, 0] for _ in range(20)] == list(range(7, 27))
+    with invalid("bad row"):
+        next(results)
+    assert session.run(runs) == 27

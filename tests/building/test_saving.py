@@ -103,10 +103,11 @@ def test_a_failed_or_killed_save_leaves_what_was_there(tmp_path, monkeypatch):
         large = adder(floats(100_000))
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
-        with pytest.raises(tfcy.errors.OpError, match="too large"):
+        with pytest.raises(OSError, match="too large") as caught:
             tfcy.save(large, sys.argv[1])
+        assert isinstance(caught.value, tfcy.errors.OpError)
         assert len(list(Path(sys.argv[1]).parent.iterdir())) == 1
-        tfcy._formats.files._flush = lambda path: os._exit(0)
+        tfcy._formats.files.flush = lambda path: os._exit(0)
         tfcy.save(adder(3.0), sys.argv[1])
         sys.exit("it was not interrupted")
     """
@@ -115,10 +116,11 @@ def test_a_failed_or_killed_save_leaves_what_was_there(tmp_path, monkeypatch):
     def interrupt(path):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(files, "_flush", interrupt)
+    monkeypatch.setattr(files, "flush", interrupt)
     with pytest.raises(KeyboardInterrupt):
         tfcy.save(adder(2.0), path)
     assert tfcy.load(path)([0])["output_0"] == 1
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_what_cannot_be_saved(tmp_path):

@@ -198,6 +198,29 @@ def test_run_keeps_large_inputs_and_outputs_out_of_memory():
         assert written["y"].sum() == -2
 
 
+def test_run_reports_a_spill_file_without_room():
+    np.lib.format.open_memmap("large.npy", "w+", np.float32, (50_000, 1000))
+    code = """
+        from tfcy.cli import main
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20,) * 2)
+        with pytest.raises(SystemExit):
+            main(["run", *sys.argv[1:3], "-o", sys.argv[3]])
+    """
+    paths = one_op_model("Neg"), "large.npy", "out.npz"
+    done = run_python(code, *(Path(path).absolute() for path in paths))
+    assert "too large" in done.stderr
+    assert not Path("out.npz").exists()
+
+
+def test_run_does_not_split_rows_that_mix():
+    x = placeholder(graph := tfcy.Graph(), shape=[None])
+    op("Cumsum", x, const(graph, 0, "i4"), name="y")
+    np.save("x.npy", np.ones(5000, np.float32))
+    command("run", write_graph(graph, Path()), "x.npy", "-o", "out.npz")
+    with np.load("out.npz") as written:
+        assert written["y"].tolist() == list(range(1, 5001))
+
+
 def test_a_terminal_gets_a_progress_bar():
     ours, theirs = pty.openpty()
     arguments = "run", DIGITS, "images.npy", "-b", "2", "-o", "out.json"

@@ -161,6 +161,17 @@ def test_tensorflow_text_by_its_name():
     run_python(code)
 
 
+def test_a_tokenizer_is_not_state():
+    installed("tensorflow_text")
+    code = """
+        from tfcy._ir.op_effects import MAY_CHANGE, effects_of_type
+        names = tfcy.load_op_library("tensorflow_text").op_defs
+        assert len(names) > 20
+        assert not [name for name in names if effects_of_type(name) & MAY_CHANGE]
+    """
+    run_python(code)
+
+
 def test_a_pluggable_device(tmp_path):
     plugin = compile_library(tmp_path / "device.so", NATIVE / "device.c")
     code = """

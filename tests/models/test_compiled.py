@@ -70,7 +70,7 @@ def test_a_traced_function_is_compiled():
 
 @pytest.fixture
 def large(tmp_path):
-    """A graph with enough constants to be held slim: a table, and matrices used both ways."""
+    """A graph with enough constants to withhold them from TensorFlow: a table, and matrices used both ways."""
     random = np.random.default_rng(0).normal
     i = placeholder(graph := tfcy.Graph(), np.int32, [None], "i")
     table = const(graph, random(size=(500, 1001)) / 30, name="table")
@@ -87,30 +87,36 @@ def large(tmp_path):
 
 
 @pytest.mark.parametrize("freeze", [False, True])
-def test_a_slim_model_shows_its_whole_graph(large, tmp_path, freeze):
-    slim, plain = (tfcy.load(large, freeze=freeze, backend=b) for b in ("auto", "tensorflow"))
-    assert slim._session._whole is not None
-    signature, close = slim.default_signature, {"rtol": 1e-4, "atol": 1e-4}
-    assert_same(slim([1, 7]), plain([1, 7]), **close)
+@pytest.mark.parametrize("backend", ["auto", "tensorflow"])
+def test_withheld_constants_are_still_part_of_the_graph(large, tmp_path, freeze, backend):
+    model = tfcy.load(large, freeze=freeze, backend=backend)
+    plain, close = tfcy.load(large, backend="tensorflow"), {"rtol": 1e-4, "atol": 1e-4}
+    assert bool(model.graph._handle.withheld) == (freeze or backend == "auto")
+    signature = model.default_signature
+    assert_same(model([1, 7]), plain([1, 7]), **close)
     assert_same(
         signature.select("hidden")([3]), plain.default_signature.select("hidden")([3]), **close
     )
-    for model, name in ((slim, "slim.pb"), (plain, "plain.pb")):
-        model.write_frozen(tmp_path / name)
-    written = [tfcy.Graph.load(tmp_path / name).as_graph_def() for name in ("slim.pb", "plain.pb")]
-    assert written[0] == written[1]
-    assert_same(pickle.loads(pickle.dumps(slim))([2]), slim([2]))
-    assert slim._session._whole._session is None
-    assert slim([])["y"].shape == (0, 1000)
+    model.write_frozen(tmp_path / "frozen.pb")
+    assert_same(tfcy.load(tmp_path / "frozen.pb")([2]), model([2]), **close)
+    assert_same(pickle.loads(pickle.dumps(model))([2]), model([2]))
+    assert model([])["y"].shape == (0, 1000)
     with pytest.raises(errors.InvalidArgumentError, match=r"500 is not in \[0, 500\)"):
-        slim([500])
-    assert slim.graph.as_graph_def() == plain.graph.as_graph_def()
+        model([500])
+    assert freeze or model.graph.as_graph_def() == plain.graph.as_graph_def()
     x, y = signature.input_tensors["i"], signature.output_tensors["y"]
-    assert_same(slim.session.run(y, {x: [1]}), slim([1])["y"])
+    assert_same(model.session.run(y, {x: [1]}), model([1])["y"])
+    table = plain.session.run("table:0")
+    for _ in range(2):
+        fetched = model.session.run(["table:0", "table"])[0]
+        assert_same(
+            [fetched, model.graph.get_operation_by_name("table").get_attr("value")], [table] * 2
+        )
+        fetched[...] = 0
 
 
 @pytest.mark.parametrize("closed", ["model", "session"])
-def test_a_slim_model_closes_with_its_session(large, closed):
+def test_a_model_with_withheld_constants_closes_with_its_session(large, closed):
     model = tfcy.load(large)
     (model if closed == "model" else model.session).close()
     assert model.session.closed

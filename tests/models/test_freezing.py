@@ -15,8 +15,8 @@ from tests.support import (
     run_python,
     write_graph,
 )
-from tfcy import errors
-from tfcy.models import snapshot
+from tfcy import errors, ops
+from tfcy.models import freezing
 
 
 def count_ops(model, *op_types):
@@ -38,7 +38,7 @@ def test_only_a_variable_that_is_written_stays(oracle):
 def test_weights_beyond_a_graph_defs_room_stay_variables(monkeypatch, tmp_path):
     expected = tfcy.load(DIGITS)(floats(2, 8, 8))
     whole = tfcy.load(DIGITS, freeze=True).graph.as_graph_def().ByteSize()
-    monkeypatch.setattr(snapshot, "GRAPH_DEF_BUDGET", whole - 1000)
+    monkeypatch.setattr(freezing, "GRAPH_DEF_BUDGET", whole - 1000)
     model = tfcy.load(DIGITS, freeze=True)
     assert 0 < count_ops(model, "VarHandleOp") < count_ops(tfcy.load(DIGITS), "VarHandleOp")
     assert_same(model(floats(2, 8, 8)), expected, rtol=1e-5, atol=1e-6)
@@ -101,3 +101,65 @@ def test_batch_norm_is_folded_only_where_it_is_per_channel(
     assert count_ops(frozen, "BiasAdd") == biases
     assert count_ops(frozen, convolution) == 1
     assert count_ops(frozen, "Reshape") == (biases and not shared and convolution != "Conv2D")
+
+
+@pytest.fixture(scope="module")
+def heavy(made_once):
+    """A model with 96 MB of weights, some of which it transposes."""
+
+    def save(folder):
+        weights = [tfcy.Variable(np.full((2000, 2000), i + 1, np.float32)) for i in range(6)]
+
+        def layers(x):
+            return sum(x @ (ops.transpose(w) if i % 3 else w) for i, w in enumerate(weights))
+
+        tfcy.save(tfcy.function(layers, [tfcy.TensorSpec([None, 2000])]), folder)
+
+    return made_once("heavy", save)
+
+
+@pytest.mark.watches_memory
+@pytest.mark.parametrize("backend", ["auto", "tensorflow"])
+@pytest.mark.parametrize(
+    "action",
+    [
+        "assert load(freeze=True)(np.ones((1, 2000)))['output_0'][0, 0] == 42_000",
+        "load().write_frozen(sys.argv[3])",
+    ],
+)
+def test_freezing_peaks_at_three_times_the_weights(heavy, tmp_path, backend, action):
+    code = f"""
+        def load(path=sys.argv[1], **options):
+            return tfcy.load(path, backend=sys.argv[2], **options)
+        load(DIGITS, freeze=True)(floats(1, 8, 8))
+        before = resident_megabytes()
+        {action}
+        peak = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
+        print(int(peak) * 1024 / 1e6 - before)
+    """
+    assert float(run_python(code, heavy, backend, tmp_path / "frozen.pb").stdout) < 3 * 96
+
+
+def test_writing_leaves_the_live_graph_as_it_was(oracle, tmp_path):
+    for name in ("lstm", "mutable_table"):
+        model = tfcy.load(oracle / name)
+        before = model.graph.as_graph_def()
+        model.write_frozen(tmp_path / "frozen.pb")
+        assert model.graph.as_graph_def() == before
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_write_that_stops_leaves_the_old_file_alone(tmp_path, is_killed):
+    (tmp_path / "frozen.pb").write_bytes(b"old")
+    code = f"""
+        import signal
+        model = tfcy.load(DIGITS)
+        if {is_killed}:
+            signal.signal(signal.SIGXFSZ, lambda *_: os._exit(0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        with pytest.raises(OSError, match="frozen.pb"):
+            model.write_frozen(sys.argv[1])
+        assert not {is_killed}
+    """
+    run_python(code, tmp_path / "frozen.pb")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tfcy
-from tests.support import assert_same, const, invalid, op, placeholder, write_graph
+from tests.support import assert_same, const, invalid, op, placeholder, run_python, write_graph
 from tfcy import RaggedValue, SparseValue, errors
 
 INPUTS = {
@@ -85,3 +85,27 @@ def test_an_output_without_a_kernel_blocks_no_other(tmp_path):
     assert signature.select("negated")([1]) == {"negated": -1}
     with pytest.raises(errors.NotFoundError, match=r"use select\('negated'\)"):
         signature([1])
+
+
+@pytest.mark.watches_memory
+def test_a_list_of_strings_takes_memory_for_its_bytes():
+    code = """
+        lengths = unary("StringLength", "string")
+        texts = ["x" * 10**6, *["y"] * 5000]
+        lengths(["a"])
+        cap_memory(1000)
+        for value in (texts, [texts], tuple(text.encode() for text in texts)):
+            assert lengths(value).sum() == 1_005_000
+            assert tfcy.ops.strings.length(value).numpy().sum() == 1_005_000
+            assert tfcy.Tensor(value).shape[-1] == 5001
+        with invalid("dtype"):
+            unary()(texts)
+    """
+    run_python(code)
+
+
+def test_a_patched_call_is_used(oracle, monkeypatch):
+    model = tfcy.load(oracle / "dense")
+    for item in (model.default_signature, model):
+        monkeypatch.setattr(type(item), "__call__", lambda self, x: self, raising=False)
+        assert item(1) is item

@@ -143,6 +143,7 @@ def test_batching_parameters_and_monitoring_config(tmp_path):
     (tmp_path / "monitoring").write_text("prometheus_config { enable: true path: '/metrics' }")
     flags = ["--enable_batching=true", "--batching_parameters_file", tmp_path / "batching"]
     flags += ["--monitoring_config_file", tmp_path / "monitoring", "--model_name=m"]
+    flags += ["--assume_independent"]  # the model reveals the size of its run
     with (
         serving(f"--model_base_path={tmp_path / 'm'}", *flags) as client,
         ThreadPoolExecutor(3) as pool,
@@ -184,7 +185,7 @@ def test_calls_on_the_loop_fail_and_are_cancelled_alone(tmp_path, merge_rows):
     x = placeholder(graph := tfcy.Graph(), shape=[None])
     op("CheckNumerics", x, message="bad row", name="y")
     signature = tfcy.load(write_graph(graph, tmp_path)).default_signature
-    runner = QuickRunner(signature, {"x": floats(1)}, QUICK_SECONDS / 2, merge_rows)
+    runner = QuickRunner(signature, {"x": floats(1)}, QUICK_SECONDS / 2, merge_rows, False)
 
     async def calls():
         assert runner.submit({"x": floats(3)}) is None  # it would take too long
@@ -200,7 +201,7 @@ def test_calls_on_the_loop_fail_and_are_cancelled_alone(tmp_path, merge_rows):
 def test_a_call_that_is_slow_after_all_leaves_the_loop(tmp_path):
     signature = tfcy.load(slow_model(tmp_path)).default_signature
     inputs = {"seed": np.ones((), np.float32)}
-    runner = QuickRunner(signature, inputs, QUICK_SECONDS / 2, 0)
+    runner = QuickRunner(signature, inputs, QUICK_SECONDS / 2, 0, False)
 
     async def calls():
         while future := runner.submit(inputs):

@@ -5,7 +5,7 @@ import pytest
 
 import tfcy
 from tests.serving.support import PREDICT, predict_request, serving
-from tests.support import assert_same, oracle_cases, placeholder, write_graph
+from tests.support import assert_same, op, oracle_cases, placeholder, write_graph
 from tfcy.models.composite import spread_parts
 from tfcy.serving import tensors
 
@@ -53,3 +53,14 @@ def test_a_model_with_an_op_library(libraries, tmp_path):
     y = tfcy.load_op_library(library).zero_out(placeholder(tfcy.Graph()), name="y")
     with serving(write_graph(y.graph, tmp_path), "--op-library", library) as client:
         assert client.ok(PREDICT, {"inputs": [5, 6]}) == {"outputs": [5, 0]}
+
+
+@pytest.mark.parametrize("flags", [[], ["--enable_batching", "--assume_independent"]])
+def test_warm_up_uses_no_seeded_draw(tmp_path, flags):
+    x = placeholder(graph := tfcy.Graph(), shape=[None])
+    op("RandomUniform", op("Shape", x), dtype="f4", seed=3, name="y")
+    model = tfcy.load(write_graph(graph, tmp_path))
+    with serving(tmp_path / "graph.pb", *flags) as client:
+        for _ in range(2):
+            answer = client.ok(PREDICT, {"inputs": [0, 0]})["outputs"]
+            assert_same(np.float32(answer), model([0, 0])["y"])

@@ -249,7 +249,7 @@ def test_a_full_disk_leaves_the_old_checkpoint(tmp_path):
         path = checkpoint.write(sys.argv[1] + "/ckpt")
         v.assign_add(v)
         resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
-        with pytest.raises(tfcy.errors.OpError, match="too large"):
+        with pytest.raises(OSError, match="too large"):
             checkpoint.write(path)
         checkpoint.restore(path)
         assert (v.numpy() == 1).all() and len(os.listdir(sys.argv[1])) == 2

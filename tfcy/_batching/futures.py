@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import threading
+import weakref
 from collections import defaultdict
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
 from tfcy._batching.queue import Queue
-from tfcy._batching.ticket import Ticket
+from tfcy._batching.ticket import Ticket, fork_error
 
 _Outcome = tuple[Any, BaseException | None]
 
@@ -37,6 +39,12 @@ class TicketFuture(Future[Any]):
     def _mark_cancelled(self) -> None:
         super().cancel()
         self.set_running_or_notify_cancel()
+
+    def fail_after_fork(self) -> None:
+        """Start afresh, since its lock may be held for good and its callbacks are the parent's."""
+        super().__init__()
+        self._ticket = None
+        self.set_exception(fork_error())
 
     def settle(self, outcome: _Outcome) -> None:
         with self._condition:
@@ -76,6 +84,12 @@ class Settler(threading.Thread):
         super().__init__(name="tfcy futures", daemon=True)
         self._queue = queue
         self._futures: dict[Ticket, TicketFuture | asyncio.Future[Any]] = {}
+        _settlers.add(self)
+
+    def fail_after_fork(self) -> None:
+        for future in self._futures.values():
+            if isinstance(future, TicketFuture):
+                future.fail_after_fork()
 
     def post(self, ticket: Ticket, future: TicketFuture | asyncio.Future[Any]) -> None:
         self._futures[ticket] = future
@@ -108,12 +122,22 @@ class Settler(threading.Thread):
     def _deliver(self, outcomes: list[tuple[Ticket, _Outcome]]) -> None:
         by_loop = defaultdict(list)
         for ticket, outcome in outcomes:
-            future = self._futures.pop(ticket, None)
+            future = self._futures.get(ticket)
             if isinstance(future, TicketFuture):
                 with suppress(SystemExit, KeyboardInterrupt):  # a future catches only Exception
                     future.settle(outcome)
             elif future is not None:
                 by_loop[future.get_loop()].append((future, outcome))
+            self._futures.pop(ticket, None)  # only now, or a fork in between would miss it
         for loop, settled in by_loop.items():
             with suppress(RuntimeError):  # the loop has closed, so nobody waits
                 loop.call_soon_threadsafe(_set_all, settled)
+
+
+def _after_fork() -> None:
+    for settler in _settlers:
+        settler.fail_after_fork()
+
+
+_settlers: weakref.WeakSet[Settler] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_after_fork)

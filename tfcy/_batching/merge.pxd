@@ -20,13 +20,11 @@ cdef struct Batch:  # one run, shared by its jobs and then by their results
     int64_t holders
     Outcome outcome
     TF_Status* status
-    int job_count
     int64_t rows
     int misfit  # the result that does not follow the rows, or -1
     int feed_count, result_count
     Feed* feeds
     Result* results
-    Batch* probe  # a second run with other rows, if that showed the misfit
 
 
 cdef struct Job:
@@ -50,6 +48,7 @@ cdef class Splitter:
 
 
 cdef int check_mergeable(Plan plan) except -1
+cdef tuple open_ranks(Plan plan, Feed* feeds)
 cdef void describe_job(Job* job, Plan plan, Feed* feeds, const Policy* policy) noexcept nogil
 cdef bint jobs_join(Job* a, Job* b, Plan plan, const Policy* policy) noexcept nogil
 cdef void run_jobs(Plan plan, Job** jobs, int count, const Policy* policy) noexcept nogil

@@ -9,9 +9,9 @@ from tfcy cimport _capi as c
 from tfcy._backends.executable cimport DONE, FAILED, NEEDS_WHOLE_FEEDS, NO_MEMORY, Run
 from tfcy._batching.gather cimport can_join, count_rows, gather, locate_rows, shape_key
 from tfcy._platform.clock cimport check_signals
-from tfcy._platform.sync cimport atomic_add, atomic_load
+from tfcy._platform.sync cimport atomic_add
 from tfcy._run.plan cimport Requests, at_index, first_signal_check
-from tfcy._values.feed cimport FeedSpec, close_blank, close_feed
+from tfcy._values.feed cimport close_blank, close_feed
 from tfcy._values.fetch cimport (
     array_for,
     rank_error,
@@ -22,8 +22,9 @@ from tfcy._values.fetch cimport (
 )
 from tfcy._values.ownership cimport MAX_RANK, Layout
 
-from tfcy._messages import format_shape, positive_integer
-from tfcy.errors import InvalidArgumentError, _in_context
+from tfcy._ir.rows.proof import Finding
+from tfcy._messages import positive_integer
+from tfcy.errors import InvalidArgumentError
 
 
 cdef enum:
@@ -32,22 +33,18 @@ cdef enum:
 
 cdef int check_mergeable(Plan plan) except -1:
     """Refuse now what the static shapes show."""
-    if plan.obstacle:
-        raise cannot_merge(plan, plan.obstacle)
-    for label, shape in plan.outputs:
-        if shape is not None and shape[:1] != (None,):
-            raise not_following(plan, f"{label} has shape {format_shape(shape)}")
-    if not any([(<FeedSpec>spec).takes_rows for spec in plan.specs]):
-        raise cannot_merge(plan, "no input has a first dimension of any size")
+    if reason := plan.merge_check.refusal():
+        raise cannot_merge(plan, reason)
     return 0
+
+
+cdef tuple open_ranks(Plan plan, Feed* feeds):
+    """Return the ranks of a request that its plan leaves open. Merging may depend on them."""
+    return tuple([feeds[<int>i].layout.rank for i in plan.merge_check.open_ranks])
 
 
 cdef object cannot_merge(Plan plan, str reason):
     return InvalidArgumentError(f"{plan.context or 'the callable'} cannot merge requests: {reason}")
-
-
-cdef object not_following(Plan plan, str evidence):
-    return cannot_merge(plan, f"{evidence}, so it does not follow the batch dimension")
 
 
 cdef void describe_job(Job* job, Plan plan, Feed* feeds, const Policy* policy) noexcept nogil:
@@ -87,7 +84,6 @@ cdef void release_batch(Batch* batch) noexcept nogil:
         release_result(&batch.results[i])
     for i in range(batch.feed_count):
         close_blank(&batch.feeds[i])
-    release_batch(batch.probe)
     c.TF_DeleteStatus(batch.status)
     free(batch)
 
@@ -148,31 +144,6 @@ cdef Batch* run_rows(
     return batch
 
 
-cdef void probe(Plan plan, Batch* batch, Job** jobs, int count, Policy* policy) noexcept nogil:
-    """Run one row as well, once, since a result may have as many rows as the batch by chance."""
-    cdef Batch* other = run_rows(plan, jobs, count, 1, policy)
-    if other != NULL and other.outcome == DONE:
-        batch.misfit = other.misfit
-        for i in range(plan.result_count if other.misfit < 0 else 0):
-            if not have_equal_rows(&batch.results[i], &other.results[i]):
-                batch.misfit = i
-    if batch.misfit >= 0:
-        batch.probe = other
-    else:
-        atomic_add(&plan.probed, 1)
-        release_batch(other)
-
-
-cdef bint have_equal_rows(const Result* a, const Result* b) noexcept nogil:
-    cdef int axis, rank = result_rank(a)
-    if rank != result_rank(b):
-        return False
-    for axis in range(1, rank):
-        if result_dim(a, axis) != result_dim(b, axis):
-            return False
-    return True
-
-
 cdef bint is_worth_halving(Batch* batch) noexcept nogil:
     if batch == NULL or batch.outcome == NO_MEMORY:
         return True
@@ -181,10 +152,7 @@ cdef bint is_worth_halving(Batch* batch) noexcept nogil:
 
 
 cdef void run_jobs(Plan plan, Job** jobs, int count, const Policy* policy) noexcept nogil:
-    """Give each job a batch. One that fails is halved until the bad job is alone.
-
-    A run that may write is never repeated, neither for that nor as a probe.
-    """
+    """Give each job a batch. One that fails is halved until the bad job is alone."""
     cdef int64_t rows = 0
     cdef int i
     for i in range(count):
@@ -195,29 +163,19 @@ cdef void run_jobs(Plan plan, Job** jobs, int count, const Policy* policy) noexc
             rows = policy.allowed_sizes[i]
             break
     cdef Batch* batch = run_rows(plan, jobs, count, rows, policy)
-    if count > 1 and not plan.writes and is_worth_halving(batch):
+    if count > 1 and is_worth_halving(batch):
         release_batch(batch)
         run_jobs(plan, jobs, count // 2, policy)
         run_jobs(plan, jobs + count // 2, count - count // 2, policy)
         return
     if batch != NULL:
-        batch.holders = batch.job_count = count
-        if batch.outcome == DONE and batch.misfit < 0 and not plan.writes:
-            if rows > 1 and (rows != jobs[0].rows.count or not jobs[0].rows.whole):
-                if not atomic_load(&plan.probed):
-                    probe(plan, batch, jobs, count, <Policy*>policy)
+        batch.holders = count
     for i in range(count):
         jobs[i].batch = batch
 
 
 cdef inline bint succeeded(Job* job) noexcept nogil:
     return job.batch != NULL and job.batch.outcome == DONE and job.batch.misfit < 0
-
-
-cdef str shape_for_rows(Batch* batch, int position):
-    cdef Result* result = &batch.results[position]
-    shape = tuple([result_dim(result, axis) for axis in range(result_rank(result))])
-    return f"{shape} for {batch.rows} row(s)"
 
 
 cdef object job_error(Plan plan, Job* job):
@@ -228,18 +186,14 @@ cdef object job_error(Plan plan, Job* job):
     if batch == NULL:
         return plan.failure(NO_MEMORY, plan.executable, NULL, NULL)
     if batch.misfit >= 0:
-        shapes = shape_for_rows(batch, batch.misfit)
-        if batch.probe != NULL:
-            shapes += f" and {shape_for_rows(batch.probe, batch.misfit)}"
-        return not_following(plan, f"{plan.outputs[batch.misfit][0]} has shape {shapes}")
-    error = plan.failure(batch.outcome, plan.executable, job.rows.feeds, batch.status)
-    if batch.outcome == FAILED and batch.job_count > 1 and plan.writes:
-        return _in_context(
-            error,
-            f"one of {batch.job_count} merged requests failed, and they are not run again since "
-            "the model changes its state",
+        result = &batch.results[batch.misfit]
+        shape = tuple([result_dim(result, axis) for axis in range(result_rank(result))])
+        return cannot_merge(
+            plan,
+            f"{plan.outputs[batch.misfit][0]} has shape {shape} for {batch.rows} row(s), so it "
+            "does not follow the batch dimension",
         )
-    return error
+    return plan.failure(batch.outcome, plan.executable, job.rows.feeds, batch.status)
 
 
 cdef struct Rows:  # one result of a batch
@@ -334,7 +288,7 @@ cdef Job* run_all(
     """Return the first job that fails, or NULL."""
     cdef Policy policy = Policy(NULL, 0, NULL)
     cdef size_t i, length, start = 0
-    for i in range(1, count if not plan.writes else 0):  # else the order of the runs matters
+    for i in range(1, count):
         if jobs[i].key != jobs[0].key:
             qsort(jobs, count, sizeof(Job*), by_key)
             break
@@ -349,7 +303,14 @@ cdef Job* run_all(
     return NULL
 
 
-def run_merged(Plan plan not None, requests, max_batch_size):
+cdef bint may_merge(Plan plan, tuple ranks, bint assume_independent, size_t count) except -1:
+    finding, reason = plan.merge_check.verdict(ranks)
+    if finding is Finding.MISFIT and count > 1:
+        raise cannot_merge(plan, reason)
+    return plan.merge_check.allows(ranks, assume_independent)
+
+
+def run_merged(Plan plan not None, requests, max_batch_size, bint assume_independent):
     cdef int64_t max_rows = positive_integer("max_batch_size", max_batch_size, 2**30)
     check_mergeable(plan)
     cdef Requests bound = Requests(plan, requests)
@@ -360,11 +321,17 @@ def run_merged(Plan plan not None, requests, max_batch_size):
     cdef Job* failed
     cdef Policy policy = Policy(NULL, 0, NULL)
     cdef int64_t due = first_signal_check()
+    cdef bint ranks_vary = bool(plan.merge_check.open_ranks)
+    cdef bint merges = ranks_vary or may_merge(plan, (), assume_independent, count)
     try:
+        for i in range(count):
+            order[i], feeds = &jobs[i], bound.feeds + i * plan.feed_count
+            if ranks_vary:
+                merges = count_rows(feeds, plan.feed_count) > 0 and may_merge(
+                    plan, open_ranks(plan, feeds), assume_independent, count
+                )
+            describe_job(&jobs[i], plan, feeds, &policy if merges else NULL)
         with nogil:
-            for i in range(count):
-                order[i] = &jobs[i]
-                describe_job(&jobs[i], plan, bound.feeds + i * plan.feed_count, &policy)
             failed = run_all(plan, order, count, max_rows, due)
         if failed != NULL:
             error = job_error(plan, failed)

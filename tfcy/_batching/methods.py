@@ -22,18 +22,35 @@ class BatchMethods:
         def _plan(self) -> Plan: ...
 
     def run_batch(
-        self, requests: Iterable[object], *, merge: bool = False, max_batch_size: int = 1024
+        self,
+        requests: Iterable[object],
+        *,
+        merge: bool = False,
+        max_batch_size: int = 1024,
+        assume_independent: bool = False,
     ) -> list[Any]:
         """Run each request in one release of the GIL, and list the results in order.
 
-        With `merge`, up to `max_batch_size` rows of different requests share a run, which assumes
-        that rows do not depend on each other. An error has the position of the request that failed
-        in its message and in `index`.
+        Parameters
+        ----------
+        requests : iterable
+            Dicts of inputs for a signature, and tuples of values for a callable.
+        merge : bool
+            Let requests share a run, if the graph shows that this cannot change a result.
+        max_batch_size : int
+            The most rows in a shared run.
+        assume_independent : bool
+            Also merge where the graph shows neither that rows are independent nor that they mix.
+
+        Raises
+        ------
+        OpError
+            It has the position of the request that failed in its message and in `index`.
         """
         if type(requests) is not list and isinstance(requests, Mapping):
             raise InvalidArgumentError("run_batch takes a list of requests, not a single dict")
         if merge:
-            return run_merged(self._plan, requests, max_batch_size)
+            return run_merged(self._plan, requests, max_batch_size, assume_independent)
         return self._plan.run_many(requests)
 
     def map(
@@ -48,5 +65,6 @@ class BatchMethods:
 
         It reads at most `prefetch` requests ahead. Since the producer may reuse its arrays, they
         are copied, unless `copy` is False or `iterable` is a list, a tuple, an array or a dataset.
+        If runs may change the model's state, they take place one at a time and in order.
         """
         return stream(self._plan, iterable, workers, prefetch, copy)

@@ -7,6 +7,7 @@ from tfcy._batching.merge cimport Job, Policy
 from tfcy._libtf.status cimport Scratch
 from tfcy._platform.sync cimport pthread_cond_t, pthread_mutex_t
 from tfcy._run.plan cimport Plan
+from tfcy._values.feed cimport Feed
 
 
 cdef enum:
@@ -50,7 +51,7 @@ cdef struct Tally:
 @cython.final
 cdef class Queue:
     cdef readonly Plan plan
-    cdef const Policy* merging  # NULL: every request runs alone
+    cdef bint merges, ranks_vary, assume_independent
     cdef Policy policy
     cdef int64_t max_rows, max_wait, max_requests, max_runners
     cdef Scratch allowed_sizes, padding, size_counts
@@ -65,6 +66,7 @@ cdef class Queue:
     cdef Order** news_end
     cdef Tally tally
 
+    cdef const Policy* policy_for(self, Feed* feeds) except? NULL
     cdef int put(self, Order* order, bint may_run_here) except -1
     cdef bint withdraw(self, Order* order, Ending ending, bint only_whole) noexcept nogil
     cdef bint has_begun(self, Order* order) noexcept nogil
@@ -72,6 +74,7 @@ cdef class Queue:
     cdef void finish(self, Entry* entry, Order** to_wake) noexcept nogil
     cdef void unlink(self, Entry* entry) noexcept nogil
     cdef void drop(self, Order* order, Ending ending, Order** to_wake) noexcept nogil
+    cdef int64_t room_taken(self, Entry* entry) noexcept nogil
     cdef bint wait_for_batch(self) noexcept nogil
     cdef int take_batch(self, Entry** batch, Order** to_wake) noexcept nogil
     cdef void run_batch(self, Entry** batch, int count) noexcept nogil

@@ -16,6 +16,7 @@ class Queue:
         max_wait: float = 0,
         allowed_sizes: Sequence[int] = (),
         padding: Sequence[Tensor | None] = (),
+        assume_independent: bool = False,
     ) -> Queue: ...
     @property
     def plan(self) -> Plan: ...

@@ -5,7 +5,8 @@ cimport cython
 from cpython.pythread cimport PyThread_release_lock
 from cpython.ref cimport Py_DECREF, Py_INCREF
 
-from tfcy._batching.merge cimport check_mergeable, jobs_join, run_jobs
+from tfcy._batching.gather cimport count_rows
+from tfcy._batching.merge cimport check_mergeable, jobs_join, open_ranks, run_jobs
 from tfcy._capi cimport TF_TensorData
 from tfcy._libtf.gate cimport pools_lost, refusal
 from tfcy._platform.clock cimport NEVER, now
@@ -49,6 +50,7 @@ cdef class Queue:
         double max_wait=0,
         allowed_sizes=(),
         padding=(),
+        bint assume_independent=False,
     ):
         pthread_mutex_init(&self.lock, NULL)
         init_condition(&self.has_work)
@@ -71,12 +73,22 @@ cdef class Queue:
                 self.policy.padding[i] = TF_TensorData((<Tensor?>tensor).owner.ptr)
         if max_rows:
             check_mergeable(plan)
-            self.merging = &self.policy
+            self.assume_independent = assume_independent
+            self.ranks_vary = bool(plan.merge_check.open_ranks)
+            self.merges = self.ranks_vary or plan.merge_check.allows((), assume_independent)
 
     def __dealloc__(self):
         if not pools_lost:  # in a forked child, threads that are gone still count as waiting
             pthread_cond_destroy(&self.has_work)
             pthread_cond_destroy(&self.has_news)
+
+    cdef const Policy* policy_for(self, Feed* feeds) except? NULL:
+        """Return NULL for a request that must run alone, and as it is."""
+        if self.ranks_vary:
+            ranks = open_ranks(self.plan, feeds)
+            if not self.plan.merge_check.allows(ranks, self.assume_independent):
+                return NULL
+        return &self.policy if self.merges else NULL
 
     cdef int put(self, Order* order, bint may_run_here) except -1:
         """Accept an order, or raise. If it has no lock to release, keep its owner alive."""
@@ -118,7 +130,7 @@ cdef class Queue:
             entry = &order.entries[i]
             entry.previous, entry.next = self.head.previous, &self.head
             entry.previous.next = self.head.previous = entry
-            self.queued_rows += max(entry.job.rows.count, 1)
+            self.queued_rows += self.room_taken(entry)
         order.queued = order.entry_count
         self.queued_requests += 1
         cdef bint has_work = was_empty or self.queued_rows >= self.max_rows
@@ -151,6 +163,8 @@ cdef class Queue:
 
     cdef bint abandon(self, Order* order) noexcept nogil:
         """Stop waiting for an order. True: `take_finished` will report it. False: it is done."""
+        if pools_lost:
+            return True
         pthread_mutex_lock(&self.lock)
         cdef bint running = order.unfinished > 0
         if running:
@@ -184,6 +198,8 @@ cdef class Queue:
         """
         cdef Order* order
         cdef bint over, overdue
+        if pools_lost:
+            return None
         with nogil:
             pthread_mutex_lock(&self.lock)
             while True:
@@ -243,6 +259,10 @@ cdef class Queue:
 
     # The rest is called with the lock held.
 
+    cdef int64_t room_taken(self, Entry* entry) noexcept nogil:
+        """One that runs alone fills a batch, since it has nothing to wait for."""
+        return max(self.max_rows if entry.job.rows.count < 0 else entry.job.rows.count, 1)
+
     cdef bint wait_for_batch(self) noexcept nogil:
         cdef int64_t due
         while self.queued_requests or not self.closed or self.runners:
@@ -268,7 +288,7 @@ cdef class Queue:
                 self.finish(entry, to_wake)
             elif not count or (
                 rows + entry.job.rows.count <= self.max_rows
-                and jobs_join(&batch[0].job, &entry.job, self.plan, self.merging)
+                and jobs_join(&batch[0].job, &entry.job, self.plan, &self.policy)
             ):
                 if entry.order.queued == entry.order.entry_count:
                     self.note_wait(entry.order, time)
@@ -276,8 +296,6 @@ cdef class Queue:
                 batch[count] = entry
                 count += 1
                 rows += entry.job.rows.count
-            elif self.plan.writes:  # the order of the runs matters
-                break
         return count
 
     cdef void run_batch(self, Entry** batch, int count) noexcept nogil:
@@ -285,6 +303,8 @@ cdef class Queue:
         cdef int64_t rows = 0
         for i in range(count):
             rows += batch[i].job.rows.count
+        if rows < 0:
+            rows = min(count_rows(batch[0].job.rows.feeds, self.plan.feed_count), self.max_rows)
         (<int64_t*>self.size_counts.ptr)[max(rows, 0)] += 1
         self.runners += 1
         pthread_mutex_unlock(&self.lock)
@@ -311,7 +331,7 @@ cdef class Queue:
         entry.previous.next = entry.next
         entry.next.previous = entry.previous
         entry.next = NULL
-        self.queued_rows -= max(entry.job.rows.count, 1)
+        self.queued_rows -= self.room_taken(entry)
         entry.order.queued -= 1
         self.queued_requests -= entry.order.queued == 0
 

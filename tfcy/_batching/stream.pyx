@@ -11,6 +11,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from tfcy._batching.ticket import Ticket
+from tfcy._ir.op_effects import CHANGES, MAY_CHANGE, Effect
 from tfcy._messages import positive_integer
 from tfcy.errors import InvalidArgumentError, OpError
 
@@ -38,6 +39,10 @@ def stream(Plan plan, iterable, workers, prefetch, copy):
     if copy is None:  # a generator may fill one buffer again and again
         is_stored = type(iterable) in (list, tuple, np.ndarray, np.memmap)
         copy = not (is_stored or hasattr(iterable, "_yields_new_memory"))
+    if plan.effects & MAY_CHANGE:
+        workers = 1
+    if plan.effects & CHANGES and not plan.effects & Effect.BLOCKS:
+        prefetch = 1  # nothing may run after a request that fails, or whose result is the last taken
     return results(plan, iter(iterable), workers, prefetch, copy)
 
 

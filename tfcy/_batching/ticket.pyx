@@ -18,6 +18,7 @@ from libc.stdlib cimport calloc, free
 from tfcy._batching.gather cimport Slice
 from tfcy._batching.merge cimport Job, Splitter, describe_job, job_error, release_job
 from tfcy._batching.queue cimport CANCELLED, EXPIRED, Entry, Order, Queue
+from tfcy._libtf.gate cimport pools_lost, refusal
 from tfcy._platform.clock cimport NEVER, now
 from tfcy._platform.stats cimport count_copy
 from tfcy._run.plan cimport Plan
@@ -69,7 +70,7 @@ cdef class Ticket:
             detach(&self.feeds[i])
 
         cdef Job whole = Job(Slice(NULL, 0, 0, False), 0, NULL, 0)
-        describe_job(&whole, plan, self.feeds, queue.merging)
+        describe_job(&whole, plan, self.feeds, queue.policy_for(self.feeds))
         cdef int64_t first, step = queue.max_rows, rows = whole.rows.count
         cdef int64_t piece, pieces = (rows - 1) // step + 1 if rows > step else 1
         if pieces <= INT32_MAX:
@@ -145,6 +146,8 @@ cdef class Ticket:
         """Tell whether it has finished. With `block`, wait for that or for the deadline."""
         cdef long long limit = 0
         cdef int status
+        if pools_lost:
+            raise refusal()
         while self.awaited:
             if limit:
                 with nogil:
@@ -205,6 +208,11 @@ cdef class Ticket:
         finally:
             error = None
             self.clear()
+
+
+def fork_error():
+    """Return the error of a process in which the threads that would run a ticket are gone."""
+    return refusal()
 
 
 def concatenate(label, pieces):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ EXPORT_ADVICE = "Export it as a SavedModel with keras.saving.load_model(path).ex
 _UNPACK = "Unpack it and load the model inside"
 _ONNX = "an ONNX model", "Run it with ONNX Runtime, or load the SavedModel that it came from"
 _LFS_POINTER = b"version https://git-lfs"
+_TABLE_END = b"\x57\xfb\x80\x8b\x24\x75\x47\xdb"
 _FOREIGN = [  # offset, magic, what it is, what to do
     (0, b"\x89HDF\r\n\x1a\n", "a Keras HDF5 (.h5) file", EXPORT_ADVICE),
     (4, b"TFL3", "a TensorFlow Lite model", "Run it with LiteRT, or load its source SavedModel"),
@@ -41,6 +43,15 @@ def refuse_lfs_pointer(file: Path) -> None:
     with file.open("rb") as stream:
         if (head := stream.read(len(_LFS_POINTER))) == _LFS_POINTER:
             _refuse_foreign(head, repr(str(file)))
+
+
+def is_checkpoint_table(file: Path) -> bool:
+    """Tell whether a file is a checkpoint's index, or a checkpoint of the first format."""
+    if not file.is_file() or file.stat().st_size < len(_TABLE_END):
+        return False
+    with file.open("rb") as stream:
+        stream.seek(-len(_TABLE_END), os.SEEK_END)
+        return stream.read() == _TABLE_END
 
 
 def not_a_graph_def(data: bytes) -> OpError:
@@ -130,7 +141,7 @@ def _parse_binary(data: bytes, subject: str) -> tuple[str, Any]:
             continue
         if _has_ops(kind, message):
             return kind, message
-    if data.endswith(b"\x57\xfb\x80\x8b\x24\x75\x47\xdb"):
+    if data.endswith(_TABLE_END):
         raise InvalidArgumentError(
             f"{subject} is a checkpoint's index, which has no graph; load its .meta file or its "
             "SavedModel folder"

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tfcy import protos
-from tfcy._formats import content
+from tfcy._formats import checkpoints, content
+from tfcy._formats.checkpoints import Prefix
 from tfcy._messages import list_names
 from tfcy.errors import (
     InvalidArgumentError,
@@ -35,7 +35,7 @@ class Source:
     path: Path
     kind: str  # 'SavedModel', 'MetaGraphDef' or 'GraphDef'
     meta_graphs: list[Any]
-    checkpoint: Path | None = None  # the prefix that was asked for, if it is not the file's own
+    checkpoint: Prefix | None = None  # the prefix that was asked for, if it is not the file's own
 
     def tag_sets(self) -> list[list[str]]:
         return [sorted(meta.meta_info_def.tags) for meta in self.meta_graphs]
@@ -56,26 +56,6 @@ class Source:
         )
 
 
-class LiteralPath(os.PathLike[str]):
-    """A checkpoint's prefix in a form that TensorFlow will not take for a glob pattern."""
-
-    def __init__(self, original: Path) -> None:
-        self.original = self._literal = original
-        for file in checkpoint_files(original):
-            content.refuse_lfs_pointer(file)
-        if re.search(r"[][*?\\]", str(original)):
-            import shutil
-            import tempfile
-
-            self._literal = Path(tempfile.mkdtemp(prefix="tfcy"), "checkpoint")
-            weakref.finalize(self, shutil.rmtree, self._literal.parent, ignore_errors=True)
-            for file in checkpoint_files(original):
-                Path(f"{self._literal}{file.name[len(original.name) :]}").symlink_to(file)
-
-    def __fspath__(self) -> str:
-        return str(self._literal)
-
-
 def as_path(path: str | os.PathLike[str]) -> Path:
     if not isinstance(path, str | bytes | os.PathLike):
         raise InvalidArgumentError(f"expected a path, got {type(path).__name__}")
@@ -89,7 +69,7 @@ def read(path: str | os.PathLike[str]) -> Source:
     given = as_path(path)
     try:
         prefix = _training_prefix(given)
-        file = _meta_file(prefix) if prefix else _model_file(given)
+        file = prefix.meta_file() if prefix else _model_file(given)
         kind, message = content.parse(content.read_bytes(file), repr(str(file)))
     except PermissionError as error:
         raise PermissionDeniedError(f"cannot read {error.filename!r}: {error.strerror}") from None
@@ -104,7 +84,7 @@ def pin(path: str | os.PathLike[str]) -> Path:
     """Return the version or checkpoint that `path` stands for now, or `path` if there is none."""
     given = as_path(path)
     try:
-        return _training_prefix(given) or _model_file(given)
+        return prefix.as_path() if (prefix := _training_prefix(given)) else _model_file(given)
     except (OpError, OSError):
         return given
 
@@ -118,27 +98,16 @@ def _as_meta_graph(graph_def: Any) -> Any:
     return meta
 
 
-def _training_prefix(path: Path) -> Path | None:
-    """Return the checkpoint that a prefix or a training folder stands for, if it has a graph."""
-    if not path.is_dir():
-        prefix = None if path.exists() else path
+def _training_prefix(path: Path) -> Prefix | None:
+    """Return the checkpoint that a prefix, a file or a folder stands for, if it has a graph."""
+    if path.is_dir():
+        prefix = None if saved_model_in(path) else checkpoints.latest(path)
+    elif not path.exists():
+        prefix = Prefix.of(path)
     else:
-        prefix = None if saved_model_in(path) else latest_checkpoint(path)
-    return prefix if prefix and checkpoint_files(prefix) and _meta_file(prefix).is_file() else None
-
-
-def _meta_file(prefix: Path) -> Path:
-    """One .meta file often serves all the checkpoints of a training run."""
-    own = prefix.with_name(prefix.name + ".meta")
-    pattern = re.escape(re.sub(r"-\d+$", "", prefix.name)) + r"(-\d+)?\.meta"
-    others = [file for file in prefix.parent.iterdir() if re.fullmatch(pattern, file.name)]
-    return own if own.is_file() else max(others, key=lambda f: (len(f.name), f), default=own)
-
-
-def checkpoint_files(prefix: Path) -> list[Path]:
-    pattern = re.escape(prefix.name) + r"(\.index|\.meta|\.data-\d+-of-\d+)?"
-    files = prefix.parent.iterdir() if prefix.parent.is_dir() else ()
-    return [file for file in files if re.fullmatch(pattern, file.name) and file.is_file()]
+        is_data = re.search(r"\.data-\d+-of-\d+$", path.name) or content.is_checkpoint_table(path)
+        prefix = Prefix.behind(path) if is_data else None
+    return prefix if prefix and prefix.files() and prefix.meta_file().is_file() else None
 
 
 def _model_file(path: Path) -> Path:
@@ -169,7 +138,7 @@ def _file_in(folder: Path) -> Path:
         raise InvalidArgumentError(
             f"{str(folder)!r} is an unpacked Keras model. {content.EXPORT_ADVICE}."
         )
-    files = [e for e in entries if e.suffix in GRAPH_SUFFIXES and e.is_file()]
+    files = [e for e in entries if e.name.endswith(GRAPH_SUFFIXES) and e.is_file()]
     if len(files) == 1:
         return files[0]
     nested = [e for e in entries if e.is_dir() and saved_model_in(e)]
@@ -182,17 +151,3 @@ def _file_in(folder: Path) -> Path:
         f"the folder {str(folder)!r} holds no saved_model.pb, numbered version, GraphDef or .meta "
         f"file; it has {list_names(entry.name for entry in entries)}"
     )
-
-
-def latest_checkpoint(folder: Path) -> Path | None:
-    """Return the prefix that the folder's `checkpoint` file names."""
-    state_file = folder / "checkpoint"
-    if not state_file.is_file():
-        return None
-    text = content.as_text(content.read_bytes(state_file)) or ""
-    named = content.parse_text(text, "CheckpointState", repr(str(state_file))).model_checkpoint_path
-    # The file often holds a path on the machine that wrote it.
-    name = named.rpartition("/")[2]
-    if not checkpoint_files(folder / name):
-        name = name.rpartition("\\")[2]
-    return folder / name if named else None

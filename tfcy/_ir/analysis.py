@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, TypeVar
 from tfcy import protos
 from tfcy._ir.names import producer_name
 from tfcy._ir.node import function_references
-from tfcy._ir.op_effects import CALL_OPS, UNKNOWN, Effect, effects_of, function_attrs
+from tfcy._ir.op_effects import ASSUMED, CALL_OPS, Effect, effects_of, function_attrs
 from tfcy._libtf.graph import GraphHandle, Node
 from tfcy.errors import NotFoundError
 
 Port = tuple[Node, int]
 _T = TypeVar("_T")
-_KEEPS, _STASHES = int(Effect.KEEPS_INPUT), int(Effect.STASHES)
+_KEEPS, _STASHES, _DRAWS = int(Effect.KEEPS_INPUT), int(Effect.STASHES), int(Effect.DRAWS)
 
 # Ops that cost next to nothing, or that TensorFlow removes, do not make a graph large.
 _FREE_OPS = frozenset({"Const", "Identity", "NoOp", "Placeholder", "ReadVariableOp", "VarHandleOp"})
@@ -26,6 +26,8 @@ class Traits(NamedTuple):
     """The number of ops that compute."""
     exposed: frozenset[Port]
     """The feeds whose buffers may reach an op that keeps or overwrites them."""
+    withheld: frozenset[Node]
+    """The constants that the run must feed, since the graph withholds them."""
 
 
 class _Summary(NamedTuple):
@@ -97,7 +99,9 @@ class Analyser:
             behind = upstream((port[0] for port in kept if port not in fed), fed, control=False)
             exposed.update(kept, (port for node in behind for port in node.inputs()))
         size = sum(summary.size for summary in summaries.values())
-        return Traits(Effect(effects), size, fed & exposed)
+        names = self._graph.withheld
+        withheld = (n for n in nodes if n.name in names and (n, 0) not in fed) if names else ()
+        return Traits(Effect(effects), size, fed & exposed, frozenset(withheld))
 
     def effects(self, nodes: Iterable[Node]) -> dict[Node, int]:
         return {node: summary.effects for node, summary in self._summarize(nodes).items()}
@@ -154,10 +158,12 @@ class Analyser:
             try:
                 op_def = protos.OpDef.FromString(self._graph.op_def(op_type))
             except NotFoundError:
-                return _Summary(int(UNKNOWN), 1)
+                return _Summary(int(ASSUMED), 1)
             summary = _Summary(int(effects_of(op_def)), int(op_type not in _FREE_OPS))
             self._op_types[op_type] = summary, function_attrs(op_def)
         summary, attr_names = self._op_types[op_type]
+        if summary.effects & _DRAWS and not (attr("seed").i or attr("seed2").i):
+            return summary._replace(effects=summary.effects & ~_DRAWS)
         if not attr_names:
             return summary
         called = (f.name for name in attr_names for f in function_references(attr(name)))
@@ -169,7 +175,7 @@ class Analyser:
         definitions = map(protos.FunctionDef.FromString, self._graph.function_defs())
         new = {f.signature.name: f for f in definitions if f.signature.name not in self._functions}
         # All the names go in first, since a body may use another function as its op type.
-        self._functions.update(dict.fromkeys(new, _Summary(int(UNKNOWN), 1)))
+        self._functions.update(dict.fromkeys(new, _Summary(int(ASSUMED), 1)))
         self._with_callees.clear()
         self._kept_positions.clear()
         for name, function in new.items():
@@ -191,7 +197,7 @@ class Analyser:
             while pending:
                 name = pending.pop()
                 if name not in found:
-                    found[name] = self._functions.get(name, _Summary(int(UNKNOWN), 1))
+                    found[name] = self._functions.get(name, _Summary(int(ASSUMED), 1))
                     pending.extend(found[name].callees)
             self._with_callees[names] = _combine(list(found.values()))
         return self._with_callees[names]

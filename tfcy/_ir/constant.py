@@ -32,8 +32,21 @@ class Constant:
     @classmethod
     def from_proto(cls, proto: Any, key: Hashable = None) -> Constant:
         shape = tuple(dim.size for dim in proto.tensor_shape.dim)
-        return cls(dtypes._from_code(proto.dtype), shape, partial(read_tensor_proto, proto), key)
+        dtype = dtypes._from_code(proto.dtype)
+        return cls(dtype, shape, partial(_read_proto, proto, dtype, shape), key)
 
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    def encoded_bytes(self) -> int:
+        """Return at least the size of its elements in a GraphDef."""
+        return self.nbytes + (sum(map(len, self.read().flat)) if self.dtype.hasobject else 0)
+
+
+def _read_proto(proto: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+    """Weights are plain bytes, of which TensorFlow's parser would make four copies."""
+    data = proto.tensor_content if dtype.kind in "iuf" else b""
+    if data and len(data) == math.prod(shape) * dtype.itemsize and min(shape, default=1) > 0:
+        return np.frombuffer(data, dtype).reshape(shape)
+    return read_tensor_proto(proto)

@@ -16,6 +16,7 @@ from tfcy._libtf import op_libraries
 from tfcy.errors import InvalidArgumentError, UnknownNameError
 
 ARGUMENT, RESULT = "_Arg", "_Retval"
+_OPEN_FRAMES = ("Switch", "RefSwitch", "_SwitchN", "Enter", "RefEnter")
 
 
 class Scope:
@@ -45,6 +46,10 @@ class Scope:
         if found is None:
             raise UnknownNameError(f"the graph has no op named {names.producer_name(name)!r}")
         return found
+
+    def has_frames(self) -> bool:
+        """Tell whether it has TensorFlow 1 control flow."""
+        return any(node.op in _OPEN_FRAMES for node in self.nodes.values())
 
     def value(self, name: str) -> Value:
         return self.node(name).output(names.parse(name).output or 0)
@@ -197,6 +202,10 @@ class Function:
     def body(self) -> Body:
         return Body(self._proto)
 
+    @cached_property
+    def has_frames(self) -> bool:
+        return self.body.has_frames()
+
     def copy(self) -> Function:
         return Function(self.to_proto(protos.FunctionDef()))
 
@@ -226,8 +235,17 @@ class Graph(Scope):
         self._read_nodes(graph_def.node)
 
     def to_proto(self) -> Any:
-        graph_def = protos._parse(self.header, "GraphDef")
+        graph_def = self.without_nodes()
         self._write_nodes(graph_def.node)
+        return graph_def
+
+    def node_def(self, node: Node) -> Any:
+        self._write_node(node, proto := protos.NodeDef())
+        return proto
+
+    def without_nodes(self) -> Any:
+        """Return the GraphDef with its functions and versions alone."""
+        graph_def = protos._parse(self.header, "GraphDef")
         for function in self.functions.values():
             function.to_proto(graph_def.library.function.add())
         return graph_def

@@ -1,11 +1,16 @@
-"""Reads the part of a live TensorFlow graph that one run needs, and its state."""
+"""Reads a live TensorFlow graph, or the part of it that one run needs, and its state.
+
+TensorFlow keeps several copies of a graph's constants, and makes more while it optimizes. So a
+graph may withhold its large ones: TensorFlow gets a placeholder for each, which every run feeds
+from the one copy that tfcy holds. Whatever reads the graph sees the constants.
+"""
 
 from __future__ import annotations
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from tfcy import dtypes, protos
+from tfcy import dtypes, protos, specs
 from tfcy._ir import analysis
 from tfcy._ir.analysis import Port
 from tfcy._ir.constant import Array, Constant
@@ -16,6 +21,8 @@ from tfcy._libtf.graph import Node as LiveNode
 from tfcy._values.fetch import take_array
 
 FEED = "tfcy/Feed"
+LARGE_BYTES = 1 << 14
+_LEAST_WITHHELD_BYTES = 4 << 20  # for less, the copies cost less than the feeds
 
 
 class Excerpt(NamedTuple):
@@ -25,6 +32,56 @@ class Excerpt(NamedTuple):
     feeds: list[Value]
     fetches: list[Value]
     targets: list[Node]
+
+
+def is_large(node: Node) -> bool:
+    """Tell whether it is a constant of many numbers that a feed could stand for."""
+    if node.op != "Const" or node.controls:  # those tie it to a TensorFlow 1 branch or loop
+        return False
+    return node.constant.dtype.kind in "biufcV" and node.constant.nbytes >= LARGE_BYTES
+
+
+def withhold_constants(graph: Graph) -> dict[str, Constant]:
+    """Replace the large constants by placeholders, if that is worth it, and return them."""
+    large = list(filter(is_large, graph))
+    if sum(node.constant.nbytes for node in large) < _LEAST_WITHHELD_BYTES:
+        return {}
+    constants = {}
+    for node in large:
+        constants[node.name] = constant = Constant.from_array(node.constant.read())
+        constant.key = node.name
+        node.become("Placeholder", dtype=dtypes._to_code(constant.dtype))
+        specs.shape_to_proto(constant.shape, node.edit_attr("shape").shape)
+    return constants
+
+
+def restore_constants(graph: Graph, constants: dict[str, Constant]) -> None:
+    for name, constant in constants.items():
+        graph.node(name).become_constant(constant)
+
+
+def read_graph_def(handle: GraphHandle) -> Any:
+    return read_graph(handle).to_proto() if handle.withheld else _read_visible(handle)
+
+
+def read_graph(handle: GraphHandle) -> Graph:
+    graph = Graph(_read_visible(handle))
+    restore_constants(graph, handle.withheld)
+    return graph
+
+
+def _read_visible(handle: GraphHandle) -> Any:
+    graph_def = protos.GraphDef.FromString(handle.to_graph_def())
+    for position in reversed(range(len(graph_def.node) if handle.hidden else 0)):
+        if graph_def.node[position].name in handle.hidden:
+            del graph_def.node[position]
+    return graph_def
+
+
+def read_node_def(live: LiveNode) -> Any:
+    if live.name not in live.graph.withheld:
+        return protos.NodeDef.FromString(live.node_def())
+    return Graph().node_def(_read_node(live))
 
 
 def read_excerpt(
@@ -62,7 +119,8 @@ def _read_node(live: LiveNode) -> Node:
     else:  # its NodeDef would be a copy of all its elements
         node = Node(live.name, live.type)
         dims, dtype = tuple(size or 0 for size in shape), dtypes._from_code(live.output_type(0))
-        node.become_constant(Constant(dtype, dims, partial(_read_constant, live), live))
+        withheld = live.graph.withheld.get(node.name)
+        node.become_constant(withheld or Constant(dtype, dims, partial(_read_constant, live), live))
         node.device = live.device
     node.key = live
     return node
@@ -73,7 +131,7 @@ def _read_constant(live: LiveNode) -> Array:
 
 
 def read_ports(holder: LiveNode) -> list[Port]:
-    """Return what to fetch for the value of a variable, or for the keys and values of a table.
+    """Return what to fetch for a variable or a withheld constant, or for a table's keys and values.
 
     If the graph has no op that only reads it, one is added and hidden from the graph's users.
     """
@@ -81,6 +139,8 @@ def read_ports(holder: LiveNode) -> list[Port]:
         return [(holder, 0)]
     if holder.type == "VarHandleOp":
         op_type, attrs = "ReadVariableOp", {"dtype": holder.attr("dtype")}
+    elif holder.type == "Const":
+        op_type, attrs = "Identity", {}
     else:
         op_type = "LookupTableExport" + "V2" * holder.type.endswith("V2")
         attrs = {"Tkeys": holder.attr("key_dtype"), "Tvalues": holder.attr("value_dtype")}
@@ -89,7 +149,7 @@ def read_ports(holder: LiveNode) -> list[Port]:
         readers = [
             node
             for node in holder.consumers(0)
-            if node.type == op_type and not node.control_inputs()
+            if node.type == op_type != "Identity" and not node.control_inputs()
         ]
         reader = min(readers, key=lambda node: node.name, default=None)
         name = f"{holder.name}/tfcy_read"

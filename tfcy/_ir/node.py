@@ -181,8 +181,14 @@ class Node:
 
     def output_types(self) -> list[tuple[str, int, int]]:
         """List each output's argument, its position there and its dtype's code, if registered."""
+        return self._types_of(getattr(registered_op(self.op), "output_arg", ()))
+
+    def input_types(self) -> list[tuple[str, int, int]]:
+        return self._types_of(getattr(registered_op(self.op), "input_arg", ()))
+
+    def _types_of(self, args: Iterable[Any]) -> list[tuple[str, int, int]]:
         found: list[tuple[str, int, int]] = []
-        for arg in getattr(registered_op(self.op), "output_arg", ()):
+        for arg in args:
             if arg.type_list_attr:
                 codes = list(self.attr(arg.type_list_attr).list.type)
             else:

@@ -146,14 +146,17 @@ class Builder:
         self, op: str, inputs: Sequence[Value], dtype: Any, shape: Shape, params: Hashable = None
     ) -> Value:
         for checked in (*(value.dtype for value in inputs), *[dtype] * (op != "Constant")):
-            if checked not in TYPE_NAMES:
-                raise Unsupported(f"it works on {dtypes._name(checked)}")
+            self._check_dtype(checked)
         if 0 in shape and op not in ("Constant", "Result"):
             self.require(2**40, product(dim for dim in shape if dim != 0), "a size is too large")
             if is_static(shape):
                 return self.constant(np.zeros(shape, dtype))
             op, inputs, params = "Broadcast", [self.scalar(0, dtype)], None
         return self._add(op, inputs, dtype, shape, params)
+
+    def _check_dtype(self, dtype: Any) -> None:
+        if dtype not in TYPE_NAMES:
+            raise Unsupported(f"it works on {dtypes._name(dtype)}")
 
     def _add(
         self, op: str, inputs: Sequence[Value], dtype: Any, shape: Shape, params: Hashable

@@ -27,7 +27,7 @@ cdef class GraphHandle:
     def __cinit__(self):
         ensure_runtime()
         self.lock = threading.RLock()
-        self.hidden = set()
+        self.hidden, self.withheld = set(), {}
         self.ptr = c.TF_NewGraph()
         count_handles(1)
 
@@ -341,6 +341,8 @@ cdef class Node:
 
     @property
     def type(self):
+        if self.graph.withheld and self.name in self.graph.withheld:
+            return "Const"
         return text(c.TF_OperationOpType(self.ptr))
 
     @property

@@ -3,9 +3,12 @@
 
 #include <Python.h>
 
+static inline int tfcy_is_overridden(PyObject *self, PyObject *base) {
+    return Py_TYPE(self)->tp_call != ((PyTypeObject *)base)->tp_call;
+}
 static inline void tfcy_enable_vectorcall(PyObject *self, PyObject *base, void *field) {
     PyTypeObject *type = Py_TYPE(self);
-    if (type->tp_call == ((PyTypeObject *)base)->tp_call) {
+    if (!tfcy_is_overridden(self, base)) {
         type->tp_vectorcall_offset = (char *)field - (char *)self;
         type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
     }

@@ -4,7 +4,12 @@ from cpython.object cimport PyObject
 
 from tfcy._backends.executable cimport Executable
 from tfcy._libtf.status cimport Buffer
-from tfcy._platform.vectorcall cimport PyVectorcall_NARGS, call_by_tuple, enable_vectorcall
+from tfcy._platform.vectorcall cimport (
+    PyVectorcall_NARGS,
+    call_by_tuple,
+    enable_vectorcall,
+    is_overridden,
+)
 from tfcy._values.nest cimport add_fingerprint
 
 from collections.abc import Mapping
@@ -41,8 +46,8 @@ cdef class CallableBase(Plan):
         return self.executable.backend
 
     def explain(self):
-        """Return a text that says which ops run where, and why."""
-        return self.choice.explain()
+        """Return a text that says which ops run where, whether requests merge, and why."""
+        return self._describe()
 
     @property
     def executor(self):
@@ -51,6 +56,8 @@ cdef class CallableBase(Plan):
 
 
 cdef object call_in_place(CallableBase self, PyObject** args, size_t flags, PyObject* names):
+    if is_overridden(self, CallableBase):
+        return call_by_tuple(self, args, flags, names)
     if names == NULL and PyVectorcall_NARGS(flags) == self.feed_count:
         return self.run((), args, self.executable, NULL)
     return call_by_tuple(self, args, flags, names)

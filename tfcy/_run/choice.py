@@ -6,7 +6,7 @@ import math
 import os
 import re
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,11 +19,12 @@ from tfcy._backends.executable import Executable
 from tfcy._backends.tensorflow.session_run import SessionRun
 from tfcy._ir import live
 from tfcy._ir.analysis import Analyser, Port, Traits
-from tfcy._ir.constant import Constant
-from tfcy._ir.op_effects import Effect
+from tfcy._ir.op_effects import MAY_WRITE, Effect
 from tfcy._ir.primitives import Unsupported
 from tfcy._libtf.graph import Node
 from tfcy._run.executors import Router
+from tfcy._session import Route
+from tfcy._tensor import Tensor
 from tfcy._values.ownership import TensorOwner
 from tfcy.errors import InvalidArgumentError, OpError, UnimplementedError
 
@@ -43,7 +44,11 @@ class Subgraph(NamedTuple):
 
     @property
     def writes(self) -> bool:
-        return bool(self.traits.effects & (Effect.WRITES | Effect.KEEPS_INPUT))
+        return bool(self.traits.effects & MAY_WRITE)
+
+    @property
+    def results(self) -> list[Port]:
+        return self.fetches + [self.feeds[position] for position in self.echoes]
 
 
 def check_backend(backend: str, executor: str) -> None:
@@ -62,11 +67,7 @@ class Backends:
 
     def __init__(self, backend: str, router: Router, analyser: Analyser, config: Any) -> None:
         self.setting, self.router = backend, router
-        self.withheld: Mapping[str, Constant] = {}
-        """The constants for which the graph has only placeholders: see `models.slim`."""
-        self.run_elsewhere: Callable[[Subgraph, object, float | None], Executable] | None = None
-        """With those, it gives what runs a subgraph in TensorFlow."""
-        self.closes_too: Callable[[], Backends | None] = lambda: None
+        self._constants: dict[str, Tensor] = {}  # those that the graph withholds, once needed
         self._places_softly = bool(config.allow_soft_placement)
         self._ruled_out = _why_not_compile(backend, router, config)
         from_environment = os.environ.get("TF_NUM_INTRAOP_THREADS", "")
@@ -85,8 +86,7 @@ class Backends:
     def close(self) -> None:
         self.router.close()
         self.compiler.close()
-        if (other := self.closes_too()) is not None:
-            other.close()
+        self._constants.clear()
 
     def close_and_discard(self, variables: list[Node]) -> None:
         """Close, and see to it that the system gets the memory of these variables back."""
@@ -97,28 +97,25 @@ class Backends:
                 value.base.discard_contents()
 
     def on_tensorflow(
-        self, subgraph: Subgraph, options: object, timeout: float | None
+        self, subgraph: Subgraph, options: object, timeout: float | None, *, is_fallback: bool
     ) -> Executable:
-        sharing = "mutable" if Effect.REFERENCE in subgraph.traits.effects else "shared"
-        if Effect.MAPPED in subgraph.traits.effects:
-            sharing = "read-only"
+        """A fallback is seldom run, so it gets its own copy of withheld constants only then."""
         route = self.router.route(subgraph.traits, options, timeout)
-        run = SessionRun(route, *subgraph[:4], sharing, subgraph.writes)
-        if self.run_elsewhere is None:
-            return run
-        return Deferred(partial(self.run_elsewhere, subgraph, options, timeout), run)
+        withheld = sorted(subgraph.traits.withheld, key=lambda node: node.name)
+        make = partial(_session_run, route, subgraph, self._constants)
+        return (
+            Deferred(partial(make, withheld), make([]))
+            if withheld and is_fallback
+            else make(withheld)
+        )
 
     def compile(self, subgraph: Subgraph, shapes: Sequence[specs.Shape]) -> Compiled | str:
         """Return the program, or why there is none."""
         if self._ruled_out:
             return self._ruled_out
-        fetches = subgraph.fetches + [subgraph.feeds[position] for position in subgraph.echoes]
         try:
             handle = self.router.engine.graph
-            excerpt = live.read_excerpt(handle, subgraph.feeds, fetches, subgraph.targets)
-            for node in excerpt.graph:
-                if node.name in self.withheld and node.op != live.FEED:
-                    node.become_constant(self.withheld[node.name])
+            excerpt = live.read_excerpt(handle, subgraph.feeds, subgraph.results, subgraph.targets)
             if not self._places_softly:
                 for node in excerpt.graph.with_bodies(excerpt.graph):
                     if not _ANY_CPU.fullmatch(node.device):
@@ -147,7 +144,28 @@ def _why_not_compile(backend: str, router: Router, config: Any) -> str:
 def _make_reader(router: Router, analyser: Analyser, variables: list[Node]) -> SessionRun:
     ports = [port for variable in variables for port in live.read_ports(variable)]
     route = router.route(analyser.traits([], ports, []), None, math.inf)
-    return SessionRun(route, [], ports, [], [], "borrowed", False)
+    return SessionRun(route, [], ports, [], [], "borrowed", False, [])
+
+
+def _session_run(
+    route: Route, subgraph: Subgraph, tensors: dict[str, Tensor], withheld: list[Node]
+) -> SessionRun:
+    sharing = "mutable" if Effect.REFERENCE in subgraph.traits.effects else "shared"
+    if Effect.MAPPED in subgraph.traits.effects:
+        sharing = "read-only"
+    for node in withheld:
+        if node.name not in tensors:
+            constant = node.graph.withheld[node.name]
+            tensors[node.name] = Tensor(constant.read(), constant.dtype)
+    constants = [((node, 0), tensors[node.name]) for node in withheld]
+    # TensorFlow will neither fetch nor run what is fed.
+    fetches = [
+        live.read_ports(port[0])[0] if port[0] in subgraph.traits.withheld else port
+        for port in subgraph.fetches
+    ]
+    feeds, _, echoes, targets, traits = subgraph
+    targets = [node for node in targets if node not in traits.withheld]
+    return SessionRun(route, feeds, fetches, echoes, targets, sharing, subgraph.writes, constants)
 
 
 class Choice:
@@ -177,9 +195,10 @@ class Choice:
         self.executable = self.for_run(options, timeout, False)
 
     def for_run(self, options: object, timeout: float | None, wants_metadata: bool) -> Executable:
-        run = self._backends.on_tensorflow(self._subgraph, options, timeout)
+        make = partial(self._backends.on_tensorflow, self._subgraph, options, timeout)
         if isinstance(self._compiled, str) or wants_metadata or _needs_tensorflow(options):
-            return run
+            return make(is_fallback=False)
+        run = make(is_fallback=True)
         limit = self._backends.router.time_limit(protos._parse(options, "RunOptions"), timeout)
         for program in reversed(self._compiled.programs):
             run = CompiledRun(program, run, limit)

@@ -18,9 +18,8 @@ cdef class Plan:
     cdef list explainers
     cdef void* idle_status
     cdef tuple outputs  # the label and the static shape of each result
-    cdef str obstacle  # why its requests can never be merged
-    cdef bint writes  # a run may change something, so it must not be repeated
-    cdef int64_t probed  # its results have been seen to follow the number of rows
+    cdef readonly object effects  # those of a run that a caller could notice
+    cdef readonly object merge_check
 
     cpdef request(self, tuple args, dict inputs)
     cdef int bind(self, request, Feed* feeds) except -1

@@ -4,7 +4,9 @@ from typing import Any, final
 from typing_extensions import Self, disjoint_base
 
 from tfcy._backends.executable import Executable
+from tfcy._ir.op_effects import Effect
 from tfcy._run.choice import Choice
+from tfcy._run.merging import MergeCheck
 from tfcy._values.feed import FeedSpec
 from tfcy._values.nest import Nest
 from tfcy.errors import Explainer
@@ -20,8 +22,8 @@ class Plan:
         context: str,
         explainers: list[Explainer],
         outputs: list[tuple[str, tuple[int | None, ...] | None]],
-        obstacle: str,
-        writes: bool,
+        effects: Effect,
+        merge_check: MergeCheck,
         **_for_subclasses: Any,
     ) -> Self: ...
     def request(self, args: tuple[object, ...], inputs: dict[str, object]) -> object: ...
@@ -30,6 +32,11 @@ class Plan:
     def executable(self) -> Executable: ...
     @property
     def choice(self) -> Choice: ...
+    @property
+    def effects(self) -> Effect: ...
+    @property
+    def merge_check(self) -> MergeCheck: ...
+    def _describe(self) -> str: ...
     @property
     def specs(self) -> tuple[FeedSpec, ...]: ...
 

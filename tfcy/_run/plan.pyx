@@ -88,8 +88,8 @@ cdef class Plan:
         str context,
         list explainers not None,
         list outputs not None,
-        str obstacle,
-        bint writes,
+        effects,
+        merge_check,
         **_for_subclasses,
     ):
         self.choice, self.executable = choice, <Executable?>choice.executable
@@ -97,13 +97,16 @@ cdef class Plan:
         self.result_count = self.executable.result_count
         self.specs = tuple([<FeedSpec?>specs[i] for i in range(self.feed_count)])
         self.nest = nest
-        self.context, self.obstacle, self.writes = context, obstacle, writes
+        self.context, self.effects, self.merge_check = context, effects, merge_check
         self.explainers = explainers
         self.outputs = tuple([outputs[i] for i in range(self.result_count)])
 
     def __dealloc__(self):
         if self.idle_status != NULL:
             c.TF_DeleteStatus(<TF_Status*>self.idle_status)
+
+    def _describe(self):
+        return f"{self.choice.explain()}\n{self.merge_check.explain()}"
 
     cpdef request(self, tuple args, dict inputs):
         """Turn the arguments of a call into what `bind` takes."""

@@ -5,6 +5,8 @@ cdef class NamedPlan(Plan):
     cdef tuple names
     cdef tuple splitters
     cdef dict defaults
+    cdef dict aliases
+    cdef readonly frozenset computed_defaults
     cdef frozenset accepted
     cdef object spread
     cdef bint all_dense

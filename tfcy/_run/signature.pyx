@@ -12,6 +12,7 @@ from tfcy._platform.vectorcall cimport (
     PyVectorcall_NARGS,
     call_by_tuple,
     enable_vectorcall,
+    is_overridden,
 )
 from tfcy._values.feed cimport Feed, FeedSpec, prepare
 
@@ -19,9 +20,12 @@ import sys
 from collections.abc import Mapping
 from contextvars import ContextVar
 
+import numpy as np
+
 from tfcy._messages import list_names
 from tfcy._run.plan import to_thread
 from tfcy._values.columns import select_columns
+from tfcy._values.convert import as_array
 from tfcy.errors import InvalidArgumentError
 
 cnp.import_array()
@@ -36,9 +40,15 @@ cdef class NamedPlan(Plan):
 
     An input's splitter, if it has one, turns its value into one for each of several feeds. The
     names in `ignored` may be given, and are not used. `spread`, if any, sees the mapping first.
+    `aliases` maps further names of inputs to those in `names`. The graph computes those in
+    `computed_defaults` if they are not fed, which takes another plan.
     """
 
-    def __cinit__(self, *_plan, names, splitters, defaults, ignored, spread, **_options):
+    def __cinit__(
+        self, *_plan, names, splitters, defaults, ignored, aliases, computed_defaults, spread,
+        **_options,
+    ):
+        self.aliases, self.computed_defaults = dict(aliases), frozenset(computed_defaults)
         self.names = tuple(map(sys.intern, names))
         self.splitters = tuple(splitters)
         self.defaults = dict(defaults)
@@ -51,6 +61,8 @@ cdef class NamedPlan(Plan):
         cdef Py_ssize_t i, used = 0, position = 0
         if self.spread is not None:
             given = self.spread(given)
+        if self.aliases:
+            given = without_aliases(self, given)
         for i in range(len(self.names)):
             value = given.get(self.names[i], ABSENT)
             if value is not ABSENT:
@@ -89,7 +101,7 @@ cdef class NamedPlan(Plan):
 
     def named(self, request):
         """Return the value of each input, with its name checked but not the value."""
-        cdef dict given = {**self.defaults, **by_name(self, request)}
+        cdef dict given = {**self.defaults, **without_aliases(self, by_name(self, request))}
         if not self.accepted.issuperset(given) or not given.keys() >= set(self.names):
             raise self.wrong_names(given)
         return {name: given[name] for name in self.names}
@@ -108,16 +120,36 @@ cdef class NamedPlan(Plan):
 cdef object ABSENT = object()
 
 
+cdef dict without_aliases(NamedPlan plan, dict given):
+    cdef dict plain = {name: value for name, value in given.items() if name not in plan.aliases}
+    for alias, name in plan.aliases.items():
+        if alias in given and not have_equal_values(plain.setdefault(name, given[alias]), given[alias]):
+            raise InvalidArgumentError(
+                f"{plan.context} got different values for {name!r} and {alias!r}, which are one "
+                "input; give either"
+            )
+    return plain
+
+
+cdef bint have_equal_values(first, second) except -1:
+    if first is second:
+        return True
+    first, second = as_array(first, None), as_array(second, None)
+    return np.array_equal(first, second, equal_nan={first.dtype.kind, second.dtype.kind} == {"f"})
+
+
 cdef dict by_name(NamedPlan plan, request):
     if not cnp.PyArray_Check(request):
         if isinstance(request, Mapping):
             return dict(request)
         # A table often has more columns than the model needs. One with none of them is a matrix.
-        if columns := select_columns(request, plan.names):
+        if columns := select_columns(request, (*plan.names, *plan.aliases)):
             return columns
     if len(plan.names) == 1:
         return {plan.names[0]: request}
     required = [name for name in plan.names if name not in plan.defaults]
+    if len(required) > 1:
+        required = [name for name in required if name not in plan.computed_defaults]
     if len(required) != 1:
         raise InvalidArgumentError(
             f"{plan.context} got a value without a name, but its inputs are "
@@ -143,6 +175,10 @@ cdef class SignatureBase:
 
     def __call__(self, *args, **inputs):
         cdef NamedPlan plan = self.plan()
+        if plan.computed_defaults:
+            given = by_name(plan, plan.request(args, inputs))
+            if (narrowed := self._with_computed_defaults(given)) is not None:
+                return narrowed(given)
         if (tracer := get_value_no_default(tracer_variable)) is not None:
             return tracer(self, plan.named(plan.request(args, inputs)))
         return plan.run(plan.request(args, inputs), NULL, plan.executable, NULL)
@@ -161,8 +197,8 @@ cdef class SignatureBase:
         return self.plan().executable.backend
 
     def explain(self):
-        """Return a text that says which ops run where, and why."""
-        return self.plan().choice.explain()
+        """Return a text that says which ops run where, whether requests merge, and why."""
+        return self.plan()._describe()
 
     @property
     def executor(self):
@@ -175,12 +211,12 @@ cdef enum:
 
 
 cdef object call_in_place(SignatureBase self, PyObject** args, size_t flags, PyObject* names):
+    if is_overridden(self, SignatureBase) or get_value_no_default(tracer_variable) is not None:
+        return call_by_tuple(self, args, flags, names)
     cdef NamedPlan plan = self.plan()
     cdef Py_ssize_t positional = PyVectorcall_NARGS(flags)
     cdef PyObject* values[MAX_IN_PLACE]
-    if get_value_no_default(tracer_variable) is not None:
-        return call_by_tuple(self, args, flags, names)
-    if names == NULL and positional == 1:
+    if names == NULL and positional == 1 and not plan.computed_defaults:
         if plan.all_dense and plan.feed_count == 1 and cnp.PyArray_Check(<object>args[0]):
             return plan.run(None, args, plan.executable, NULL)
         return plan.run(<object>args[0], NULL, plan.executable, NULL)
@@ -219,6 +255,6 @@ cdef class ModelBase:
 
 
 cdef object call_default(ModelBase self, PyObject** args, size_t flags, PyObject* names):
-    if self._default is None:
+    if self._default is None or is_overridden(self, ModelBase):
         return call_by_tuple(self, args, flags, names)
     return PyObject_Vectorcall(self._default, args, flags, names)

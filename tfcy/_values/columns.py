@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from tfcy import dtypes
 from tfcy._platform import stats
 from tfcy._values import memory
 from tfcy.errors import InvalidArgumentError, _in_context
@@ -95,7 +96,7 @@ def _read_row(row: object, index: int) -> Array:
             raise _null(index)
         raise InvalidArgumentError(f"row {index} is a {type(row).__name__}, not an array")
     try:
-        array = np.asarray(row)
+        array = dtypes._read_array(row)
     except ValueError:
         raise InvalidArgumentError(f"row {index} is ragged within itself") from None
     if array.dtype.kind in "SU":  # which drop trailing NULs, and turn numbers into text

@@ -65,7 +65,7 @@ def _from_dlpack_producer(value: Any) -> Array:
 
 def _read(value: Any) -> Array:
     try:
-        return np.asarray(value)
+        return dtypes._read_array(value)
     except ValueError as error:
         if "inhomogeneous" not in str(error) and "maximum number of dim" not in str(error):
             raise
@@ -221,6 +221,8 @@ def _check_objects(array: Array, dtype: DType) -> Array:
     for i, item in enumerate(array.flat):
         if item is None and array.ndim:
             raise columns._null(i // math.prod(array.shape[1:]))
+        if isinstance(item, str | bytes):
+            raise _wrong_dtype(dtype, "strings")
         if not isinstance(item, allowed):  # type: ignore[arg-type]
             raise _wrong_dtype(dtype, f"an element of type {type(item).__name__}")
     if kind == "i" and array.size:

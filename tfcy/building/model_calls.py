@@ -7,8 +7,7 @@ from typing import Any
 
 from tfcy._ir import graph as ir
 from tfcy._ir.names import producer_name
-from tfcy._ir.node import upstream
-from tfcy._ir.op_effects import Effect, effects_of
+from tfcy._ir.op_effects import Effect
 from tfcy._ir.passes.scoping import ANONYMOUS
 from tfcy._ir.registry import registered_op
 from tfcy.building import scopes, tracing
@@ -24,7 +23,7 @@ from tfcy.specs import TensorSpec, merge_shapes
 
 def add_call(signature: Signature, given: dict[str, Any]) -> dict[str, Any]:
     subject = f"signature {signature.name!r}"
-    if Effect.WRITES in signature._effects() and _changes_variables(signature):
+    if Effect.WRITES in signature._effects:
         raise UnimplementedError(f"{subject} changes its model, so a function cannot hold a copy")
     graph = scopes.get_default_graph()
     scope = f"model_{os.urandom(8).hex()}"
@@ -35,9 +34,9 @@ def add_call(signature: Signature, given: dict[str, Any]) -> dict[str, Any]:
     [definition] = blueprint.signatures.values()
 
     input_map: dict[str, Any] = {}
-    for key, spec in signature.inputs.items():
+    for key, value in given.items():
         try:
-            parts = _convert(given[key], spec, signature._inputs[key].tensors)
+            parts = _convert(value, *signature._inputs[key])
         except InvalidArgumentError as error:
             raise _in_context(error, f"{subject}, input {key!r}") from None
         input_map.update(zip(tensor_names(definition.inputs[key]), parts, strict=True))
@@ -54,15 +53,6 @@ def add_call(signature: Signature, given: dict[str, Any]) -> dict[str, Any]:
     if roots := blueprint.restore + blueprint.initialize:
         tracing.require_setups(graph, {f"{scope}_setup": _setup(blueprint, roots)})
     return outputs
-
-
-def _changes_variables(signature: Signature) -> bool:
-    """Any op that tfcy does not know counts as writing, but most of those only read."""
-    graph = signature._origin.session._as_ir()
-    used = upstream(graph.node(tensor.name) for tensor in signature._tensors()[1])
-    op_types = {node.op for node in graph.with_bodies(used)}
-    effects = [effects_of(op_def) for op_def in map(registered_op, op_types) if op_def]
-    return any(Effect.WRITES in item and Effect.BLOCKS not in item for item in effects)
 
 
 def _convert(value: Any, spec: TensorSpec, tensors: tuple[Any, ...]) -> list[Any]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from tfcy import protos
 from tfcy import raw_ops as raw
-from tfcy._ir.op_effects import Effect, effects_of
+from tfcy._ir.op_effects import ASSUMED, MAY_WRITE, Effect, effects_of
 from tfcy._ir.registry import registered_op
 from tfcy._libtf.graph import Node
 from tfcy._run.signature import call_in_trace
@@ -30,8 +30,10 @@ _done_eagerly: set[str] = set()  # the setups that the eager context has had
 @cache
 def _ordering(op_type: str) -> int:
     op_def = registered_op(op_type)
-    effects = Effect.WRITES if op_def is None else effects_of(op_def)
-    if Effect.WRITES in effects or (op_def.is_stateful and Effect.STATE not in effects):
+    effects = ASSUMED if op_def is None else effects_of(op_def)
+    if effects & (MAY_WRITE | Effect.BLOCKS) or (
+        op_def.is_stateful and Effect.STATE not in effects
+    ):
         return _WRITES
     return _READS if Effect.STATE in effects or op_type == "ReadFile" else _PURE
 

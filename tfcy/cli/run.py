@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import sys
 import tempfile
 from contextlib import nullcontext
@@ -39,7 +40,7 @@ def run(inputs: tuple[str, ...], output: str, batch_size: int | None, **choice: 
     """Run a model on .npy, .npz or JSON files, and write its outputs.
 
     A file without names, such as a .npy, needs NAME= if the model has several inputs. '-' is
-    standard input. Batches assume that rows do not depend on each other.
+    standard input. By default, rows that the graph is seen to mix are not split into batches.
     """
     target = None if output == "-" else sources.as_path(output)
     if target and target.suffix.lower() not in (".npz", ".json"):
@@ -61,7 +62,7 @@ def _run_in_batches(
     endpoints = (*signature._inputs.values(), *signature._outputs.values())
     can_split = len(lengths) == 1 and all(item.is_dense for item in endpoints)
     if batch_size is None and can_split:
-        batch_size = _default_batch_size(signature, columns)
+        batch_size = _default_batch_size(signature, values, columns)
     if not batch_size or max(lengths, default=0) <= batch_size:
         return signature(values)
     if not can_split:
@@ -104,11 +105,15 @@ def _columns(signature: tfcy.Signature, values: dict[str, Any]) -> list[str]:
     ]
 
 
-def _default_batch_size(signature: tfcy.Signature, columns: list[str]) -> int:
+def _default_batch_size(
+    signature: tfcy.Signature, values: dict[str, Any], columns: list[str]
+) -> int:
     first_dims = {(signature.inputs[key].shape or (None,))[0] for key in columns}
     if len(first_dims) != 1:
         return 0
     [fixed] = first_dims
+    if not fixed and _rows_interact(signature, values):
+        return 0
     shapes = [spec.shape for spec in signature.outputs.values()]
     follows = all(shape is None or shape[:1] in [(None,), (fixed,)] for shape in shapes)
     # Rows whose size the inputs' shapes cannot explain, such as tokens, differ between batches.
@@ -117,8 +122,19 @@ def _default_batch_size(signature: tfcy.Signature, columns: list[str]) -> int:
     return (fixed or _DEFAULT_ROWS) if follows and (explained or not varies) else 0
 
 
+def _rows_interact(signature: tfcy.Signature, values: dict[str, Any]) -> bool:
+    """Tell whether the graph shows that several runs would not give what one does."""
+    given = {**signature.defaults, **values}
+    unranked = [key for key, spec in signature.inputs.items() if spec.shape is None]
+    unranked = [key for key in unranked if key not in signature._aliases]
+    ranks = tuple(np.ndim(given.get(key, 0)) for key in unranked)
+    return not signature._plan.merge_check.allows(ranks, assume_independent=True)
+
+
 def _allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     if dtype.hasobject or math.prod(shape) * dtype.itemsize <= _MOST_BYTES_IN_MEMORY:
         return np.empty(shape, dtype)
     with tempfile.TemporaryFile() as file:
-        return np.memmap(file, dtype, "w+", shape=shape)
+        # On a full disk, a write to a mapping without space behind it would end the process.
+        os.posix_fallocate(file.fileno(), 0, math.prod(shape) * dtype.itemsize)
+        return np.memmap(file, dtype, "r+", shape=shape)

@@ -56,7 +56,8 @@ def _flag(name: str, kind: Any, default: object, text: str) -> Callable[[_Comman
 @_flag("file_system_poll_wait_seconds", float, 1, "How often to look for versions; 0 for never.")
 @_flag("load_retry_interval_micros", _COUNT, 60_000_000, "For a failed version that is unchanged.")
 @click.option("--saved_model_tags", callback=options.split_tags, help="A tag set, with commas.")
-@_flag("enable_batching", bool, False, "Merge requests, which assumes independent rows.")
+@_flag("enable_batching", bool, False, "Merge requests, where the graph has independent rows.")
+@_flag("assume_independent", bool, False, "With that, also where the graph does not show it.")
 @_flag("batching_parameters_file", click.Path(), None, "BatchingParameters for that.")
 @_flag("tensorflow_intra_op_parallelism", _COUNT, 0, "Threads for each op; 0 for all cores.")
 @_flag("tensorflow_inter_op_parallelism", _COUNT, 0, "Threads for separate ops; 0 for all cores.")
@@ -110,6 +111,7 @@ def _options(flags: dict[str, Any]) -> Any:
     chosen = {name: flags[name] for name in _LIMITS if flags[name] is not None}
     if flags["enable_batching"]:
         chosen["batching"] = config.read_batching(flags["batching_parameters_file"])
+        chosen["batching"]["assume_independent"] = flags["assume_independent"]
     if file := flags["monitoring_config_file"]:
         chosen["metrics_path"] = config.read_metrics_path(file, Options.metrics_path)
     return Options(

@@ -21,17 +21,23 @@ def write_npz(results: Mapping[str, Any], stream: IO[bytes]) -> None:
     # np.savez takes the names as keywords, so it cannot store one called 'file'.
     with zipfile.ZipFile(stream, "w") as archive:
         for key, array in composite.spread_parts(results).items():
-            storable = _fixed_width(key, array) if array.dtype == dtypes.string else array
             with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, plain_numbers(storable), allow_pickle=False)
+                if array.dtype == dtypes.string:
+                    _write_strings(key, array, member)
+                else:
+                    np.lib.format.write_array(member, plain_numbers(array), allow_pickle=False)
 
 
-def _fixed_width(key: str, strings: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+def _write_strings(key: str, strings: np.ndarray[Any, Any], stream: IO[bytes]) -> None:
+    """The format pads each to the longest, so they go one at a time."""
     if any(item.endswith(b"\0") for item in strings.flat):
         raise InvalidArgumentError(
             f"output {key!r} has a string that ends in a NUL, which .npz would drop; write JSON"
         )
-    return strings.astype("S")
+    width = max(map(len, strings.flat), default=0) or 1
+    header = {"descr": f"|S{width}", "fortran_order": False, "shape": strings.shape}
+    np.lib.format.write_array_header_1_0(stream, header)
+    stream.writelines(item.ljust(width, b"\0") for item in strings.flat)
 
 
 def write_json(results: Mapping[str, Any], stream: IO[bytes]) -> None:

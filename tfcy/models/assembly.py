@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
 from typing import Any
 
 from tfcy import protos
+from tfcy._ir import live
+from tfcy._ir.decompose.driver import may_be_covered
+from tfcy._ir.holders import filled_by, identity
 from tfcy._ir.names import full_name, producer_name
-from tfcy._ir.node import VARIABLE_OPS, Node, upstream
+from tfcy._ir.node import VARIABLE_OPS, upstream
 from tfcy._messages import list_names
 from tfcy.errors import (
     DataLossError,
@@ -16,38 +18,60 @@ from tfcy.errors import (
     InvalidArgumentError,
     OpError,
     OutOfRangeError,
-    UnimplementedError,
     _in_context,
 )
 from tfcy.graph import Graph
-from tfcy.models import kernels, slim
+from tfcy.models import kernels
 from tfcy.models.blueprint import Blueprint, tensor_names
+from tfcy.models.defaults import add_defaults
+from tfcy.models.evaluation import import_withholding
 from tfcy.models.inference import infer_signature
 from tfcy.models.model import DEFAULT_SIGNATURE, Model
 from tfcy.models.signature import Origin, Signature
+from tfcy.models.startup import forget_noted_shapes
 from tfcy.session import Session
 
 CANNOT_PLACE = re.compile("No OpKernel was registered|Cannot assign a device")
 _NEED_VALUES = (*VARIABLE_OPS, "HashTable", "HashTableV2")
-_SETS = re.compile(r"Assign(VariableOp)?|InitializeTable\w*|LookupTableImport(V2)?")
 
 
-def assemble(blueprint: Blueprint, options: dict[str, Any], *, infer: bool = False) -> Model:
-    """With `infer`, a blueprint without signatures gets one from its placeholders and results."""
+def assemble(
+    blueprint: Blueprint, options: dict[str, Any], *, infer: bool = False, frozen: bool = False
+) -> Model:
+    """With `infer`, a blueprint without signatures gets one from its placeholders and results.
+
+    `frozen`: TensorFlow need not see its large constants, since freezing computes all that follows
+    from them.
+    """
     blueprint.graph.check_registered()
     faults = kernels.missing_kernels(blueprint.graph)
     if faults:
         # Only in a flat graph does an output depend on no more than it needs.
         blueprint.inline_calls()
         faults = kernels.missing_kernels(blueprint.graph)
-    graph = None
-    if infer and not blueprint.signatures:
-        graph = _import(blueprint)
-        inferred = infer_signature(graph, blueprint.restore + blueprint.initialize)
-        blueprint.signatures = {DEFAULT_SIGNATURE: inferred} if inferred else {}
-    if not faults and (model := _start_slim(blueprint, options)):
-        return model
-    return _start_somehow(graph or _import(blueprint), blueprint, options, faults)
+    session = _open(Graph(), options, place_pruned=bool(faults))
+    try:
+        # On any other device, each run would copy the constants that it is fed.
+        may_withhold = session._router.is_one_plain_device
+        _import(
+            session.graph, blueprint, may_withhold and (frozen or _may_compile(blueprint, session))
+        )
+        if infer and not blueprint.signatures:
+            inferred = infer_signature(session.graph, blueprint.restore + blueprint.initialize)
+            blueprint.signatures = {DEFAULT_SIGNATURE: inferred} if inferred else {}
+        add_defaults(blueprint, options)
+        try:
+            return _start(session, blueprint, options, faults)
+        except InvalidArgumentError as error:
+            if faults or not CANNOT_PLACE.search(error.message):
+                raise
+        # An op has kernels, but none for its dtype or device. It may be one that nothing needs.
+        session.close()
+        session = _open(session.graph, options, place_pruned=True)
+        return _start(session, blueprint, options, faults)
+    except BaseException:
+        session.close()
+        raise
 
 
 def compile_default(model: Model) -> Model:
@@ -64,69 +88,48 @@ def compile_default(model: Model) -> Model:
     return model
 
 
-def _import(blueprint: Blueprint) -> Graph:
-    graph = Graph()
-    graph.import_graph_def(blueprint.graph.to_proto())
-    return graph
-
-
-def _start_slim(blueprint: Blueprint, options: dict[str, Any]) -> Model | None:
-    if options.get("backend") == "tensorflow" or options.get("executor", "auto") != "auto":
-        return None
-    if (parts := slim.withhold_constants(blueprint)) is None:
-        return None
-    blueprint, constants = parts
-    model = _start_somehow(_import(blueprint), blueprint, options, {})
-    signatures = list(model.signatures.values())
-    slim.WholeSession(model._session, constants, signatures[0]._origin.make_session)
-    with suppress(InvalidArgumentError, UnimplementedError):
-        if all(signature.backend == "compiled" for signature in signatures):
-            return model
-    model.close()
-    return None
-
-
-def _start_somehow(
-    graph: Graph, blueprint: Blueprint, options: dict[str, Any], faults: dict[str, set[str]]
-) -> Model:
-    try:
-        return _start(graph, blueprint, options, faults, place_pruned=bool(faults))
-    except InvalidArgumentError as error:
-        if faults or not CANNOT_PLACE.search(error.message):
-            raise
-    # An op has kernels, but none for its dtype or device. It may well be one that nothing needs.
-    return _start(graph, blueprint, options, faults, place_pruned=True)
-
-
-def _start(
-    graph: Graph,
-    blueprint: Blueprint,
-    options: dict[str, Any],
-    faults: dict[str, set[str]],
-    *,
-    place_pruned: bool,
-) -> Model:
+def _open(graph: Graph, options: dict[str, Any], *, place_pruned: bool) -> Session:
     config = protos._parse(options.get("config"), "ConfigProto")
     config.allow_soft_placement = True
     if place_pruned:  # which also turns Grappler off, so only when there is no other way
         config.graph_options.place_pruned_graph = True
+    return Session(graph, **{**options, "config": config})
 
-    def make_session(on: Graph) -> Session:
-        return Session(on, **{**options, "config": config})
 
-    session = make_session(graph)
+def _may_compile(blueprint: Blueprint, session: Session) -> bool:
+    """Then the compiled back end holds the constants, and TensorFlow's copies would lie idle."""
+    graph = blueprint.graph
+    if session.backend == "tensorflow" or session.executor != "auto":
+        return False
+    used = upstream(map(graph.node, blueprint.entry_points())) if blueprint.signatures else graph
+    return any(map(live.is_large, used)) and may_be_covered(graph.with_bodies(used))
+
+
+def _import(graph: Graph, blueprint: Blueprint, withhold: bool) -> None:
+    def attempt() -> None:
+        if withhold:
+            import_withholding(graph, blueprint.graph)
+        else:
+            graph.import_graph_def(blueprint.graph.to_proto())
+
     try:
-        origin = Origin(session, blueprint.initialize, options, make_session)
-        signatures = {
-            name: Signature(origin, name, definition, _unavailable(blueprint, definition, faults))
-            for name, definition in blueprint.signatures.items()
-        }
-        _check_usable(blueprint, list(signatures.values()))
-        session._settle([signature._tensors() for signature in signatures.values()])
-        _set_up(session, blueprint)
-    except BaseException:
-        session.close()
-        raise
+        attempt()
+    except InvalidArgumentError:  # perhaps only the shapes that are noted on its ops do not fit
+        forget_noted_shapes(blueprint.graph)
+        attempt()
+
+
+def _start(
+    session: Session, blueprint: Blueprint, options: dict[str, Any], faults: dict[str, set[str]]
+) -> Model:
+    origin = Origin(session, blueprint.initialize, options, blueprint.entry_points())
+    signatures = {
+        name: Signature(origin, name, definition, _unavailable(blueprint, definition, faults))
+        for name, definition in blueprint.signatures.items()
+    }
+    _check_usable(blueprint, list(signatures.values()))
+    session._settle([signature._tensors() for signature in signatures.values()])
+    _set_up(session, blueprint)
     return Model(session, signatures)
 
 
@@ -154,15 +157,10 @@ def _check_usable(blueprint: Blueprint, signatures: list[Signature]) -> None:
     if not holders:
         return
 
-    def identity(node: Node) -> object:
-        return node.attr("shared_name").s or node
-
     # A signature may be what gives a variable or a table its values.
     used = {s.name: upstream(graph.node(t.name) for t in s._tensors()[1]) for s in signatures}
-    setters = [node for node in set().union(*used.values()) if _SETS.fullmatch(node.op)]
     set_up = upstream(map(graph.node, blueprint.restore + blueprint.initialize))
-    set_up.update(node.inputs[0].producer for node in setters)
-    filled = set(map(identity, set_up & holders))
+    filled = filled_by(graph, set().union(*used.values())).union(map(identity, set_up & holders))
     unset = {
         key: sorted(node.name for node in nodes & holders if identity(node) not in filled)
         for key, nodes in used.items()
@@ -186,7 +184,7 @@ def _set_up(session: Session, blueprint: Blueprint) -> None:
     try:
         session._run_untimed(blueprint.restore, feeds)
     except OpError as error:
-        source = blueprint.checkpoint and f" from {str(blueprint.checkpoint.original)!r}"
+        source = blueprint.checkpoint and f" from {str(blueprint.checkpoint.prefix)!r}"
         if isinstance(error, OutOfRangeError | DataLossError):
             error = DataLossError(f"a file is truncated or corrupt, so copy it again ({error})")
         raise _in_context(error, f"cannot restore the variables{source or ''}") from None
@@ -196,6 +194,7 @@ def _set_up(session: Session, blueprint: Blueprint) -> None:
         raise _in_context(error, "cannot initialize the model's tables and assets") from None
     if not blueprint.restore and not blueprint.initialize:
         # Any run places the whole graph, and so shows an op that would fail every call.
-        trivial = next((n for n in graph._handle.nodes() if n.type in ("Const", "NoOp")), None)
+        shown = (n for n in graph._handle.nodes() if n.name not in graph._handle.withheld)
+        trivial = next((n for n in shown if n.type in ("Const", "NoOp")), None)
         if trivial is not None and not trivial.control_inputs():
             session._run_untimed(graph._operation(trivial), {})

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tfcy import protos
-from tfcy._formats import sources
+from tfcy._formats import checkpoints, sources
 from tfcy._ir.graph import Graph
 from tfcy._ir.names import full_name, producer_name
 from tfcy._ir.passes.inlining import inline_calls
@@ -42,7 +42,7 @@ class Blueprint:
     initialize: list[str] = field(default_factory=list)
     also_needed: list[str] = field(default_factory=list)
     """Ops and tensors that are meant to be run although no signature has them."""
-    checkpoint: sources.LiteralPath | None = None
+    checkpoint: checkpoints.Pattern | None = None
 
     def tensor_infos(self) -> Iterator[Any]:
         for signature in self.signatures.values():
@@ -58,9 +58,12 @@ class Blueprint:
         names = [name for info in self.tensor_infos() for name in tensor_names(info)]
         return names + self.also_needed
 
+    def roots(self) -> list[str]:
+        return self.entry_points() + self.restore + self.initialize
+
     def prune(self) -> None:
         """Drop the nodes and functions that no entry point and no set-up needs."""
-        self.graph = self.graph.pruned(self.entry_points() + self.restore + self.initialize)
+        self.graph = self.graph.pruned(self.roots())
         self.restore_feeds = {
             name: value
             for name, value in self.restore_feeds.items()

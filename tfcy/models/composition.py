@@ -9,6 +9,7 @@ from tfcy import protos, specs
 from tfcy._ir.graph import Graph
 from tfcy._ir.node import Node, Value
 from tfcy._ir.passes.scoping import add_scope
+from tfcy._ir.passes.shielding import keep_as_it_is
 from tfcy._messages import list_names
 from tfcy.errors import InvalidArgumentError, UnknownNameError
 from tfcy.graph import Output
@@ -48,8 +49,9 @@ def compose(
     versions.producer = producer
     definition = protos.SignatureDef(inputs=given.inputs, outputs=taken.outputs)
     definition.defaults.MergeFrom(given.defaults)
+    connected = {tail._inputs[key].names for key in pairs}  # two keys may name one tensor
     for key, info in taken.inputs.items():
-        if key not in pairs:
+        if tail._inputs[key].names not in connected:
             name = key
             while name in definition.inputs or (name != key and name in taken.inputs):
                 name = f"second_{name}"
@@ -139,5 +141,5 @@ def _add_join(graph: Graph, source: Value, target: Output, shape: specs.Shape) -
     code = target._port[0].output_type(target.value_index) % 100
     check = graph.add("join/check_shape", "EnsureShape", [source], T=code)
     specs.shape_to_proto(shape, check.edit_attr("shape").shape)
-    check.set_attr("_grappler_do_not_remove", b=True)  # nothing uses its value
+    keep_as_it_is(check)  # nothing uses its value
     return graph.add("join/value", "Identity", [source], [check], T=code)

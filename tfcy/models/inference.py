@@ -7,16 +7,16 @@ from collections.abc import Container, Iterable
 from typing import Any
 
 from tfcy import dtypes, protos, specs
-from tfcy._ir import attrs
 from tfcy._ir.analysis import Analyser, upstream
 from tfcy._ir.node import PLACEHOLDERS, VARIABLE_OPS
-from tfcy._ir.op_effects import Effect
+from tfcy._ir.op_effects import MAY_WRITE
 from tfcy._libtf.graph import Node
 from tfcy.graph import Graph, Output
 from tfcy.models.blueprint import INFERRED
-from tfcy.session import Session
+from tfcy.models.defaults import WITH_DEFAULT
 
-_WITH_DEFAULT = "PlaceholderWithDefault"
+_PIPELINE_ENDS = re.compile(r"IteratorGetNext(Sync)?|QueueDequeue(Many|UpTo)?(V2)?")
+_FILLS_PIPELINE = re.compile(r"MakeIterator|QueueEnqueue\w*")
 _GRADIENT_SCOPE = re.compile(r"(^|/)gradients(_\d+)?/")
 _BOOKKEEPING = re.compile(r"\w*Summary(V2)?|Restore\w*|ShardedFilename|(Var)?Is\w*Initialized(Op)?")
 _OPENING = ("Switch", "RefSwitch", "Enter", "RefEnter")
@@ -27,7 +27,8 @@ _CLOSING = ("Merge", "RefMerge", *_LOOP_EXITS)
 def infer_signature(graph: Graph, set_up_ops: list[str]) -> Any:
     """Return a SignatureDef from the placeholders to the final results, or None if there are none.
 
-    What trains, saves or sets up the model is no part of it.
+    What trains, saves or sets up the model is no part of it. Nor is an input pipeline: each batch
+    that the model takes from an iterator or a queue is an input.
     """
     nodes = graph._handle.nodes()
     effects = Analyser(graph._handle).effects(nodes)
@@ -41,19 +42,19 @@ def infer_signature(graph: Graph, set_up_ops: list[str]) -> Any:
     if not definition.outputs:
         return None
 
-    optional = {}
-    for node in upstream(finals):
-        has_default = node.type == _WITH_DEFAULT and _is_constant(node.inputs()[0][0], effects)
+    batches = {
+        (node, index)
+        for node in nodes
+        if _PIPELINE_ENDS.fullmatch(node.type)
+        for index in range(node.output_count)
+    }
+    needed = upstream(finals, frozenset(batches))
+    for node in needed:
+        has_default = node.type == WITH_DEFAULT and _is_constant(node.inputs()[0][0], effects)
         if has_default or node.type in PLACEHOLDERS:
             _describe(graph._output(node, 0), definition.inputs[node.name])
-        if has_default:
-            optional[node.name] = graph._output(node, 0)
-    if optional:
-        config = protos.ConfigProto(allow_soft_placement=True)
-        config.graph_options.place_pruned_graph = True
-        with Session(graph, config=config) as session:
-            for key, value in session.run(optional).items():
-                attrs.fill_tensor_proto(definition.defaults[key], value)
+        for tensor in (graph._output(*port) for port in batches.intersection(node.inputs())):
+            _describe(tensor, definition.inputs[tensor.name.removesuffix(":0")])
     return definition
 
 
@@ -64,7 +65,7 @@ def _describe(tensor: Output, info: Any) -> None:
 
 def _is_constant(node: Node, effects: dict[Node, int]) -> bool:
     return not any(
-        effects[other] or other.type in (*PLACEHOLDERS, _WITH_DEFAULT) for other in upstream([node])
+        effects[other] or other.type in (*PLACEHOLDERS, WITH_DEFAULT) for other in upstream([node])
     )
 
 
@@ -83,19 +84,26 @@ def _downstream(
 
 def _final_nodes(nodes: list[Node], effects: dict[Node, int], set_up: set[Node]) -> list[Node]:
     successors: dict[Node, list[Node]] = {node: [] for node in nodes}
-    for node in nodes:
-        for before in [port[0] for port in node.inputs()] + node.control_inputs():
-            successors[before].append(node)
     types = {node.type for node in nodes}
+    pipeline_ends = set(filter(_PIPELINE_ENDS.fullmatch, types))
+    batches = {node for node in nodes if node.type in pipeline_ends}
+    for node in nodes:
+        for before in (
+            () if node in batches else [x for x, _ in node.inputs()] + node.control_inputs()
+        ):
+            successors[before].append(node)
     bookkeeping = set(filter(_BOOKKEEPING.fullmatch, types))
-    writes = int(Effect.WRITES)
-    not_for_inference = (
-        node
-        for node in nodes
-        if effects[node] & writes or node.type in bookkeeping or _GRADIENT_SCOPE.search(node.name)
-    )
-    sources = {n for n in nodes if n.type in (*PLACEHOLDERS, _WITH_DEFAULT) and n not in set_up}
+    may_write = int(MAY_WRITE)
+    writers = (node for node in nodes if effects[node] & may_write and node not in batches)
+    not_for_inference = [
+        *writers,
+        *(node for node in nodes if node.type in bookkeeping or _GRADIENT_SCOPE.search(node.name)),
+    ]
+    sources = {n for n in nodes if n.type in (*PLACEHOLDERS, WITH_DEFAULT) and n not in set_up}
+    sources |= batches
     candidates = _downstream(sources, successors) if sources else set(nodes) - set_up
+    if batches:  # what only fills the pipeline is no result
+        candidates -= upstream(n for n in nodes if _FILLS_PIPELINE.fullmatch(n.type))
     if types.isdisjoint(VARIABLE_OPS):  # freezing leaves only what was wanted, such as labels
         candidates.update(n for n in nodes if n.type in ("Const", "Identity") and not successors[n])
     candidates -= sources | _downstream(not_for_inference, successors)

@@ -79,7 +79,7 @@ def _decode(item: Any, spec: TensorSpec, may_hold_bools: bool = True) -> Any:
         raise InvalidArgumentError(f"expected dtype {dtypes._name(dtype)}, got true or false")
     elif dtype.char in "fd":
         try:
-            if (array := np.array(item)).dtype.char == "d":
+            if (array := dtypes._read_array(item)).dtype.char == "d":
                 return array  # the call narrows it, in compiled code
         except ValueError:
             pass  # for the error below

@@ -15,8 +15,9 @@ from tfcy._libtf import op_libraries as _op_libraries
 from tfcy._values.memory import trim_heap
 from tfcy.models import startup
 from tfcy.models.assembly import assemble, compile_default
+from tfcy.models.blueprint import Blueprint
 from tfcy.models.model import Model
-from tfcy.models.snapshot import snapshot
+from tfcy.models.snapshot import read_snapshot
 
 
 def load(
@@ -58,27 +59,28 @@ def _load(
         inlining.check_size(blueprint.graph)
     # What is about to be frozen is only read, so it is not worth compiling.
     first_options = {**session_options, "backend": "tensorflow"} if freeze else session_options
-    model = assemble(blueprint, first_options, infer=not meta.HasField("object_graph_def"))
+    infer = not meta.HasField("object_graph_def")
+    model = assemble(blueprint, first_options, infer=infer, frozen=freeze)
     # The file and not the folder, which may have a newer version by the time of unpickling.
-    origin = str(source.checkpoint or source.path)
+    origin = str(source.checkpoint.as_path() if source.checkpoint else source.path)
     if freeze:
-        with model:
-            frozen = snapshot(
-                model.signatures.values(), freeze=True, training=blueprint.also_needed
-            )
-            constants = {node.name for node in frozen.graph if node.op == "Const"}
-            turned = [
-                n
-                for n in model.graph._handle.nodes()
-                if n.type in VARIABLE_OPS and n.name in constants
-            ]
-            model._session._backends.close_and_discard(turned)
-        del source, meta, blueprint, model, turned  # each holds a copy of the graph
-        frozen.embed_description()
-        model = assemble(frozen, session_options)
+        training = blueprint.also_needed
+        del source, meta, blueprint  # each holds a copy of the graph
+        model = assemble(_frozen(model, training), session_options, frozen=True)
     model._session._may_have_changed = False
     model._load_again = partial(load, origin, tags, libraries, freeze, **portable(session_options))
     return model
+
+
+def _frozen(model: Model, training: list[str]) -> Blueprint:
+    """Take a frozen snapshot of a model that is of no further use."""
+    with model:
+        state = read_snapshot(model.signatures.values(), training=training, keep_names=True)
+        variables = [n for n in model.graph._handle.nodes() if n.type in VARIABLE_OPS]
+        model._session._backends.close_and_discard([n for n in variables if n.name in state.values])
+    blueprint = state.finish(freeze=True)
+    blueprint.embed_description()
+    return blueprint
 
 
 def portable(session_options: dict[str, Any]) -> dict[str, Any]:

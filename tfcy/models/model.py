@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from tfcy._formats import files, sources
+from tfcy._ir import encoding
 from tfcy._messages import NamedItems, list_names
 from tfcy._run.signature import ModelBase
 from tfcy.errors import InvalidArgumentError, ResourceExhaustedError
@@ -41,7 +42,7 @@ class Model(ModelBase):
 
     @property
     def session(self) -> Session:
-        return self._session._public()
+        return self._session
 
     @property
     def signatures(self) -> Mapping[str, Signature]:
@@ -67,7 +68,7 @@ class Model(ModelBase):
             raise ResourceExhaustedError("the weights do not fit into the 2 GiB of a GraphDef")
         blueprint.embed_description()
         with files.replacing(sources.as_path(path)) as stream:
-            stream.write(blueprint.graph.to_proto().SerializeToString())
+            stream.writelines(encoding.encode(blueprint.graph))
 
     def close(self) -> None:
         """Close the session. Results stay valid."""

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any, NamedTuple, NoReturn
 
 from tfcy import protos, specs
 from tfcy._batching.methods import BatchMethods
-from tfcy._ir import attrs
+from tfcy._ir import attrs, live
 from tfcy._ir.analysis import upstream
 from tfcy._ir.names import producer_name
-from tfcy._ir.op_effects import Effect
+from tfcy._ir.op_effects import MAY_WRITE, Effect
+from tfcy._ir.seeds import find_unused_seeds
 from tfcy._messages import list_names
 from tfcy._run.signature import NamedPlan, SignatureBase
 from tfcy.errors import InvalidArgumentError, NotFoundError, OpError, UnknownNameError, _in_context
@@ -21,8 +22,11 @@ from tfcy.library import runtime_info
 from tfcy.models import composite
 from tfcy.models.blueprint import INFERRED, tensor_names
 from tfcy.models.composite import RaggedSpec, SparseSpec, SparseValue
+from tfcy.models.defaults import WITH_DEFAULT
 from tfcy.session import Input, Session
 from tfcy.specs import TensorSpec
+
+_MOST_VARIANTS = 64
 
 
 class Endpoint(NamedTuple):
@@ -30,6 +34,10 @@ class Endpoint(NamedTuple):
 
     spec: TensorSpec
     tensors: tuple[Output, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(tensor.name for tensor in self.tensors)
 
     @property
     def is_dense(self) -> bool:
@@ -42,7 +50,7 @@ class Origin(NamedTuple):
     session: Session
     initialize: list[str]
     options: dict[str, Any]
-    make_session: Callable[[Graph], Session]  # another like `session`
+    entry_points: list[str]  # the ops and tensors that its callers are meant to reach
 
 
 def _flatten_extension_types(infos: Any) -> None:
@@ -93,6 +101,7 @@ class Signature(SignatureBase, BatchMethods):
         self._unavailable = unavailable  # the op types without a kernel, by output
         self._ignored: frozenset[str] = frozenset()
         self._timeout: float | None = None
+        self._variants: dict[tuple[str, ...], Signature] = {}
         _flatten_extension_types(definition.inputs)
         _flatten_extension_types(definition.outputs)
         try:
@@ -105,6 +114,12 @@ class Signature(SignatureBase, BatchMethods):
             }
         except OpError as error:
             raise _in_context(error, f"signature {name!r}") from None
+        first_keys = {item.names: key for key, item in reversed(self._inputs.items())}
+        self._aliases = {  # further keys for a tensor, each with the first
+            key: first_keys[item.names]
+            for key, item in self._inputs.items()
+            if key != first_keys[item.names]
+        }
 
     @property
     def name(self) -> str:
@@ -121,12 +136,12 @@ class Signature(SignatureBase, BatchMethods):
     @property
     def input_tensors(self) -> Mapping[str, Any]:
         """The `Output` in the model's graph behind each input, as for `tfcy.gradients`."""
-        return _graph_values(self._inputs, self._origin.session._public().graph)
+        return _graph_values(self._inputs, self._origin.session.graph)
 
     @property
     def output_tensors(self) -> Mapping[str, Any]:
         """The `Output` in the model's graph behind each output."""
-        return _graph_values(self._outputs, self._origin.session._public().graph)
+        return _graph_values(self._outputs, self._origin.session.graph)
 
     @property
     def defaults(self) -> Mapping[str, Any]:
@@ -191,14 +206,47 @@ class Signature(SignatureBase, BatchMethods):
         narrowed._ignored = self._ignored.union(self._inputs).difference(inputs)
         return narrowed
 
+    def _with_computed_defaults(self, given: Mapping[str, object]) -> Signature | None:
+        """Return the signature without the inputs that are left to the graph, if any are."""
+        absent = self._plan.computed_defaults - {self._aliases.get(key, key) for key in given}
+        if not absent:
+            return None
+        kept = tuple(key for key in self._inputs if self._aliases.get(key, key) not in absent)
+        if kept not in self._variants:
+            if len(self._variants) >= _MOST_VARIANTS:
+                self._variants.clear()
+            self._variants[kept] = self._narrowed(list(kept), list(self._outputs))
+        return self._variants[kept]
+
     def _with_timeout(self, seconds: float) -> Signature:
         limited = self._narrowed(list(self._inputs), list(self._outputs))
         limited._timeout = seconds
         return limited
 
+    @cached_property
     def _effects(self) -> Effect:
+        """The effects of a call that a caller could notice."""
+        return self._all_effects & ~Effect.WRITES if self._unused_seeds else self._all_effects
+
+    @cached_property
+    def _all_effects(self) -> Effect:
         feeds, fetches = ([tensor._port for tensor in side] for side in self._tensors())
         return self._origin.session._analyser.traits(feeds, fetches, []).effects
+
+    @cached_property
+    def _unused_seeds(self) -> list[str]:
+        """The variables that a call writes, if all are seeds that no signature's result uses."""
+        if self._all_effects & MAY_WRITE != Effect.WRITES:
+            return []
+        graph = self._origin.session.graph
+        reachable = [graph._element(name, "") for name in self._origin.entry_points]
+        others = [item._port for item in reachable if isinstance(item, Output)]
+        if len(others) < len(reachable):  # an op that trains may use anything
+            return []
+        own = [tensor._port for tensor in self._tensors()[1]]
+        excerpt = live.read_excerpt(graph._handle, [], own + others, [])
+        fetches = excerpt.fetches
+        return find_unused_seeds(excerpt.graph, fetches[: len(own)], fetches[len(own) :])
 
     def _check_available(self) -> None:
         if self._unavailable:
@@ -214,19 +262,25 @@ class Signature(SignatureBase, BatchMethods):
     def _tensors(self) -> tuple[list[Output], list[Output]]:
         """Return the tensors that it feeds and those that it fetches."""
         return (
-            [tensor for item in self._inputs.values() for tensor in item.tensors],
+            [
+                t
+                for key, item in self._inputs.items()
+                if key not in self._aliases
+                for t in item.tensors
+            ],
             [tensor for item in self._outputs.values() for tensor in item.tensors],
         )
 
     def _required_inputs(self) -> list[str]:
         """Name the inputs without a default, or all if each has one."""
-        return [key for key in self._inputs if key not in self._defaults] or list(self._inputs)
+        keys = [key for key in self._inputs if key not in self._aliases]
+        return [key for key in keys if key not in self._defaults] or keys
 
     def _feeds(self, inputs: Mapping[str, Any]) -> dict[Output, Any]:
         """Turn the inputs of a call that works into feeds, in the order of `_tensors`."""
         feeds: dict[Output, Any] = {}
-        for key, item in self._inputs.items():
-            value = inputs[key] if key in inputs else self._defaults[key]
+        for key, value in self._plan.named(inputs).items():
+            item = self._inputs[key]
             parts = [value] if item.is_dense else composite.split(key, item.spec, value)
             feeds.update(zip(item.tensors, parts, strict=True))
         return feeds
@@ -235,7 +289,8 @@ class Signature(SignatureBase, BatchMethods):
         self._check_available()
         inputs: list[Input] = []
         splitters: list[Any] = []
-        for key, item in self._inputs.items():
+        fed = {key: item for key, item in self._inputs.items() if key not in self._aliases}
+        for key, item in fed.items():
             label = f"input {key!r}"
             if item.is_dense:
                 inputs.append(Input(item.tensors[0], label, item.spec.shape))
@@ -259,10 +314,19 @@ class Signature(SignatureBase, BatchMethods):
                 item.tensors[0]: (f"output {key!r}", item.spec.shape)
                 for key, item in self._outputs.items()
             },
-            obstacle=f"{list_names(composites)} is sparse or ragged" if composites else "",
-            names=self._inputs,
+            cannot_merge_reason=f"{list_names(composites)} is sparse or ragged"
+            if composites
+            else "",
+            effects=self._effects,
+            names=fed,
             splitters=splitters,
             defaults=self._defaults,
             ignored=self._ignored,
+            aliases=self._aliases,
+            computed_defaults=[
+                key
+                for key, item in fed.items()
+                if key not in self._defaults and item.tensors[0].op.type == WITH_DEFAULT
+            ],
             spread=composite.spreader(self.inputs),
         )

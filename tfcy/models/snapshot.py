@@ -3,145 +3,184 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from tfcy import dtypes, protos
-from tfcy._formats import content
-from tfcy._ir.constant import Array, Constant
+from tfcy._ir import live
+from tfcy._ir.constant import Array
 from tfcy._ir.graph import Graph
-from tfcy._ir.live import read_ports
+from tfcy._ir.holders import TABLE, holder_behind, identity, is_holder
 from tfcy._ir.node import VARIABLE_OPS, Node, upstream
+from tfcy._ir.op_effects import MAY_WRITE, effects_of_type
 from tfcy._ir.passes.assigning import add_assign, add_import
-from tfcy._ir.passes.constants import Freezer
-from tfcy._ir.passes.folding import fold_batch_norm
 from tfcy._ir.registry import registered_op
-from tfcy.errors import InvalidArgumentError, OpError, _in_context
-from tfcy.graph import Output
+from tfcy._ir.seeds import SEED_MARK
+from tfcy.errors import (
+    AbortedError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    OpError,
+    UnimplementedError,
+    _in_context,
+)
+from tfcy.models import freezing
 from tfcy.models.blueprint import Blueprint
 from tfcy.models.signature import Signature
 from tfcy.session import Session
 
-# A GraphDef ends at 2 GiB, and TensorFlow needs some room for the nodes that it adds.
-GRAPH_DEF_BUDGET = content.MAX_PROTO_BYTES - (128 << 20)
-_TABLE = re.compile("(Mutable(Dense)?)?HashTable(OfTensors)?(V2)?")
-# These pass handles on, or make ones that last for one run.
+# These pass handles on, or make ones that last for one run or need no set-up.
 _HOLDS_NO_STATE = re.compile(
     r"Identity(N)?|(Stateless)?While|Enter|Exit|Switch|Merge|NextIteration|TensorArray\w*|Stack\w*"
+    r"|MutexV2"
 )
+_HAS_NO_VALUE = (FailedPreconditionError, AbortedError, NotFoundError)
 
 
-def snapshot(
-    signatures: Iterable[Signature], *, freeze: bool, training: Iterable[str] = ()
-) -> Blueprint:
-    """Describe what signatures of one model need, with their functions inlined.
+class Snapshot(NamedTuple):
+    """A model's graph with its functions inlined, and the contents of its variables and tables."""
 
-    With `freeze`, the variables that neither they nor the `training` ops write become constants,
-    and all other state is in the graph too, as far as it has room. What is not becomes a feed.
-    """
+    blueprint: Blueprint
+    values: dict[str, list[Array]]
+    options: dict[str, Any]
+
+    def finish(self, *, freeze: bool) -> Blueprint:
+        """Return the blueprint of a model that starts with this state.
+
+        With `freeze`, the variables that nothing writes become constants, and all other state is in
+        the graph too, as far as it has room. What is not becomes a feed.
+        """
+        blueprint, values = self.blueprint, self.values
+        if freeze:
+            freezing.freeze(blueprint, values, self.options)
+        _plan_restore(blueprint, values, freezing.Room(blueprint.graph if freeze else None))
+        return blueprint
+
+
+def snapshot(signatures: Iterable[Signature], *, freeze: bool) -> Blueprint:
+    return read_snapshot(signatures, keep_names=freeze).finish(freeze=freeze)
+
+
+def read_snapshot(
+    signatures: Iterable[Signature], *, keep_names: bool, training: Iterable[str] = ()
+) -> Snapshot:
+    """Read what some signatures of one model need, and what its `training` ops do."""
     signatures = list(signatures)
     if not signatures:
         raise InvalidArgumentError("a model without signatures cannot be frozen")
     origin = signatures[0]._origin
-    session = origin.session
     blueprint = Blueprint(
-        session._as_ir(),
+        live.read_graph(origin.session.graph._handle),
         {s.name: protos._parse(s._definition, "SignatureDef") for s in signatures},
         also_needed=list(training),
     )
-    if freeze:  # the signatures' tensors stay under their old names too
+    if keep_names:  # the signatures' tensors stay under their old names too
         blueprint.also_needed = blueprint.entry_points()
+    own = {node for node in blueprint.graph if is_holder(node)}  # and not made by a function
+    seeds = {name for signature in signatures for name in signature._unused_seeds}
+    for node in own:
+        if node.name in seeds:
+            node.set_attr(SEED_MARK, b=True)
     blueprint.inline_calls()
-    if _has_opaque_state(blueprint):
-        blueprint.initialize = list(origin.initialize)
+    blueprint.initialize = _keep_opaque_set_up(blueprint, origin.initialize, own)
+    names = {node.name for node in own}
     blueprint.prune()
 
-    graph = blueprint.graph
-    set_up = upstream(map(graph.node, blueprint.initialize))
-    variables = [node for node in graph if node.op in VARIABLE_OPS]
-    tables = [
-        node
-        for node in graph
-        if _TABLE.fullmatch(node.op) and (node.op.startswith("Mutable") or node not in set_up)
-    ]
-    values = _read_state(session, variables + tables) if variables or tables else {}
-    room = _Room(GRAPH_DEF_BUDGET - graph.to_proto().ByteSize() if freeze else 0)
-    variables.sort(key=lambda node: values[node.name][0].nbytes)
-    if freeze:
-        variables = _freeze(graph, variables, values, room)
-        fold_batch_norm(graph, blueprint.entry_points())
+    holders = [node for node in blueprint.graph if node.name in names]
+    _check_no_hidden_state(origin.session, blueprint.graph, holders)
+    values = _read_state(origin.session, [node.name for node in holders])
+    return Snapshot(blueprint, values, origin.options)
 
-    for node in variables + tables:
+
+def _plan_restore(
+    blueprint: Blueprint, values: dict[str, list[Array]], room: freezing.Room
+) -> None:
+    graph = blueprint.graph
+    for name in sorted(values, key=lambda name: values[name][0].nbytes):
         sources = []
-        for array in values[node.name]:
+        for array in values[name]:
             if room.take(array):
-                sources.append(graph.add_constant(f"{node.name}/initial_value", array))
+                sources.append(graph.add_constant(f"{name}/initial_value", array))
             else:
-                sources.append(graph.add_placeholder(f"{node.name}/initial_value", array.dtype))
+                sources.append(graph.add_placeholder(f"{name}/initial_value", array.dtype))
                 blueprint.restore_feeds[sources[-1].name] = array
+        node = graph.node(name)
         if node.op in VARIABLE_OPS:
             blueprint.restore.append(add_assign(graph, node, sources[0]).name)
         else:
             blueprint.restore.append(add_import(graph, node, sources).name)
-    if freeze:
-        blueprint.prune()  # the functions from before freezing
-    return blueprint
 
 
-class _Room:
-    def __init__(self, nbytes: int) -> None:
-        self._left = nbytes
+def _keep_opaque_set_up(
+    blueprint: Blueprint, initializers: list[str], copied: set[Node]
+) -> list[str]:
+    """Return the steps that set up resources whose contents cannot be copied, such as iterators.
 
-    def take(self, array: Array) -> bool:
-        strings = sum(map(len, array.flat)) if array.dtype == dtypes.string else 0
-        needed = array.nbytes + strings + 1024  # the last for the node around it
-        fits = needed <= self._left
-        self._left -= needed * fits
-        return fits
-
-
-def _has_opaque_state(blueprint: Blueprint) -> bool:
-    """Tell whether the model uses resources that only its own initializers can set up."""
+    Whatever they wait for no longer writes to the `copied` variables and tables.
+    """
     graph = blueprint.graph
-    used = upstream(map(graph.node, blueprint.entry_points()))
-    others = [node for node in used if not (node.op in VARIABLE_OPS or _TABLE.fullmatch(node.op))]
-    resource = dtypes._CODES["resource"]
-    for op_type in {node.op for node in graph.with_bodies(others)}:
-        op_def = registered_op(op_type)
-        if op_def and not _HOLDS_NO_STATE.fullmatch(op_type):
-            makes = any(arg.type == resource or arg.is_ref for arg in op_def.output_arg)
-            if makes and not any(arg.is_ref for arg in op_def.input_arg):
-                return True
-    return False
+    used = graph.with_bodies(upstream(map(graph.node, blueprint.entry_points())))
+    opaque = {identity(node) for node in used if _makes_resource(node) and node not in copied}
+    opaque -= set(map(identity, copied))
+    if not opaque:
+        return []
+    steps = []
+    for node in sorted(upstream(map(graph.node, initializers)), key=lambda node: node.name):
+        targets = [holder_behind(value) for value in node.inputs]
+        effects = effects_of_type(node.op)
+        if targets and targets[0] in copied and effects & MAY_WRITE and not node.function_attrs():
+            if node.op == "Assign":
+                node.become("Identity", node.inputs[:1], T=node.attr("T").type)
+            elif not any(value.users for value in node.outputs.values()):
+                node.become("NoOp")
+        elif effects & MAY_WRITE or graph.callees(node):
+            reached = [*targets, *graph.with_bodies([node])]
+            if not opaque.isdisjoint(
+                identity(other) for other in reached if _makes_resource(other)
+            ):
+                steps.append(node.name)
+    return steps
 
 
-def _read_state(session: Session, nodes: list[Node]) -> dict[str, list[Array]]:
-    fetches: dict[str, list[Output]] = {
-        node.name: [
-            session._graph._output(*port) for port in read_ports(session._graph._find(node.name))
-        ]
-        for node in nodes
+def _makes_resource(node: Node) -> bool:
+    op_def = registered_op(node.op)
+    if op_def is None or _HOLDS_NO_STATE.fullmatch(node.op):
+        return False
+    makes = any(arg.type == dtypes._CODES["resource"] or arg.is_ref for arg in op_def.output_arg)
+    return makes and not any(arg.is_ref for arg in op_def.input_arg)
+
+
+def _check_no_hidden_state(session: Session, graph: Graph, holders: list[Node]) -> None:
+    """A table that a function makes outlives the call, but nothing else can reach it."""
+    known = set(map(identity, holders))
+    for node in graph.with_bodies(graph) if session._may_have_changed else ():
+        is_mutable = node.op.startswith("Mutable") and TABLE.fullmatch(node.op)
+        if is_mutable and identity(node) not in known:
+            raise UnimplementedError(
+                f"the table {node.name!r} is made inside a function, so what calls have put into "
+                "it cannot be copied; do this before the model's first call"
+            )
+
+
+def _read_state(session: Session, names: list[str]) -> dict[str, list[Array]]:
+    """Leave out the variables and tables that have no value yet, since a call gives them one."""
+    graph = session.graph
+    fetches = {
+        name: [graph._output(*port) for port in live.read_ports(graph._find(name))]
+        for name in names
     }
+    values: dict[str, list[Array]] = {}
     try:
-        return session._run_untimed(fetches, {})  # type: ignore[no-any-return]
+        try:
+            return session._run_untimed(fetches, {}) if fetches else values
+        except _HAS_NO_VALUE:
+            if session.closed:
+                raise
+        for name, tensors in fetches.items():
+            with suppress(*_HAS_NO_VALUE):
+                values[name] = session._run_untimed(tensors, {})
     except OpError as error:
         raise _in_context(error, "cannot read the model's variables and tables") from None
-
-
-def _freeze(
-    graph: Graph, variables: list[Node], values: dict[str, list[Array]], room: _Room
-) -> list[Node]:
-    """Make constants of the variables that allow it, and return the others."""
-    # Nodes with one shared name are one variable, which any of them may write.
-    handles = (node for node in graph.with_bodies(graph) if node.op in VARIABLE_OPS)
-    sharing = Counter(node.attr("shared_name").s for node in handles)
-    freezer = Freezer(graph)
-    readable = [freezer.is_only_read(node) for node in variables]
-    remaining = []
-    for node, is_only_read in zip(variables, readable, strict=True):
-        name, [value] = node.attr("shared_name").s, values[node.name]
-        if is_only_read and (not name or sharing[name] == 1) and room.take(value):
-            freezer.freeze(node, Constant.from_array(value))
-        else:
-            remaining.append(node)
-    return remaining
+    return values

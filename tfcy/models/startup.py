@@ -4,25 +4,21 @@ from __future__ import annotations
 
 import os
 import re
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tfcy import checkpoint, protos
+from tfcy import protos
 from tfcy._formats import content, sources
 from tfcy._ir.constant import Constant
 from tfcy._ir.graph import Graph
-from tfcy._ir.names import producer_name
-from tfcy._ir.node import PLACEHOLDERS, VARIABLE_OPS, Node, Value, upstream
-from tfcy._ir.passes.assigning import add_assign
+from tfcy._ir.names import parse, producer_name
+from tfcy._ir.node import PLACEHOLDERS, Node
 from tfcy.errors import DataLossError, NotFoundError
-from tfcy.models.blueprint import ASSET_MARK, INIT_COLLECTION, Blueprint
+from tfcy.models import initializing, restoring
+from tfcy.models.blueprint import ASSET_MARK, Blueprint
 
-_INIT_SIGNATURE = "__saved_model_init_op"
-_TABLE_INITIALIZER = re.compile(
-    "(InitializeTable(FromTextFile|FromDataset)?|LookupTableImport)(V2)?"
-)
+_SHAPES = "_output_shapes"
 
 
 def read_blueprint(source: sources.Source, meta: Any) -> Blueprint:
@@ -31,16 +27,42 @@ def read_blueprint(source: sources.Source, meta: Any) -> Blueprint:
     _bind_assets(source, meta, graph)
     if meta.HasField("object_graph_def"):
         _name_anonymous_tables(graph)
-    signatures = public_signatures(meta)
-    blueprint = Blueprint(graph, signatures)
-    blueprint.initialize = _initializers(source, meta, graph)
-    if not signatures:
-        blueprint.also_needed = _node_list(meta, "train_op")
+    blueprint = Blueprint(graph, public_signatures(meta))
+    if _has_stale_shapes(blueprint):
+        forget_noted_shapes(graph)
+    blueprint.initialize = initializing.main_ops(meta, graph)
+    if not blueprint.signatures:
+        blueprint.also_needed = initializing.node_list(meta, "train_op")
     if source.kind != "GraphDef":
-        _plan_restore(source, meta, blueprint)
+        start_up = blueprint.initialize + initializing.listed_initializers(meta, graph)
+        restoring.plan_restore(source, meta, blueprint, start_up)
     elif meta.saver_def.restore_op_name:  # a frozen model that still has variables
         blueprint.restore = [meta.saver_def.restore_op_name]
+    blueprint.initialize += initializing.other_initializers(meta, blueprint)
     return blueprint
+
+
+def forget_noted_shapes(graph: Graph) -> None:
+    for node in graph:
+        node.drop_attrs(_SHAPES)
+
+
+def _has_stale_shapes(blueprint: Blueprint) -> bool:
+    """Tools that open a graph's batch size often leave the shapes that were noted on its ops."""
+    graph = blueprint.graph
+    declared = [(n, 0, n.attr("shape").shape) for n in graph if n.op in PLACEHOLDERS]
+    if graph.header.versions.producer < 22:  # then a scalar's shape also stood for any shape
+        declared = [item for item in declared if item[2].dim]
+    for info in blueprint.tensor_infos():
+        if info.HasField("tensor_shape") and (node := graph.nodes.get(producer_name(info.name))):
+            declared.append((node, parse(info.name).output or 0, info.tensor_shape))
+    return any(_notes_other_sizes(*item) for item in declared)
+
+
+def _notes_other_sizes(node: Node, index: int, declared: Any) -> bool:
+    noted = node.attr(_SHAPES).list.shape[index : index + 1]
+    pairs = (pair for shape in noted for pair in zip(shape.dim, declared.dim, strict=False))
+    return any(own.size not in (-1, other.size) for own, other in pairs)
 
 
 def public_signatures(meta: Any) -> dict[str, Any]:
@@ -62,19 +84,6 @@ def _check_references(source: sources.Source, graph: Graph) -> None:
             f"{str(source.path)!r} is incomplete: its op {absent.successors()[0].name!r} uses "
             f"{name!r}, which is not there"
         )
-
-
-def _node_list(meta: Any, collection: str) -> list[str]:
-    if collection not in meta.collection_def:
-        return []
-    return [producer_name(name) for name in meta.collection_def[collection].node_list.value]
-
-
-def _variable_defs(meta: Any, collection: str) -> list[Any]:
-    if collection not in meta.collection_def:
-        return []
-    items = meta.collection_def[collection].bytes_list.value
-    return [protos._parse(item, "VariableDef") for item in items]
 
 
 def _bind_assets(source: sources.Source, meta: Any, graph: Graph) -> None:
@@ -102,85 +111,3 @@ def _name_anonymous_tables(graph: Graph) -> None:
         if re.fullmatch(r"Anonymous\w*HashTable\w*", node.op):
             node.op = node.op.removeprefix("Anonymous") + "V2"
             node.set_attr("shared_name", s=node.name.encode())
-
-
-def _initializers(source: sources.Source, meta: Any, graph: Graph) -> list[str]:
-    nodes = graph.nodes
-    names = _node_list(meta, INIT_COLLECTION) or _node_list(meta, "legacy_init_op")
-    if _INIT_SIGNATURE in meta.signature_def:
-        names = [producer_name(meta.signature_def[_INIT_SIGNATURE].outputs[_INIT_SIGNATURE].name)]
-    if not names:
-        local = _variable_defs(meta, "local_variables")
-        names = [producer_name(v.initializer_name) for v in local if v.initializer_name]
-    # In one run with the main op, a table that it initializes too is still initialized once.
-    names += _node_list(meta, "table_initializer")
-    if source.kind == "GraphDef" and not meta.signature_def:  # it has no collections to say
-        names = [
-            name
-            for name, node in nodes.items()
-            if _TABLE_INITIALIZER.fullmatch(node.op) and _needs_no_input(node)
-        ]
-    # Stripping a graph for export often leaves names behind in its collections.
-    return [n for n in names if n in nodes and (nodes[n].op != "NoOp" or nodes[n].controls)]
-
-
-def _needs_no_input(node: Node) -> bool:
-    return {other.op for other in upstream([node])}.isdisjoint((*PLACEHOLDERS, "RestoreV2"))
-
-
-def _plan_restore(source: sources.Source, meta: Any, blueprint: Blueprint) -> None:
-    graph, nodes = blueprint.graph, blueprint.graph.nodes
-    saver = meta.saver_def
-    has_saver = producer_name(saver.restore_op_name) in nodes
-    variables = [
-        v for v in _variable_defs(meta, "variables") if producer_name(v.variable_name) in nodes
-    ]
-    if not has_saver and not variables:
-        return
-    prefix = _checkpoint_prefix(source)
-    if not checkpoint.exists(prefix):
-        initialized = upstream(map(graph.node, blueprint.initialize))
-        saved_state = (*VARIABLE_OPS, "MutableHashTableV2", "MutableDenseHashTableV2")
-        if any(node.op in saved_state and node not in initialized for node in graph):
-            raise NotFoundError(
-                f"the model has variables, but their checkpoint {str(prefix) + '.index'!r} is "
-                "missing; copy it, with its .data files, from where the model was saved"
-            )
-        return
-    blueprint.checkpoint = sources.LiteralPath(prefix)
-    path = os.fsencode(blueprint.checkpoint)
-    if has_saver:
-        blueprint.restore = [producer_name(saver.restore_op_name)]
-        blueprint.restore_feeds = {saver.filename_tensor_name: path}
-        return
-    filename = graph.add_placeholder("restore/prefix", np.dtype(object))
-    blueprint.restore_feeds = {filename.name: path}
-    for variable in variables:
-        node = nodes[producer_name(variable.variable_name)]
-        if node.op in VARIABLE_OPS:
-            blueprint.restore.append(_add_restore(graph, filename, node, variable))
-
-
-def _checkpoint_prefix(source: sources.Source) -> Path:
-    if source.kind == "SavedModel":
-        return source.path.parent / "variables" / "variables"
-    beside = source.checkpoint or source.path.with_suffix("")
-    if checkpoint.exists(beside):
-        return beside
-    latest = sources.latest_checkpoint(source.path.parent)
-    is_own = latest and not latest.with_name(latest.name + ".meta").exists()
-    return latest if latest and is_own and checkpoint.exists(latest) else beside
-
-
-def _add_restore(graph: Graph, filename: Value, node: Node, variable: Any) -> str:
-    """Restore one variable of a model that has no saver, such as a TensorFlow 1 Hub module."""
-    part = variable.save_slice_info_def
-    ranges = ":".join(f"{a},{b}" for a, b in zip(part.var_offset, part.var_shape, strict=True))
-    spec = " ".join([*map(str, part.full_shape), ranges]) if part.full_name else ""
-    key, piece = (
-        graph.add_constant("restore/Const", np.array([text.encode()], object))
-        for text in (part.full_name or node.name, spec)
-    )
-    value = graph.add("restore/RestoreV2", "RestoreV2", [filename, key, piece])
-    value.set_attr("dtypes", list={"type": [node.attr("dtype").type]})
-    return add_assign(graph, node, value.output()).name

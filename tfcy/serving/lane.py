@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import math
 import time
 from typing import Any
@@ -10,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from tfcy import dtypes
-from tfcy._ir.op_effects import Effect
+from tfcy._ir.op_effects import CHANGES, MAY_CHANGE, MAY_WRITE, Effect
 from tfcy._libtf import threads
-from tfcy.batcher import DEFAULT_BATCH_SIZE, Batcher, _can_merge
+from tfcy.batcher import DEFAULT_BATCH_SIZE, Batcher
 from tfcy.errors import CancelledError, OpError
 from tfcy.models.assembly import CANNOT_PLACE
 from tfcy.models.signature import Signature
@@ -21,6 +22,7 @@ from tfcy.serving.options import Options
 from tfcy.serving.quick import QUICK_SECONDS, QuickRunner, size_of
 from tfcy.specs import TensorSpec
 
+_log = logging.getLogger("tfcy.serving")
 _MOST_WORKERS = 16
 _MOST_TRIAL_ELEMENTS = 1 << 24
 
@@ -31,14 +33,14 @@ class _Unmerged(Batcher):
 
 class Lane:
     def __init__(self, signature: Signature, options: Options) -> None:
-        self._effects = signature._effects()
+        self._effects = signature._effects
         self._may_not_end = bool(self._effects & (Effect.UNBOUNDED | Effect.BLOCKS))
         if self._may_not_end and options.timeout:
             signature = signature._with_timeout(options.timeout)
         self.signature = signature
         self.inputs = dict(signature.inputs)
         self._columns = [key for key, spec in self.inputs.items() if spec.shape == (None, 1)]
-        self.takes_one_row = not self._effects & Effect.WRITES and all(
+        self.takes_one_row = not self._effects & MAY_WRITE and all(
             type(spec) is TensorSpec and (spec.shape or ())[:1] == (1,)
             for spec in self.inputs.values()
         )
@@ -47,11 +49,12 @@ class Lane:
         workers = min(threads._default_size(), _MOST_WORKERS)
         settings = {"workers": workers, **(options.batching or {})}
         settings["max_queue"] = min(settings.get("max_queue", math.inf), options.max_queue)
+        self._assume_independent = bool(settings.get("assume_independent"))
         if settings.pop("pad", False):
             settings["pad_value"] = {
                 key: _zero(spec) for key, spec in self.inputs.items() if type(spec) is TensorSpec
             }
-        if options.batching is not None and _can_merge(signature._plan):
+        if options.batching is not None and _can_merge(signature, self._assume_independent):
             self._batcher = Batcher(signature, **settings)
             self._merge_rows = settings.get("max_batch_size", DEFAULT_BATCH_SIZE)
             shaping = ("max_wait", "allowed_batch_sizes", "pad_value")
@@ -68,7 +71,7 @@ class Lane:
             for key, spec in self.inputs.items()
         }
         if (
-            self._effects & (Effect.WRITES | Effect.KEEPS_INPUT)
+            self._effects & MAY_CHANGE
             or any(type(spec) is not TensorSpec for spec in self.inputs.values())
             or sum(map(math.prod, shapes.values())) > _MOST_TRIAL_ELEMENTS
         ):
@@ -82,7 +85,9 @@ class Lane:
             if is_plain and stays_here and not self._needs_batcher:
                 seconds = min(self._time(inputs) for _ in range(5))
                 if seconds < QUICK_SECONDS and size_of(inputs) < math.inf:
-                    self._quick = QuickRunner(self.signature, inputs, seconds, self._merge_rows)
+                    self._quick = QuickRunner(
+                        self.signature, inputs, seconds, self._merge_rows, self._assume_independent
+                    )
         except OpError as error:  # zeros need not be valid, and the optimizing comes first
             if CANNOT_PLACE.search(error.message):
                 raise
@@ -129,6 +134,15 @@ class Lane:
         start = time.perf_counter()
         self.signature(inputs)
         return time.perf_counter() - start
+
+
+def _can_merge(signature: Signature, assume_independent: bool) -> bool:
+    check = signature._plan.merge_check
+    may_merge = not check.refusal() and not signature._effects & CHANGES
+    if may_merge and (check.open_ranks or check.allows((), assume_independent)):
+        return True
+    _log.info("signature %r is not batched. %s", signature.name, ascii(check.explain())[1:-1])
+    return False
 
 
 def _zero(spec: TensorSpec) -> Any:

@@ -17,6 +17,7 @@ _BATCHING_KEYS = (
     "workers",
     "allowed_batch_sizes",
     "pad",
+    "assume_independent",
 )
 
 
@@ -27,7 +28,7 @@ class Options:
     load_options: Mapping[str, Any] = field(default_factory=dict)
     """Keywords for `tfcy.load`."""
     batching: Mapping[str, Any] | None = None
-    """None runs each request alone. Else `Batcher`'s sizes and waits, and `pad` for zeros."""
+    """None runs each request alone. Else `Batcher`'s options, and `pad` for zeros."""
     warm_up: bool = True
     timeout: float = 30
     poll_interval: float = 1

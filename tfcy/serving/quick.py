@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 import time
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,9 +29,20 @@ class QuickRunner:
     """
 
     def __init__(
-        self, signature: Signature, sample: Values, seconds: float, merge_rows: int
+        self,
+        signature: Signature,
+        sample: Values,
+        seconds: float,
+        merge_rows: int,
+        assume_independent: bool,
     ) -> None:
-        self._signature, self._merge_rows = signature, merge_rows
+        self._signature = signature
+        self._run_batch = partial(
+            signature.run_batch,
+            merge=bool(merge_rows),
+            max_batch_size=merge_rows or 1,
+            assume_independent=assume_independent,
+        )
         self._most_bytes = size_of(sample) * QUICK_SECONDS / seconds
         self._banned_until = 0.0
         self._groups: dict[Any, list[tuple[Values, asyncio.Future[Values]]]] = {}
@@ -52,9 +64,7 @@ class QuickRunner:
         group, start = self._groups.pop(loop), time.monotonic()
         requests = [inputs for inputs, _ in group]
         try:
-            results = self._signature.run_batch(
-                requests, merge=bool(self._merge_rows), max_batch_size=self._merge_rows or 1
-            )
+            results = self._run_batch(requests)
         except Exception:  # find out whose it is
             for inputs, future in group:
                 self._run_alone(inputs, future)

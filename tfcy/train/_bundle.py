@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import threading
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,8 +11,8 @@ from google.protobuf import text_format
 
 from tfcy import protos
 from tfcy import raw_ops as raw
-from tfcy._formats import files as _files
-from tfcy._formats import sources
+from tfcy._formats import files
+from tfcy._formats.checkpoints import Prefix
 from tfcy.building.values import Like
 
 _lock = threading.Lock()
@@ -29,25 +28,19 @@ def write(prefix: Path, tensors: Mapping[str, Like]) -> None:
     a checkpoint of one file is replaced by one of two, and that by one of one. Renaming the index
     then switches from the old files to the new.
     """
-    prefix.parent.mkdir(parents=True, exist_ok=True)
     index, names = Path(f"{prefix}.index"), list(tensors)
-    scratch = _files._beside(prefix, "partial")
-    with _lock:
+    with _lock, files.scratch_folder(prefix) as scratch:
         groups = [names[:1], names[1:]] if _has_one_data_file(index) else [names]
-        try:
-            scratch.mkdir()
-            parts = [os.fsencode(scratch / f"part{i}") for i in range(len(groups))]
-            for part, group in zip(parts, groups, strict=True):
-                raw.SaveV2(part, group, [""] * len(group), [tensors[name] for name in group])
-            raw.MergeV2Checkpoints(parts, os.fsencode(scratch / "whole"), delete_old_dirs=False)
-            written = [
-                _move(file, Path(f"{prefix}{file.suffix}"))
-                for file in sorted(scratch.glob("whole.*"))  # the index comes last
-            ]
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
-        for file in sources.checkpoint_files(prefix):
-            if file not in written and file.suffix.startswith(".data-") and file != prefix:
+        parts = [os.fsencode(scratch / f"part{i}") for i in range(len(groups))]
+        for part, group in zip(parts, groups, strict=True):
+            raw.SaveV2(part, group, [""] * len(group), [tensors[name] for name in group])
+        raw.MergeV2Checkpoints(parts, os.fsencode(scratch / "whole"), delete_old_dirs=False)
+        written = [
+            _move(file, Path(f"{prefix}{file.suffix}"))
+            for file in sorted(scratch.glob("whole.*"))  # the index comes last
+        ]
+        for file in Prefix.of(prefix).files(r"\.data-\d+-of-\d+"):
+            if file not in written:
                 file.unlink(missing_ok=True)
 
 
@@ -56,7 +49,7 @@ def mark_latest(prefix: Path) -> None:
     state = protos.CheckpointState(
         model_checkpoint_path=prefix.name, all_model_checkpoint_paths=[prefix.name]
     )
-    with _files.replacing(prefix.with_name("checkpoint")) as stream:
+    with files.replacing(prefix.with_name("checkpoint")) as stream:
         stream.write(text_format.MessageToString(state).encode())
 
 
@@ -68,7 +61,7 @@ def _has_one_data_file(index: Path) -> bool:
 
 
 def _move(source: Path, target: Path) -> Path:
-    _files._flush(source)
+    files.flush(source)
     source.replace(target)
-    _files._flush(target.parent)
+    files.flush(target.parent)
     return target

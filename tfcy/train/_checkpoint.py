@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfcy import checkpoint
-from tfcy._formats import sources
+from tfcy._formats import checkpoints, sources
 from tfcy.building import scopes
 from tfcy.building.variables import Variable
 from tfcy.errors import InvalidArgumentError, NotFoundError, OpError, _in_context
@@ -83,8 +83,8 @@ class Checkpoint:
 
 def latest_checkpoint(checkpoint_dir: _Path) -> str | None:
     """Return the prefix of the last checkpoint that `save` finished in a folder, or None."""
-    prefix = sources.latest_checkpoint(sources.as_path(checkpoint_dir))
-    if prefix is not None and not checkpoint.exists(prefix):
+    prefix = checkpoints.latest(sources.as_path(checkpoint_dir))
+    if prefix is not None and not prefix.exists():
         raise NotFoundError(f"the latest checkpoint, {str(prefix)!r}, is missing")
     return None if prefix is None else str(prefix)
 

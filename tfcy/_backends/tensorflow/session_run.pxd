@@ -9,7 +9,8 @@ from tfcy._values.fetch cimport Sharing
 @cython.final
 cdef class SessionRun(Executable):
     cdef readonly Route route
-    cdef Scratch feed_ports, fetch_ports, echoes, targets
-    cdef int fetch_count, target_count
+    cdef Scratch feed_ports, fetch_ports, echoes, targets, constant_tensors
+    cdef list constants
+    cdef int input_count, fetch_count, target_count
     cdef Sharing sharing
     cdef bint writes

@@ -5,6 +5,7 @@ import numpy as np
 from tfcy._backends.executable import Executable
 from tfcy._libtf.graph import Node
 from tfcy._session import Route
+from tfcy._tensor import Tensor
 
 @final
 class SessionRun(Executable):
@@ -17,6 +18,7 @@ class SessionRun(Executable):
         targets: list[Node],
         sharing: str,
         writes: bool,
+        constants: list[tuple[tuple[Node, int], Tensor]],
     ) -> SessionRun: ...
     def fetch(self) -> list[np.ndarray[Any, Any]]: ...
     @property

@@ -13,6 +13,7 @@ from tfcy._libtf.status cimport Status
 from tfcy._platform.denormals cimport FLUSH_BITS, float_mode, set_float_mode
 from tfcy._platform.stats cimport count_tensors
 from tfcy._platform.sync cimport atomic_add
+from tfcy._tensor cimport Tensor
 from tfcy._values.feed cimport close_feed, open_feed
 from tfcy._values.fetch cimport (
     BORROWED,
@@ -40,6 +41,7 @@ cdef class SessionRun(Executable):
     """Its results are the `fetches`, and then copies of the feeds at the positions in `echoes`.
 
     `sharing` names what else may hold a fetched buffer. `writes`: a run may change a variable.
+    `constants` are further feeds, each with the `Tensor` that it gets in every run.
     """
 
     def __cinit__(
@@ -51,10 +53,16 @@ cdef class SessionRun(Executable):
         list targets not None,
         str sharing not None,
         bint writes,
+        list constants not None,
     ):
         cdef GraphHandle graph = route.engine.graph
         self.backend, self.executor, self.route = "tensorflow", route.executor, route
-        self.feed_ports, self.feed_count = graph.outputs(feeds), len(feeds)
+        self.feed_ports = graph.outputs(feeds + [port for port, _ in constants])
+        self.feed_count, self.input_count = len(feeds), len(feeds) + len(constants)
+        self.constants = [<Tensor?>tensor for _, tensor in constants]
+        self.constant_tensors = Scratch(len(constants), sizeof(void*))
+        for i, tensor in enumerate(self.constants):
+            (<c.TF_Tensor**>self.constant_tensors.ptr)[i] = (<Tensor>tensor).owner.ptr
         self.fetch_ports, self.fetch_count = graph.outputs(fetches), len(fetches)
         self.echoes, self.result_count = Scratch(len(echoes), sizeof(int)), len(fetches + echoes)
         for i, position in enumerate(echoes):
@@ -83,11 +91,11 @@ cdef class SessionRun(Executable):
     cdef Outcome run(self, Run* run) noexcept nogil:
         cdef c.TF_Tensor* on_stack[STACK_TENSORS]
         cdef c.TF_Tensor** tensors = on_stack
-        if self.feed_count + self.fetch_count > STACK_TENSORS:
-            tensors = <c.TF_Tensor**>calloc(self.feed_count + self.fetch_count, sizeof(void*))
+        if self.input_count + self.fetch_count > STACK_TENSORS:
+            tensors = <c.TF_Tensor**>calloc(self.input_count + self.fetch_count, sizeof(void*))
             if tensors == NULL:
                 return NO_MEMORY
-        cdef Outcome outcome = run_with(self, run, tensors, tensors + self.feed_count)
+        cdef Outcome outcome = run_with(self, run, tensors, tensors + self.input_count)
         if tensors != on_stack:
             free(tensors)
         return outcome
@@ -102,6 +110,8 @@ cdef inline Outcome run_with(
         if not open_feed(&run.feeds[i]):
             return NO_MEMORY
         inputs[i] = run.feeds[i].tensor
+    for i in range(self.feed_count, self.input_count):
+        inputs[i] = (<c.TF_Tensor**>self.constant_tensors.ptr)[i - self.feed_count]
     for i in range(self.fetch_count):
         outputs[i] = NULL
     if not enter(gate):
@@ -111,7 +121,7 @@ cdef inline Outcome run_with(
     if self.fetch_count or self.target_count:  # TensorFlow refuses a run with nothing to do
         c.TF_SessionRun(
             gate.session, self.route.options,
-            <c.TF_Output*>self.feed_ports.ptr, inputs, self.feed_count,
+            <c.TF_Output*>self.feed_ports.ptr, inputs, self.input_count,
             <c.TF_Output*>self.fetch_ports.ptr, outputs, self.fetch_count,
             <const c.TF_Operation**>self.targets.ptr, self.target_count,
             run.metadata, run.status,

@@ -23,6 +23,7 @@ _OPERATIONS = {
     **{"Add": "add", "AddV2": "add", "Sub": "subtract", "Mul": "multiply", "Neg": "negative"},
     **{"Div": "divide", "RealDiv": "divide", "Mod": "remainder", "TruncateMod": "remainder"},
     **{"NotEqual": "not_equal", "LessEqual": "less_equal", "SelectV2": "select"},
+    "Round": "rint",  # which no kernel does on integers, where TensorFlow's releases differ
     **{"LogicalAnd": "and", "LogicalOr": "or"},
     **{"BitwiseAnd": "and", "BitwiseOr": "or", "BitwiseXor": "xor"},
 }
@@ -81,7 +82,6 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "Square": _square,
     "SquaredDifference": lambda f, x, y: _square(f, f("subtract", x, y)),
     "Sign": _sign,
-    "Round": lambda f, x: f("rint", x) if x.dtype == FLOAT else x,
     "Rsqrt": lambda f, x: f("divide", 1, f("sqrt", x)),
     "Reciprocal": lambda f, x: f("divide", 1, x),
     "Pow": _power,

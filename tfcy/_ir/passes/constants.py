@@ -7,14 +7,14 @@ conditionals and calls.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
+from tfcy._ir.calls import Entry, entries
 from tfcy._ir.constant import Constant
 from tfcy._ir.graph import RESULT, Graph, Scope
 from tfcy._ir.node import Node, Value, function_references
-from tfcy._ir.op_effects import CALL_OPS
+from tfcy._ir.op_effects import BRANCH_OPS, LOOP_OPS
 from tfcy._ir.registry import registered_op
 
 _REFERENCE_FORMS = {"RefIdentity": "Identity", "RefEnter": "Enter", "RefSwitch": "Switch"}
@@ -25,18 +25,7 @@ _READERS = {  # with the op that does the same to a value
     "ResourceGatherNd": "GatherNd",
     "VariableShape": "Shape",
 }
-_LOOPS = ("While", "StatelessWhile")
-_BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
 _INT32 = 3
-
-
-class _Entry(NamedTuple):
-    """A function that gets an input of a node."""
-
-    attr: str
-    position: int  # among the attribute's functions
-    argument: int
-    is_loop_body: bool
 
 
 def _uses(start: Value) -> Iterator[tuple[Node, int]]:
@@ -45,7 +34,7 @@ def _uses(start: Value) -> Iterator[tuple[Node, int]]:
     while pending:
         for node, position in pending.pop().users:
             op = _REFERENCE_FORMS.get(node.op, node.op)
-            if op in (*_LOOPS, "IdentityN"):
+            if op in (*LOOP_OPS, "IdentityN"):
                 pending.append(node.output(position))
             elif position == 0:
                 pending += map(node.output, range(_PASSES_ON.get(op, 0)))
@@ -83,13 +72,13 @@ class Freezer:
             if node.op == RESULT:
                 returned.add(node)
             elif node.op not in (*_READERS, *_PASSES_ON, "IdentityN"):
-                entries = _entries(node, position)
-                if not entries or not all(self._body_only_reads(node, item) for item in entries):
+                callees = entries(node, position)
+                if not callees or not all(self._body_only_reads(node, item) for item in callees):
                     return False
         return returned == returns
 
-    def _body_only_reads(self, node: Node, entry: _Entry) -> bool:
-        name = list(function_references(node.attr(entry.attr)))[entry.position].name
+    def _body_only_reads(self, node: Node, entry: Entry) -> bool:
+        name = entry.function_name(node)
         key = name, entry.argument, entry.is_loop_body
         if key not in self._checked:
             self._checked[key] = False  # the answer for a recursive call
@@ -113,14 +102,14 @@ class Freezer:
                 node.set_attr("T", type=dtype)
             else:
                 types = node.edit_attr("Tin" if node.has_attr("Tin") else "T").list.type
-                types[position - (node.op in _BRANCHES)] = dtype
-            if node.op in _LOOPS and node.attr("output_shapes").list.shape:
+                types[position - (node.op in BRANCH_OPS)] = dtype
+            if node.op in LOOP_OPS and node.attr("output_shapes").list.shape:
                 shapes = node.edit_attr("output_shapes").list.shape
                 shapes[position].CopyFrom(variable.attr("shape").shape)
-            for entry in _entries(node, position):
+            for entry in entries(node, position):
                 self._retype_body(node, entry, variable)
 
-    def _retype_body(self, node: Node, entry: _Entry, variable: Node) -> None:
+    def _retype_body(self, node: Node, entry: Entry, variable: Node) -> None:
         functions, index = self._graph.functions, entry.argument
         callee = list(function_references(node.edit_attr(entry.attr)))[entry.position]
         if callee.name not in self._copies:  # other callers may pass other variables
@@ -140,18 +129,6 @@ class Freezer:
             if index in per_argument:
                 del per_argument[index]
         self._retype(body, body.arguments[index].output(), variable)
-
-
-def _entries(node: Node, position: int) -> list[_Entry]:
-    if node.op in _LOOPS:
-        return [_Entry("cond", 0, position, False), _Entry("body", 0, position, True)]
-    if node.op not in (*_BRANCHES, *CALL_OPS):
-        return []
-    return [
-        _Entry(name, i, position - (node.op in _BRANCHES), False)
-        for name in node.function_attrs()
-        for i, _ in enumerate(function_references(node.attr(name)))
-    ]
 
 
 def _takes_reference(node: Node, position: int) -> bool:

@@ -1,8 +1,8 @@
 """Folds the batch normalization after a frozen convolution into it.
 
-Keras 3 exports a multiplication and an addition. TensorFlow's optimizer moves the first only into a
-plain convolution, and fuses the second and the activation only if it is a `BiasAdd`. This changes
-the structure alone, and leaves the arithmetic on constants to that optimizer.
+Keras 3 exports a multiplication and an addition. The first moves into the filter, and the second
+becomes a `BiasAdd`, which TensorFlow fuses with the convolution. An activation must not join them,
+since the fused kernels turn NaN into 0. This changes the structure alone, and computes nothing.
 """
 
 from __future__ import annotations
@@ -14,18 +14,19 @@ import numpy as np
 from tfcy import dtypes
 from tfcy._ir.graph import Graph
 from tfcy._ir.node import Node, Value
+from tfcy._ir.passes.shielding import keep_as_it_is
 
 _FLOAT, _INT32 = dtypes._CODES["float32"], dtypes._CODES["int32"]
 _ADDS = ("Add", "AddV2")
 _ELEMENTWISE = ("Identity", "Rsqrt", "Sqrt", "Sub", "Mul", "RealDiv", *_ADDS)
-_DEPTHWISE = "DepthwiseConv2dNative"
+_CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
 _MAX_DEPTH = 32
 
 _Shape = tuple[int, ...]
 
 
 def fold_batch_norm(graph: Graph, entry_points: Iterable[str]) -> None:
-    if any(node.op == "Switch" for node in graph):
+    if graph.has_frames():
         return  # in TensorFlow 1's control flow, a new constant would be in the wrong frame
     folder = _Folder(graph, entry_points)
     for node in graph:
@@ -34,6 +35,9 @@ def fold_batch_norm(graph: Graph, entry_points: Iterable[str]) -> None:
     for node in graph:
         if node.op in _ADDS:
             folder.make_bias(node)
+    for node in folder.scaled:
+        users = node.successors()
+        keep_as_it_is(users[0] if len(users) == 1 and users[0].op == "BiasAdd" else node)
 
 
 class _Folder:
@@ -42,12 +46,15 @@ class _Folder:
         # An entry point may be fed, so it is neither a constant nor a step to leave out.
         self._pinned = set(map(graph.node, entry_points))
         self._shapes: dict[Node, _Shape | None] = {}
+        self.scaled: list[Node] = []  # the convolutions that have taken a product's place
         self._channels: dict[Node, int] = {}  # of convolutions' results, scaled or not
         for node in graph:
-            if node.op in ("Conv2D", _DEPTHWISE) and node not in self._pinned:
+            if node.op in _CONVOLUTIONS and node not in self._pinned:
                 shape = self._constant_shape(node.inputs[1])
                 is_last = node.attr("data_format").s in (b"", b"NHWC")
-                if is_last and shape is not None and len(shape) == 4:
+                # With oneDNN, a fused depthwise convolution aborts on explicit padding.
+                can_fuse = is_last and node.attr("padding").s in (b"SAME", b"VALID")
+                if can_fuse and shape is not None and len(shape) == 4:
                     self._channels[node] = shape[3] * (1 if node.op == "Conv2D" else shape[2])
 
     def scale_filter(self, product: Node) -> None:
@@ -56,24 +63,28 @@ class _Folder:
         convolution, scale = operands[0].producer, operands[1]
         if product not in self._pinned:
             self._channels[product] = self._channels[convolution]
-        if convolution.op != _DEPTHWISE or len(convolution.successors()) != 1:
+        if convolution.op not in _CONVOLUTIONS or len(convolution.successors()) != 1:
             return
         graph, name, (images, kernel) = self._graph, product.name, convolution.inputs
         if (kernel_shape := self._constant_shape(kernel)) is None:
             return
-        shape = graph.add_constant(f"{name}/shape", np.array(kernel_shape[2:], np.int32))
-        reshaped = graph.add(f"{name}/scale", "Reshape", [scale, shape], T=_FLOAT, Tshape=_INT32)
-        scaled = graph.add(f"{name}/filter", "Mul", [kernel, reshaped.output()], T=_FLOAT)
+        if convolution.op != "Conv2D":
+            shape = graph.add_constant(f"{name}/shape", np.array(kernel_shape[2:], np.int32))
+            inputs = [scale, shape]
+            scale = graph.add(f"{name}/scale", "Reshape", inputs, T=_FLOAT, Tshape=_INT32).output()
+        scaled = graph.add(f"{name}/filter", "Mul", [kernel, scale], T=_FLOAT)
         self._shapes[scaled] = None  # so that a second product is left alone
         product.become(convolution.op, [images, scaled.output()])
         product.changed_attrs = {key: convolution.attr(key) for key in convolution.attr_names()}
         product.device = convolution.device
         product.set_controls(convolution.controls + product.controls)
+        self.scaled.append(product)
 
     def make_bias(self, total: Node) -> None:
         if (operands := self._per_channel(total)) is not None:
             total.op = "BiasAdd"
             total.set_inputs(operands)
+            keep_as_it_is(total)
 
     def _per_channel(self, node: Node) -> tuple[Value, Value] | None:
         """Return the convolution and the constant vector that are a node's operands, if so."""

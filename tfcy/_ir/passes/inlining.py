@@ -20,11 +20,12 @@ def inline_calls(graph: Graph) -> dict[str, str]:
     """Inline in place. Return the new name of each output of a call, by its old one.
 
     The old names still work, but wait for all of the call's outputs and not only their own. Loops,
-    conditionals and compiled functions keep their bodies.
+    conditionals and compiled functions keep their bodies. So do functions with TensorFlow 1 control
+    flow, since nothing could wait for the ops of a branch that is not taken.
     """
     check_size(graph)
     # In a TensorFlow 1 loop or branch, even a constant must hang on something inside it.
-    has_frames = any(node.op in ("Switch", "Enter") for node in graph)
+    has_frames = graph.has_frames()
     renamed = {}
     pending: list[tuple[Node, tuple[Function, ...]]] = [(node, ()) for node in graph]
     while pending:
@@ -64,7 +65,7 @@ def _callee(graph: Graph, node: Node) -> Function | None:
         return None
     attrs = function.header.attr
     pinned = any(node.attr(key).b or (key in attrs and attrs[key].b) for key in _STAYS_A_CALL)
-    return None if pinned else function
+    return None if pinned or function.has_frames else function
 
 
 def _expand(graph: Graph, call: Node, function: Function, has_frames: bool) -> list[Node]:

@@ -17,4 +17,5 @@ def prune(scope: Scope, roots: Iterable[Node]) -> None:
         node.set_controls(())
     for node in unneeded:
         node.outputs.clear()
+        node.changed_attrs = {}  # which frees a constant now, whoever still has the node
         del scope.nodes[node.name]

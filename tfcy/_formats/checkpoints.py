@@ -1,0 +1,100 @@
+"""Finds the files of a checkpoint, in both of TensorFlow's formats."""
+
+from __future__ import annotations
+
+import os
+import re
+import weakref
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfcy._formats import content
+
+_V1_SHARD = r"-(?:\d{5}|\?{5})-of-\d{5}"
+_ENDING = rf"\.index|\.meta|\.data-\d+-of-\d+|{_V1_SHARD}"
+
+
+@dataclass(frozen=True)
+class Prefix:
+    """What the names of a checkpoint's files begin with. A `Path` cannot have an empty name."""
+
+    folder: Path
+    name: str
+
+    @classmethod
+    def of(cls, path: Path) -> Prefix:
+        return cls(path.parent, path.name)
+
+    @classmethod
+    def behind(cls, file: Path) -> Prefix:
+        """Return the prefix of the checkpoint that a file is a part of."""
+        return cls(file.parent, re.sub(f"({_ENDING})$", "", file.name))
+
+    def __str__(self) -> str:
+        return os.path.join(self.folder, self.name)  # noqa: PTH118 (the name may be empty)
+
+    def file(self, ending: str) -> Path:
+        return self.folder / (self.name + ending)
+
+    def files(self, ending: str = f"({_ENDING})?") -> list[Path]:
+        pattern = re.escape(self.name) + ending
+        files = self.folder.iterdir() if self.folder.is_dir() else ()
+        return [file for file in files if re.fullmatch(pattern, file.name) and file.is_file()]
+
+    def exists(self) -> bool:
+        """The first format has no index, and is one file or several numbered ones."""
+        return self.file(".index").is_file() or self.file("").is_file() or bool(self.v1_shards())
+
+    def v1_shards(self) -> list[Path]:
+        is_other_kind = self.file(".index").is_file() or self.file("").is_file()
+        return [] if is_other_kind else self.files(_V1_SHARD)
+
+    def meta_file(self) -> Path:
+        """One .meta file often serves all the checkpoints of a training run."""
+        own = self.file(".meta")
+        others = Prefix(self.folder, re.sub(r"-\d+$", "", self.name)).files(r"(-\d+)?\.meta")
+        return own if own.is_file() else max(others, key=lambda f: (len(f.name), f), default=own)
+
+    def as_path(self) -> Path:
+        """Return a path that stands for it, whatever is later saved beside it."""
+        return self.file("" if self.name else ".meta")
+
+
+class Pattern(os.PathLike[str]):
+    """A checkpoint as TensorFlow's readers take it: as a glob pattern that matches nothing else."""
+
+    def __init__(self, prefix: Prefix) -> None:
+        self.prefix, self._pattern = prefix, str(prefix)
+        for file in prefix.files():
+            content.refuse_lfs_pointer(file)
+        if re.search(r"[][*?\\]", self._pattern):
+            import shutil
+            import tempfile
+
+            folder = Path(tempfile.mkdtemp(prefix="tfcy"))
+            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+            self._pattern = str(folder / "checkpoint")
+            for file in prefix.files():
+                Path(self._pattern + file.name[len(prefix.name) :]).symlink_to(file)
+        if shards := prefix.v1_shards():
+            newest = max(shards, key=lambda file: file.stat().st_mtime_ns)
+            self._pattern += f"-?????{newest.name[-len('-of-00000') :]}"
+
+    def __fspath__(self) -> str:
+        return self._pattern
+
+
+def latest(folder: Path) -> Prefix | None:
+    """Return the prefix that the folder's `checkpoint` file names."""
+    state_file = folder / "checkpoint"
+    if not state_file.is_file():
+        return None
+    text = content.as_text(content.read_bytes(state_file)) or ""
+    named = content.parse_text(text, "CheckpointState", repr(str(state_file))).model_checkpoint_path
+    # The file often holds a path on the machine that wrote it.
+    name = re.sub(f"{_V1_SHARD}$", "", named.rpartition("/")[2])
+    if not Prefix(folder, name).files():
+        name = name.rpartition("\\")[2]
+    if not Prefix(folder, name).files() and Prefix(folder, "").exists():
+        name = ""  # as a relative path, that one is '.'
+    return Prefix(folder, name) if named else None

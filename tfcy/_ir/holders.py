@@ -1,0 +1,62 @@
+"""Variables and tables: the ops that hold a model's state, and those that fill them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from tfcy._ir.calls import entries
+from tfcy._ir.graph import Graph
+from tfcy._ir.node import VARIABLE_OPS, Node, Value
+from tfcy._ir.passes.scoping import ANONYMOUS
+
+TABLE = re.compile("(Mutable(Dense)?)?HashTable(OfTensors)?(V2)?")
+_FILLS = re.compile(r"Assign(VariableOp)?|InitializeTable\w*|LookupTableImport(V2)?")
+_PASSES_ON = ("Identity", "RefIdentity", "Enter", "RefEnter", "Switch", "RefSwitch")
+
+
+def is_holder(node: Node) -> bool:
+    return node.op in VARIABLE_OPS or bool(TABLE.fullmatch(node.op))
+
+
+def identity(node: Node) -> object:
+    """Return what is equal for all the ops that stand for one resource."""
+    name = node.attr("shared_name").s
+    return node.name if name in (b"", ANONYMOUS) else name
+
+
+def holder_behind(handle: Value) -> Node:
+    while handle.producer.op in _PASSES_ON and handle.producer.inputs:
+        handle = handle.producer.inputs[0]
+    return handle.producer
+
+
+def filled_by(graph: Graph, nodes: Iterable[Node]) -> set[object]:
+    """Return the identities of the variables and tables to which these ops give their contents."""
+    known: dict[tuple[str, int], bool] = {}
+
+    def fills(node: Node, position: int) -> bool:
+        if _FILLS.fullmatch(node.op):
+            return position == 0
+        if node.op in _PASSES_ON:
+            return position == 0 and any(map(is_filled, node.outputs.values()))
+        for entry in entries(node, position):
+            key = name, argument = entry.function_name(node), entry.argument
+            if key not in known and name in graph.functions:
+                known[key] = False  # the answer for a recursive call
+                arguments = graph.functions[name].body.arguments[argument : argument + 1]
+                known[key] = any(is_filled(given.output()) for given in arguments)
+            if known.get(key):
+                return True
+        return False
+
+    def is_filled(handle: Value) -> bool:
+        return any(fills(user, position) for user, position in handle.users)
+
+    return {
+        identity(holder)
+        for node in graph.with_bodies(nodes)
+        if node.op not in _PASSES_ON
+        for position, holder in enumerate(map(holder_behind, node.inputs))
+        if is_holder(holder) and fills(node, position)
+    }

@@ -1,0 +1,27 @@
+"""Keeps TensorFlow's optimizer from computing otherwise with frozen values than with variables.
+
+Given constants, Grappler turns a division into a product, regroups sums, and drops a product with
+zeros together with its NaN. It does not look behind a node that it must keep. The simpler optimizer
+that runs after it only evaluates ops, and removes such an `Identity`, so a shield costs no time.
+"""
+
+from __future__ import annotations
+
+from tfcy._ir.graph import Graph
+from tfcy._ir.node import Node
+
+
+def keep_as_it_is(node: Node) -> None:
+    """Grappler will neither remove this op, nor fuse it with the ops that follow."""
+    node.set_attr("_grappler_do_not_remove", b=True)
+
+
+def shield(graph: Graph, constant: Node) -> None:
+    value = constant.output()
+    if users := list(value.users):
+        node = graph.add(
+            f"{constant.name}/frozen", "Identity", [value], T=constant.attr("dtype").type
+        )
+        keep_as_it_is(node)
+        for user, position in users:
+            user.set_input(position, node.output())

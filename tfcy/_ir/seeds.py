@@ -1,0 +1,111 @@
+"""Finds the writes that only advance a random seed which no result depends on.
+
+Keras 3 draws the dropout masks of a recurrent layer even in inference, and then does not use them.
+Such a model writes a variable in each call, and yet has no state that a caller could see.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from tfcy._ir.calls import entries
+from tfcy._ir.graph import RESULT, Graph
+from tfcy._ir.holders import identity
+from tfcy._ir.node import Node, Value, upstream
+from tfcy._ir.op_effects import BRANCH_OPS, CALL_OPS, LOOP_OPS, Effect, effects_of_type
+
+SEED_MARK = "_is_seed"  # an attribute of such a variable, once its random ops have been pruned
+_READERS = ("ReadVariableOp", "RngReadAndSkip")
+_CHECKS = ("Assert", "CheckNumerics", "CheckNumericsV2", "Print", "PrintV2")
+
+
+def find_unused_seeds(graph: Graph, own: list[Value], others: list[Value]) -> list[str]:
+    """Name the seeds that reach none of these values, if computing `own` writes nothing else."""
+    flow = _Flow(graph, {*own, *others})
+    variables: dict[object, list[Node]] = defaultdict(list)
+    for node in flow.nodes:
+        if node.op == "VarHandleOp":
+            variables[identity(node)].append(node)
+    seeds: list[str] = []
+    to_seeds: set[Node] = set()
+    to_others: set[Node] = set()
+    for handles in variables.values():
+        users = flow.users_of_handles(node.output() for node in handles)
+        writes = set(filter(_writes, users))
+        if writes and flow.is_unused_seed(users, handles[0].attr(SEED_MARK).b):
+            seeds += (node.name for node in handles)
+            to_seeds |= writes
+        else:
+            to_others |= writes
+    needed = graph.with_bodies(upstream(value.producer for value in own))
+    return seeds if set(filter(_writes, needed)) <= to_seeds - to_others else []
+
+
+def _writes(node: Node) -> bool:
+    return Effect.WRITES in effects_of_type(node.op)
+
+
+class _Flow:
+    """Follows values through functions. What one caller passes is taken to reach all of them."""
+
+    def __init__(self, graph: Graph, fetches: set[Value]) -> None:
+        self._functions, self._fetches = graph.functions, fetches
+        self.nodes = graph.with_bodies(upstream(value.producer for value in fetches))
+        self._returned_to: dict[Node, list[Value]] = defaultdict(list)
+        for node in self.nodes:
+            names = graph.callees(node) if node.op in (*CALL_OPS, *BRANCH_OPS) else []
+            for name in [node.attr("body").func.name] if node.op in LOOP_OPS else names:
+                for i, result in enumerate(self._body_results(name)):
+                    is_loop = node.op in LOOP_OPS
+                    self._returned_to[result] += (
+                        self._next(node, i) if is_loop else [node.output(i)]
+                    )
+
+    def users_of_handles(self, handles: Iterable[Value]) -> set[Node]:
+        """Return the ops that do more with a variable than to pass it on."""
+        users = set()
+        pending, seen = list(handles), set()
+        while pending:
+            if (handle := pending.pop()) not in seen:
+                seen.add(handle)
+                for node, position in handle.users:
+                    if following := self._next(node, position):
+                        pending += following
+                    else:
+                        users.add(node)
+        return users
+
+    def is_unused_seed(self, users: set[Node], is_seed: bool) -> bool:
+        """Tell whether a variable's value goes into random ops, and from there into nothing."""
+        if not all(node.op in _READERS or (_writes(node) and not node.outputs) for node in users):
+            return False
+        pending, seen = [node.output() for node in users if node.op in _READERS], set()
+        while pending:
+            if (value := pending.pop()) in self._fetches:
+                return False
+            for node, position in () if value in seen else value.users:
+                if following := self._next(node, position):
+                    pending += following
+                elif node not in users:
+                    if node.op in _CHECKS or effects_of_type(node.op) or node.function_attrs():
+                        return False
+                    is_seed |= node.op.startswith("Stateless")
+                    pending += node.outputs.values()
+            seen.add(value)
+        return is_seed
+
+    def _body_results(self, name: str) -> list[Node]:
+        return self._functions[name].body.results if name in self._functions else []
+
+    def _next(self, node: Node, position: int) -> list[Value]:
+        """Return the values that are the same as an input, if the op only passes it on."""
+        if node.op == RESULT:
+            return self._returned_to[node]
+        if node.op in ("Identity", "IdentityN"):
+            return [node.output(position)]
+        called = [(entry.function_name(node), entry.argument) for entry in entries(node, position)]
+        if not all(name in self._functions for name, _ in called):
+            return []
+        arguments = [self._functions[name].body.arguments[i].output() for name, i in called]
+        return [*arguments, node.output(position)] if node.op in LOOP_OPS else arguments

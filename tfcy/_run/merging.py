@@ -1,0 +1,98 @@
+"""Decides, from the graph alone, whether a plan's requests may share a run."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+
+from tfcy import specs
+from tfcy._ir import live
+from tfcy._ir.op_effects import CHANGES, Effect
+from tfcy._ir.rows.proof import Finding, Verdict, prove_rows
+from tfcy._libtf.graph import GraphHandle
+from tfcy._messages import format_shape
+from tfcy._run.choice import Subgraph
+from tfcy.errors import OpError
+
+_MOST_VERDICTS = 64  # a server's clients choose the ranks, and each new set of them takes a proof
+
+
+class MergeCheck:
+    """Proves on first use, and once for each set of ranks where the graph leaves those open.
+
+    A trial run could not stand in for the proof: values that agree in one batch, as for texts of
+    equal length, need not agree in the next.
+    """
+
+    def __init__(
+        self,
+        handle: GraphHandle,
+        subgraph: Subgraph,
+        effects: Effect,
+        shapes: Sequence[specs.Shape],
+        outputs: Sequence[tuple[str, specs.Shape]],
+        refusal: str,
+    ) -> None:
+        self._handle, self._subgraph, self._effects = handle, subgraph, effects
+        self._shapes, self._outputs, self._refusal = shapes, outputs, refusal
+        self._verdicts: dict[tuple[int, ...], Verdict] = {}
+        self.open_ranks = [i for i, shape in enumerate(shapes) if shape is None]
+        """The positions of the feeds whose rank only a request shows."""
+
+    def refusal(self) -> str:
+        """Say why the declared shapes rule out merging, if they do."""
+        if self._refusal:
+            return self._refusal
+        for label, shape in self._outputs:
+            if shape is not None and shape[:1] != (None,):
+                evidence = f"{label} has shape {format_shape(shape)}"
+                return f"{evidence}, so it does not follow the batch dimension"
+        if not any(shape is None or shape[:1] == (None,) for shape in self._shapes):
+            return "no input has a first dimension of any size"
+        return ""
+
+    def verdict(self, ranks: tuple[int, ...] = ()) -> Verdict:
+        if ranks not in self._verdicts:
+            if len(self._verdicts) >= _MOST_VERDICTS:
+                return Verdict(Finding.UNPROVEN, "its inputs have come in too many ranks")
+            self._verdicts[ranks] = self._decide(ranks)
+        return self._verdicts[ranks]
+
+    def allows(self, ranks: tuple[int, ...], assume_independent: bool) -> bool:
+        finding = self.verdict(ranks).finding
+        return finding is Finding.INDEPENDENT or (
+            assume_independent and finding is Finding.UNPROVEN
+        )
+
+    def explain(self) -> str:
+        if refusal := self.refusal():
+            return f"Requests cannot be merged: {refusal}."
+        if self.open_ranks and not self._effects & CHANGES:
+            return "Whether requests can be merged depends on the ranks of their inputs."
+        finding, reason = self.verdict()
+        if finding is Finding.INDEPENDENT:
+            return "Its rows are independent, so requests can be merged."
+        unless = ", unless assume_independent is set" * (finding is Finding.UNPROVEN)
+        return f"Requests are not merged{unless}: {reason}."
+
+    def _decide(self, ranks: tuple[int, ...]) -> Verdict:
+        if self._effects & CHANGES:
+            what = "changes its state" if Effect.WRITES in self._effects else "draws from a seed"
+            return Verdict(Finding.DEPENDENT, f"each run {what}")
+        verdict = self._prove(ranks)
+        if verdict.finding is Finding.INDEPENDENT and Effect.UNKNOWN in self._effects:
+            return Verdict(Finding.UNPROVEN, "it has a stateful op that tfcy does not know")
+        return verdict
+
+    def _prove(self, ranks: tuple[int, ...]) -> Verdict:
+        given, part = iter(ranks), self._subgraph
+        shapes = [(None,) * next(given) if shape is None else shape for shape in self._shapes]
+        try:
+            excerpt = live.read_excerpt(self._handle, part.feeds, part.results, part.targets)
+            return prove_rows(excerpt, shapes, [label for label, _ in self._outputs])
+        except OpError as error:
+            return Verdict(Finding.UNPROVEN, str(error))
+        except Exception as error:
+            reason = f"the proof of independent rows failed, which is a fault of tfcy's: {error!r}"
+            warnings.warn(f"{reason}; requests run alone", RuntimeWarning, stacklevel=2)
+            return Verdict(Finding.UNPROVEN, reason)

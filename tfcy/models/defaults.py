@@ -1,0 +1,35 @@
+"""Makes optional the inputs of signatures that have a default in the graph."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+from tfcy._ir import attrs
+from tfcy._ir.names import full_name, producer_name
+from tfcy._ir.passes.evaluating import find_fixed
+from tfcy.errors import OpError
+from tfcy.models.blueprint import Blueprint
+from tfcy.models.evaluation import Evaluator
+
+WITH_DEFAULT = "PlaceholderWithDefault"
+
+
+def add_defaults(blueprint: Blueprint, options: dict[str, Any]) -> None:
+    """Put each constant default into its SignatureDef. A `Signature` sees to the others."""
+    graph = blueprint.graph
+    inputs = [
+        (definition, key, node)
+        for definition in blueprint.signatures.values()
+        for key, info in definition.inputs.items()
+        if key not in definition.defaults
+        and (node := graph.nodes.get(producer_name(info.name))) is not None
+        and node.op == WITH_DEFAULT
+    ]
+    fixed = set(find_fixed(graph, ())) if inputs else ()
+    inputs = [item for item in inputs if item[2].inputs[0].producer in fixed]
+    names = [full_name(node.name) for _, _, node in inputs]
+    with suppress(OpError):  # a call that leaves the input out will then say what is wrong
+        values = Evaluator(graph, names).compute(names, options) if names else ()
+        for (definition, key, _), value in zip(inputs, values, strict=True):
+            attrs.fill_tensor_proto(definition.defaults[key], value)

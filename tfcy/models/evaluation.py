@@ -1,0 +1,48 @@
+"""Computes parts of a graph that depend on no input, with TensorFlow's own kernels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+from tfcy import protos
+from tfcy._ir import graph as ir
+from tfcy._ir import live
+from tfcy._ir.constant import Array
+from tfcy.graph import Graph
+from tfcy.session import Session
+
+
+def import_withholding(graph: Graph, source: ir.Graph) -> None:
+    """Import `source` but for its large constants, which the graph then holds by reference."""
+    constants = live.withhold_constants(source)
+    try:
+        graph.import_graph_def(source.to_proto())
+    finally:
+        live.restore_constants(source, constants)
+    graph._handle.withheld.update(constants)
+
+
+class Evaluator:
+    """Holds what the ops or tensors named `roots` need. None of that may be stateful."""
+
+    def __init__(self, source: ir.Graph, roots: Iterable[str]) -> None:
+        self._graph = Graph()
+        import_withholding(self._graph, source.pruned(roots))
+
+    def elements(self, name: str) -> float:
+        """Return the size of a tensor, or infinity if only a run would show it."""
+        shape = self._graph.get_tensor_by_name(name).shape
+        return (
+            math.inf if shape is None or None in shape else math.prod(size or 0 for size in shape)
+        )
+
+    def compute(self, names: Sequence[str], options: dict[str, object]) -> list[Array]:
+        """`options` are those of the model's session, since the first session sizes the pools."""
+        config = protos._parse(options.get("config"), "ConfigProto")
+        config.allow_soft_placement = config.graph_options.place_pruned_graph = True
+        config.graph_options.optimizer_options.opt_level = -1  # it would copy all that it folds
+        config.experimental.ClearField("session_metadata")  # it must be unique
+        threads = {key: value for key, value in options.items() if key.endswith("_op_threads")}
+        with Session(self._graph, config=config, **threads) as session:  # type: ignore[arg-type]
+            return session._run_untimed(list(names), {})  # type: ignore[no-any-return]

@@ -1,0 +1,87 @@
+"""Chooses the ops that set up what a model's checkpoint does not, such as its tables."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfcy._ir.graph import Graph
+from tfcy._ir.holders import TABLE, filled_by, identity, is_holder
+from tfcy._ir.names import producer_name
+from tfcy._ir.node import PLACEHOLDERS, Node, upstream
+from tfcy.models.blueprint import INIT_COLLECTION, Blueprint
+from tfcy.models.restoring import variable_defs
+
+_INIT_SIGNATURE = "__saved_model_init_op"
+
+
+def node_list(meta: Any, collection: str) -> list[str]:
+    if collection not in meta.collection_def:
+        return []
+    return [producer_name(name) for name in meta.collection_def[collection].node_list.value]
+
+
+def main_ops(meta: Any, graph: Graph) -> list[str]:
+    """Return what the model says to run when it is loaded."""
+    names = node_list(meta, INIT_COLLECTION) or node_list(meta, "legacy_init_op")
+    if _INIT_SIGNATURE in meta.signature_def:
+        names = [producer_name(meta.signature_def[_INIT_SIGNATURE].outputs[_INIT_SIGNATURE].name)]
+    # Stripping a graph for export often leaves names behind in its collections.
+    nodes = graph.nodes
+    return [n for n in names if n in nodes and (nodes[n].op != "NoOp" or nodes[n].controls)]
+
+
+def listed_initializers(meta: Any, graph: Graph) -> list[str]:
+    local = (v.initializer_name for v in variable_defs(meta, "local_variables"))
+    names = [*map(producer_name, local), *node_list(meta, "table_initializer")]
+    return [name for name in names if name in graph.nodes]
+
+
+def other_initializers(meta: Any, blueprint: Blueprint) -> list[str]:
+    """Return an initializer for each variable and table that is needed, and has no value otherwise.
+
+    TensorFlow leaves these to the caller of its loader. A model without signatures needs them all.
+    """
+    graph = blueprint.graph
+    holders = list(filter(is_holder, graph))
+    listed = list(map(graph.node, listed_initializers(meta, graph)))
+    if not holders and not listed:
+        return []
+    used = upstream(map(graph.node, blueprint.entry_points())) if blueprint.signatures else set()
+    planned = upstream(map(graph.node, blueprint.restore + blueprint.initialize))
+    filled = filled_by(graph, planned)
+    # A frozen graph has lost its collections, but any op that fills a table will do.
+    tables = (node for node in holders if TABLE.fullmatch(node.op))
+    found = (user for table in tables for user in table.successors() if user not in used)
+    candidates = {node: _what_it_fills(graph, node) for node in [*listed, *found]}
+
+    chosen: list[Node] = []
+    wanted = {identity(node) for node in holders if node in used or not blueprint.signatures}
+    count = -1
+    while count < len(chosen):  # one initializer may need what another fills
+        count = len(chosen)
+        for node, fills in candidates.items():
+            if (fills & wanted) - filled:
+                chosen.append(node)
+                filled |= fills
+                wanted.update(map(identity, filter(is_holder, upstream([node]))))
+    # What is of no fixed kind, such as an iterator, is only known by its collection.
+    needed = used if blueprint.signatures else set(graph)
+    for node in listed:
+        is_opaque = node not in planned and not filled_by(graph, upstream([node]))
+        if is_opaque and _needs_no_input(node) and not needed.isdisjoint(_operands_of(node)):
+            chosen.append(node)
+    return [node.name for node in chosen]
+
+
+def _what_it_fills(graph: Graph, node: Node) -> set[object]:
+    fills = filled_by(graph, upstream([node]) if node.op == "NoOp" else [node])
+    return fills if fills and _needs_no_input(node) else set()
+
+
+def _operands_of(node: Node) -> list[Node]:
+    steps = upstream([node]) if node.op == "NoOp" else [node]
+    return [value.producer for step in steps for value in step.inputs]
+
+
+def _needs_no_input(node: Node) -> bool:
+    return {other.op for other in upstream([node])}.isdisjoint((*PLACEHOLDERS, "RestoreV2"))

@@ -1,0 +1,127 @@
+"""Plans the run that gives a model's variables and tables the values in its checkpoint."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tfcy import checkpoint, protos
+from tfcy._formats import checkpoints, sources
+from tfcy._formats.checkpoints import Prefix
+from tfcy._ir.graph import Graph
+from tfcy._ir.holders import filled_by, identity
+from tfcy._ir.names import producer_name
+from tfcy._ir.node import VARIABLE_OPS, Node, Value, upstream
+from tfcy._ir.op_effects import CALL_OPS
+from tfcy._ir.passes.assigning import add_assign
+from tfcy.errors import NotFoundError
+from tfcy.models.blueprint import Blueprint
+
+_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
+
+
+def variable_defs(meta: Any, collection: str) -> list[Any]:
+    if collection not in meta.collection_def:
+        return []
+    items = meta.collection_def[collection].bytes_list.value
+    return [protos._parse(item, "VariableDef") for item in items]
+
+
+def plan_restore(
+    source: sources.Source, meta: Any, blueprint: Blueprint, start_up: list[str]
+) -> None:
+    """Without a checkpoint, the ops in `start_up` must set all of the model's state."""
+    graph, nodes = blueprint.graph, blueprint.graph.nodes
+    saver = meta.saver_def
+    has_saver = producer_name(saver.restore_op_name) in nodes
+    variables = [
+        v for v in variable_defs(meta, "variables") if producer_name(v.variable_name) in nodes
+    ]
+    if not has_saver and not variables:
+        return
+    prefix = _checkpoint_prefix(source)
+    if not prefix.exists():
+        initialized = upstream(map(graph.node, start_up))
+        saved_state = (*VARIABLE_OPS, "MutableHashTableV2", "MutableDenseHashTableV2")
+        if any(node.op in saved_state and node not in initialized for node in graph):
+            raise NotFoundError(
+                f"the model has variables, but their checkpoint {str(prefix) + '.index'!r} is "
+                "missing; copy it, with its .data files, from where the model was saved"
+            )
+        return
+    blueprint.checkpoint = checkpoints.Pattern(prefix)
+    path = os.fsencode(blueprint.checkpoint)
+    if has_saver:
+        blueprint.restore = [producer_name(saver.restore_op_name)]
+        blueprint.restore_feeds = {saver.filename_tensor_name: path}
+        entries = list(_missed_by_saver(meta, blueprint, prefix))
+    else:  # as in a TensorFlow 1 Hub module
+        entries = [_entry(nodes[producer_name(v.variable_name)], v) for v in variables]
+    if entries:
+        filename = graph.add_placeholder("restore/prefix", np.dtype(object))
+        blueprint.restore_feeds[filename.name] = path
+        for node, key, part in entries:
+            if node.op in VARIABLE_OPS:
+                blueprint.restore.append(_add_restore(graph, filename, node, key, part))
+
+
+def _checkpoint_prefix(source: sources.Source) -> Prefix:
+    if source.kind == "SavedModel":
+        return Prefix(source.path.parent / "variables", "variables")
+    name = source.path.name
+    beside = source.checkpoint or Prefix(
+        source.path.parent, name.rpartition(".")[0] if "." in name else name
+    )
+    if beside.exists():
+        return beside
+    latest = checkpoints.latest(source.path.parent)
+    return latest if latest and not latest.file(".meta").exists() and latest.exists() else beside
+
+
+def _entry(node: Node, variable: Any) -> tuple[Node, str, str]:
+    """Return a variable with its key in the checkpoint, and the part of that tensor that it is."""
+    part = variable.save_slice_info_def
+    ranges = ":".join(f"{a},{b}" for a, b in zip(part.var_offset, part.var_shape, strict=True))
+    spec = " ".join([*map(str, part.full_shape), ranges]) if part.full_name else ""
+    return node, part.full_name or node.name, spec
+
+
+def _missed_by_saver(
+    meta: Any, blueprint: Blueprint, prefix: Prefix
+) -> Iterator[tuple[Node, str, str]]:
+    """Find the variables of a TensorFlow 2 model as its Python loader does, by their objects.
+
+    With a Keras 3 model, `tf.saved_model.save` writes a saver for other variables than those that
+    its signatures use. The last inputs of a call are the objects that its function is bound to, and
+    the checkpoint numbers its objects alike.
+    """
+    graph, functions = blueprint.graph, meta.object_graph_def.concrete_functions
+    objects: dict[Node, int] = {}
+    for call in graph if functions else ():
+        if call.op in CALL_OPS and (name := call.attr("f").func.name) in functions:
+            bound = zip(reversed(call.inputs), reversed(functions[name].bound_inputs), strict=False)
+            objects.update(
+                (x.producer, number) for x, number in bound if x.producer.op == "VarHandleOp"
+            )
+    restored = filled_by(graph, upstream(map(graph.node, blueprint.restore))) if objects else ()
+    missed = [node for node in objects if identity(node) not in restored]
+    if missed and _OBJECT_GRAPH in (stored := checkpoint.load_checkpoint(prefix.file(".index"))):
+        tracked = protos._parse(stored[_OBJECT_GRAPH].numpy().item(), "TrackableObjectGraph").nodes
+        for node in missed:
+            for attribute in (
+                tracked[objects[node]].attributes if 0 <= objects[node] < len(tracked) else ()
+            ):
+                if attribute.name == "VARIABLE_VALUE":
+                    yield node, attribute.checkpoint_key, ""
+
+
+def _add_restore(graph: Graph, filename: Value, node: Node, key: str, part: str) -> str:
+    names = (
+        graph.add_constant("restore/Const", np.array([x.encode()], object)) for x in (key, part)
+    )
+    value = graph.add("restore/RestoreV2", "RestoreV2", [filename, *names])
+    value.set_attr("dtypes", list={"type": [node.attr("dtype").type]})
+    return add_assign(graph, node, value.output()).name
