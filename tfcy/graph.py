@@ -15,7 +15,7 @@ from tfcy import dtypes, protos
 from tfcy._formats import content, sources
 from tfcy._ir import attrs as _attrs
 from tfcy._ir import graph as ir
-from tfcy._ir import graph_text, live
+from tfcy._ir import graph_text, guards, live
 from tfcy._ir import names as _names
 from tfcy._libtf import op_libraries
 from tfcy._libtf.graph import GraphHandle, Node
@@ -302,6 +302,7 @@ class Graph:
         attrs: dict[str, Any],
         device: str,
     ) -> Node:
+        guards.check_op(op_type, ports, attrs)
         attrs = {key: item if type(item) is bytes else item._lend() for key, item in attrs.items()}
         with self._handle.lock:
             unique = self._unique_name(name or op_type.lstrip("_"))

@@ -9,19 +9,18 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from tfcy import dtypes, ops, protos
 from tfcy import raw_ops as raw
 from tfcy._formats import sources
-from tfcy._ir.passes.scoping import ANONYMOUS
 from tfcy._messages import format_shape, positive_integer
 from tfcy.building import scopes
 from tfcy.building.event_file import EventFile
 from tfcy.building.values import Like, Value, conform, convert_to_tensor, is_kind
-from tfcy.errors import FailedPreconditionError, InvalidArgumentError, OpError, _in_context
+from tfcy.errors import FailedPreconditionError, InvalidArgumentError, _in_context
 from tfcy.graph import Graph
 from tfcy.specs import TensorSpec
 

@@ -145,7 +145,7 @@ def map_over_rows(parts):
     return lambda h, _: tf.reshape(tf.map_fn(lambda row: row * gain, h), [-1, WIDTH])
 
 
-@layer()
+@layer("words")
 def vocabulary(parts):
     entries = tf.lookup.KeyValueTensorInitializer(["1", "2 2", "3"], [1.0, 2.0, 3.0])
     table = parts.keep(tf.lookup.StaticHashTable(entries, -1.0))
@@ -159,7 +159,7 @@ def dense_hash_table(parts):
     return lambda h, inputs: h * column(table.lookup(tf.cast(inputs["ids"], tf.int64)))
 
 
-@layer()
+@layer("words")
 def parse_numbers(parts):
     def apply(h, inputs):
         digits = tf.strings.regex_replace(after(h, inputs["words"]), " .*", "")
@@ -193,7 +193,7 @@ def moving_sum(parts):
     return apply
 
 
-@layer("changes", "only 2")
+@layer("changes", "only 2", "words")
 def word_counts(parts):
     table = parts.keep(tf.lookup.experimental.MutableHashTable(tf.string, tf.float32, 0.0))
     parts.observe(lambda: table.lookup(tf.constant(["1", "2 2", "3", "x"])))
@@ -235,6 +235,7 @@ def _by_longest_text(h, inputs):
 
 
 _MIXING = {
+    "row_maximum": lambda h, _: h - tf.reduce_max(tf.where(h == h, h, 0.0), 0),
     "centre": lambda h, _: h - tf.reduce_mean(h, 0),
     "running_total": lambda h, _: tf.cumsum(h),
     "reverse_rows": lambda h, _: h[::-1],
@@ -251,16 +252,28 @@ _MIXING = {
     ),
 }
 LAYERS.update({name: (lambda _, f=f: f, {"mixes"}) for name, f in _MIXING.items()})
+LAYERS["by_longest_text"][1].add("words")
+
+
+def traits_of(names):
+    return set().union(*(LAYERS[name][1] for name in names))
+
+
+def specs_for(names):
+    """An input of strings, even one that is not used, would keep a model from being compiled."""
+    return {key: spec for key, spec in SPECS.items() if key != "words" or key in traits_of(names)}
 
 
 def choose_layers(seed, style):
-    """Each layer has its turn. A third of the models are dense besides, so that many compile."""
+    """Every fifth model is dense, so that it compiles. In the others, each layer has its turn."""
     rng = random.Random(seed)
     names = [name for name, (_, traits) in LAYERS.items() if style == "2" or "only 2" not in traits]
     calm = [name for name in names if not LAYERS[name][1] & {"mixes", "changes"}]
-    others = rng.choice([names, calm, [name for name in calm if "dense" in LAYERS[name][1]]])
-    own = list(LAYERS)[seed % len(LAYERS)]
-    chosen = [own] * (own in names) + rng.choices(others, k=rng.randint(1, 3))
+    dense = [name for name in calm if "dense" in LAYERS[name][1]]
+    if seed % 5 == 0:
+        return rng.choices(dense, k=rng.randint(1, 4))
+    own = list(LAYERS)[seed * 7 % len(LAYERS)]
+    chosen = [own] * (own in names) + rng.choices(rng.choice([names, calm]), k=rng.randint(1, 3))
     rng.shuffle(chosen)
     return chosen
 
@@ -268,13 +281,13 @@ def choose_layers(seed, style):
 def build(parts, names):
     """Return the model's function. Its output 'exact' shows any rewriting of its arithmetic."""
     layers = [LAYERS[name][0](parts) for name in names]
-    divisor, zero, huge, minus_huge = map(parts.variable, (41.0, 0.0, 1e8, -1e8))
+    divisor, zero, huge, as_huge = map(parts.variable, (41.0, 0.0, 1e8, 1e8))
 
     def model(**inputs):
         h = x = inputs["x"]
         for apply in layers:
             h = apply(h, inputs)
-        exact = [tf.floor(tf.round(x * 4) * 41 / divisor), x * zero, x + huge + minus_huge]
+        exact = [tf.floor(tf.round(x * 4) * 41 / divisor), x * zero, x + huge - as_huge]
         return {"y": h, "exact": tf.concat(exact, 1)}
 
     return model
@@ -287,7 +300,7 @@ def read_state(parts):
 def save_as_2(path, parts, names):
     model = build(parts, names)
     signatures = {
-        "serving_default": tf.function(model).get_concrete_function(**SPECS),
+        "serving_default": tf.function(model).get_concrete_function(**specs_for(names)),
         "state": tf.function(lambda: read_state(parts)).get_concrete_function(),
     }
     tf.saved_model.save(parts.module, path, signatures)
@@ -296,7 +309,7 @@ def save_as_2(path, parts, names):
 def save_as_1(path, parts, names):
     v1.disable_control_flow_v2()
     with tf.Graph().as_default(), v1.Session() as session:
-        inputs = {key: v1.placeholder(spec.dtype, spec.shape) for key, spec in SPECS.items()}
+        inputs = {key: v1.placeholder(x.dtype, x.shape) for key, x in specs_for(names).items()}
         outputs = build(parts, names)(**inputs)
         session.run(v1.global_variables_initializer())
         signatures = {
@@ -377,10 +390,11 @@ def record(folder, seed):
     names, path = choose_layers(seed, style), folder / str(seed)
     if not path.exists():
         save(str(path), seed, style, names)
-    call, requests = load(str(path), style), make_requests(seed)
+    call = load(str(path), style)
+    requests = [{key: given[key] for key in specs_for(names)} for given in make_requests(seed)]
     case = SimpleNamespace(
         description=f"model {seed}, of TensorFlow {style}: {', '.join(names)}",
-        traits=set().union(*(LAYERS[name][1] for name in names)),
+        traits=traits_of(names),
         requests=requests,
         outcomes=[outcome(partial(call, "serving_default"), inputs) for inputs in requests],
         state=outcome(partial(call, "state"), {}),

@@ -1,9 +1,13 @@
 """Runs the recorded calls of tests/differential/family.py through each of tfcy's features."""
 
 import itertools
+import json
+import os
 import pickle
+import sys
 from collections import Counter
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -104,7 +108,7 @@ def _check_any(actual, options):
     return _check(actual, options[-1])
 
 
-def compare(models, seed, onednn, scratch):
+def compare(models, seed, onednn):
     """Return counts of what was compared, and a description of each difference.
 
     With oneDNN, TensorFlow's fused kernels turn NaN into 0, where the compiled back end and frozen
@@ -118,19 +122,30 @@ def compare(models, seed, onednn, scratch):
     for options, feature in itertools.product(OPTIONS, FEATURES):
         step = "the run"
         try:
-            with tfcy.load(models / str(seed), **options) as model:
-                signature = model.default_signature
-                outcomes, used = feature(model, cases[-1], scratch)
-                for step, actual in enumerate(outcomes):
-                    _check_any(actual, [case.outcomes[step] for case in cases])
-                if used is not None:
-                    step = "the final state"
-                    _check_any(used.signatures["state"]({}), [case.state for case in cases])
-                counts["calls"] += len(outcomes)
-                counts["errors"] += sum(isinstance(item, Exception) for item in outcomes)
-                counts["compiled"] += signature.backend == "compiled"
-                counts["merging"] += feature is merged and "independent," in signature.explain()
+            if feature is FEATURES[0] or "changes" in cases[0].traits:
+                model = tfcy.load(models / str(seed), **options)
+            outcomes, used = feature(model, cases[-1], models)
+            for step, actual in enumerate(outcomes):
+                _check_any(actual, [case.outcomes[step] for case in cases])
+            if used is not None and "changes" in cases[0].traits:
+                step = "the final state"
+                _check_any(used.signatures["state"]({}), [case.state for case in cases])
+            counts["calls"] += len(outcomes)
+            counts["errors"] += sum(isinstance(item, Exception) for item in outcomes)
+            if feature is merged:
+                counts["compiled"] += model.default_signature.backend == "compiled"
+                counts["merging"] += "rows are independent" in model.default_signature.explain()
         except Exception as error:
             where = f"{cases[0].description}; {feature.__name__} with {options}; at {step}"
-            differences.append(f"{where}: {type(error).__name__}: {error}")
+            differences.append(f"{where}: {type(error).__name__}: {error}"[:1000])
     return counts, differences
+
+
+def main():
+    """Compare the models of a folder from one number to before another, and print JSON."""
+    folder, seeds = Path(sys.argv[1]), range(int(sys.argv[2]), int(sys.argv[3]))
+    counts, differences = Counter(), []
+    for seed in seeds:
+        own = compare(folder, seed, int(os.environ["TF_ENABLE_ONEDNN_OPTS"]))
+        counts, differences = counts + own[0], differences + own[1]
+    print(json.dumps([counts, differences]))

@@ -3,21 +3,27 @@
     python -m tests.fuzz.op_arguments FIRST LAST
 
 Each number stands for one call of tests/building/cases.py with one or two arguments replaced. The
-call is made at once, in traced functions, and with its gradient. Any exception is a fine answer.
+call is made at once, in traced functions, with its gradient, and merged with another. Any exception
+is a fine answer, but not a warning of a fault of tfcy's, nor a merged result that differs.
 """
 
 import ast
+import faulthandler
 import inspect
 import random
+import re
 import subprocess
 import sys
+import warnings
 from contextlib import suppress
+from functools import partial
+from operator import attrgetter
 
 import numpy as np
 
 import tfcy
 from tests.building.cases import CASES, INDEXES, INPUTS
-from tests.support import ROOT, cap_memory
+from tests.support import ROOT, assert_same, cap_memory
 from tfcy import ops
 from tfcy.building import structure
 
@@ -26,8 +32,19 @@ _INTEGERS = [-9, -3, -2, -1, -1, 0, 0, 0, 1, 1, 2, 3, 4, 5, 9, 300]
 _SIZES = [0, 0, 1, 1, 2, 3, 4]
 _OTHERS = [None, True, False, "", "SAME", "VALID", "EXPLICIT", 0.5, -1.5, 0.0, "float16", "int64"]
 _DTYPES = ["float32", "float32", "float64", "float16", "int32", "int64", "uint8", "bool"]
-# These have no effect on their own, or are changed into others by the case that uses them.
-_NOT_REPLACED = ("name", "filename")
+
+
+def _family(case):
+    """Each function gets an equal share of the calls, but those that are alike get one together."""
+    called = re.match(r"m\.([\w.]+?)(\(|(?<=reduce)_)", case)
+    name = called[1].rpartition(".")[2] if called else "index" if case in INDEXES else "operator"
+    function = attrgetter(called[1])(ops) if called and name != "reduce" else None
+    return "elementwise" if function and function.__module__.endswith("_makers") else name
+
+
+_CASES = [case for case in CASES + INDEXES if "read_file" not in case]
+_FAMILIES = list(map(_family, _CASES))
+_WEIGHTS = [(1 + 3 * bool(re.search("conv|pool", f))) / _FAMILIES.count(f) for f in _FAMILIES]
 
 
 def _is_call_of_ops(node):
@@ -49,7 +66,7 @@ def _reshaped(rng, array):
         case 2:
             shape = [rng.choice([1, 1, 2, 0]) for _ in range(rng.choice([0, 0, 1, 5, 6, 9]))]
         case 3 if array.dtype.kind in "biuf":
-            return np.nan_to_num(array).astype(rng.choice(_DTYPES))
+            return np.nan_to_num(array, posinf=9, neginf=0).astype(rng.choice(_DTYPES))
         case _ if shape:
             shape[rng.randrange(len(shape))] = rng.choice(_SIZES)
     return np.resize(array, shape) if array.size else np.zeros(shape, array.dtype)
@@ -60,7 +77,9 @@ def _odd_value(rng, old):
     if isinstance(old, np.ndarray | np.generic) and (old.dtype.kind != "i" or rng.random() < 0.4):
         return _reshaped(rng, np.asarray(old))
     with suppress(ValueError):
-        if (integers := np.array(old)).dtype.kind == "i" and integers.size and rng.random() < 0.5:
+        if (integers := np.array(old)).dtype.kind == "i" and rng.random() < 0.2:
+            return integers.reshape(rng.choice([(-1, 1), (1, -1), (-1,), (1, 1, -1)])).astype("i4")
+        if integers.dtype.kind == "i" and integers.size and rng.random() < 0.5:
             integers.flat[rng.randrange(integers.size)] = rng.choice(_INTEGERS)
             return integers.astype(np.int32)
     if rng.random() < 0.15:
@@ -81,8 +100,7 @@ def _places(node):
 def make_call(number):
     """Return an expression, and the values of the names in it."""
     rng, values = random.Random(number), dict(INPUTS)
-    cases = [case for case in CASES + INDEXES if "read_file" not in case]
-    tree = ast.parse(cases[number % len(cases)], mode="eval")
+    tree = ast.parse(rng.choices(_CASES, _WEIGHTS)[0], mode="eval")
 
     def odd(old):
         value = _odd_value(rng, old)
@@ -96,7 +114,7 @@ def make_call(number):
         if calls and (not places or rng.random() < 0.3):
             call = rng.choice(calls)
             names = inspect.signature(eval(ast.unparse(call.func), {"m": ops})).parameters
-            if others := [name for name in names if name not in _NOT_REPLACED][len(call.args) :]:
+            if others := [name for name in names if name != "name"][len(call.args) :]:
                 name = rng.choice(others)
                 call.keywords = [item for item in call.keywords if item.arg != name]
                 call.keywords.append(ast.keyword(name, odd(None)))
@@ -121,41 +139,63 @@ def describe(expression, values):
     return f"{expression} with " + ", ".join(f"{k}={show(x)}" for k, x in values.items())
 
 
-def ways_to_call(expression, values):
-    """Yield a name and a function for each way."""
+def _succeeds(label, call):
+    print(label, flush=True)
+    try:
+        call()
+    except (RuntimeWarning, AssertionError):
+        raise
+    except Exception:
+        return False
+    return True
+
+
+def try_call(label, expression, values):
+    """Print what is about to be tried, so that the last line names what ended the process."""
 
     def evaluate(given):
         return structure.flatten(eval(expression, {"m": ops, "np": np, **given}))[0]
 
-    def with_gradients(given):
+    def gradients(given):
         results = [y for y in evaluate(given) if y.dtype.kind == "f"]
         slopes = tfcy.gradients(results, [x for x in given.values() if x.dtype.kind == "f"])
         return [slope for slope in slopes if slope is not None]
 
-    def constants():
-        return {name: ops.constant(value) for name, value in values.items()}
+    def on_constants():
+        return evaluate({name: ops.constant(value) for name, value in values.items()})
 
-    yield "at once", lambda: evaluate(constants())
-    yield "on constants", tfcy.function(lambda: evaluate(constants()))
+    def merged():
+        with tfcy.Graph().as_default() as graph:
+            shapes = {name: [None, *x.shape[1:]][: x.ndim] for name, x in values.items()}
+            given = {name: ops.placeholder(x.dtype, shapes[name]) for name, x in values.items()}
+            step = tfcy.Session(graph).make_callable(evaluate(given), list(given.values()))
+        # A cast out of range gives other values in a vector's lanes than in the rest.
+        is_repeatable = not re.search("random|dropout|cast|convert_image", expression)
+        if "rows are independent" in step.explain() and is_repeatable:
+            others = tuple(np.roll(x, 1) if x.ndim else x for x in values.values())
+            alone = step.run_batch(requests := [tuple(values.values()), others])
+            assert_same(step.run_batch(requests, merge=True), alone, rtol=0.01, atol=0.01)
+
+    label = f"{label}: {describe(expression, values)}"
+    is_sound = _succeeds(f"{label} (at once)", on_constants)
+    _succeeds(f"{label} (traced on constants)", tfcy.function(on_constants))
+    _succeeds(f"{label} (merged)", merged)
+    has_floats = any(x.dtype.kind == "f" for x in values.values())
     known = {"shapes": np.shape, "ranks": lambda x: [None] * x.ndim, "dtypes": lambda x: None}
     for what, shape_of in known.items():
         specs = [{name: tfcy.TensorSpec(shape_of(x), x.dtype) for name, x in values.items()}]
-        for function in (evaluate, with_gradients):
-            traced = tfcy.function(function, specs)
-            yield f"{function.__name__} with known {what}", lambda f=traced: f(values)
+        for function in [evaluate] * (not is_sound or not has_floats) + [gradients] * has_floats:
+            traced = partial(tfcy.function(function, specs), values)
+            _succeeds(f"{label} ({function.__name__} with known {what})", traced)
 
 
 def try_calls(calls):
-    """Print what is about to be tried, so that the last line names what ended the process."""
-    import faulthandler
-
     cap_memory(8000)
-    for label, expression, values in calls:
+    warnings.simplefilter("ignore")
+    warnings.filterwarnings("error", ".*a fault of tfcy's")
+    for call in calls:
         faulthandler.dump_traceback_later(SECONDS_PER_CALL, exit=True)
-        for way, call in ways_to_call(expression, values):
-            print(f"{label}: {describe(expression, values)} ({way})", flush=True)
-            with suppress(Exception):
-                call()
+        try_call(*call)
     faulthandler.cancel_dump_traceback_later()
 
 
@@ -173,7 +213,7 @@ def find_crashes(first, last):
             return
         assert done.stdout, done.stderr
         call, log = done.stdout.splitlines()[-1], done.stderr.splitlines()
-        reasons = [line for line in log if line.startswith("F0000")] or log[-1:]
+        reasons = [line for line in log if re.match("F0000|AssertionError", line)] or log[-1:]
         yield f"{call}\n    exit {done.returncode}: {''.join(reasons)[:300]}"
         first = int(call.partition(":")[0]) + 1
 

@@ -165,6 +165,10 @@ def _convolution(op: Operation, grad: Any) -> Any:
         kernel = ops.reshape(ops.pad(kernel[:, None, :, None], gaps), dims)
         kernel = kernel[: dims[0] - down + 1, : dims[1] - across + 1]
     of_images = getattr(raw, f"{op.type}BackpropInput")(ops.shape(images), kernel, grad, **attrs)
+    if not all((op.outputs[0].shape or (0, 0))[1:]):
+        # The next kernel crashes on an empty result, unless the batch is empty too.
+        rows = ops.shape(grad)[0] * ops.minimum(ops.size(grad), 1)
+        images, grad = images[:rows], grad[:rows]
     of_kernel = getattr(raw, f"{op.type}BackpropFilter")(images, ops.shape(kernel), grad, **attrs)
     return of_images, of_kernel[::down, ::across] if is_dilated else of_kernel
 

@@ -11,6 +11,7 @@ from tfcy._ir.decompose.driver import may_be_covered
 from tfcy._ir.holders import filled_by, identity
 from tfcy._ir.names import full_name, producer_name
 from tfcy._ir.node import VARIABLE_OPS, upstream
+from tfcy._ir.op_effects import MAY_WRITE
 from tfcy._messages import list_names
 from tfcy.errors import (
     DataLossError,
@@ -76,9 +77,12 @@ def assemble(
 
 def compile_default(model: Model) -> Model:
     """Compile the default signature now, so that a refusal or a warning comes with the load."""
-    signature = model._default
+    signature, backend = model._default, model._session.backend
+    if signature is None or signature._unavailable or backend == "tensorflow":
+        return model
     try:
-        if signature and not signature._unavailable and model._session.backend != "tensorflow":
+        # One that writes is never compiled, and with its plan the model would count as changed.
+        if backend == "compiled" or not signature._all_effects & MAY_WRITE:
             signature._plan  # noqa: B018 (it is made on first use)
     except InvalidArgumentError:  # a call will say what is wrong with it, and others may work
         pass

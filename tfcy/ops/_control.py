@@ -96,7 +96,8 @@ def while_loop(
         holds = _predicate(cond(*structure.pack(layout, values[1:])), "while_loop's cond")
         if maximum_iterations is None:
             return holds
-        return holds & (values[0] < _array.cast(maximum_iterations, "int64"))
+        has_turns_left = values[0] < _array.cast(maximum_iterations, "int64")
+        return holds & _predicate(has_turns_left, "while_loop's maximum_iterations")
 
     def step(values: list[Any]) -> list[Value]:
         result = body(*structure.pack(layout, values[1:]))

@@ -92,7 +92,7 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "Greater": lambda f, x, y: f("less", y, x),
     "GreaterEqual": lambda f, x, y: f("less_equal", y, x),
     "LogicalNot": lambda f, x: f("equal", x, 0),
-    "Invert": lambda f, x: f("xor", x, -1),
+    "Invert": lambda f, x: f("xor", x, int(~x.dtype.type(0))),
     "IsNan": lambda f, x: f("not_equal", x, x),
     "IsInf": lambda f, x: f("equal", f("abs", x), math.inf),
     "IsFinite": lambda f, x: f("less", f("abs", x), math.inf),

@@ -32,7 +32,7 @@ def _reduce(b: Builder, node: Node, x: Value, along: Value) -> Value:
     axes = [axis_in(axis, len(x.shape)) for axis in sizes(along, 0, 1)]
     expect(len(set(axes)) == len(axes), "it names an axis twice")
     if any(x.shape[axis] == 0 for axis in axes):
-        if x.dtype != FLOAT and not math.isfinite(neutral):
+        if x.dtype.kind in "iu" and not math.isfinite(neutral):
             limits = np.iinfo(x.dtype)
             neutral = 0 if math.isnan(neutral) else limits.max if neutral > 0 else limits.min
         result = b.fill(

@@ -183,7 +183,8 @@ class _Walk:
             except Unsupported:
                 continue
             return [outputs] if isinstance(outputs, Value) else outputs
-        expect(not self._undescribed(node, inputs).doubt, "no rule describes it")
+        is_shared = not self._undescribed(node, inputs).doubt
+        expect(is_shared and node.op not in _LIST_READERS, "no rule describes it")
         # It computes weights, of which only the shape matters.
         shapes = inferred_shapes(self.tracer, node, inputs)
         return [

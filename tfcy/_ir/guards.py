@@ -1,0 +1,58 @@
+"""Refuses the inputs and attributes of an op on which TensorFlow would end the process.
+
+Its shape inference trusts some of them, so they are checked before an op joins a graph.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tfcy import protos
+from tfcy._messages import format_shape
+from tfcy.errors import InvalidArgumentError
+from tfcy.specs import Shape
+
+_Attr = Callable[[str], Any]
+_GUARDS: dict[str, Callable[..., None]] = {}
+
+
+def check_op(op_type: str, ports: Sequence[Any], attrs: Mapping[str, Any]) -> None:
+    """`attrs` are serialized. One that is missing reads as empty."""
+    if guard := _GUARDS.get(op_type):
+        shapes = (node.output_shape(index) for node, index in ports)
+        guard(lambda name: protos.AttrValue.FromString(attrs.get(name, b"")), *shapes)
+
+
+def _guard(op_types: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    def register(function: Callable[..., None]) -> Callable[..., None]:
+        _GUARDS.update(dict.fromkeys(op_types.split(), function))
+        return function
+
+    return register
+
+
+def _require_rank(label: str, shape: Shape, rank: int) -> None:
+    if shape is not None and len(shape) != rank:
+        raise InvalidArgumentError(
+            f"{label} must have rank {rank}, got shape {format_shape(shape)}"
+        )
+
+
+@_guard("GatherV2 ResourceGather")
+def _gather(attr: _Attr, params: Shape, indices: Shape, *axis: Shape) -> None:
+    count = attr("batch_dims").i
+    if indices is not None and abs(count) > len(indices):
+        raise InvalidArgumentError(
+            f"batch_dims is {count}, but the indices have shape {format_shape(indices)}"
+        )
+
+
+@_guard("SplitV")
+def _split(attr: _Attr, value: Shape, sizes: Shape, axis: Shape) -> None:
+    _require_rank("the sizes", sizes, 1)
+
+
+@_guard("Transpose ConjugateTranspose")
+def _transpose(attr: _Attr, x: Shape, perm: Shape) -> None:
+    _require_rank("perm", perm, 1)
