@@ -151,7 +151,8 @@ def test_no_summary_is_lost_in_silence(tmp_path, traced, max_queue):
                 writer.set_as_default(0)
                 note = lambda: tfcy.summary.text("note", "x" * 5000)
                 note = tfcy.function(note) if {traced} else note
-                resource.setrlimit(resource.RLIMIT_FSIZE, (next(folder.iterdir()).stat().st_size + room, -1))
+                limit = next(folder.iterdir()).stat().st_size + room
+                resource.setrlimit(resource.RLIMIT_FSIZE, (limit, -1))
                 try:
                     note(), note(), {max_queue} and writer.flush()
                 finally:

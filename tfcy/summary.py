@@ -100,11 +100,11 @@ def create_file_writer(
     folder = sources.as_path(logdir)
     if not isinstance(filename_suffix, str) or {"/", "\0"} & set(filename_suffix):
         raise InvalidArgumentError(f"{filename_suffix!r} cannot end the name of a file")
-    limits = [
+    queued, millis = [
         limit and positive_integer(name, limit, _INT32_MAX)
         for name, limit in (("max_queue", max_queue), ("flush_millis", flush_millis))
     ]
-    return SummaryWriter(EventFile(folder, *limits, suffix=filename_suffix))
+    return SummaryWriter(EventFile(folder, queued, millis, filename_suffix))
 
 
 def flush(writer: SummaryWriter | None = None) -> None:

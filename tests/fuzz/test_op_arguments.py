@@ -1,4 +1,4 @@
-"""No argument of a function in `tfcy.ops` ends the process. `op_arguments.py` can go on for longer."""
+"""No argument of a function in `tfcy.ops` ends the process. See `op_arguments.py`."""
 
 import numpy as np
 import pytest

@@ -70,7 +70,7 @@ def test_a_traced_function_is_compiled():
 
 @pytest.fixture
 def large(tmp_path):
-    """A graph with enough constants to withhold them from TensorFlow: a table, and matrices used both ways."""
+    """A graph whose constants can be withheld: a table, and matrices used both ways."""
     random = np.random.default_rng(0).normal
     i = placeholder(graph := tfcy.Graph(), np.int32, [None], "i")
     table = const(graph, random(size=(500, 1001)) / 30, name="table")

@@ -42,7 +42,7 @@ def stream(Plan plan, iterable, workers, prefetch, copy):
     if plan.effects & MAY_CHANGE:
         workers = 1
     if plan.effects & CHANGES and not plan.effects & Effect.BLOCKS:
-        prefetch = 1  # nothing may run after a request that fails, or whose result is the last taken
+        prefetch = 1  # nothing may run after a failure, or after the last result that is taken
     return results(plan, iter(iterable), workers, prefetch, copy)
 
 

@@ -123,7 +123,8 @@ cdef object ABSENT = object()
 cdef dict without_aliases(NamedPlan plan, dict given):
     cdef dict plain = {name: value for name, value in given.items() if name not in plan.aliases}
     for alias, name in plan.aliases.items():
-        if alias in given and not have_equal_values(plain.setdefault(name, given[alias]), given[alias]):
+        value = given.get(alias, ABSENT)
+        if value is not ABSENT and not have_equal_values(plain.setdefault(name, value), value):
             raise InvalidArgumentError(
                 f"{plan.context} got different values for {name!r} and {alias!r}, which are one "
                 "input; give either"
