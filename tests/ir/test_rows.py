@@ -8,7 +8,7 @@ import pytest
 import tfcy
 from tests.backends.random_graphs import RandomGraph
 from tests.backends.support import plain_session
-from tests.support import assert_same, oracle_cases
+from tests.support import assert_same, floats, oracle_cases
 from tfcy import errors, ops, raw_ops
 from tfcy._ir.op_effects import MAY_CHANGE
 from tfcy._ir.rows.proof import Finding
@@ -79,6 +79,21 @@ def test_keras_layers_have_no_state_and_share_a_run(unusual, name, freeze):
     assert batcher.stats().batch_sizes == {5: 1}, signature.explain()
     results = np.concatenate([future.result()["output_0"] for future in futures])
     assert_same(results, expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "finding"),
+    [
+        ("scan_steps", Finding.INDEPENDENT),
+        ("scan_rows", Finding.UNPROVEN),
+        ("scan_shifted", Finding.DEPENDENT),
+    ],
+)
+def test_the_loops_of_tensorflow_1(unusual, name, finding):
+    signature = tfcy.load(unusual / name).default_signature
+    assert signature._plan.merge_check.verdict().finding is finding, signature.explain()
+    requests = [{"x": floats(rows, 3, 2)} for rows in (1, 2)]
+    assert_same(signature.run_batch(requests, merge=True), signature.run_batch(requests))
 
 
 def test_what_is_proven_holds_for_random_graphs():

@@ -162,6 +162,22 @@ def initializers():
         save_session(session, "locked_sum", {"x": x}, {"y": y}, v1.local_variables_initializer())
 
 
+def version_1_loops():
+    """Running sums over (rows, steps, 2), along the steps, along the rows, and of shifted rows."""
+    v1.disable_control_flow_v2()
+    bodies = {
+        "scan_steps": (lambda total, x: total + x, [1, 0, 2]),
+        "scan_rows": (lambda total, x: total + x, [0, 1, 2]),
+        "scan_shifted": (lambda total, x: tf.roll(total + x, 1, 0), [1, 0, 2]),
+    }
+    for name, (body, order) in bodies.items():
+        with new_session() as session:
+            x = v1.placeholder(tf.float32, [None, None, 2])
+            sums = tf.scan(body, moved := tf.transpose(x, order), tf.zeros_like(moved[0]))
+            save_session(session, name, {"x": x}, {"y": tf.transpose(sums, order)})
+    v1.enable_control_flow_v2()
+
+
 def table_in_function():
     @tf.function(input_signature=[tf.TensorSpec([None], tf.int64, "x")])
     def remember(x):
@@ -178,3 +194,4 @@ checkpoint_layouts()
 odd_signatures()
 initializers()
 table_in_function()
+version_1_loops()

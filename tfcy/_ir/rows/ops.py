@@ -54,6 +54,12 @@ _ALIKE = {
     "MirrorPad": "Pad",
     "ConjugateTranspose": "Transpose",
 }
+LIST_INPUTS = {
+    **dict.fromkeys(["TensorListSetItem", "TensorListGetItem", "TensorListStack"], 0),
+    **{"TensorArraySizeV3": 1, "TensorArrayReadV3": 2, "TensorArrayGatherV3": 2},
+    **{"TensorArrayWriteV3": 3, "TensorArrayScatterV3": 3},
+}
+"""The position of the input that is a `TensorList`. That of a tensor array is its flow."""
 
 
 class TensorList(NamedTuple):
@@ -230,8 +236,7 @@ def _random(b: Tracer, node: Node, shape: Value, *limits: Value) -> Value:
 
 @_rule("TensorListFromTensor")
 def _list_from_tensor(b: Tracer, node: Node, x: Value, item_shape: Value) -> list[TensorList]:
-    expect(x.shape, "its input is a scalar")
-    return [TensorList(x.shape[0], x)]
+    return [_as_list(x)]
 
 
 @_rule("TensorListReserve")
@@ -249,7 +254,7 @@ def _set_item(b: Tracer, node: Node, old: TensorList, index: Value, x: Value) ->
 
 
 @_rule("TensorListGetItem")
-def _get_item(b: Tracer, node: Node, whole: TensorList, index: Value, item_shape: Value) -> Value:
+def _get_item(b: Tracer, node: Node, whole: TensorList, index: Value, *item_shape: Value) -> Value:
     items = _items(whole)
     axes = {axis + 1: axis for axis in range(len(items.shape) - 1)}
     expect(not has_rows(whole.length), "it reads a list row by row")
@@ -259,6 +264,50 @@ def _get_item(b: Tracer, node: Node, whole: TensorList, index: Value, item_shape
 @_rule("TensorListStack")
 def _stack_list(b: Tracer, node: Node, whole: TensorList, item_shape: Value) -> Value:
     return _items(whole)
+
+
+@_rule("TensorArrayV3")
+def _new_array(b: Tracer, node: Node, length: Value) -> list[Value | TensorList]:
+    """Its state is followed along its flow, as TensorFlow's own gradients do."""
+    expect(b.roles[length] is None, "its length depends on the rows")
+    return [b.given(length.dtype, ()), TensorList(b.new_size(), None)]
+
+
+@_rule("TensorArraySizeV3")
+def _array_size(b: Tracer, node: Node, handle: Value, whole: TensorList) -> Value:
+    return b.given(handle.dtype, ())
+
+
+@_rule("TensorArrayWriteV3")
+def _write_array(
+    b: Tracer, node: Node, handle: Value, index: Value, x: Value, old: TensorList
+) -> list[TensorList]:
+    return _set_item(b, node, old, index, x)
+
+
+@_rule("TensorArrayScatterV3")
+def _scatter_array(
+    b: Tracer, node: Node, handle: Value, indices: Value, x: Value, old: TensorList
+) -> list[TensorList]:
+    return _set_item(b, node, old, indices, _get_item(b, node, _as_list(x), indices))
+
+
+@_rule("TensorArrayReadV3")
+def _read_array(b: Tracer, node: Node, handle: Value, index: Value, whole: TensorList) -> Value:
+    return _get_item(b, node, whole, index)
+
+
+@_rule("TensorArrayGatherV3")
+def _gather_array(b: Tracer, node: Node, handle: Value, indices: Value, whole: TensorList) -> Value:
+    expect(len(indices.shape) == 1 and not has_rows(indices.shape[0]), "it reads row by row")
+    item = _get_item(b, node, whole, indices)
+    axes = [_same_axes(len(item.shape), 1)]
+    return b.opaque([item], axes, item.dtype, (indices.shape[0], *item.shape))
+
+
+def _as_list(x: Value) -> TensorList:
+    expect(x.shape, "its input is a scalar")
+    return TensorList(x.shape[0], x)
 
 
 def _items(whole: TensorList) -> Value:

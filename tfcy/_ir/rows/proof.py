@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tfcy import dtypes
@@ -18,7 +18,7 @@ from tfcy._ir.passes.assertions import simplify_assertions
 from tfcy._ir.passes.inlining import inline_calls
 from tfcy._ir.primitives import Unsupported
 from tfcy._ir.registry import registered_op
-from tfcy._ir.rows.ops import ROW_RULES, TensorList, either, inferred_shapes
+from tfcy._ir.rows.ops import LIST_INPUTS, ROW_RULES, TensorList, either, inferred_shapes
 from tfcy._ir.rows.tracer import ROWS, Doubt, Role, Tracer, has_rows, worst
 from tfcy._ir.symbols import Dim
 
@@ -26,8 +26,16 @@ _MOST_TURNS = 8  # of a loop's body, until what is known about its values stops 
 _MOST_OPS = 1_000_000  # nested functions and loops can multiply without bound
 _MOST_DEPTH = 32
 _LEAST_SIZE_LIMIT = 2**24
-_PASS_ON = ("Identity", "IdentityN", "NoOp")
-_LIST_READERS = ("TensorListSetItem", "TensorListGetItem", "TensorListStack")
+_PASS_ON = (
+    "Identity",
+    "IdentityN",
+    "NoOp",
+    "Enter",
+    "RefEnter",
+    "Exit",
+    "LoopCond",
+    "NextIteration",
+)
 
 
 class Finding(enum.Enum):
@@ -50,6 +58,7 @@ class _Shapeless(NamedTuple):
 
 
 _Traced = Value | TensorList | _Shapeless
+_IN_CYCLE = _Shapeless(Doubt("the graph has a cycle that is no ordinary loop"))
 
 
 def prove_rows(
@@ -124,12 +133,29 @@ class _Walk:
             return None if value.items is None else self.tracer.roles[value.items]
         return value.doubt if isinstance(value, _Shapeless) else self.tracer.roles[value]
 
-    def run(self, nodes: Iterable[Node], values: dict[Value, _Traced]) -> None:
+    def run(self, nodes: list[Node], values: dict[Value, _Traced]) -> None:
+        """TensorFlow 1 loops are cycles, so then it goes round until nothing more changes."""
+        back_edges = [node for node in nodes if node.op == "NextIteration"]
+        if not back_edges:
+            self._run_once(nodes, values)
+            return
+        members = set(nodes)
+        merges = [node for node in nodes if node.op == "Merge"]
+        ordered = [node for node in _in_order_but_for(nodes, back_edges) if node in members]
+        outlines = None
+        for turn in range(_MOST_TURNS):
+            self._run_once(ordered, values)
+            before, outlines = outlines, [self._outline(values[node.output()]) for node in merges]
+            if turn > 1 and outlines == before:  # the first turn only sees the initial values
+                return
+        self.doubts.append(Doubt(f"the values of the loop at {merges[0].name!r} keep changing"))
+
+    def _run_once(self, nodes: list[Node], values: dict[Value, _Traced]) -> None:
         for node in nodes:
             self._ops_left -= 1
-            # Only the edge that closes a TensorFlow 1 loop has no value yet.
-            looped = _Shapeless(Doubt(f"{node.name!r} is in a TensorFlow 1 loop"))
-            inputs = [values.get(x, looped) for x in node.inputs]
+            # In the first turn, the edge that closes a loop has no value yet.
+            given = [x for x in node.inputs if x in values or x.producer.op != "NextIteration"]
+            inputs = [values.get(x, _IN_CYCLE) for x in given]
             self.tracer.source = node.name
             try:
                 expect(self._ops_left > 0, "the graph is too large")
@@ -174,7 +200,7 @@ class _Walk:
         return self._apply_rule(node, inputs)
 
     def _apply_rule(self, node: Node, inputs: list[Any]) -> Sequence[_Traced | None]:
-        kinds = [TensorList] * (node.op in _LIST_READERS) + [Value] * len(inputs)
+        kinds = [TensorList if i == LIST_INPUTS.get(node.op) else Value for i in range(len(inputs))]
         expect(all(map(isinstance, inputs, kinds)), "an input is not known")
         decomposition = None if node.op in VARIABLE_OPS else RULES.get(node.op)
         for rule in filter(None, (decomposition, ROW_RULES.get(node.op))):
@@ -184,7 +210,7 @@ class _Walk:
                 continue
             return [outputs] if isinstance(outputs, Value) else outputs
         is_shared = not self._undescribed(node, inputs).doubt
-        expect(is_shared and node.op not in _LIST_READERS, "no rule describes it")
+        expect(is_shared and node.op not in LIST_INPUTS, "no rule describes it")
         # It computes weights, of which only the shape matters.
         shapes = inferred_shapes(self.tracer, node, inputs)
         return [
@@ -266,3 +292,9 @@ def _needed_in(function: Function) -> list[Node]:
     roots += (node for node in body if getattr(registered_op(node.op), "is_stateful", False))
     arguments = set(body.arguments)
     return [node for node in in_order(roots) if node not in arguments]
+
+
+def _in_order_but_for(nodes: list[Node], back_edges: list[Node]) -> list[Node]:
+    """Order nodes so that only the `back_edges`, which come last, follow their users."""
+    cut = set(back_edges)
+    return [node for node in in_order(nodes, cut) if node not in cut] + back_edges
