@@ -19,6 +19,8 @@ FINDINGS = {
         "x @ ops.ones([4, 2]) + ops.reduce_max(x, 1, True)",
         "ops.transpose(ops.cumsum(ops.transpose(x)))",
         "ops.reshape(ops.tanh(ops.reshape(x, [-1, 2])), [-1, 4])",
+        "checked(x, ops.reduce_max(ids) < 9)",
+        "raw.LookupTableFindV2(raw.HashTableV2('string', 'int32'), text, 0)",
         "ops.zeros([ops.shape(x)[0], 3])",
         "ops.gather(x, ids, batch_dims=1)",
         "ops.gather(ops.ones([9, 2]), ops.strings.to_hash_bucket_fast(text, 9))",
@@ -31,6 +33,7 @@ FINDINGS = {
         "x - ops.reduce_mean(x, 0)",
         "ops.cumsum(x)",
         "x[::-1]",
+        "checked(x, ops.reduce_max(x) < 9)",
         "ops.cond(ops.reduce_any(ids > 0), lambda: x, lambda: -x)",
         "ops.gather(x, ids)",
         "ops.nn.softmax(x, 0)",
@@ -44,6 +47,7 @@ FINDINGS = {
         "ops.reshape(ops.transpose(x), [-1, 4])",
         "x + ops.random.uniform([4])",
         "raw.Unique(ids).idx",
+        "raw.LookupTableFindV2(raw.HashTableV2('string', 'int32'), text, ids)",
         "ops.strings.split(text).values",
     ],
     Finding.MISFIT: [
@@ -54,6 +58,11 @@ FINDINGS = {
 }
 
 
+def checked(value, condition):
+    with ops.control_dependencies([raw_ops.Assert(condition, ["it fails"])]):
+        return ops.identity(value)
+
+
 @pytest.mark.parametrize(
     ("expression", "finding"), [(x, finding) for finding, xs in FINDINGS.items() for x in xs]
 )
@@ -61,7 +70,7 @@ def test_what_the_graph_shows(expression, finding):
     with tfcy.Graph().as_default() as graph:
         kinds = {"x": ("float32", [None, 4]), "text": ("string", [None]), "ids": ("int32", [None])}
         inputs = {name: ops.placeholder(*kind) for name, kind in kinds.items()}
-        result = eval(expression, {"ops": ops, "raw": raw_ops, **inputs})
+        result = eval(expression, {"ops": ops, "raw": raw_ops, "checked": checked, **inputs})
     step = tfcy.Session(graph).make_callable(result, list(inputs.values()))
     assert step._plan.merge_check.verdict().finding is finding, step.explain()
 

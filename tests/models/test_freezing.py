@@ -15,7 +15,7 @@ from tests.support import (
     run_python,
     write_graph,
 )
-from tfcy import errors, ops
+from tfcy import errors, ops, protos
 from tfcy.models import freezing
 
 
@@ -163,3 +163,31 @@ def test_a_write_that_stops_leaves_the_old_file_alone(tmp_path, is_killed):
     """
     run_python(code, tmp_path / "frozen.pb")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+@pytest.mark.parametrize(
+    ("depth", "scale"), [(2, [1, 2]), (4, [np.inf, 1])], ids=["in groups", "by infinity"]
+)
+def test_convolutions_that_must_not_be_folded(tmp_path, depth, scale):
+    random = np.random.default_rng(0).normal
+    x = placeholder(graph := tfcy.Graph(), shape=[None, 3, 3, 4])
+    kernel = const(graph, random(size=(2, 2, depth, 2)))
+    y = op("Conv2D", x, kernel, strides=[1] * 4, padding="SAME")
+    op("AddV2", op("Mul", y, const(graph, scale)), const(graph, [3, 4]), name="y")
+    path, images = write_graph(graph, tmp_path), random(size=(2, 3, 3, 4))
+    assert_same(tfcy.load(path, freeze=True)(images), tfcy.load(path)(images), atol=1e-5)
+
+
+def test_a_joined_model_has_its_own_temporary_variable(tmp_path):
+    x = placeholder(graph := tfcy.Graph(), shape=[2])
+    total = op("TemporaryVariable", graph=graph, shape=[2], dtype="f4", var_name="total")
+    total = op("AssignAdd", op("Assign", total, x), x)
+    op("DestroyTemporaryVariable", total, var_name="total", name="y")
+    outputs = {"y": {"name": "y:0"}}
+    meta = protos.MetaGraphDef(
+        graph_def=graph.as_graph_def(),
+        signature_def={"twice": {"inputs": {"x": {"name": "x:0"}}, "outputs": outputs}},
+    )
+    (tmp_path / "model.meta").write_bytes(meta.SerializeToString())
+    model = tfcy.load(tmp_path / "model.meta")
+    assert tfcy.compose(model, model)([1, 2])["y"].tolist() == [4, 8]

@@ -88,3 +88,15 @@ def test_a_table_that_a_function_makes_is_copied_or_refused(unusual, tmp_path):
     assert tfcy.load(tmp_path / "copy.pb")([0])["y"] == 1
     with pytest.raises(errors.UnimplementedError, match="made inside a function"):
         plain.write_frozen(tmp_path / "copy.pb")
+
+
+def test_a_function_that_opens_a_variable_by_its_name(load):
+    assert load("variable_by_name")(2) == {"y": 6}
+
+
+def test_an_iterator_is_copied_only_at_its_start(load, tmp_path):
+    model = load("counting_iterator")
+    model.write_frozen(tmp_path / "copy.pb")
+    assert [m(0)["y"] for m in (model, model, tfcy.load(tmp_path / "copy.pb"))] == [0, 1, 0]
+    with pytest.raises(errors.UnimplementedError, match="iterator or queue cannot be copied"):
+        model.write_frozen(tmp_path / "copy.pb")

@@ -178,6 +178,25 @@ def version_1_loops():
     v1.enable_control_flow_v2()
 
 
+def hidden_state():
+    with new_session() as session:
+        number = v1.data.make_one_shot_iterator(tf.data.Dataset.range(9)).get_next()
+        x = v1.placeholder(tf.int64, [])
+        save_session(session, "counting_iterator", {"x": x}, {"y": x + number})
+
+    with new_session() as session:
+        variable = v1.Variable(3.0, name="gain")
+        session.run(variable.initializer)
+
+        @tf.function
+        def scale(x):
+            handle = tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[], shared_name="gain")
+            return x * tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32)
+
+        x = v1.placeholder(tf.float32, [])
+        save_session(session, "variable_by_name", {"x": x}, {"y": scale(x)})
+
+
 def table_in_function():
     @tf.function(input_signature=[tf.TensorSpec([None], tf.int64, "x")])
     def remember(x):
@@ -195,3 +214,4 @@ odd_signatures()
 initializers()
 table_in_function()
 version_1_loops()
+hidden_state()

@@ -10,6 +10,7 @@ from tfcy import protos
 from tfcy._formats import checkpoints, sources
 from tfcy._ir.graph import Graph
 from tfcy._ir.names import full_name, producer_name
+from tfcy._ir.node import Node
 from tfcy._ir.passes.inlining import inline_calls
 
 INIT_COLLECTION = "saved_model_main_op"
@@ -57,6 +58,10 @@ class Blueprint:
     def entry_points(self) -> list[str]:
         names = [name for info in self.tensor_infos() for name in tensor_names(info)]
         return names + self.also_needed
+
+    def fed_nodes(self) -> set[Node]:
+        inputs = (info for s in self.signatures.values() for info in s.inputs.values())
+        return {self.graph.node(name) for info in inputs for name in tensor_names(info)}
 
     def roots(self) -> list[str]:
         return self.entry_points() + self.restore + self.initialize

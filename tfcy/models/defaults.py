@@ -30,6 +30,6 @@ def add_defaults(blueprint: Blueprint, options: dict[str, Any]) -> None:
     inputs = [item for item in inputs if item[2].inputs[0].producer in fixed]
     names = [full_name(node.name) for _, _, node in inputs]
     with suppress(OpError):  # a call that leaves the input out will then say what is wrong
-        values = Evaluator(graph, names).compute(names, options) if names else ()
+        values = Evaluator(graph, options, names).compute(names) if names else ()
         for (definition, key, _), value in zip(inputs, values, strict=True):
             attrs.fill_tensor_proto(definition.defaults[key], value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from tfcy import protos
 from tfcy._ir import graph as ir
@@ -11,6 +12,7 @@ from tfcy._ir import live
 from tfcy._ir.constant import Array
 from tfcy.graph import Graph
 from tfcy.session import Session
+from tfcy.specs import Shape
 
 
 def import_withholding(graph: Graph, source: ir.Graph) -> None:
@@ -24,25 +26,30 @@ def import_withholding(graph: Graph, source: ir.Graph) -> None:
 
 
 class Evaluator:
-    """Holds what the ops or tensors named `roots` need. None of that may be stateful."""
+    """Holds what the ops or tensors named `roots` need. It must compute nothing stateful.
 
-    def __init__(self, source: ir.Graph, roots: Iterable[str]) -> None:
-        self._graph = Graph()
+    `options` are those of the model's session, since the first session sizes the pools.
+    """
+
+    def __init__(self, source: ir.Graph, options: dict[str, Any], roots: Iterable[str]) -> None:
+        self._graph, self._options = Graph(), options
         import_withholding(self._graph, source.pruned(roots))
+
+    def shape(self, name: str) -> Shape:
+        return self._graph.get_tensor_by_name(name).shape
 
     def elements(self, name: str) -> float:
         """Return the size of a tensor, or infinity if only a run would show it."""
-        shape = self._graph.get_tensor_by_name(name).shape
-        return (
-            math.inf if shape is None or None in shape else math.prod(size or 0 for size in shape)
-        )
+        if (shape := self.shape(name)) is None or None in shape:
+            return math.inf
+        return math.prod(size or 0 for size in shape)
 
-    def compute(self, names: Sequence[str], options: dict[str, object]) -> list[Array]:
-        """`options` are those of the model's session, since the first session sizes the pools."""
+    def compute(self, names: Sequence[str]) -> list[Array]:
+        options = self._options
         config = protos._parse(options.get("config"), "ConfigProto")
         config.allow_soft_placement = config.graph_options.place_pruned_graph = True
         config.graph_options.optimizer_options.opt_level = -1  # it would copy all that it folds
         config.experimental.ClearField("session_metadata")  # it must be unique
         threads = {key: value for key, value in options.items() if key.endswith("_op_threads")}
-        with Session(self._graph, config=config, **threads) as session:  # type: ignore[arg-type]
+        with Session(self._graph, config=config, **threads) as session:
             return session._run_untimed(list(names), {})  # type: ignore[no-any-return]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from tfcy._formats import content
@@ -18,7 +20,7 @@ from tfcy._ir.passes.folding import fold_batch_norm
 from tfcy._ir.passes.pruning import prune
 from tfcy._ir.passes.shielding import shield
 from tfcy.errors import OpError
-from tfcy.models.blueprint import Blueprint, tensor_names
+from tfcy.models.blueprint import Blueprint
 from tfcy.models.evaluation import Evaluator
 
 # A GraphDef ends at 2 GiB, and TensorFlow needs some room for the nodes that it adds.
@@ -43,10 +45,10 @@ def freeze(blueprint: Blueprint, values: dict[str, list[Array]], options: dict[s
     """Make constants of the variables that allow it, and take those out of `values`."""
     graph = blueprint.graph
     weights = _make_constants(graph, values)
-    inputs = (info for s in blueprint.signatures.values() for info in s.inputs.values())
-    fed = {graph.node(name) for info in inputs for name in tensor_names(info)}
+    fed = blueprint.fed_nodes()
     stop_waiting_for(find_fixed(graph, fed))
-    fold_batch_norm(graph, blueprint.entry_points())
+    with suppress(OpError):  # from the evaluator, before anything has changed
+        fold_batch_norm(graph, blueprint.entry_points(), partial(Evaluator, graph, options))
     # TensorFlow will not see the large constants, so it cannot compute with them beforehand.
     sources = [*weights, *filter(live.is_large, graph)]
     weights += _compute_weights(blueprint, sources, find_fixed(graph, fed), options)
@@ -86,12 +88,12 @@ def _compute_weights(
     if not derived:
         return []
     try:
-        evaluator = Evaluator(graph, (node.name for node in derived))
+        evaluator = Evaluator(graph, options, (node.name for node in derived))
         foldable = _within_bounds(evaluator, derived, fixed)
         pinned = set(map(graph.node, blueprint.entry_points()))
         last = [n for n in derived if n in foldable and _is_needed_beyond(n, foldable, pinned)]
         results = [value for node in last for value in _all_outputs(node)]
-        arrays = evaluator.compute([value.name for value in results], options)
+        arrays = evaluator.compute([value.name for value in results])
     except OpError:
         return []
     if not all(map(Room(graph).take, arrays)):

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from tfcy import dtypes, protos
 from tfcy._ir import live
 from tfcy._ir.constant import Array
-from tfcy._ir.graph import Graph
 from tfcy._ir.holders import TABLE, holder_behind, identity, is_holder
 from tfcy._ir.node import VARIABLE_OPS, Node, upstream
 from tfcy._ir.op_effects import MAY_WRITE, effects_of_type
@@ -36,6 +35,8 @@ _HOLDS_NO_STATE = re.compile(
     r"Identity(N)?|(Stateless)?While|Enter|Exit|Switch|Merge|NextIteration|TensorArray\w*|Stack\w*"
     r"|MutexV2"
 )
+_LASTING_SOURCE = re.compile(r"(OneShot)?Iterator(V2)?|\w*Queue(V2)?")
+_TAKES_NEXT = re.compile(r"IteratorGetNext\w*|QueueDequeue\w*")
 _HAS_NO_VALUE = (FailedPreconditionError, AbortedError, NotFoundError)
 
 
@@ -85,11 +86,15 @@ def read_snapshot(
             node.set_attr(SEED_MARK, b=True)
     blueprint.inline_calls()
     blueprint.initialize = _keep_opaque_set_up(blueprint, origin.initialize, own)
-    names = {node.name for node in own}
-    blueprint.prune()
+    # A function may open a variable or a table by its shared name alone.
+    graph = blueprint.graph
+    needed = upstream(map(graph.node, blueprint.roots()))
+    opened = set(map(identity, filter(is_holder, graph.with_bodies(needed))))
+    names = [node.name for node in graph if node in own and identity(node) in opened]
+    blueprint.graph = graph.pruned(blueprint.roots() + names)
 
-    holders = [node for node in blueprint.graph if node.name in names]
-    _check_no_hidden_state(origin.session, blueprint.graph, holders)
+    holders = list(map(blueprint.graph.node, names))
+    _check_no_hidden_state(origin.session, blueprint, holders)
     values = _read_state(origin.session, [node.name for node in holders])
     return Snapshot(blueprint, values, origin.options)
 
@@ -152,10 +157,18 @@ def _makes_resource(node: Node) -> bool:
     return makes and not any(arg.is_ref for arg in op_def.input_arg)
 
 
-def _check_no_hidden_state(session: Session, graph: Graph, holders: list[Node]) -> None:
-    """A table that a function makes outlives the call, but nothing else can reach it."""
-    known = set(map(identity, holders))
-    for node in graph.with_bodies(graph) if session._may_have_changed else ():
+def _check_no_hidden_state(session: Session, blueprint: Blueprint, holders: list[Node]) -> None:
+    """Refuse what calls may have changed, and nothing can read without changing it."""
+    if not session._may_have_changed:
+        return
+    graph, known, fed = blueprint.graph, set(map(identity, holders)), blueprint.fed_nodes()
+    has_lasting_source = any(_LASTING_SOURCE.fullmatch(node.op) for node in graph)
+    for node in graph.with_bodies(graph):
+        if has_lasting_source and node not in fed and _TAKES_NEXT.fullmatch(node.op):
+            raise UnimplementedError(
+                f"how far {node.name!r} has read its iterator or queue cannot be copied; do this "
+                "before the model's first call"
+            )
         is_mutable = node.op.startswith("Mutable") and TABLE.fullmatch(node.op)
         if is_mutable and identity(node) not in known:
             raise UnimplementedError(

@@ -2,19 +2,22 @@
 
 Keras 3 exports a multiplication and an addition. The first moves into the filter, and the second
 becomes a `BiasAdd`, which TensorFlow fuses with the convolution. An activation must not join them,
-since the fused kernels turn NaN into 0. This changes the structure alone, and computes nothing.
+since the fused kernels turn NaN into 0.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol
 
 import numpy as np
 
 from tfcy import dtypes
+from tfcy._ir.constant import Array
 from tfcy._ir.graph import Graph
 from tfcy._ir.node import Node, Value
 from tfcy._ir.passes.shielding import keep_as_it_is
+from tfcy.specs import Shape
 
 _FLOAT, _INT32 = dtypes._CODES["float32"], dtypes._CODES["int32"]
 _ADDS = ("Add", "AddV2")
@@ -25,12 +28,29 @@ _MAX_DEPTH = 32
 _Shape = tuple[int, ...]
 
 
-def fold_batch_norm(graph: Graph, entry_points: Iterable[str]) -> None:
+class Evaluator(Protocol):
+    def shape(self, name: str) -> Shape: ...
+    def compute(self, names: Sequence[str]) -> list[Array]: ...
+
+
+def fold_batch_norm(
+    graph: Graph, entry_points: Iterable[str], evaluator_for: Callable[[list[str]], Evaluator]
+) -> None:
+    """`evaluator_for` gives what knows the shapes and values of the tensors that it is told of."""
     if graph.has_frames():
         return  # in TensorFlow 1's control flow, a new constant would be in the wrong frame
-    folder = _Folder(graph, entry_points)
-    for node in graph:
-        if node.op == "Mul":
+    images = [node.inputs[0].name for node in graph if node.op in _CONVOLUTIONS]
+    if not images:
+        return
+    folder = _Folder(graph, entry_points, evaluator_for(images))
+    products = [node for node in graph if node.op == "Mul"]
+    scales = {node: pair[1].name for node in products if (pair := folder.per_channel(node))}
+    names = list(scales.values())
+    values = evaluator_for(names).compute(names) if names else []
+    # In a filter, an infinity would meet values of both signs, and give NaN.
+    unsafe = {node for node, x in zip(scales, values, strict=True) if not np.isfinite(x).all()}
+    for node in products:
+        if node not in unsafe:
             folder.scale_filter(node)
     for node in graph:
         if node.op in _ADDS:
@@ -41,7 +61,7 @@ def fold_batch_norm(graph: Graph, entry_points: Iterable[str]) -> None:
 
 
 class _Folder:
-    def __init__(self, graph: Graph, entry_points: Iterable[str]) -> None:
+    def __init__(self, graph: Graph, entry_points: Iterable[str], evaluator: Evaluator) -> None:
         self._graph = graph
         # An entry point may be fed, so it is neither a constant nor a step to leave out.
         self._pinned = set(map(graph.node, entry_points))
@@ -54,11 +74,13 @@ class _Folder:
                 is_last = node.attr("data_format").s in (b"", b"NHWC")
                 # With oneDNN, a fused depthwise convolution aborts on explicit padding.
                 can_fuse = is_last and node.attr("padding").s in (b"SAME", b"VALID")
-                if can_fuse and shape is not None and len(shape) == 4:
+                # Nor can a convolution in groups be fused.
+                depth = (evaluator.shape(node.inputs[0].name) or ())[-1:]
+                if can_fuse and shape is not None and len(shape) == 4 and depth == shape[2:3]:
                     self._channels[node] = shape[3] * (1 if node.op == "Conv2D" else shape[2])
 
     def scale_filter(self, product: Node) -> None:
-        if (operands := self._per_channel(product)) is None:
+        if (operands := self.per_channel(product)) is None:
             return
         convolution, scale = operands[0].producer, operands[1]
         if product not in self._pinned:
@@ -81,12 +103,12 @@ class _Folder:
         self.scaled.append(product)
 
     def make_bias(self, total: Node) -> None:
-        if (operands := self._per_channel(total)) is not None:
+        if (operands := self.per_channel(total)) is not None:
             total.op = "BiasAdd"
             total.set_inputs(operands)
             keep_as_it_is(total)
 
-    def _per_channel(self, node: Node) -> tuple[Value, Value] | None:
+    def per_channel(self, node: Node) -> tuple[Value, Value] | None:
         """Return the convolution and the constant vector that are a node's operands, if so."""
         for result, vector in (node.inputs, node.inputs[::-1]):
             channels = self._channels.get(result.producer)

@@ -7,7 +7,7 @@ from tfcy._ir.node import function_references
 
 ANONYMOUS = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # the shared name that means "none"
 # Attributes that name something which all the ops of a session share.
-_GLOBAL_NAMES = ("shared_name", "frame_name", "api_implements")
+_GLOBAL_NAMES = ("shared_name", "frame_name", "var_name", "api_implements")
 
 
 def add_scope(graph: Graph, scope: str) -> None:

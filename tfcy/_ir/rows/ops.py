@@ -6,7 +6,7 @@ A rule gives an output as None if its rows cannot be followed.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from tfcy._ir.symbols import Dim, Shape, divide_exactly, product
 from tfcy._libtf.graph import GraphHandle
 from tfcy.errors import OpError
 
+_Rule = TypeVar("_Rule", bound=Callable[..., Any])
 ROW_RULES: dict[str, Callable[..., Any]] = {}
 
 _ELEMENTWISE = """
@@ -68,8 +69,8 @@ class TensorList(NamedTuple):
     """All of them, stacked. None until the first is set."""
 
 
-def _rule(op_types: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+def _rule(op_types: str) -> Callable[[_Rule], _Rule]:
+    def register(function: _Rule) -> _Rule:
         ROW_RULES.update(dict.fromkeys(op_types.split(), function))
         return function
 
@@ -220,9 +221,10 @@ def _table(b: Tracer, node: Node, *special_keys: Value) -> Value:
 
 @_rule("LookupTableFind LookupTableFindV2")
 def _look_up(b: Tracer, node: Node, entry: Value, keys: Value, default: Value) -> Value:
-    shape = keys.shape + entry.shape
-    axes = [{}, _same_axes(len(keys.shape)), _same_axes(len(shape) * (default.shape == shape))]
-    return b.opaque([entry, keys, default], axes, entry.dtype, shape)
+    # Most kinds of table take the first of several defaults for all keys.
+    expect(b.roles[default] is None, "its default depends on the rows")
+    axes = [{}, _same_axes(len(keys.shape))]
+    return b.opaque([entry, keys], axes, entry.dtype, keys.shape + entry.shape)
 
 
 @_rule("RandomUniform RandomUniformInt RandomStandardNormal TruncatedNormal")

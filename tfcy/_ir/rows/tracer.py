@@ -99,7 +99,7 @@ class Tracer(Builder):
     def _role(self, op: str, inputs: Sequence[Value], shape: Shape, params: Any) -> Role:
         roles = [self.roles[x] for x in inputs]
         if doubt := worst(roles):
-            return doubt._replace(fold=_fold_after(op, params, roles))
+            return doubt._replace(fold=_fold_after(op, params, inputs[0], roles))
         role = self._follow(op, inputs, shape, params)
         mixes = isinstance(role, Doubt) and role.mixes
         if not mixes and any(map(has_rows, _sizes_in(op, params))):
@@ -123,7 +123,7 @@ class Tracer(Builder):
             # To count the rows, or to stack two batches, need not mix them.
             if not outers or op == "Concat":
                 return self._lost()
-            return Doubt(f"{self.source!r} combines rows", True, _folding(op, params))
+            return Doubt(f"{self.source!r} combines rows", True, _folding(op, params, inputs[0]))
         if set(axes) != targets or not _is_multiple(shape, axes):
             return self._lost()
         return Rows(axes[0], next(iter(outers), None))
@@ -179,23 +179,24 @@ def _axis_map(op: str, params: Any, inputs: Sequence[Value], i: int, shape: Shap
     return dict(params[1][i])
 
 
-def _folding(op: str, params: Any) -> str:
+def _folding(op: str, params: Any, x: Value) -> str:
+    """Floats do not count, since one row's NaN could hide the greatest value of the others."""
     name = params[0] if op == "Rows" else params if op == "Columns" else ""
-    return name if name in ("and", "maximum", "minimum") else ""
+    return name if name in ("and", "maximum", "minimum") and x.dtype.kind in "bi" else ""
 
 
-def _fold_after(op: str, params: Any, roles: Sequence[Role]) -> str:
+def _fold_after(op: str, params: Any, x: Value, roles: Sequence[Role]) -> str:
     """Follow a fold over the batch as far as the condition of a check.
 
     A check such as `max(ids) < size` holds for a batch only if it holds for each row, so it is no
     reason to keep requests apart.
     """
     folds = [role.fold if isinstance(role, Doubt) else role and "rows" for role in roles]
-    if op in ("Reshape", "Broadcast") or _folding(op, params) == folds[0]:
+    if op in ("Reshape", "Broadcast") or _folding(op, params, x) == folds[0]:
         return folds[0] or ""
     if op != "Map":
         return ""
-    if params in _ORDER_KEEPING_CASTS and folds[0] != "and":
+    if params in _ORDER_KEEPING_CASTS and x.dtype.kind == "i":
         return folds[0] or ""
     if params in ("less", "less_equal") and folds in (["maximum", None], [None, "minimum"]):
         return "and"
