@@ -5,7 +5,7 @@ import pytest
 
 import tfcy
 from tests.fuzz.op_arguments import find_crashes
-from tests.support import assert_same, invalid, run_python
+from tests.support import invalid, run_python
 from tfcy import ops
 
 
@@ -54,12 +54,18 @@ def test_the_argument_is_named(call, words):
         tfcy.function(call)(np.ones(4))
 
 
-@pytest.mark.parametrize(("width", "slope"), [(1, 0), (3, 4)])
-def test_the_gradient_of_a_convolution_whose_result_may_be_empty(width, slope):
-    @tfcy.function(input_signature=[tfcy.TensorSpec([None, None, None, 1])])
-    def of_kernel(images):
-        kernel = ops.ones([1, 2, 1, 1])
-        return tfcy.gradients(ops.nn.conv2d(images, kernel, 1, "VALID"), kernel)[0]
+def test_the_gradient_of_a_convolution_whose_result_may_be_empty():
+    """With oneDNN, an empty result has the wrong shape, and TensorFlow raises in its gradient."""
+    code = """
+        from tfcy import ops
 
-    expected = np.full((1, 2, 1, 1), slope, np.float32)
-    assert_same(of_kernel(np.ones((2, 1, width, 1))).numpy(), expected)
+        @tfcy.function(input_signature=[tfcy.TensorSpec([None, None, None, 1])])
+        def of_kernel(images):
+            kernel = ops.ones([1, 2, 1, 1])
+            return tfcy.gradients(ops.nn.conv2d(images, kernel, 1, "VALID"), kernel)[0]
+
+        for width, slope in (1, 0), (3, 4):
+            expected = np.full((1, 2, 1, 1), slope, np.float32)
+            assert_same(of_kernel(np.ones((2, 1, width, 1))).numpy(), expected)
+    """
+    run_python(code, env={"TF_ENABLE_ONEDNN_OPTS": "0"})
