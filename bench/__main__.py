@@ -16,6 +16,7 @@ from tfcy._backends.compiled.program import chosen_instruction_set
 
 SUITES = (
     "dense",
+    "architectures",
     "calls",
     "peers",
     "throughput",

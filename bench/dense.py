@@ -6,6 +6,8 @@ from bench import report, rivals
 from bench.timing import duration, race
 from bench.workloads import ordinary
 
+HEADER = ["Work", "tfcy", *rivals.CONVERTERS, "tfcy on TF", "Lead", "Target", "Met"]
+
 
 def _ranker_inputs(rows):
     ids = np.random.default_rng(0).integers(0, 1000, (10, rows, 1), np.int32)
@@ -36,5 +38,4 @@ def measure(label, name, inputs, target):
 
 
 def section(write):
-    header = ["Work", "tfcy", *rivals.CONVERTERS, "tfcy on TF", "Lead", "Target", "Met"]
-    return report.table(header, [measure(*item) for item in work()])
+    return report.table(HEADER, [measure(*item) for item in work()])

@@ -47,11 +47,11 @@ def _normalized():
     return keras.Model(given, layers.Dense(37, "softmax")(layers.Dense(90, "tanh")(x)))
 
 
-def _mobilenet():
+def _application(name):
     import keras
 
     image = keras.Input((224, 224, 3), name="x")
-    model = keras.applications.MobileNetV2(
+    model = getattr(keras.applications, name)(
         weights=None, input_tensor=image, classifier_activation=None
     )
     # Untrained statistics would shrink every output to zero, and any rival would agree on that.
@@ -60,6 +60,57 @@ def _mobilenet():
             layer.momentum = 0.0
     model([np.random.default_rng(0).random((8, 224, 224, 3), np.float32)], training=True)
     return model
+
+
+def _small_cnn():
+    import keras
+    from keras import layers
+
+    x = given = keras.Input((28, 28, 1), name="x")
+    for filters in (16, 32):
+        x = layers.Conv2D(filters, 3, activation="relu", bias_initializer="random_normal")(x)
+        x = layers.MaxPooling2D()(x)
+    return keras.Model(given, layers.Dense(10)(layers.Flatten()(x)))
+
+
+def _recurrent(kind):
+    import keras
+    from keras import layers
+
+    given = keras.Input((50, 32), name="x")
+    layer = layers.LSTM(64) if kind == "lstm" else layers.Bidirectional(layers.GRU(48))
+    return keras.Model(given, layers.Dense(10)(layer(given)))
+
+
+def _encoder():
+    import keras
+    from keras import layers
+
+    dense = functools.partial(layers.Dense, bias_initializer="random_normal")
+    x = given = keras.Input((64, 256), name="x")
+    for _ in range(2):
+        x = layers.LayerNormalization()(x + layers.MultiHeadAttention(4, 64)(x, x))
+        x = layers.LayerNormalization()(x + dense(256)(dense(1024, "gelu")(x)))
+    return keras.Model(given, x)
+
+
+def _clicks():
+    import keras
+    from keras import layers
+
+    inputs, columns = [], []
+    for i in range(10):
+        for name, dtype, layer in (
+            ("word", "string", layers.StringLookup(vocabulary=[f"w{n}" for n in range(999)])),
+            ("key", "string", layers.Hashing(1000)),
+            ("number", "float32", layers.Discretization(np.linspace(0, 1, 20).tolist())),
+        ):
+            inputs.append(keras.Input((1,), dtype=dtype, name=f"{name}{i}"))
+            columns.append(layers.Flatten()(layers.Embedding(1000, 8)(layer(inputs[-1]))))
+    x = layers.Concatenate()(columns)
+    for size, activation in ((128, "relu"), (64, "relu"), (1, "sigmoid")):
+        x = layers.Dense(size, activation, bias_initializer="random_normal")(x)
+    return keras.Model(inputs, x)
 
 
 def _save_function(path, function, **specs):
@@ -89,7 +140,14 @@ _KERAS_MODELS = {
     "large": lambda: _dense(*LARGE),
     "ranker": _ranker,
     "normalized": _normalized,
-    "mobilenet": _mobilenet,
+    "mobilenet": lambda: _application("MobileNetV2"),
+    "resnet": lambda: _application("ResNet50"),
+    "efficientnet": lambda: _application("EfficientNetB0"),
+    "small_cnn": _small_cnn,
+    "keras_lstm": lambda: _recurrent("lstm"),
+    "keras_gru": lambda: _recurrent("gru"),
+    "encoder": _encoder,
+    "clicks": _clicks,
 }
 _FUNCTIONS = {
     "one_op": (lambda tf, x: -x, {"x": ([None],)}),

@@ -13,13 +13,18 @@ cdef class Engine:
 
 
 @cython.final
+cdef class WriteCount:
+    cdef int64_t value
+
+
+@cython.final
 cdef class State:
-    cdef int64_t version
+    cdef readonly WriteCount any_variable
+    cdef dict counts
 
 
 @cython.final
 cdef class Route:
-    cdef State state
     cdef readonly Engine engine
     cdef readonly str executor
     cdef readonly bytes run_options

@@ -68,18 +68,30 @@ cdef class Engine:
 
 
 @cython.final
+cdef class WriteCount:
+    """The number of runs that may have written something."""
+
+
+@cython.final
 cdef class State:
-    """Counts the runs that may have changed a session's variables, on any of its engines."""
+    """Counts the runs that may have changed a session's variables, on any of its engines.
+
+    A run counts for each variable that it writes if those are known, and else for `any_variable`.
+    """
+
+    def __cinit__(self):
+        self.any_variable, self.counts = WriteCount(), {}
+
+    def variable(self, identity):
+        return self.counts.setdefault(identity, WriteCount())
 
 
 @cython.final
 cdef class Route:
     """Where a run goes: an engine, serialized RunOptions, and the name for that choice."""
 
-    def __cinit__(
-        self, Engine engine not None, State state not None, bytes run_options not None, str executor
-    ):
-        self.engine, self.state = engine, state
+    def __cinit__(self, Engine engine not None, bytes run_options not None, str executor):
+        self.engine = engine
         self.executor = executor
         self.run_options = run_options
         self.buffer = borrow_buffer(run_options)

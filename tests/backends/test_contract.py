@@ -442,7 +442,7 @@ def test_an_op_that_is_not_covered_is_named(tmp_path):
 
 def test_a_fault_in_the_compiler_warns_and_tensorflow_runs_the_model(monkeypatch):
     expected = tfcy.load(DIGITS, backend="tensorflow")(floats(2, 8, 8))
-    monkeypatch.setattr(compiler, "fuse_epilogues", lambda builder: [][0])
+    monkeypatch.setattr(compiler, "fold_loops", lambda graph: [][0])
     with pytest.warns(RuntimeWarning, match="IndexError.*TensorFlow runs"):
         model = tfcy.load(DIGITS)
     assert model.default_signature.backend == "tensorflow"

@@ -9,7 +9,6 @@ from tfcy._ir.graph import Graph
 from tfcy._ir.node import in_order
 from tfcy._ir.passes.assertions import simplify_assertions
 from tfcy._ir.passes.constants import Freezer
-from tfcy._ir.passes.epilogues import fuse_epilogues
 from tfcy._ir.passes.inlining import inline_calls
 from tfcy._ir.passes.pruning import prune
 from tfcy._ir.passes.scoping import add_scope
@@ -108,25 +107,6 @@ def test_a_guarded_assertion_becomes_its_condition():
     """)
     simplify_assertions(graph)
     assert ops_behind(graph.node("end")) == ["Placeholder", "Assert", "Assert"]
-
-
-def dense_layer():
-    b = Builder()
-    x = b.add("Input", (), FLOAT, (symbol("n"), 5, 3), 0)
-    product = b.matmul(x, b.constant(np.ones((3, 4), np.float32)))
-    summed = b.map("add", b.constant(np.ones(4, np.float32)), product)
-    return b, summed, b.add("Result", [b.map("relu", summed)], FLOAT, summed.shape, 0).producer
-
-
-def test_a_product_absorbs_only_what_nothing_else_uses():
-    for is_shared in (False, True):
-        b, summed, result = dense_layer()
-        if is_shared:
-            b.add("Result", [summed], FLOAT, summed.shape, 1)
-        fuse_epilogues(b)
-        [product] = [node for node in in_order([result]) if node.op == "Product"]
-        assert (len(product.inputs), product.params) == (3, not is_shared)
-        assert ops_behind(result).count("Map") == is_shared
 
 
 def test_the_builder_folds_shapes_and_merges_duplicates():

@@ -9,6 +9,7 @@ cdef enum Outcome:
     REFUSED  # the gate says why
     NO_MEMORY
     NEEDS_WHOLE_FEEDS  # only with `rows`: nothing has happened, and gathered feeds will run
+    DECLINED  # only a stage of a mixed run: nothing has happened, and TensorFlow must run the call
 
 
 cdef struct Run:

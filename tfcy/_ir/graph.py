@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfcy import dtypes, protos
 from tfcy._ir import names
 from tfcy._ir.attrs import fill_tensor_proto
 from tfcy._ir.constant import Array, Constant
-from tfcy._ir.node import Node, Value, upstream
+from tfcy._ir.node import Node, Value, in_order, upstream
 from tfcy._ir.registry import registered_op
 from tfcy._libtf import op_libraries
 from tfcy.errors import InvalidArgumentError, UnknownNameError
@@ -187,6 +187,19 @@ def _result_names(function_def: Any) -> list[str]:
     return [arg.name for arg in function_def.signature.output_arg]
 
 
+class Region(NamedTuple):
+    """The ops between some arguments and some results, with those that run for their `effects`."""
+
+    arguments: list[Value]
+    results: list[Value]
+    effects: list[Node]
+
+    def needed_ops(self) -> list[Node]:
+        given = {value.producer for value in self.arguments}
+        roots = [value.producer for value in self.results] + self.effects
+        return [node for node in in_order(roots, given) if node not in given]
+
+
 class Function:
     """A FunctionDef. Its body is read on first use, since a model needs few of its functions."""
 
@@ -201,6 +214,15 @@ class Function:
     @cached_property
     def body(self) -> Body:
         return Body(self._proto)
+
+    @property
+    def region(self) -> Region:
+        body = self.body
+        stateful = [node for node in body if getattr(registered_op(node.op), "is_stateful", False)]
+        results = [result.inputs[0] for result in body.results]
+        return Region(
+            [x.output() for x in body.arguments], results, body.control_results + stateful
+        )
 
     @cached_property
     def has_frames(self) -> bool:

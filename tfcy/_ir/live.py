@@ -81,7 +81,7 @@ def _read_visible(handle: GraphHandle) -> Any:
 def read_node_def(live: LiveNode) -> Any:
     if live.name not in live.graph.withheld:
         return protos.NodeDef.FromString(live.node_def())
-    return Graph().node_def(_read_node(live))
+    return Graph().node_def(read_node(live))
 
 
 def read_excerpt(
@@ -89,7 +89,7 @@ def read_excerpt(
 ) -> Excerpt:
     graph, fed = Graph(), frozenset(feeds)
     needed = analysis.upstream([*targets, *(port[0] for port in fetches if port not in fed)], fed)
-    nodes = {live: graph.insert(_read_node(live)) for live in sorted(needed, key=lambda n: n.name)}
+    nodes = {live: graph.insert(read_node(live)) for live in sorted(needed, key=lambda n: n.name)}
     values = {port: graph.add(port[0].name, FEED).output() for port in feeds}
     for (live, index), value in values.items():
         value.dtype = dtypes._from_code(live.output_type(index))
@@ -112,7 +112,7 @@ def read_excerpt(
     )
 
 
-def _read_node(live: LiveNode) -> Node:
+def read_node(live: LiveNode) -> Node:
     shape = live.output_shape(0) if live.type == "Const" else None
     if shape is None:
         node = Node(live.name, live.type, protos.NodeDef.FromString(live.node_def()))

@@ -15,6 +15,8 @@ _DEVICE_PART = re.compile(
     r"|device:(\*|[A-Za-z]\w*)(:(\*|\d{1,9}))?",
     re.ASCII,
 )
+_INTO_BODY = re.compile(r"/(?:body|cond|then|else|branch\d+)/_\d+/")
+_CALL = re.compile(r"^tfcy_stage_\w+/|\b(?:Stateful)?PartitionedCall(?:_\d+)?/")
 
 
 class Reference(NamedTuple):
@@ -75,3 +77,15 @@ def check_device(device: str) -> None:
     root, *parts = device.split("/") if isinstance(device, str) else ["?"]
     if root or not all(map(_DEVICE_PART.fullmatch, parts)):
         raise InvalidArgumentError(f"{device!r} is not a device name such as '/device:CPU:0'")
+
+
+def own_name(name: str, caller: str = "") -> str:
+    """Return an op's name as its model's author gave it, without what inlining has put in front.
+
+    `caller` is the own name of the loop, branch or call that it is in.
+    """
+    for part in _INTO_BODY.split(name):
+        caller = _CALL.sub(
+            "", part if not caller or part.startswith(caller) else f"{caller}/{part}"
+        )
+    return caller

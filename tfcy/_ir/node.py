@@ -60,7 +60,7 @@ class Node:
 
     __slots__ = (
         *("changed_attrs", "controls", "dependents", "device", "inputs", "key"),
-        *("name", "op", "outputs", "params", "proto"),
+        *("loop", "name", "op", "outputs", "params", "proto"),
     )
 
     def __init__(self, name: str, op: str, proto: Any = None) -> None:
@@ -73,6 +73,7 @@ class Node:
         self.changed_attrs: dict[str, Any] = {}  # an AttrValue, a Constant, or None for one gone
         self.key: Hashable = None  # what identifies it across imports: see `Constant.key`
         self.params: Any = None  # what a primitive has in place of attributes
+        self.loop: Node | None = None  # the `Turn` of the innermost loop that a primitive is in
 
     def output(self, index: int = 0) -> Value:
         if index not in self.outputs:
@@ -167,6 +168,7 @@ class Node:
         """Return the same op without edges."""
         node = Node(name, self.op, self.proto)
         node.device, node.changed_attrs, node.key = self.device, dict(self.changed_attrs), self.key
+        node.params = self.params
         for index, value in self.outputs.items():
             node.output(index).label = value.label
         return node

@@ -7,13 +7,26 @@
 | Reshape, Broadcast | one | |
 | Transpose | one | the order of the axes |
 | Slice | one | the start and the step on each axis |
+| Patches | images, seen as [N, H, W, taps down, taps across, C] | the strides and the dilations |
 | Concat | any | the axis |
+| Pad | one, and a scalar | the widths before and after each axis |
 | Map | up to three of its own shape | the elementwise operation |
 | Rows | a matrix | what is done to each row, and its integers |
 | Columns | [outer, length, inner] | the operation that folds the middle axis |
-| Product | [..., M, K], [..., K, N] and perhaps a bias [N] | whether ReLU follows |
+| Product | [..., M, K] and [..., K, N] | |
+| Window | images, a filler for each channel, and weights | what it does, and two `WindowAxis` |
+| Bucketize | floats, and sorted boundaries | |
 | Gather | a table [batch, outer, length, inner] and indices [batch, count] | |
 | Result | one | its position |
+| Turn | perhaps that of the loop around it | its depth, and a number of its own |
+| Item | a turn, and what it indexes | |
+| Inside | a turn, and a value that is to be used only in its loop | |
+| Carry | a turn, and the value for the first | its position |
+| Loop | a turn, a condition, carries, their next values, items to stack, checks | `LoopLayout` |
+| Final | a loop | the position of a carry or a stack, or -1 for the number of turns |
+
+A primitive is in a loop if it follows from the loop's turn. So what is the same in every turn is
+computed once, before the loop.
 
 Every value has a symbolic shape, whose symbolic dimensions are at least 1. A small integer tensor
 that follows from shapes and constants also has its elements in `known`, so that shape arithmetic
@@ -25,7 +38,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,7 +52,7 @@ from tfcy._ir.symbols import Dim, Shape, is_at_least, product
 
 FLOAT, INT32, INT64, BOOL = (np.dtype(name) for name in ("float32", "int32", "int64", "bool"))
 TYPE_NAMES = {FLOAT: "f32", INT32: "i32", INT64: "i64", BOOL: "b8"}
-VIEWS = ("Reshape", "Broadcast", "Transpose", "Slice")
+VIEWS = ("Reshape", "Broadcast", "Transpose", "Slice", "Patches")
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "check")
 _MAY_FAIL_ON_INTEGERS = ("check", "floordiv", "mod", "divide", "remainder", "power")
 _MAY_FAIL_ON_ROWS = ("top_k", "bincount")
@@ -48,6 +61,23 @@ _MOST_KNOWN = 256
 
 class Unsupported(Exception):
     """A graph is beyond the primitives. The message says why."""
+
+
+class WindowAxis(NamedTuple):
+    taps: int
+    stride: int
+    dilation: int
+    padding: Dim  # before the image
+
+
+class LoopLayout(NamedTuple):
+    most_turns: Dim
+    carries: int
+    stacks: tuple[Dim, ...]  # the length of each. Zeros stand where no turn has left an item.
+
+
+def depth_of(turn: Node | None) -> int:
+    return 0 if turn is None else turn.params[0]  # type: ignore[no-any-return]
 
 
 def _decide(holds: bool, fails: bool) -> bool | None:
@@ -92,11 +122,28 @@ def objects(items: Sequence[Dim], shape: Shape) -> Array:
     return array.reshape(shape)
 
 
+def sizes_in(op: str, params: Any) -> Sequence[Dim]:
+    """Return the symbolic integers that affect a primitive's elements."""
+    if op == "Integers":
+        return params  # type: ignore[no-any-return]
+    if op == "Pad":
+        return [width for pair in params for width in pair]
+    if op == "Window":
+        return [axis.padding for axis in params[1:]]
+    return params[1] if op == "Rows" else params[0] if op == "Slice" else ()
+
+
 def base_of(value: Value) -> Value:
     """Return the value whose memory a view shows."""
     while value.producer.op in VIEWS:
         value = value.producer.inputs[0]
     return value
+
+
+def _item_behind(a: Value, b: Value) -> Node | None:
+    """Return the `Item` that `a` is, if `b` is the same in each turn of that loop."""
+    node = a.producer.inputs[0].producer if a.producer.op == "Reshape" else a.producer
+    return node if node.op == "Item" and depth_of(b.producer.loop) < depth_of(node.loop) else None
 
 
 class Builder:
@@ -145,7 +192,8 @@ class Builder:
     def add(
         self, op: str, inputs: Sequence[Value], dtype: Any, shape: Shape, params: Hashable = None
     ) -> Value:
-        for checked in (*(value.dtype for value in inputs), *[dtype] * (op != "Constant")):
+        is_given = op in ("Constant", "Input")  # of any dtype, since only its shape may be used
+        for checked in (*(value.dtype for value in inputs), *[dtype] * (not is_given)):
             self._check_dtype(checked)
         if 0 in shape and op not in ("Constant", "Result"):
             self.require(2**40, product(dim for dim in shape if dim != 0), "a size is too large")
@@ -168,6 +216,7 @@ class Builder:
                     self.require(dim, 1, "its result is always empty")
             node = self.scope.add(self.source or op, op, inputs)
             node.params, node.key = params, self.source
+            node.loop = max((x.producer.loop for x in inputs), key=depth_of, default=None)
             value = self._added[key] = node.output()
             value.dtype, value.shape = dtype, shape
         return self._added[key]
@@ -299,6 +348,20 @@ class Builder:
             return self.reshape(filled[0], shape)
         return self.add("Concat", filled, parts[0].dtype, tuple(shape), axis)
 
+    def pad(self, x: Value, widths: Sequence[tuple[Dim, Dim]], filler: Value) -> Value:
+        if all(pair == (0, 0) for pair in widths):
+            return x
+        shape = tuple(dim + sum(pair) for dim, pair in zip(x.shape, widths, strict=True))
+        if 0 in x.shape:
+            return self.broadcast(filler, shape)
+        if x.known is not None and filler.known is not None and is_static(shape):
+            known = np.pad(x.known, widths, constant_values=filler.known.item())  # type: ignore[arg-type]
+            return self.from_known(known, x.dtype)
+        if x.producer.op == "Pad" and x.producer.inputs[1] is filler:
+            pairs = zip(widths, x.producer.params, strict=True)
+            x, widths = x.producer.inputs[0], [(a + c, b + d) for (a, b), (c, d) in pairs]
+        return self.add("Pad", [x, filler], x.dtype, shape, tuple(widths))
+
     def map(self, operation: str, *operands: Value | float) -> Value:
         """Apply an operation with broadcasting. A number takes the dtype of the last value."""
         dtype = next(item.dtype for item in reversed(operands) if isinstance(item, Value))
@@ -374,12 +437,17 @@ class Builder:
             self.require(1 << 24, product((*batch, m, k, n)), "it is a large product of integers")
             a, b = self.reshape(a, (*a.shape, 1)), self.reshape(b, (*b.shape[:-2], 1, k, n))
             result = self.reduce("add", self.map("multiply", a, b), [len(batch) + 1])
+        elif product(b.shape[:-2]) == 1 and (item := _item_behind(a, b)):
+            turn, items = item.inputs  # one large product before the loop, for all of its turns
+            length = items.shape[0]
+            products = self.matmul(self.reshape(items, (length, *a.shape)), self.reshape(b, (k, n)))
+            result = self.add("Item", [turn, products], FLOAT, products.shape[1:])
         elif product(b.shape[:-2]) == 1:
             a = self.reshape(a, (rows := product(a.shape[:-1]), k))
-            result = self.add("Product", [a, self.reshape(b, (k, n))], FLOAT, (rows, n), False)
+            result = self.add("Product", [a, self.reshape(b, (k, n))], FLOAT, (rows, n))
         else:
             a = self.broadcast(a, (*batch, m, k))
-            result = self.add("Product", [a, b], FLOAT, (*batch, m, n), False)
+            result = self.add("Product", [a, b], FLOAT, (*batch, m, n))
         return self.reshape(result, (*batch, m, n))
 
     def gather(self, table: Value, indices: Value, axis: int, batch_axes: int = 0) -> Value:

@@ -7,6 +7,7 @@ symbol is at least 1. Whatever can be decided comes out as a plain `int`.
 
 from __future__ import annotations
 
+import hashlib
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -19,6 +20,8 @@ class Atom:
     operation: str = field(compare=False)  # 'symbol', or a key of OPERATIONS
     operands: tuple[Dim, ...] = field(compare=False, default=())
     least: int | None = field(compare=False, default=None)  # a lower bound, if there is one
+    depth: int = field(compare=False, default=0)
+    symbols: frozenset[Dim] = field(compare=False, default=frozenset())  # those in its operands
 
 
 Monomial = tuple[Atom, ...]
@@ -28,7 +31,8 @@ OPERATIONS: dict[str, Callable[[int, int], int]] = {
     "min": min,
     "max": max,
 }
-_MAX_TEXT = 4000  # nested operations can double an expression's size, again and again
+_MAX_TEXT = 200  # nested operations can double a text, again and again, so a long one is hashed
+_MAX_DEPTH = 64
 _MAX_TERMS = 256
 
 
@@ -116,7 +120,7 @@ def symbols_in(dim: Dim) -> set[Dim]:
     for atom in (atom for atoms in terms_of(dim) for atom in atoms):
         if atom.operation == "symbol":
             found.add(symbol(atom.text))
-        found.update(*map(symbols_in, atom.operands))
+        found |= atom.symbols
     return found
 
 
@@ -167,9 +171,13 @@ def divide_exactly(dim: Dim, divisor: Dim) -> Dim | None:
 def _apply(operation: str, a: Dim, b: Dim, bound: int | None) -> Dim:
     if isinstance(a, int) and isinstance(b, int):
         return OPERATIONS[operation](a, b)
-    if len(text := f"{operation}({a}, {b})") > _MAX_TEXT:
+    atoms = (atom for dim in (a, b) for term in terms_of(dim) for atom in term)
+    if (depth := 1 + max(atom.depth for atom in atoms)) > _MAX_DEPTH:
         raise TooComplex
-    return Expression({(Atom(text, operation, (a, b), bound),): 1})
+    if len(text := f"{operation}({a}, {b})") > _MAX_TEXT:
+        text = f"{operation}(#{hashlib.sha256(text.encode()).hexdigest()[:32]})"
+    inside = frozenset(symbols_in(a) | symbols_in(b))
+    return Expression({(Atom(text, operation, (a, b), bound, depth, inside),): 1})
 
 
 def floordiv(a: Dim, b: Dim) -> Dim:

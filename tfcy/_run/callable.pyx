@@ -42,7 +42,7 @@ cdef class CallableBase(Plan):
 
     @property
     def backend(self):
-        """What runs it: 'compiled' or 'tensorflow'."""
+        """What runs it: 'compiled', 'tensorflow', or 'mixed' for some of each."""
         return self.executable.backend
 
     def explain(self):

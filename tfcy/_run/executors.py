@@ -23,7 +23,7 @@ from tfcy._libtf.graph import GraphHandle
 from tfcy._session import Engine, Route, State
 from tfcy.errors import FailedPreconditionError, InvalidArgumentError, UnusableSessionError
 
-EXECUTORS = ("auto", "single", "inline", "pool")
+EXECUTORS = ("auto", "single", "inline", "pool")  # from the lightest up
 SMALL_GRAPH_OPS = 256
 _SINGLE_THREADED = "SINGLE_THREADED_EXECUTOR"
 _CALLING_THREAD = -1
@@ -109,7 +109,7 @@ class Router:
             run_options.inter_op_thread_pool = max(run_options.inter_op_thread_pool, 0)
         elif executor != "pool":
             run_options.inter_op_thread_pool = _CALLING_THREAD
-        return Route(engine, self.state, run_options.SerializeToString(), executor)
+        return Route(engine, run_options.SerializeToString(), executor)
 
     def close(self) -> None:
         with self._lock:
@@ -122,10 +122,11 @@ class Router:
     def closed(self) -> bool:
         return self._closed
 
+    def must_use_single(self, effects: Effect) -> bool:
+        return self.executor == "single" or (self._state_is_in_single and Effect.STATE in effects)
+
     def _choose(self, traits: Traits, run_options: Any) -> str:
-        if self.executor == "single" or (
-            self._state_is_in_single and Effect.STATE in traits.effects
-        ):
+        if self.must_use_single(traits.effects):
             self._check_single(traits.effects, run_options)
             return "single"
         if run_options.timeout_in_ms:

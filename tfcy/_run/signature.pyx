@@ -194,7 +194,7 @@ cdef class SignatureBase:
 
     @property
     def backend(self):
-        """What runs it: 'compiled' or 'tensorflow'."""
+        """What runs it: 'compiled', 'tensorflow', or 'mixed' for some of each."""
         return self.plan().executable.backend
 
     def explain(self):

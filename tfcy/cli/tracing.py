@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import tfcy
 from tfcy import protos
 from tfcy._formats import files
+from tfcy._run.profiles import op_type_in
 
 
 def write_trace(signature: tfcy.Signature, inputs: Mapping[str, Any], path: Path) -> None:
@@ -28,9 +28,8 @@ def write_trace(signature: tfcy.Signature, inputs: Mapping[str, Any], path: Path
 
 
 def _event(node: Any) -> dict[str, Any]:
-    op_type = re.search(r" = (\w+)\(", node.timeline_label)
     return {
-        "name": op_type[1] if op_type else node.node_name,
+        "name": op_type_in(node) or node.node_name,
         "cat": "op",
         "ph": "X",
         "tid": node.thread_id,

@@ -7,10 +7,10 @@ from typing import Any
 
 from tfcy import protos
 from tfcy._ir import live
-from tfcy._ir.decompose.driver import may_be_covered
+from tfcy._ir.decompose.driver import is_covered
 from tfcy._ir.holders import filled_by, identity
 from tfcy._ir.names import full_name, producer_name
-from tfcy._ir.node import VARIABLE_OPS, upstream
+from tfcy._ir.node import PLACEHOLDERS, VARIABLE_OPS, upstream
 from tfcy._ir.op_effects import MAY_WRITE
 from tfcy._messages import list_names
 from tfcy.errors import (
@@ -106,7 +106,8 @@ def _may_compile(blueprint: Blueprint, session: Session) -> bool:
     if session.backend == "tensorflow" or session.executor != "auto":
         return False
     used = upstream(map(graph.node, blueprint.entry_points())) if blueprint.signatures else graph
-    return any(map(live.is_large, used)) and may_be_covered(graph.with_bodies(used))
+    ops = (node for node in graph.with_bodies(used) if node.op not in PLACEHOLDERS)
+    return any(map(live.is_large, used)) and all(map(is_covered, ops))
 
 
 def _import(graph: Graph, blueprint: Blueprint, withhold: bool) -> None:

@@ -15,6 +15,7 @@ from tfcy._ir.names import producer_name
 from tfcy._ir.op_effects import MAY_WRITE, Effect
 from tfcy._ir.seeds import find_unused_seeds
 from tfcy._messages import list_names
+from tfcy._run.profiles import Profile
 from tfcy._run.signature import NamedPlan, SignatureBase
 from tfcy.errors import InvalidArgumentError, NotFoundError, OpError, UnknownNameError, _in_context
 from tfcy.graph import Graph, Output
@@ -179,6 +180,32 @@ class Signature(SignatureBase, BatchMethods):
             if any(tensor._port in needed for tensor in item.tensors)
         ]
         return self._narrowed(inputs, list(outputs))
+
+    def profile(self, /, *args: Any, **inputs: Any) -> Profile:
+        """Measure the time of each op in a call, on whichever back end runs it.
+
+        It calls the signature several times, and leaves the model's variables as they were.
+
+        Parameters
+        ----------
+        *args, **inputs
+            The inputs, as for a call.
+
+        Returns
+        -------
+        list
+            A named tuple for each op, slowest first, with the fields `name`, `op_type`, `backend`,
+            `seconds` and `absorbed`. The list prints as a table.
+
+        Examples
+        --------
+        >>> print(signature.profile(x=images))  # doctest: +SKIP
+        """
+        from tfcy.models.profiling import profile  # which makes models, and so signatures
+
+        request = self._plan.request(args, inputs)
+        is_named = isinstance(request, Mapping) and self._plan.computed_defaults
+        return profile((is_named and self._with_computed_defaults(request)) or self, request)
 
     def __repr__(self) -> str:
         return (

@@ -82,7 +82,7 @@ class Lane:
             # An integer is often a size, and then the trial says nothing about other values.
             is_plain = all(spec.dtype.kind in "fb" for spec in self.inputs.values())
             stays_here = self.signature.backend == "compiled" or self.signature.executor != "pool"
-            if is_plain and stays_here and not self._needs_batcher:
+            if is_plain and stays_here and not self._may_not_end and not self._needs_batcher:
                 seconds = min(self._time(inputs) for _ in range(5))
                 if seconds < QUICK_SECONDS and size_of(inputs) < math.inf:
                     self._quick = QuickRunner(

@@ -15,32 +15,49 @@ import numpy as np
 from tfcy import dtypes, specs
 from tfcy._backends.compiled.encoding import Encoded, encode
 from tfcy._backends.compiled.linked import LinkedProgram
-from tfcy._backends.compiled.lowering import Lowering, round_up
+from tfcy._backends.compiled.lowering import Lowering
 from tfcy._backends.compiled.program import Kernels, Program
+from tfcy._backends.compiled.steps import round_up
 from tfcy._backends.compiled.weights import Weight, WeightLock
 from tfcy._backends.executable import Executable
 from tfcy._ir.constant import Array, Constant
 from tfcy._ir.decompose.driver import Decomposition, decompose
-from tfcy._ir.live import Excerpt
+from tfcy._ir.holders import identity
+from tfcy._ir.live import Excerpt, read_node
 from tfcy._ir.node import Node, Value, in_order
 from tfcy._ir.passes.assertions import simplify_assertions
-from tfcy._ir.passes.epilogues import fuse_epilogues
+from tfcy._ir.passes.frames import fold_loops, resolve_switches
 from tfcy._ir.passes.inlining import inline_calls
-from tfcy._ir.primitives import VIEWS, Builder, Unsupported, base_of, is_static
+from tfcy._ir.primitives import (
+    TYPE_NAMES,
+    VIEWS,
+    Builder,
+    Unsupported,
+    base_of,
+    is_static,
+    sizes_in,
+)
 from tfcy._ir.symbols import TooComplex, is_at_least, product
 from tfcy._libtf.graph import Node as LiveNode
 from tfcy._platform.cpus import usable_cpus
 from tfcy._session import Engine, State
 
 _MOST_GROWTH = 1 << 16  # elements that a computed weight may have beyond those of its sources
+_Expected = list[tuple[int, tuple[int | None, ...]]]  # the positions and shapes of feeds to check
+
+
+class StepSummary(NamedTuple):
+    kernel: str
+    sources: list[str]
+    """The names of the ops that it computes."""
 
 
 class Compiled(NamedTuple):
-    programs: list[LinkedProgram]
-    """A call is for the first whose conditions it meets."""
-    op_count: int
-    steps: list[str]
-    """Each step's kernel, and the ops that it computes."""
+    programs: list[tuple[LinkedProgram, dict[int, StepSummary]]]
+    """A call is for the first whose conditions it meets. Its steps are by their first words."""
+    op_types: dict[str, str]
+    target: str
+    """What it is compiled for, in words."""
 
 
 class Compiler:
@@ -65,22 +82,38 @@ class Compiler:
         self._weight_lock = WeightLock()
         self._lock = threading.Lock()
 
-    def compile(self, excerpt: Excerpt, shapes: Sequence[specs.Shape]) -> Compiled:
-        """Raise `Unsupported` if the graph is beyond the kernels. It changes the excerpt."""
+    def compile(
+        self, excerpt: Excerpt, shapes: Sequence[specs.Shape], unchecked: Container[int] = ()
+    ) -> Compiled:
+        """Raise `Unsupported` if the graph is beyond the kernels. It changes the excerpt.
+
+        The feeds at the positions in `unchecked` may come in other shapes than `shapes`.
+        """
         inline_calls(excerpt.graph)
         simplify_assertions(excerpt.graph)
+        resolve_switches(excerpt.graph)
+        fold_loops(excerpt.graph)
         decomposition = decompose(excerpt, shapes)
-        program, steps = self._build(decomposition)
-        programs = [program]
+        expected = [
+            (i, shape or (None,) * len(decomposition.inputs[i]))
+            for i, shape in enumerate(shapes)
+            if shape is None or i in unchecked
+        ]
+        # Merged requests' strings, of which only the shape can be used, must be gathered.
+        is_plain = all(feed.dtype in TYPE_NAMES for feed in excerpt.feeds)
+        programs = [self._build(decomposition, expected, is_plain)]
         if decomposition.could_stretch:  # as when one user's row meets those of many items
             with suppress(Unsupported):
-                programs.append(self._build(decompose(excerpt, shapes, stretches=True))[0])
-        return Compiled(programs, len(decomposition.ops), steps)
+                stretched = decompose(excerpt, shapes, stretches=True)
+                programs.append(self._build(stretched, expected, is_plain))
+        target = f"for {self.kernels.name}, on up to {self.threads} thread(s)"
+        return Compiled(programs, decomposition.op_types, target)
 
-    def _build(self, decomposition: Decomposition) -> tuple[LinkedProgram, list[str]]:
+    def _build(
+        self, decomposition: Decomposition, expected: _Expected, is_plain: bool
+    ) -> tuple[LinkedProgram, dict[int, StepSummary]]:
         builder, inputs, results, _, _ = decomposition
         builder.prune(results)
-        fuse_epilogues(builder)
         _arrange_operands(builder, self.kernels)
         roots = builder.prune(results)
         ordered = in_order(roots)
@@ -90,10 +123,11 @@ class Compiler:
             encoded = encode(self.kernels, lowering, inputs, builder.conditions)
         except TooComplex:
             raise Unsupported("its shapes are too complex") from None
+        encoded = encoded._replace(reads_scattered_rows=encoded.reads_scattered_rows and is_plain)
         with self._lock:
-            program = self._link(encoded, [node for node in ordered if node in weights])
+            program = self._link(encoded, [node for node in ordered if node in weights], expected)
             self._programs.add(program)
-        return program, [f"{step.kernel}: {', '.join(step.sources)}" for step in lowering.steps]
+        return program, {at: StepSummary(x.kernel, x.sources) for at, x in encoded.steps.items()}
 
     def close(self) -> None:
         """Free the programs' memory. The engine is closed, so none is running."""
@@ -104,7 +138,7 @@ class Compiler:
     def _program(self, encoded: Encoded) -> Program:
         return Program(self.kernels, *encoded.code, self.threads, self._cores)
 
-    def _link(self, main: Encoded, nodes: list[Node]) -> LinkedProgram:
+    def _link(self, main: Encoded, nodes: list[Node], expected: _Expected) -> LinkedProgram:
         """Find or make the weights. Equal ones have one key, which follows from their sources."""
         keys: dict[Node, bytes] = {}
         recipes: dict[Node, Encoded] = {}
@@ -147,7 +181,7 @@ class Compiler:
             self._make_reader([node.params for node in variables]) if variables else None,
             self._weight_lock,
             self._engine,
-            self._state,
+            expected,
             main.reads_scattered_rows,
         )
 
@@ -162,7 +196,8 @@ class Compiler:
         if recipe is not None:
             return Weight.computed(self._program(recipe), [made[other] for other in recipe.weights])
         if node.op == "Variable":
-            return Weight.variable(dtypes._to_code(value.dtype), value.shape)
+            code, name = dtypes._to_code(value.dtype), identity(read_node(node.params))
+            return Weight.variable(code, value.shape, self._state, name)
         return Weight.constant(dtypes._to_code(value.dtype), node.params.read())
 
 
@@ -209,11 +244,11 @@ def _find_weights(ordered: list[Node], checks: list[Node]) -> set[Node]:
     may_fail = set(checks)
     for node in ordered:
         value = node.output()
-        if node.op in ("Input", "Integers", "Result") or node in may_fail:
+        if node.op in ("Input", "Integers", "Result", "Turn") or node in may_fail:
             continue
         if not is_static(value.shape) or any(x.producer not in fixed for x in node.inputs):
             continue
-        if node.op == "Slice" and not is_static(node.params[0]):
+        if not is_static(sizes_in(node.op, node.params)):
             continue
         sources = sum(product(base_of(x).shape) for x in node.inputs)
         is_small = is_at_least(2 * sources + _MOST_GROWTH, product(value.shape))

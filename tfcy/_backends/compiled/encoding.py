@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from tfcy import dtypes
 from tfcy._backends.compiled.layouts import Buffer
-from tfcy._backends.compiled.loops import LoopNest
-from tfcy._backends.compiled.lowering import Lowering, Step, round_up
-from tfcy._backends.compiled.program import LIMITS, RULES, Kernels
+from tfcy._backends.compiled.lowering import Lowering
+from tfcy._backends.compiled.nests import LoopNest
+from tfcy._backends.compiled.program import CONTROLS, LIMITS, RULES, Kernels
+from tfcy._backends.compiled.steps import Step, round_up
 from tfcy._ir.node import Node
 from tfcy._ir.primitives import Unsupported, is_static
-from tfcy._ir.symbols import Atom, Dim, Shape, is_at_least, product, terms_of
+from tfcy._ir.symbols import Atom, Dim, Shape, divide_exactly, is_at_least, product, terms_of
 
 _ALIGNMENT = 64
 _CACHE_BYTES = 768 << 10  # weights that stay in a core's own cache while it runs chunks of rows
@@ -35,6 +37,8 @@ class Encoded(NamedTuple):
     code: Code
     weights: list[Node]
     reads_scattered_rows: bool
+    steps: dict[int, Step]
+    """Each by the position of its first word."""
 
 
 class _Table:
@@ -82,11 +86,12 @@ def encode(
     inputs: Sequence[Shape] = (),
     conditions: Iterable[Dim] = (),
 ) -> Encoded:
-    table, steps = _Table(inputs), lowering.steps
+    table, steps = _Table(inputs), list(lowering.steps)
     for condition in conditions:
         table.apply("require", table.of(condition))
     used = dict.fromkeys(operand.buffer for step in steps for operand in step.operands)
-    weights, temporaries = ([b for b in used if b.kind == kind] for kind in ("weight", "temporary"))
+    weights = [buffer for buffer in used if buffer.kind == "weight"]
+    temporaries = [buffer for buffer in used if buffer.kind in ("temporary", "alias")]
     results = [lowering.results[position] for position in range(len(lowering.results))]
     numbered = [*weights, *(buffer for buffer, _, _ in results), *temporaries]
     numbers = {buffer: buffer.source for buffer in used if buffer.kind == "input"}
@@ -95,32 +100,53 @@ def encode(
     arena_bytes, offsets = _plan_arena(table, steps)
     words = [
         arena_bytes,
-        table.combine("add", [table.of(0), *(table.of(step.cycles) for step in steps)]),
+        table.combine(
+            "add", [table.of(0), *(table.of(step.cycles * step.repeats) for step in steps)]
+        ),
     ]
     for buffer, shape, is_copy in results:
         described = dtypes._to_code(buffer.dtype), buffer.nbytes, int(is_copy), len(shape)
         words += map(table.of, (*described, *_padded(shape)))
-    for buffer in temporaries:
-        words += offsets[buffer], table.of(buffer.nbytes)
+    for owner in (buffer.owner for buffer in temporaries):
+        words += (offsets[owner], table.of(owner.nbytes)) if owner in offsets else [table.of(0)] * 2
     rows = {i: shape[0] for i, shape in enumerate(inputs) if shape and not is_static(shape[:1])}
     nests = list(map(LoopNest, steps))
-    for nest in nests:
-        words += map(table.of, _encode_step(kernels, nest, numbers))
+    encoded = {nest.step: _encode_step(kernels, nest, numbers) for nest in nests}
+    starts = dict(
+        zip(steps, accumulate(map(len, encoded.values()), initial=len(words)), strict=False)
+    )
+    for step, own in encoded.items():
+        if step.partner:  # `leave` goes past the end of its loop, and `repeat` to the start
+            target = starts[step.partner] + len(encoded[step.partner]) * (step.kernel == "leave")
+            own[-len(step.parameters)] = target - starts[step]
+        words += map(table.of, own)
     itemsizes = {b.source: b.dtype.itemsize for b in used if b.kind == "input" and b.source in rows}
     words += (table.of(product(shape[1:]) * itemsizes.get(i, 0)) for i, shape in enumerate(inputs))
-    chunk_rows = 0
-    if steps and all(nest.keeps_rows_apart(rows) for nest in nests):
-        matrices = {step.operands[2].buffer for step in steps if step.kernel == "product"}
-        is_cached = is_at_least(_CACHE_BYTES, sum(b.nbytes for b in matrices if b.kind == "weight"))
-        chunk_rows = LIMITS["tile_rows"] * (6 if is_cached else 32)
+    has_loops = any(step.partner for step in steps)
+    is_by_rows = steps and not has_loops and all(nest.keeps_rows_apart(rows) for nest in nests)
     code = Code(
         np.array(list(table.formulas), np.int64).tobytes(),
         np.array(words, np.int32).tobytes(),
         (len(inputs), len(weights), len(results), len(temporaries)),
-        chunk_rows,
+        _chunk_rows(steps, list(rows.values())) if is_by_rows else 0,
     )
-    reads_scattered_rows = all(nest.reads_scattered_rows(rows) for nest in nests)
-    return Encoded(code, [buffer.source for buffer in weights], reads_scattered_rows)
+    reads_scattered_rows = not has_loops and all(nest.reads_scattered_rows(rows) for nest in nests)
+    by_start = {start: step for step, start in starts.items()}
+    return Encoded(code, [buffer.source for buffer in weights], reads_scattered_rows, by_start)
+
+
+def _chunk_rows(steps: list[Step], counts: list[Dim]) -> int:
+    """Return how many rows of a batch make good use of the weights. One image may be enough."""
+    held: Dim = 0
+    read: Dim = 0  # for one row
+    for step in steps:
+        if step.kernel == "product" and (matrix := step.operands[2].buffer).kind == "weight":
+            uses = filter(None, (divide_exactly(product(step.inner[:2]), n) for n in counts))
+            held, read = held + matrix.nbytes, read + matrix.nbytes * next(uses, 1)
+    wanted = LIMITS["tile_rows"] * (6 if is_at_least(_CACHE_BYTES, held) else 32)
+    if not isinstance(held, int) or not isinstance(read, int):
+        return 1
+    return max(wanted * held // read, 1) if read else wanted
 
 
 def _padded(dims: Sequence[Dim]) -> list[Dim]:
@@ -137,30 +163,49 @@ def _encode_step(kernels: Kernels, nest: LoopNest, numbers: dict[Buffer, int]) -
         itemsize = operand.buffer.dtype.itemsize
         words += numbers[operand.buffer], operand.offset * itemsize, itemsize
         words += _padded([strides[i] * itemsize for _, strides in loops])
-    words += step.parameters
-    return [kernels.kernels[step.kernel], len(words) + 2, *words]
+    words += step.all_parameters()
+    return [CONTROLS.get(step.kernel) or kernels.kernels[step.kernel], len(words) + 2, *words]
 
 
 def _plan_arena(table: _Table, steps: list[Step]) -> tuple[int, dict[Buffer, int]]:
     """Let buffers whose lives do not overlap share a slot. Return the size, and each offset."""
-    last_use = {operand.buffer: step for step in steps for operand in step.operands}
+    born: list[list[Buffer]] = [[] for _ in steps]
+    dying: list[list[Buffer]] = [[] for _ in steps]
+    for buffer, (first, last) in _lifetimes(steps).items():
+        born[first].append(buffer)
+        dying[last].append(buffer)
     slots: list[set[Dim]] = []  # the sizes of the buffers in each
     slot_of: dict[Buffer, int] = {}
     free: list[int] = []
-    for step in steps:
-        own = [b for b in dict.fromkeys(o.buffer for o in step.operands) if b.kind == "temporary"]
-        for buffer in own:
-            if buffer not in slot_of:
-                if not free:
-                    free.append(len(slots))
-                    slots.append(set())
-                size = round_up(buffer.nbytes, _ALIGNMENT)
-                # One of the last to be freed is still in the cache.
-                recent = range(len(free) - 1, max(len(free) - 8, 0) - 1, -1)
-                slot_of[buffer] = free.pop(next((i for i in recent if size in slots[free[i]]), -1))
-                slots[slot_of[buffer]].add(size)
-        free += [slot_of[buffer] for buffer in own if last_use[buffer] is step]
+    for new, old in zip(born, dying, strict=True):
+        for buffer in new:
+            if not free:
+                free.append(len(slots))
+                slots.append(set())
+            size = round_up(buffer.nbytes, _ALIGNMENT)
+            # One of the last to be freed is still in the cache.
+            recent = range(len(free) - 1, max(len(free) - 8, 0) - 1, -1)
+            slot_of[buffer] = free.pop(next((i for i in recent if size in slots[free[i]]), -1))
+            slots[slot_of[buffer]].add(size)
+        free += map(slot_of.__getitem__, old)
     starts = [table.of(0)]
     for sizes in slots:
         starts.append(table.apply("add", starts[-1], table.combine("max", map(table.of, sizes))))
     return starts[-1], {buffer: starts[slot] for buffer, slot in slot_of.items()}
+
+
+def _lifetimes(steps: list[Step]) -> dict[Buffer, list[int]]:
+    """Return the positions of the first and the last step that need each temporary buffer."""
+    spans: dict[Buffer, list[int]] = {}
+    positions = {step: position for position, step in enumerate(steps)}
+    for position, step in enumerate(steps):
+        for buffer in (operand.buffer.owner for operand in step.operands):
+            if buffer.kind == "temporary":
+                spans.setdefault(buffer, [position, position])[1] = position
+    for end, step in enumerate(steps):
+        if step.partner and step.kernel == "repeat":
+            start = positions[step.partner]
+            for span in spans.values():  # what enters or leaves a loop lasts through all turns
+                if span[0] < start <= span[1] or span[0] <= end < span[1]:
+                    span[:] = min(span[0], start), max(span[1], end)
+    return spans

@@ -13,10 +13,14 @@ from tfcy._ir.symbols import Dim, Shape, minimum, product
 
 @dataclass(eq=False)
 class Buffer:
-    kind: str  # 'input', 'weight', 'result' or 'temporary'
+    kind: str  # 'input', 'weight', 'result', 'temporary', or 'alias' for a place in another
     dtype: np.dtype[Any]
     shape: Shape
-    source: Any = None  # the position of an input or a result, or the node of a weight
+    source: Any = None  # the position of an input or a result, a weight's node, an alias's buffer
+
+    @property
+    def owner(self) -> Buffer:
+        return self.source.owner if self.kind == "alias" else self  # type: ignore[no-any-return]
 
     @property
     def nbytes(self) -> Dim:
@@ -55,6 +59,10 @@ class Layout:
         offset = sum((a * b for a, b in zip(starts, self.strides, strict=True)), self.offset)
         strides = tuple(a * b for a, b in zip(steps, self.strides, strict=True))
         return Layout(self.buffer, offset, shape, strides)
+
+    def narrowed(self, axis: int, start: Dim, size: Dim) -> Layout:
+        shape = (*self.shape[:axis], size, *self.shape[axis + 1 :])
+        return replace(self, offset=self.offset + start * self.strides[axis], shape=shape)
 
     def broadcast(self, shape: Shape) -> Layout:
         added = len(shape) - len(self.shape)

@@ -4,7 +4,7 @@ from typing import final
 from tfcy._backends.compiled.program import Program
 from tfcy._backends.compiled.weights import Weight, WeightLock
 from tfcy._backends.executable import Executable
-from tfcy._session import Engine, State
+from tfcy._session import Engine
 
 @final
 class LinkedProgram:
@@ -17,7 +17,7 @@ class LinkedProgram:
         reader: Executable | None,
         lock: WeightLock,
         engine: Engine,
-        state: State,
+        unchecked: list[tuple[int, tuple[int | None, ...]]],
         reads_scattered_rows: bool,
     ) -> LinkedProgram: ...
     def release(self) -> None: ...
@@ -25,7 +25,12 @@ class LinkedProgram:
 @final
 class CompiledRun(Executable):
     def __new__(
-        cls, program: LinkedProgram, fallback: Executable, timeout_ms: int
+        cls,
+        program: LinkedProgram,
+        fallback: Executable | None,
+        timeout_ms: int,
+        is_traced: bool = False,
     ) -> CompiledRun: ...
+    def read_trace(self) -> bytes: ...
     @property
-    def fallback(self) -> Executable: ...
+    def fallback(self) -> Executable | None: ...

@@ -7,9 +7,10 @@ from libc.stdlib cimport calloc, free
 
 from tfcy cimport _capi as c
 from tfcy._backends.compiled.program cimport Program, Workspace, close_workspace
-from tfcy._backends.compiled.runner cimport CHECK_FAILED, FINISHED, TIMED_OUT, Ending
+from tfcy._backends.compiled.runner cimport CANCELLED, CHECK_FAILED, FINISHED, TIMED_OUT, Ending, Watch
 from tfcy._backends.compiled.weights cimport Contents, Weight, WeightLock, item_at, release_contents
 from tfcy._backends.executable cimport (
+    DECLINED,
     DONE,
     FAILED,
     NEEDS_WHOLE_FEEDS,
@@ -19,18 +20,19 @@ from tfcy._backends.executable cimport (
     Run,
 )
 from tfcy._libtf.gate cimport enter, leave
+from tfcy._libtf.status cimport Scratch
 from tfcy._platform.clock cimport now
 from tfcy._platform.stats cimport count_pins
 from tfcy._platform.sync cimport (
     THREAD_SLOTS,
     atomic_add,
-    atomic_load,
     atomic_swap_pointer,
     pthread_mutex_lock,
     pthread_mutex_unlock,
     thread_slot,
 )
-from tfcy._session cimport Engine, State
+from tfcy._session cimport Engine
+from tfcy._values.feed cimport Feed
 from tfcy._values.fetch cimport Result, release_result
 
 
@@ -63,6 +65,7 @@ cdef class LinkedProgram:
 
     After a run of the session that may have written, the next call has `reader` fetch the values of
     `variables`, and computes the weights in `derived` again, in order. That needs no Python.
+    `unchecked` has the position and the shape of each input that nothing else makes sure of.
     """
 
     cdef Program program
@@ -71,21 +74,25 @@ cdef class LinkedProgram:
     cdef Executable reader
     cdef WeightLock lock
     cdef Engine engine
-    cdef State state
+    cdef Scratch unchecked  # for each: its position, its rank, and its sizes or -1
+    cdef int unchecked_count
     cdef bint reads_scattered_rows
     cdef Slot slots[THREAD_SLOTS]
     cdef object __weakref__
 
     def __cinit__(
         self, Program program not None, weights, variables, derived, Executable reader,
-        WeightLock lock not None, Engine engine not None, State state not None,
+        WeightLock lock not None, Engine engine not None, list unchecked not None,
         bint reads_scattered_rows,
     ):
         self.program, self.reader, self.lock = program, reader, lock
         self.weights, self.variables, self.derived = map(tuple, (weights, variables, derived))
         self.variable_count, self.derived_count = len(self.variables), len(self.derived)
-        self.engine, self.state = engine, state
-        self.reads_scattered_rows = reads_scattered_rows
+        self.engine, self.reads_scattered_rows = engine, reads_scattered_rows
+        words = [word for at, shape in unchecked for word in (at, len(shape), *shape)]
+        self.unchecked, self.unchecked_count = Scratch(len(words), sizeof(int64_t)), len(unchecked)
+        for i, word in enumerate(words):
+            (<int64_t*>self.unchecked.ptr)[i] = -1 if word is None else word
 
     def __dealloc__(self):
         self.drop_idle_contexts()
@@ -100,19 +107,37 @@ cdef class LinkedProgram:
         for slot in range(THREAD_SLOTS):
             free_context(<Context*>atomic_swap_pointer(&self.slots[slot].idle, NULL))
 
-    cdef Ending run(self, Run* run, int64_t timeout) noexcept nogil:
+    cdef bint fits(self, const Feed* feeds) noexcept nogil:
+        cdef const int64_t* words = <int64_t*>self.unchecked.ptr
+        cdef int _, axis
+        for _ in range(self.unchecked_count):
+            if feeds[words[0]].layout.rank != words[1]:
+                return False
+            for axis in range(words[1]):
+                if 0 <= words[2 + axis] != feeds[words[0]].layout.dims[axis]:
+                    return False
+            words += 2 + words[1]
+        return True
+
+    cdef Ending run(self, Run* run, int64_t timeout, int64_t* nanoseconds) noexcept nogil:
+        if not self.fits(run.feeds):
+            return CHECK_FAILED
         cdef void** slot = &self.slots[thread_slot()].idle
         cdef Context* context = <Context*>atomic_swap_pointer(slot, NULL)
-        cdef int64_t version = atomic_load(&self.state.version) if self.variable_count else 0
+        cdef int64_t i, version = 0
+        for i in range(self.variable_count):
+            version += (<Weight>item_at(<void*>self.variables, i)).due_version()
         if context == NULL or context.version != version:
             free_context(context)
             context = self.new_context(version)
             if context == NULL:
                 return CHECK_FAILED
         # As in TensorFlow, preparing a first run does not count against its timeout.
-        cdef int64_t deadline = now() + timeout if timeout else 0
+        cdef Watch watch = Watch(
+            now() + timeout if timeout else 0, &self.engine.gate.closers, nanoseconds
+        )
         cdef Ending ending = self.program.run(
-            &context.space, run.feeds, run.rows, run.results, deadline
+            &context.space, run.feeds, run.rows, run.results, &watch
         )
         free_context(<Context*>atomic_swap_pointer(slot, context))
         return ending
@@ -125,7 +150,7 @@ cdef class LinkedProgram:
             return NULL
         context.version, context.held = version, <Contents**>(context + 1)
         pthread_mutex_lock(&self.lock.mutex)
-        cdef bint is_current = self.refresh(version)
+        cdef bint is_current = self.refresh()
         if is_current:
             context.weight_count = count
             for i in range(count):
@@ -138,33 +163,39 @@ cdef class LinkedProgram:
             return NULL
         return context
 
-    cdef bint refresh(self, int64_t version) noexcept nogil:
-        """Make the weights at least as new as `version`."""
-        cdef int i
+    cdef bint refresh(self) noexcept nogil:
+        """Bring the weights up to date."""
+        cdef int64_t i, version
         cdef void* weight
         for i in range(self.variable_count):
-            if (<Weight>item_at(<void*>self.variables, i)).version < version:
+            weight = item_at(<void*>self.variables, i)
+            if (<Weight>weight).version < (<Weight>weight).due_version():
                 self.drop_idle_contexts()  # they hold the old weights
-                if not self.read_variables(version):
+                if not self.read_variables():
                     return False
+                break
         for i in range(self.derived_count):
             weight = item_at(<void*>self.derived, i)
+            version = (<Weight>weight).due_version()
             if (<Weight>weight).version < version and not (<Weight>weight).compute(version):
                 return False
         return True
 
-    cdef bint read_variables(self, int64_t version) noexcept nogil:
-        cdef Result* values = <Result*>calloc(self.variable_count, sizeof(Result))
+    cdef bint read_variables(self) noexcept nogil:
+        cdef Result* values = <Result*>calloc(self.variable_count, sizeof(Result) + sizeof(int64_t))
         if values == NULL:
             return False
+        cdef int64_t* versions = <int64_t*>(values + self.variable_count)
+        cdef int i
+        for i in range(self.variable_count):
+            versions[i] = (<Weight>item_at(<void*>self.variables, i)).due_version()
         cdef Run run = Run(NULL, values, c.TF_NewStatus(), NULL, NULL)
         cdef bint fits = self.reader.run(&run) == DONE
         cdef void* weight
-        cdef int i
         for i in range(self.variable_count):
             weight = item_at(<void*>self.variables, i)
-            if fits and (<Weight>weight).version < version:
-                fits = (<Weight>weight).take_value(&values[i], version)
+            if fits and (<Weight>weight).version < versions[i]:
+                fits = (<Weight>weight).take_value(&values[i], versions[i])
             release_result(&values[i])
         c.TF_DeleteStatus(run.status)
         free(values)
@@ -176,22 +207,35 @@ cdef class CompiledRun(Executable):
     """Runs a program. That has no effects, so after any failed check `fallback` runs the call.
 
     TensorFlow thus words each error, and answers the rare call that the program was not made for.
+    One that `is_traced` adds up the time of each step.
     """
 
     cdef LinkedProgram program
     cdef readonly Executable fallback
     cdef int64_t timeout  # in nanoseconds, or 0
+    cdef Scratch trace
 
     def __cinit__(
-        self, LinkedProgram program not None, Executable fallback not None, int64_t timeout_ms
+        self, LinkedProgram program not None, Executable fallback, int64_t timeout_ms,
+        bint is_traced=False,
     ):
         self.program, self.fallback, self.timeout = program, fallback, timeout_ms * 1_000_000
-        self.backend, self.executor = "compiled", fallback.executor
-        self.feed_count, self.result_count = fallback.feed_count, fallback.result_count
+        self.backend, self.executor = "compiled", "" if fallback is None else fallback.executor
+        self.feed_count = program.program.code.input_count
+        self.result_count = program.program.code.result_count
         self.reads_scattered_rows = program.reads_scattered_rows
-        cdef int64_t inputs = program.program.code.input_count
-        if inputs != self.feed_count or program.program.code.result_count != self.result_count:
+        if is_traced:
+            self.trace = Scratch(program.program.code.word_count, sizeof(int64_t))
+        if fallback is not None and (
+            fallback.feed_count != self.feed_count or fallback.result_count != self.result_count
+        ):
             raise ValueError("the program and its fallback differ in their feeds or results")
+
+    def read_trace(self):
+        """Return an int64 for each word of the program, as `Watch` in runner.h describes."""
+        if self.trace is None:
+            return b""
+        return (<char*>self.trace.ptr)[:self.program.program.code.word_count * sizeof(int64_t)]
 
     cdef Outcome run(self, Run* run) noexcept nogil:
         if not enter(self.program.engine.gate):
@@ -200,7 +244,8 @@ cdef class CompiledRun(Executable):
         for i in range(self.feed_count):
             in_place += run.feeds[i].source != NULL
         count_pins(in_place)
-        cdef Ending ending = self.program.run(run, self.timeout)
+        cdef int64_t* nanoseconds = NULL if self.trace is None else <int64_t*>self.trace.ptr
+        cdef Ending ending = self.program.run(run, self.timeout, nanoseconds)
         count_pins(-in_place)
         leave(self.program.engine.gate)
         if ending == FINISHED:
@@ -210,4 +255,9 @@ cdef class CompiledRun(Executable):
         if ending == TIMED_OUT:
             c.TF_SetStatus(run.status, c.TSL_DEADLINE_EXCEEDED, b"the run outlasted its timeout")
             return FAILED
+        if ending == CANCELLED:
+            c.TF_SetStatus(run.status, c.TSL_CANCELLED, b"the session was closed during the run")
+            return FAILED
+        if self.fallback is None:
+            return DECLINED
         return NEEDS_WHOLE_FEEDS if run.rows != NULL else self.fallback.run(run)

@@ -1,7 +1,6 @@
 cimport cython
-from libc.stdint cimport int64_t
 
-from tfcy._backends.compiled.runner cimport Code, Ending, Frame, InstructionSet
+from tfcy._backends.compiled.runner cimport Code, Ending, Frame, InstructionSet, Watch
 from tfcy._values.feed cimport Feed
 from tfcy._values.fetch cimport Result
 
@@ -29,7 +28,7 @@ cdef class Program:
     cdef bint open(self, Workspace* space) noexcept nogil
     cdef Ending run(
         self, Workspace* space, const Feed* feeds, const char*** rows, Result* results,
-        int64_t deadline,
+        const Watch* watch,
     ) noexcept nogil
 
 

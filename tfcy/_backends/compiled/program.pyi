@@ -2,6 +2,9 @@ from typing import final
 
 NAMES: tuple[str, ...]
 LIMITS: dict[str, int]
+CONTROLS: dict[str, int]
+ADJUSTMENTS: dict[str, int]
+SLIDING_KINDS: dict[str, int]
 RULES: dict[str, int]
 
 def instruction_sets() -> list[str]: ...

@@ -2,7 +2,7 @@
 """`Program`: encoded steps, which `runner.c` runs from prepared feeds to new results."""
 
 cimport cython
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
 from tfcy._backends.compiled cimport runner
@@ -22,7 +22,21 @@ LIMITS = {
     "registers": runner.MAX_REGISTERS,
     "group_vectors": runner.GROUP_VECTORS,
     "tile_rows": runner.TILE_ROWS,
+    "operands": runner.MAX_OPERANDS,
+    "block_rows": runner.MAX_BLOCK_ROWS,
+    "runs": runner.MAX_RUNS,
+    "taps": runner.MAX_TAPS,
 }
+CONTROLS = {"leave": runner.LEAVE, "repeat": runner.REPEAT, "point": runner.POINT}
+ADJUSTMENTS = {
+    "add": runner.PLUS,
+    "subtract": runner.MINUS,
+    "multiply": runner.TIMES,
+    "minimum": runner.AT_MOST,
+    "relu": runner.RECTIFY,
+    "add_matrix": runner.PLUS_MATRIX,
+}
+SLIDING_KINDS = {"weigh": runner.WEIGH, "add": runner.TAKE_SUM, "maximum": runner.TAKE_GREATEST}
 RULES = {
     "dimension": runner.DIMENSION,
     "constant": runner.CONSTANT,
@@ -105,7 +119,7 @@ cdef class Program:
 
     cdef Ending run(
         self, Workspace* space, const Feed* feeds, const char*** rows, Result* results,
-        int64_t deadline,
+        const Watch* watch,
     ) noexcept nogil:
         """A lack of memory counts as a failed check. The caller always owns `results`."""
         cdef Frame* frame = &space.frame
@@ -128,7 +142,7 @@ cdef class Program:
         cdef void* arena = find_arena(space, frame.arena_bytes)
         if arena == NULL:
             return CHECK_FAILED
-        cdef Ending ending = runner.tfcy_run(&self.code, frame, <char*>arena, scattered, deadline)
+        cdef Ending ending = runner.tfcy_run(&self.code, frame, <char*>arena, scattered, watch)
         if arena != space.arena:
             block_release(arena)
         for i in range(self.code.result_count if ending == FINISHED and feeds != NULL else 0):

@@ -120,11 +120,13 @@ static void plan_chunks(const Code *code, Frame *frame) {
     int threads = code->threads < MAX_THREADS ? code->threads : MAX_THREADS;
     if (cycles < WAKING_CYCLES || all_rows < code->chunk_rows) return;
     if (threads > cycles / CHUNK_CYCLES) threads = cycles / CHUNK_CYCLES;
-    if (all_rows < code->chunk_rows / 2 * threads) return; /* single steps will use more threads */
+    /* Otherwise single steps will use more threads, or keep them busier. */
+    if (all_rows < code->chunk_rows / 2 * threads) return;
+    if (all_rows % threads && all_rows < 4 * threads) return;
     int64_t most_rows = all_rows / (cycles / CHUNK_CYCLES);
     if (most_rows < code->chunk_rows) most_rows = code->chunk_rows;
     int64_t count = round_up(parts_of(all_rows, most_rows), threads);
-    int64_t rows = round_up(parts_of(all_rows, count), TILE_ROWS);
+    int64_t rows = round_up(parts_of(all_rows, count), code->chunk_rows > TILE_ROWS ? TILE_ROWS : 1);
     count = parts_of(all_rows, rows);
 
     if (!chunks->tables[0]) chunks->tables[0] = calloc(2 * table_length(code), sizeof(int64_t));
@@ -165,7 +167,7 @@ typedef struct {
     char **buffers;
     char *arena;
     Rows rows;
-    int64_t deadline;
+    const Watch *watch;
     bool may_share;
 } Pass;
 
@@ -243,17 +245,45 @@ static void guard_operands(UNUSED const Pass *pass, UNUSED const Step *step, UNU
     for (int i = 0; i < step->operand_count; i++) {
         int64_t buffer = step->operands[i].buffer;
         if (buffer < first) continue;
-        if (allow) tfcy_allow_access(pass->buffers[buffer], specs[buffer - first].nbytes);
-        if (!allow)
-            tfcy_forbid_access(pass->buffers[buffer], (specs[buffer - first].nbytes + 7) & ~7);
+        TemporarySpec spec = specs[buffer - first];
+        if (allow) tfcy_allow_access(pass->arena + spec.offset, spec.nbytes);
+        if (!allow) tfcy_forbid_access(pass->arena + spec.offset, (spec.nbytes + 7) & ~7);
     }
 #endif
 }
 
-static bool is_overdue(const Pass *pass) { return pass->deadline && tfcy_now() > pass->deadline; }
+static bool is_overdue(const Watch *watch) {
+    return watch->deadline && tfcy_now() > watch->deadline;
+}
 
-/* False: a check failed, or the time ran out. */
+static bool is_closing(const Watch *watch) {
+    return watch->closers && __atomic_load_n(watch->closers, __ATOMIC_RELAXED);
+}
+
+static char *address_of(const Pass *pass, const Operand *operand) {
+    return pass->buffers[operand->buffer] + operand->offset;
+}
+
+/* Takes a step of the runner's own, and returns the distance to the next. */
+static int64_t take_control(const Pass *pass, const Step *step) {
+    const Operand *operands = step->operands;
+    const int64_t *parameters = (const int64_t *)(operands + step->operand_count);
+    int64_t *turn = (int64_t *)address_of(pass, operands);
+    if (step->kernel == REPEAT) {
+        ++*turn;
+        return parameters[0];
+    }
+    if (step->kernel == POINT) {
+        pass->buffers[operands[1].buffer] = pass->buffers[operands[2].buffer] + *turn * parameters[0];
+        return step->words;
+    }
+    bool stays = *turn < parameters[1] && (step->operand_count < 2 || *address_of(pass, operands + 1));
+    return stays ? step->words : parameters[0];
+}
+
+/* False: a check failed, or the watch ended the run. */
 static bool run_pass(const Pass *pass) {
+    const Watch *watch = pass->watch;
     const Code *code = pass->code;
     const TemporarySpec *specs = (TemporarySpec *)(pass->header->results + code->result_count);
     char **temporaries = pass->buffers + buffer_count(code) - code->temporary_count;
@@ -264,10 +294,21 @@ static bool run_pass(const Pass *pass) {
     const int64_t *next = (const int64_t *)(specs + code->temporary_count);
     while (is_well && next < row_sizes(code, pass->header)) {
         const Step *step = (const Step *)next;
+        int64_t start = watch->nanoseconds ? tfcy_now() : 0;
         guard_operands(pass, step, true);
-        is_well = (!step->units || run_step(pass, step)) && !is_overdue(pass);
+        if (step->kernel < 0) {
+            next += take_control(pass, step);
+            is_well = !is_closing(watch);
+        } else {
+            next += step->words;
+            is_well = !step->units || run_step(pass, step);
+        }
         guard_operands(pass, step, false);
-        next += step->words;
+        if (start) {
+            int64_t *total = watch->nanoseconds + ((int64_t *)step - (int64_t *)pass->header);
+            __atomic_add_fetch(total, tfcy_now() - start, __ATOMIC_RELAXED); /* chunks share it */
+        }
+        is_well = is_well && !is_overdue(watch);
     }
     tfcy_allow_access(pass->arena, pass->header->arena_bytes);
     return is_well;
@@ -313,11 +354,11 @@ static bool run_chunks(const void *context, int thread, int64_t begin, int64_t e
     return true;
 }
 
-Ending tfcy_run(const Code *code, Frame *frame, char *arena, Rows rows, int64_t deadline) {
+Ending tfcy_run(const Code *code, Frame *frame, char *arena, Rows rows, const Watch *watch) {
     const Header *header = frame->header;
     const Chunks *chunks = &frame->chunks;
     bool is_large = header->cycles >= WAKING_CYCLES, is_well;
-    Pass pass = {code, header, frame->buffers, arena, rows, deadline, is_large};
+    Pass pass = {code, header, frame->buffers, arena, rows, watch, is_large};
     if (is_large) tfcy_pool_enter();
     uint64_t mode = tfcy_float_mode();
     tfcy_set_float_mode(mode | TFCY_FLUSH_BITS);
@@ -329,5 +370,6 @@ Ending tfcy_run(const Code *code, Frame *frame, char *arena, Rows rows, int64_t 
     }
     tfcy_set_float_mode(mode);
     if (is_large) tfcy_pool_leave();
-    return is_well ? FINISHED : is_overdue(&pass) ? TIMED_OUT : CHECK_FAILED;
+    if (is_well) return FINISHED;
+    return is_overdue(watch) ? TIMED_OUT : is_closing(watch) ? CANCELLED : CHECK_FAILED;
 }

@@ -15,6 +15,14 @@ typedef struct {
     int64_t rule, a, b;
 } Formula;
 
+/* Steps that the runner takes itself, in place of a kernel. Their first operand is the turn of a
+ * loop, as an int64. Their first parameter is, for a jump, its distance in words.
+ *
+ * LEAVE jumps once the turn has reached the second parameter, or if it has a second operand that is
+ * false. REPEAT counts the turn and jumps back. POINT moves the buffer of its second operand to
+ * that of its third, plus the first parameter for each turn. */
+typedef enum { LEAVE = -1, REPEAT = -2, POINT = -3 } Control;
+
 typedef struct {
     int64_t dtype, nbytes, is_copy, rank, dims[MAX_LOOPS];
 } ResultSpec;
@@ -67,7 +75,14 @@ typedef struct {
     int64_t count;
 } Rows;
 
-typedef enum { FINISHED, CHECK_FAILED, TIMED_OUT } Ending;
+/* How a caller follows a run. Each part may be 0. */
+typedef struct {
+    int64_t deadline;       /* in monotonic time */
+    const int64_t *closers; /* a loop ends once this is not 0 */
+    int64_t *nanoseconds;   /* each step adds its time here, at the position of its first word */
+} Watch;
+
+typedef enum { FINISHED, CHECK_FAILED, TIMED_OUT, CANCELLED } Ending;
 
 /* Returns the set at `position`, from the narrowest up, or NULL if this CPU cannot run it. */
 const InstructionSet *tfcy_instruction_set(int position);
@@ -78,5 +93,5 @@ void tfcy_close_frame(Frame *frame);
 /* Works out the header and the steps from the dimensions in the table. False: they do not fit. */
 bool tfcy_resolve(const Code *code, Frame *frame);
 
-/* The caller has set all buffers but the temporary ones. `deadline` is 0, or monotonic time. */
-Ending tfcy_run(const Code *code, Frame *frame, char *arena, Rows rows, int64_t deadline);
+/* The caller has set all buffers but the temporary ones. */
+Ending tfcy_run(const Code *code, Frame *frame, char *arena, Rows rows, const Watch *watch);

@@ -4,10 +4,13 @@ from libc.stdint cimport int32_t, int64_t
 cdef extern from "tfcy/_backends/compiled/runner.h" nogil:
     enum:
         MAX_LOOPS, MAX_REGISTERS, GROUP_VECTORS, TILE_ROWS
+        MAX_OPERANDS, MAX_BLOCK_ROWS, MAX_RUNS, MAX_TAPS
+        PLUS, MINUS, TIMES, AT_MOST, RECTIFY, PLUS_MATRIX, WEIGH, TAKE_SUM, TAKE_GREATEST
+        LEAVE, REPEAT, POINT
         DIMENSION, CONSTANT, ADD, MULTIPLY, FLOORDIV, MOD, MINIMUM, MAXIMUM, REQUIRE
 
     ctypedef enum Ending:
-        FINISHED, CHECK_FAILED, TIMED_OUT
+        FINISHED, CHECK_FAILED, TIMED_OUT, CANCELLED
 
     ctypedef struct NamedKernel:
         const char* name
@@ -51,8 +54,13 @@ cdef extern from "tfcy/_backends/compiled/runner.h" nogil:
         const char*** addresses
         int64_t count
 
+    ctypedef struct Watch:
+        int64_t deadline
+        const int64_t* closers
+        int64_t* nanoseconds
+
     const InstructionSet* tfcy_instruction_set(int position)
     bint tfcy_open_frame(const Code* code, Frame* frame)
     void tfcy_close_frame(Frame* frame)
     bint tfcy_resolve(const Code* code, Frame* frame)
-    Ending tfcy_run(const Code* code, Frame* frame, char* arena, Rows rows, int64_t deadline)
+    Ending tfcy_run(const Code* code, Frame* frame, char* arena, Rows rows, const Watch* watch)

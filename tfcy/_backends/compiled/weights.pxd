@@ -4,6 +4,7 @@ from libc.stdint cimport int64_t
 from tfcy._backends.compiled.program cimport Program
 from tfcy._libtf.status cimport Scratch
 from tfcy._platform.sync cimport pthread_mutex_t
+from tfcy._session cimport WriteCount
 from tfcy._values.fetch cimport Result
 
 
@@ -23,13 +24,15 @@ cdef class WeightLock:
 cdef class Weight:
     cdef readonly bint changes  # with a variable
     cdef Contents* contents
-    cdef int64_t version  # of the session's state, when `contents` was made
+    cdef int64_t version  # what `due_version` gave before `contents` was made
+    cdef WriteCount own_writes, other_writes  # for a variable
     cdef int code, rank  # what a variable's value must be
     cdef Scratch dims
     cdef Program program
     cdef tuple sources
     cdef object __weakref__
 
+    cdef int64_t due_version(self) noexcept nogil
     cdef bint replace(self, Result* result, int64_t version) noexcept nogil
     cdef bint take_value(self, Result* result, int64_t version) noexcept nogil
     cdef bint compute(self, int64_t version) noexcept nogil

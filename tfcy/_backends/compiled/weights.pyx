@@ -7,10 +7,11 @@ from libc.string cimport memcpy, memset
 cimport numpy as cnp
 
 from tfcy._backends.compiled.program cimport Workspace, close_workspace
-from tfcy._backends.compiled.runner cimport FINISHED
+from tfcy._backends.compiled.runner cimport FINISHED, Watch
 from tfcy._capi cimport TF_DataType
 from tfcy._platform.stats cimport count_tensors
-from tfcy._platform.sync cimport atomic_add, pthread_mutex_init
+from tfcy._platform.sync cimport atomic_add, atomic_load, pthread_mutex_init
+from tfcy._session cimport State
 from tfcy._values.fetch cimport MAX_BLOCK_RANK, read_result, release_result
 from tfcy._values.memory cimport block_new
 from tfcy._values.ownership cimport MAX_RANK, Layout, array_on
@@ -70,8 +71,9 @@ cdef class Weight:
         return weight
 
     @staticmethod
-    def variable(int code, tuple shape not None):
+    def variable(int code, tuple shape not None, State state not None, identity):
         cdef Weight weight = Weight()
+        weight.own_writes, weight.other_writes = state.variable(identity), state.any_variable
         weight.changes, weight.code, weight.rank = True, code, len(shape)
         weight.dims = Scratch(len(shape), sizeof(int64_t))
         for axis, size in enumerate(shape):
@@ -102,6 +104,15 @@ cdef class Weight:
         cdef int64_t dims[MAX_RANK]
         cdef void* data = read_result(&self.contents.result, &layout, dims)
         return array_on(&layout, data, False).copy()
+
+    cdef int64_t due_version(self) noexcept nogil:
+        """Return a number that grows with each write that may have changed it."""
+        if self.own_writes is not None:
+            return atomic_load(&self.own_writes.value) + atomic_load(&self.other_writes.value)
+        cdef int64_t i, total = 0
+        for i in range(self.program.code.weight_count):
+            total += (<Weight>item_at(<void*>self.sources, i)).version
+        return total
 
     # The rest is called with the lock held. Each gives False if the weight is left as it was.
 
@@ -145,7 +156,8 @@ cdef class Weight:
             return False
         for i in range(self.program.code.weight_count):
             space.weights[i] = (<Weight>item_at(<void*>self.sources, i)).contents.data
-        cdef bint has_finished = self.program.run(&space, NULL, NULL, &result, 0) == FINISHED
+        cdef Watch watch = Watch(0, NULL, NULL)
+        cdef bint has_finished = self.program.run(&space, NULL, NULL, &result, &watch) == FINISHED
         close_workspace(&space)
         if not has_finished:
             release_result(&result)

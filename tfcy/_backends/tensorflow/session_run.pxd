@@ -1,7 +1,7 @@
 cimport cython
 
 from tfcy._backends.executable cimport Executable
-from tfcy._libtf.status cimport Scratch
+from tfcy._libtf.status cimport Buffer, Scratch
 from tfcy._session cimport Route
 from tfcy._values.fetch cimport Sharing
 
@@ -13,4 +13,7 @@ cdef class SessionRun(Executable):
     cdef list constants
     cdef int input_count, fetch_count, target_count
     cdef Sharing sharing
-    cdef bint writes
+    cdef tuple writes
+    cdef Scratch write_counts
+    cdef int write_count
+    cdef Buffer trace

@@ -1,10 +1,11 @@
+from collections.abc import Iterable
 from typing import Any, final
 
 import numpy as np
 
 from tfcy._backends.executable import Executable
 from tfcy._libtf.graph import Node
-from tfcy._session import Route
+from tfcy._session import Route, WriteCount
 from tfcy._tensor import Tensor
 
 @final
@@ -17,9 +18,11 @@ class SessionRun(Executable):
         echoes: list[int],
         targets: list[Node],
         sharing: str,
-        writes: bool,
+        writes: Iterable[WriteCount],
         constants: list[tuple[tuple[Node, int], Tensor]],
+        is_traced: bool = False,
     ) -> SessionRun: ...
+    def read_trace(self) -> bytes: ...
     def fetch(self) -> list[np.ndarray[Any, Any]]: ...
     @property
     def route(self) -> Route: ...

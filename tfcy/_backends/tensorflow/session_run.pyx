@@ -2,7 +2,7 @@
 """The executable that calls `TF_SessionRun`."""
 
 cimport cython
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport calloc, free
 
 from tfcy cimport _capi as c
@@ -13,6 +13,7 @@ from tfcy._libtf.status cimport Status
 from tfcy._platform.denormals cimport FLUSH_BITS, float_mode, set_float_mode
 from tfcy._platform.stats cimport count_tensors
 from tfcy._platform.sync cimport atomic_add
+from tfcy._session cimport WriteCount
 from tfcy._tensor cimport Tensor
 from tfcy._values.feed cimport close_feed, open_feed
 from tfcy._values.fetch cimport (
@@ -40,8 +41,9 @@ cdef dict SHARINGS = {
 cdef class SessionRun(Executable):
     """Its results are the `fetches`, and then copies of the feeds at the positions in `echoes`.
 
-    `sharing` names what else may hold a fetched buffer. `writes`: a run may change a variable.
+    `sharing` names what else may hold a fetched buffer. Each run adds 1 to all of `writes`.
     `constants` are further feeds, each with the `Tensor` that it gets in every run.
+    One that `is_traced` may run only once, and keeps that run's RunMetadata.
     """
 
     def __cinit__(
@@ -52,8 +54,9 @@ cdef class SessionRun(Executable):
         list echoes not None,
         list targets not None,
         str sharing not None,
-        bint writes,
+        writes,
         list constants not None,
+        bint is_traced=False,
     ):
         cdef GraphHandle graph = route.engine.graph
         self.backend, self.executor, self.route = "tensorflow", route.executor, route
@@ -70,7 +73,15 @@ cdef class SessionRun(Executable):
                 raise IndexError(f"there is no feed {position} to echo")
             (<int*>self.echoes.ptr)[i] = position
         self.targets, self.target_count = graph.operations(targets), len(targets)
-        self.sharing, self.writes = SHARINGS[sharing], writes
+        self.sharing, self.writes = SHARINGS[sharing], tuple(writes)
+        self.write_count = len(self.writes)
+        self.write_counts = Scratch(self.write_count, sizeof(void*))
+        for i, count in enumerate(self.writes):
+            (<int64_t**>self.write_counts.ptr)[i] = &(<WriteCount?>count).value
+        self.trace = Buffer() if is_traced else None
+
+    def read_trace(self):
+        return b"" if self.trace is None else self.trace.read()
 
     def fetch(self):
         """Run it without feeds, and return its results. After a failure there are none."""
@@ -124,11 +135,11 @@ cdef inline Outcome run_with(
             <c.TF_Output*>self.feed_ports.ptr, inputs, self.input_count,
             <c.TF_Output*>self.fetch_ports.ptr, outputs, self.fetch_count,
             <const c.TF_Operation**>self.targets.ptr, self.target_count,
-            run.metadata, run.status,
+            run.metadata if self.trace is None else self.trace.ptr, run.status,
         )
     set_float_mode(mode)
-    if self.writes:  # even a run that failed may have written
-        atomic_add(&self.route.state.version, 1)
+    for i in range(self.write_count):  # even a run that failed may have written
+        atomic_add((<int64_t**>self.write_counts.ptr)[i], 1)
     leave(gate)
     cdef int fetched = 0
     for i in range(self.fetch_count):

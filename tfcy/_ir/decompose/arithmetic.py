@@ -168,6 +168,14 @@ def _select(b: Builder, node: Node, condition: Value, x: Value, y: Value) -> Val
     return b.map("select", condition, x, y)
 
 
+@rule("Bucketize")
+def _bucketize(b: Builder, node: Node, x: Value) -> Value:
+    boundaries = np.array(node.attr("boundaries").list.f, FLOAT)
+    is_sorted = boundaries.size and (boundaries[:-1] <= boundaries[1:]).all()
+    expect(is_sorted, "its boundaries are not sorted")
+    return b.add("Bucketize", [b.cast(x, FLOAT), b.constant(boundaries)], INT32, x.shape)
+
+
 @rule("Cast")
 def _cast(b: Builder, node: Node, x: Value) -> Value:
     dtype = dtype_attr(node, "DstT")

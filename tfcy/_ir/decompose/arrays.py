@@ -187,17 +187,29 @@ def _pack(b: Builder, node: Node, *parts: Value) -> Value:
     return b.concat([_expanded(b, part, axis) for part in parts], axis)
 
 
+def pairs_in(b: Builder, widths: Value, count: int) -> list[tuple[Dim, Dim]]:
+    """Return a width before and one after each of `count` axes."""
+    expect(widths.shape == (count, 2), "its paddings do not fit")
+    numbers = _as_shape(b, sizes(widths, 2))
+    return list(zip(numbers[::2], numbers[1::2], strict=True))
+
+
 @rule("Pad PadV2")
 def _pad(b: Builder, node: Node, x: Value, paddings: Value, *given: Value) -> Value:
-    widths = _as_shape(b, sizes(paddings, 2))
     filler = given[0] if given else b.scalar(0, x.dtype)
-    expect(paddings.shape == (len(x.shape), 2) and not filler.shape, "its paddings do not fit")
-    for axis in range(len(x.shape)):
-        before, after = (
-            b.broadcast(filler, (*x.shape[:axis], width, *x.shape[axis + 1 :]))
-            for width in widths[2 * axis : 2 * axis + 2]
-        )
-        x = b.concat([before, x, after], axis)
+    expect(not filler.shape, "its filler is no scalar")
+    return b.pad(x, pairs_in(b, paddings, len(x.shape)), filler)
+
+
+@rule("MirrorPad")
+def _mirror(b: Builder, node: Node, x: Value, paddings: Value) -> Value:
+    skipped = int(node.attr("mode").s == b"REFLECT")  # the edge is not repeated
+    expect(len(x.shape) <= 5, "its rank is above 5")
+    for axis, (before, after) in enumerate(pairs_in(b, paddings, len(x.shape))):
+        size = x.shape[axis]
+        b.require(size - skipped, symbols.maximum(before, after), "its paddings are too wide")
+        head = b.slice_axis(x, axis, before - 1 + skipped, before, -1)
+        x = b.concat([head, x, b.slice_axis(x, axis, size - 1 - skipped, after, -1)], axis)
     return x
 
 

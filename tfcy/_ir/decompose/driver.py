@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 from tfcy import specs
 from tfcy._ir import symbols
-from tfcy._ir.decompose import arithmetic, arrays, reductions, state  # noqa: F401 (their rules)
+from tfcy._ir.decompose import arithmetic, control, images, reductions  # noqa: F401 (their rules)
 from tfcy._ir.decompose.rules import RULES
+from tfcy._ir.decompose.walk import CONTROL_RULES, Walk
 from tfcy._ir.live import FEED, Excerpt
+from tfcy._ir.names import own_name
 from tfcy._ir.node import PLACEHOLDERS, Node, Value, in_order
-from tfcy._ir.op_effects import CALL_OPS
 from tfcy._ir.primitives import BOOL, Builder, Unsupported
 from tfcy._ir.symbols import Dim, Shape
 
 _MOST_ATTEMPTS = 4
+_RANKS = {
+    "MatMul": 2,
+    **dict.fromkeys(["Conv2D", "DepthwiseConv2dNative", "MaxPool", "AvgPool"], 4),
+    **dict.fromkeys(["ResizeBilinear", "ResizeNearestNeighbor"], 4),
+}
+_KEEP_RANK = ("Identity", "Cast", "Add", "AddV2", "Sub", "Mul", "RealDiv", "Pad", "MirrorPad")
 
 
 class Decomposition(NamedTuple):
@@ -23,8 +31,8 @@ class Decomposition(NamedTuple):
     inputs: list[Shape]
     """Each input's shape, with a symbol of its own for each size that is not fixed."""
     results: list[Node]
-    ops: list[Node]
-    """The ops that it stands for."""
+    op_types: dict[str, str]
+    """Those of the ops that it stands for, by the names that their primitives have."""
     could_stretch: bool
     """With `stretches`, it would fit more calls: see `Builder`."""
 
@@ -34,9 +42,27 @@ def needed_ops(excerpt: Excerpt) -> list[Node]:
     return [node for node in ordered if node.op != FEED]
 
 
-def may_be_covered(nodes: Iterable[Node]) -> bool:
-    """Tell, from their types alone, whether these ops could all be decomposed."""
-    return {node.op for node in nodes} <= {*RULES, *PLACEHOLDERS, *CALL_OPS, "If"}
+def is_covered(node: Node) -> bool:
+    """Tell, from its type alone, whether an op could be decomposed."""
+    return node.op in RULES or node.op in CONTROL_RULES
+
+
+def input_shape(value: Value, shape: specs.Shape) -> Shape | None:
+    """Give each free size a symbol. An unknown rank is the one that some user needs, if any."""
+    pending = [value]
+    while shape is None and pending:
+        for user, _ in pending.pop().users:
+            if user.op in _RANKS:
+                shape = (None,) * _RANKS[user.op]
+            elif user.op in _KEEP_RANK and sum(x.producer.op != "Const" for x in user.inputs) == 1:
+                pending.append(user.output())
+    if shape is None:
+        return None
+    names = (f"{value.name.removesuffix(':0')}[{axis}]" for axis in range(len(shape)))
+    return tuple(
+        symbols.symbol(name) if size is None else size
+        for name, size in zip(names, shape, strict=True)
+    )
 
 
 def decompose(
@@ -47,23 +73,18 @@ def decompose(
     _check_covered(ops)
     inputs = []
     for feed, shape in zip(excerpt.feeds, shapes, strict=True):
-        if shape is None:
+        if (own := input_shape(feed, shape)) is None:
             raise Unsupported(f"the rank of the input {feed.producer.name!r} is not known")
-        names = (f"{feed.producer.name}[{axis}]" for axis in range(len(shape)))
-        inputs.append(
-            tuple(
-                symbols.symbol(name) if size is None else size
-                for name, size in zip(names, shape, strict=True)
-            )
-        )
+        inputs.append(own)
 
     # Sizes that turn out to be equal get one symbol in the next attempt, which simplifies the rest.
     same: dict[Dim, Dim] = {}
     could_stretch = False
     for attempts_left in reversed(range(_MOST_ATTEMPTS)):
         builder = Builder(stretches=stretches)
+        walk = Walk(builder, excerpt.graph.functions)
         try:
-            results = _apply_rules(builder, excerpt, ops, inputs, same)
+            results = _apply_rules(walk, excerpt, ops, inputs, same)
         except Unsupported:
             if not (attempts_left and builder.equalities):
                 raise
@@ -74,7 +95,7 @@ def decompose(
             a, b = (_representative(same, dim) for dim in pair)
             if a != b and not (isinstance(a, int) and isinstance(b, int)):
                 same.update({a: b} if isinstance(b, int) else {b: a})
-    return Decomposition(builder, inputs, results, ops, could_stretch)
+    return Decomposition(builder, inputs, results, walk.op_types, could_stretch)
 
 
 def _representative(same: dict[Dim, Dim], dim: Dim) -> Dim:
@@ -86,8 +107,8 @@ def _representative(same: dict[Dim, Dim], dim: Dim) -> Dim:
 def _check_covered(ops: list[Node]) -> None:
     uncovered: dict[str, list[str]] = {}
     for node in ops:
-        if node.op not in RULES:
-            uncovered.setdefault(node.op, []).append(node.name)
+        if not is_covered(node):
+            uncovered.setdefault(node.op, []).append(own_name(node.name))
     reasons = []
     for op_type, (first, *others) in uncovered.items():
         where = repr(first) + (f" and {len(others)} more" if others else "")
@@ -100,45 +121,35 @@ def _check_covered(ops: list[Node]) -> None:
 
 
 def _apply_rules(
-    builder: Builder, excerpt: Excerpt, ops: list[Node], inputs: list[Shape], same: dict[Dim, Dim]
+    walk: Walk, excerpt: Excerpt, ops: list[Node], inputs: list[Shape], same: dict[Dim, Dim]
 ) -> list[Node]:
-    values: dict[Value, Value] = {}
-    handles: set[Value] = set()
-    subject = ""
-    try:
-        for position, (feed, own) in enumerate(zip(excerpt.feeds, inputs, strict=True)):
-            builder.source, subject = feed.producer.name, f"the input {feed.producer.name!r}"
-            shape = tuple(_representative(same, dim) for dim in own)
+    builder = walk.builder
+    values: dict[Value, Any] = {}
+    for position, (feed, own) in enumerate(zip(excerpt.feeds, inputs, strict=True)):
+        builder.source = feed.producer.name
+        shape = tuple(_representative(same, dim) for dim in own)
+        with _about(f"the input {feed.producer.name!r}"):
             for a, b in zip(own, shape, strict=True):
                 builder.unify(a, b)
             value = builder.add("Input", (), feed.dtype, shape, position)
-            # NumPy takes any byte but 0 for True.
-            values[feed] = builder.map("not_equal", value, 0) if feed.dtype == BOOL else value
-        builder.equalities.clear()
-        for node in ops:
-            builder.source, subject = node.name, f"{node.op} ({node.name!r})"
-            if node.op not in state.TAKE_HANDLES and not handles.isdisjoint(node.inputs):
-                raise Unsupported("it works on a variable's handle")
-            if node.op == "VarHandleOp":
-                handles.add(node.output())
-            elif node.op in ("Identity", "IdentityN"):
-                handles.update(node.output(i) for i, x in enumerate(node.inputs) if x in handles)
-            outputs = RULES[node.op](builder, node, *(values[value] for value in node.inputs))
-            outputs = [outputs] if isinstance(outputs, Value) else outputs
-            for index, output in node.outputs.items():
-                if index < len(outputs):
-                    values[output] = outputs[index]
-                elif output.users or output in excerpt.fetches:
-                    raise Unsupported(f"its output {index} is not covered")
-        results = []
-        for position, fetch in enumerate(excerpt.fetches):
-            builder.source, subject = fetch.producer.name, f"the output {fetch.name!r}"
-            value = values[fetch]
-            results.append(
-                builder.add("Result", [value], value.dtype, value.shape, position).producer
-            )
+        # NumPy takes any byte but 0 for True.
+        values[feed] = builder.map("not_equal", value, 0) if feed.dtype == BOOL else value
+    builder.equalities.clear()
+    for node in ops:
+        walk.apply(node, values)
+    results = []
+    for position, fetch in enumerate(excerpt.fetches):
+        builder.source, value = own_name(fetch.producer.name), values.get(fetch)
+        with _about(f"the output {fetch.name!r}"):
+            if not isinstance(value, Value):
+                raise Unsupported("it is not covered")
+            results.append(builder.add("Result", [value], value.dtype, value.shape, position))
+    return [result.producer for result in results]
+
+
+@contextmanager
+def _about(subject: str) -> Iterator[None]:
+    try:
+        yield
     except Unsupported as reason:
         raise Unsupported(f"{subject}: {reason}") from None
-    except symbols.TooComplex:
-        raise Unsupported(f"{subject}: its shape is too complex") from None
-    return results

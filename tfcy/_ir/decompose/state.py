@@ -8,14 +8,7 @@ from tfcy._ir.node import Node, Value
 from tfcy._ir.primitives import BOOL, Builder, Unsupported
 from tfcy._libtf.graph import Node as LiveNode
 
-TAKE_HANDLES = (
-    "Identity",
-    "IdentityN",
-    "ReadVariableOp",
-    "ResourceGather",
-    "ResourceGatherNd",
-    "VariableShape",
-)
+READ_HANDLES = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape")
 
 
 @rule("Identity IdentityN RefIdentity StopGradient PreventGradient Snapshot GuaranteeConst")

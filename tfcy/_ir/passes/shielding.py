@@ -10,10 +10,16 @@ from __future__ import annotations
 from tfcy._ir.graph import Graph
 from tfcy._ir.node import Node
 
+_MARK = "_grappler_do_not_remove"
+
 
 def keep_as_it_is(node: Node) -> None:
     """Grappler will neither remove this op, nor fuse it with the ops that follow."""
-    node.set_attr("_grappler_do_not_remove", b=True)
+    node.set_attr(_MARK, b=True)
+
+
+def is_kept(node: Node) -> bool:
+    return node.has_attr(_MARK)
 
 
 def shield(graph: Graph, constant: Node) -> None:

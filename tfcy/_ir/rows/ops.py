@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tfcy import dtypes, protos, specs
+from tfcy import dtypes, specs
 from tfcy._ir.decompose.rules import RULES, axis_in, dtype_attr, expect, fixed, size, sizes
+from tfcy._ir.exporting import current_versions
 from tfcy._ir.graph import Graph
 from tfcy._ir.node import Node, Value
 from tfcy._ir.primitives import Unsupported, is_static
@@ -102,9 +103,7 @@ def inferred_shapes(b: Tracer, node: Node, inputs: Sequence[Value]) -> list[Shap
     copy = graph.insert(node.copy("op"))
     copy.set_inputs(operands)
     copy.drop_attrs(*(name for name in copy.attr_names() if name.startswith("_")))
-    graph.header.versions.CopyFrom(
-        protos.GraphDef.FromString(GraphHandle().to_graph_def()).versions
-    )
+    graph.header.versions.CopyFrom(current_versions())
     handle = GraphHandle()
     try:
         handle.import_graph_def(graph.to_proto().SerializeToString(), "", [], [], [])

@@ -10,7 +10,7 @@ from tfcy import dtypes
 from tfcy._ir import symbols
 from tfcy._ir.decompose.driver import needed_ops
 from tfcy._ir.decompose.rules import RULES, expect
-from tfcy._ir.graph import Function, Graph
+from tfcy._ir.graph import Graph
 from tfcy._ir.live import Excerpt
 from tfcy._ir.node import VARIABLE_OPS, Node, Value, function_references, in_order
 from tfcy._ir.op_effects import BRANCH_OPS, CALL_OPS, LOOP_OPS
@@ -229,7 +229,7 @@ class _Walk:
         expect(len(arguments) == len(body.arguments) and not body.missing, "it is malformed")
         values = dict(zip((node.output() for node in body.arguments), arguments, strict=True))
         self._depth += 1
-        self.run(_needed_in(function), values)
+        self.run(function.region.needed_ops(), values)
         self._depth -= 1
         return [values[result.inputs[0]] for result in body.results]
 
@@ -284,14 +284,6 @@ class _Walk:
                 lost = Doubt(f"the rows cannot be followed through {self.tracer.source!r}")
                 first = _Shapeless(worst(roles) or (lost if any(roles) else None))
         return first
-
-
-def _needed_in(function: Function) -> list[Node]:
-    body = function.body
-    roots = [result.inputs[0].producer for result in body.results] + body.control_results
-    roots += (node for node in body if getattr(registered_op(node.op), "is_stateful", False))
-    arguments = set(body.arguments)
-    return [node for node in in_order(roots) if node not in arguments]
 
 
 def _in_order_but_for(nodes: list[Node], back_edges: list[Node]) -> list[Node]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tfcy._ir import symbols
 from tfcy._ir.node import Value
-from tfcy._ir.primitives import FLOAT, TYPE_NAMES, Builder
+from tfcy._ir.primitives import FLOAT, TYPE_NAMES, Builder, sizes_in
 from tfcy._ir.symbols import Dim, Shape, divide_exactly, product
 
 ROWS = symbols.symbol("rows")
@@ -102,7 +102,7 @@ class Tracer(Builder):
             return doubt._replace(fold=_fold_after(op, params, inputs[0], roles))
         role = self._follow(op, inputs, shape, params)
         mixes = isinstance(role, Doubt) and role.mixes
-        if not mixes and any(map(has_rows, _sizes_in(op, params))):
+        if not mixes and any(map(has_rows, sizes_in(op, params))):
             return Doubt(f"{self.source!r} uses the number of rows")
         return role
 
@@ -149,13 +149,6 @@ def _is_multiple(shape: Shape, axes: list[int]) -> bool:
     return len(axes) == 1 and each is not None and not has_rows(each)
 
 
-def _sizes_in(op: str, params: Any) -> Sequence[Dim]:
-    """Return the symbolic integers that affect a primitive's elements."""
-    if op == "Integers":
-        return params  # type: ignore[no-any-return]
-    return params[1] if op == "Rows" else params[0] if op == "Slice" else ()
-
-
 def _axis_map(op: str, params: Any, inputs: Sequence[Value], i: int, shape: Shape) -> AxisMap:
     own = inputs[i].shape
     aligned = {axis: axis + len(shape) - len(own) for axis in range(len(own))}
@@ -168,6 +161,12 @@ def _axis_map(op: str, params: Any, inputs: Sequence[Value], i: int, shape: Shap
             return {a: a for a in aligned if params[1][a] == 1 and own[a] == shape[a]}
         case "Concat":
             return {axis: axis for axis in aligned if axis != params}
+        case "Pad":
+            return {axis: axis for axis in aligned if params[axis] == (0, 0)}
+        case "Bucketize":
+            return {} if i else aligned
+        case "Patches" | "Window":
+            return {} if i else {0: 0}
         case "Rows":
             return {0: 0}
         case "Columns":

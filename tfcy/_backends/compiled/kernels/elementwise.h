@@ -34,6 +34,11 @@ typedef struct {
     int64_t row_stride, stride;
 } Window;
 
+INLINE Window moved(Window window, int64_t rows, int64_t columns) {
+    window.data += rows * window.row_stride + columns * window.stride;
+    return window;
+}
+
 INLINE Window window_on(const Task *task, int64_t operand, const Block *block) {
     const int64_t *strides = task->step->operands[operand].strides, rank = task->step->rank;
     int64_t offset = 0;
@@ -109,6 +114,12 @@ static bool integers(const Task *task, int64_t begin, int64_t end) {
     return true;
 }
 
+/* Sets as many bytes to zero as the parameter says. It is one unit. */
+static bool clear(const Task *task, UNUSED int64_t begin, UNUSED int64_t end) {
+    memset(task->data[0], 0, task->parameters[0]);
+    return true;
+}
+
 /* Returns a block of an operand, from where it is if possible and else through `staging`. */
 INLINE Source read_block(Window window, const Block *block, int64_t itemsize, Register *staging) {
     if (is_usable_in_place(window, block, itemsize)) return (Source){window.data, 1};
@@ -127,33 +138,46 @@ typedef struct {
     int64_t operation, target, source_count, sources[3];
 } Instruction;
 
-/* Parameters: the number of instructions, and then those. The last one gives the result. */
+typedef struct {
+    int64_t length;
+    Instruction instructions[]; /* the last one gives the result */
+} Chain;
+
+/* Computes one block. There is a window on each operand, of which the first is the result. */
+static bool run_chain(const Chain *chain, const Operand *operands, const Window *windows,
+                      const Block *block, Register *registers) {
+    const Instruction *last = chain->instructions + chain->length - 1;
+    int64_t itemsize = operands[0].itemsize;
+    bool is_direct = is_usable_in_place(windows[0], block, itemsize);
+    Register staging[3];
+    for (const Instruction *now = chain->instructions; now <= last; now++) {
+        Source sources[3];
+        for (int64_t i = 0; i < now->source_count; i++) {
+            int64_t from = now->sources[i];
+            sources[i] = from >= 0 ? (Source){registers[from].bytes, 1}
+                                   : read_block(windows[-from], block, operands[-from].itemsize,
+                                                &staging[i]);
+        }
+        char *target = now == last && is_direct ? windows[0].data : registers[now->target].bytes;
+        if (!operation_at[now->operation](target, sources, block->rows * block->width)) return false;
+    }
+    if (!is_direct) {
+        copy_window(windows[0], window_on_register(&registers[last->target], block, itemsize),
+                    block, itemsize);
+    }
+    return true;
+}
+
+/* The parameters are a chain. */
 static bool map(const Task *task, int64_t begin, int64_t end) {
-    const Operand *operands = task->step->operands;
-    const Instruction *first = (const Instruction *)(task->parameters + 1);
-    const Instruction *last = first + task->parameters[0] - 1;
-    Register registers[MAX_REGISTERS], staging[3];
+    const Step *step = task->step;
+    Register registers[MAX_REGISTERS];
+    Window windows[MAX_OPERANDS];
     for (Block block; begin < end;) {
-        int64_t count = find_block(task->step, begin, smaller(end - begin, BLOCK), &block);
-        Window result = window_on(task, 0, &block);
-        bool is_direct = is_usable_in_place(result, &block, operands[0].itemsize);
-        for (const Instruction *now = first; now <= last; now++) {
-            Source sources[3];
-            for (int64_t i = 0; i < now->source_count; i++) {
-                int64_t from = now->sources[i];
-                sources[i] = from >= 0 ? (Source){registers[from].bytes, 1}
-                                       : read_block(window_on(task, -from, &block), &block,
-                                                    operands[-from].itemsize, &staging[i]);
-            }
-            char *target = now == last && is_direct ? result.data : registers[now->target].bytes;
-            if (!operation_at[now->operation](target, sources, count)) return false;
-        }
-        if (!is_direct) {
-            int64_t itemsize = operands[0].itemsize;
-            copy_window(result, window_on_register(&registers[last->target], &block, itemsize),
-                        &block, itemsize);
-        }
-        begin += count;
+        begin += find_block(step, begin, smaller(end - begin, BLOCK), &block);
+        for (int64_t i = 0; i < step->operand_count; i++) windows[i] = window_on(task, i, &block);
+        if (!run_chain((const Chain *)task->parameters, step->operands, windows, &block, registers))
+            return false;
     }
     return true;
 }

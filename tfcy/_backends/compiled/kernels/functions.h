@@ -13,8 +13,8 @@ INLINE f32 polynomial(f32 x, const float *coefficients, int count) {
 }
 
 /* Both leave NaN as it is. */
-INLINE f32 at_most(f32 x, float bound) { return choose(x > bound, splat(bound), x); }
-INLINE f32 at_least(f32 x, float bound) { return choose(x < bound, splat(bound), x); }
+INLINE f32 at_most(f32 x, float bound) { return if_less(splat(bound), x); }
+INLINE f32 at_least(f32 x, float bound) { return if_greater(splat(bound), x); }
 
 /* From 2^23 on, every float is an integer, so adding that much rounds to the nearest even one. */
 INLINE f32 round_to_even(f32 x) {

@@ -21,7 +21,9 @@ PRAGMA(GCC target(TARGET))
 #include "functions.h"
 #include "operations.h"
 #include "elementwise.h"
+#include "tile.h"
 #include "product.h"
+#include "sliding.h"
 #include "reduce.h"
 #include "select.h"
 
@@ -35,7 +37,8 @@ PRAGMA(GCC target(TARGET))
 // clang-format off
 static const NamedKernel kernels[] = {
     ENTRY(map) ENTRY(copy) ENTRY(integers) ENTRY(pack) ENTRY(product) ENTRY(gather) ENTRY(top_k)
-    ENTRY(bincount) ENTRY(softmax) ENTRY(reduce_columns) REDUCTIONS(ENTRY) {NULL, NULL}
+    ENTRY(bincount) ENTRY(bucketize) ENTRY(softmax) ENTRY(reduce_columns) ENTRY(slide)
+    ENTRY(clear) REDUCTIONS(ENTRY) {NULL, NULL}
 };
 
 static const NamedOperation operations[] = {

@@ -15,13 +15,11 @@ static bool gather(const Task *task, int64_t begin, int64_t end) {
         Window indices = window_on(task, 2, &block);
         for (int64_t row = 0; row < block.rows; row++) {
             for (int64_t i = 0; i < block.width; i++) {
-                const char *at = indices.data + row * indices.row_stride + i * indices.stride;
+                const char *at = moved(indices, row, i).data;
                 int64_t index = is_wide ? ELEMENT_AT(i64, at, 0) : ELEMENT_AT(i32, at, 0);
                 if (index < 0 || index >= p.limit) return false;
-                copy_bytes(
-                    result.data + row * result.row_stride + i * result.stride,
-                    table.data + row * table.row_stride + i * table.stride + index * p.stride,
-                    p.bytes);
+                copy_bytes(moved(result, row, i).data, moved(table, row, i).data + index * p.stride,
+                           p.bytes);
             }
         }
     }
@@ -77,6 +75,28 @@ static bool bincount(const Task *task, int64_t begin, int64_t end) {
             int64_t index = is_wide ? ELEMENT_AT(i64, indices, i) : ELEMENT_AT(i32, indices, i);
             if (index < 0) return false;
             if (index < bins) counts[index]++;
+        }
+    }
+    return true;
+}
+
+/* Operands: the result as int32, floats, and sorted boundaries, of which the parameter is the
+ * number. The loops are those of an elementwise step. NaN goes into the last bucket. */
+static bool bucketize(const Task *task, int64_t begin, int64_t end) {
+    for (Block block; begin < end;) {
+        begin += find_block(task->step, begin, end - begin, &block);
+        Window result = window_on(task, 0, &block), values = window_on(task, 1, &block);
+        for (int64_t row = 0; row < block.rows; row++) {
+            for (int64_t i = 0; i < block.width; i++) {
+                float x = ELEMENT_AT(f32, moved(values, row, i).data, 0);
+                int64_t low = 0;
+                for (int64_t count = task->parameters[0]; count;) {
+                    bool is_below = x < ELEMENT_AT(f32, task->data[2], low + count / 2);
+                    low += is_below ? 0 : count / 2 + 1;
+                    count = (count - !is_below) / 2;
+                }
+                ELEMENT_AT(i32, moved(result, row, i).data, 0) = low;
+            }
         }
     }
     return true;

@@ -11,10 +11,21 @@ enum {
     MAX_LOOPS = 8,
     MAX_OPERANDS = 32,
     MAX_REGISTERS = 12,
-    /* The most columns, in vectors, and the most rows of a tile: see product.h. */
+    /* The most columns, in vectors, and the most rows of a tile: see tile.h. */
     GROUP_VECTORS = 8,
     TILE_ROWS = 6,
+    /* For product.h: the most rows of a unit, and the most runs of terms that a tile sums. */
+    MAX_BLOCK_ROWS = 240,
+    MAX_RUNS = 32,
+    MAX_TAPS = 1024, /* in the window of sliding.h */
 };
+
+/* What a tile can do to its sums while they are in registers. PLUS_MATRIX takes a number for each
+ * element, RECTIFY none, and the others one for each column or one for all. */
+typedef enum { PLUS, MINUS, TIMES, AT_MOST, RECTIFY, PLUS_MATRIX } AdjustmentKind;
+
+/* What a sliding window does with the elements under it. */
+typedef enum { WEIGH, TAKE_SUM, TAKE_GREATEST } SlidingKind;
 
 /* An array that a step reads or writes. The offset and the strides are in bytes. */
 typedef struct {

@@ -39,6 +39,18 @@ INLINE f32 with_sign_of(f32 x, f32 sign) { return (f32)((i32)x | ((i32)sign & IN
 INLINE f32 maximum(f32 a, f32 b) { return choose((a > b) | (a != a), a, b); }
 INLINE f32 minimum(f32 a, f32 b) { return choose((a < b) | (a != a), a, b); }
 
+/* These two give `b` if either operand is NaN, which takes one instruction. */
+#if defined(USE_AVX512)
+INLINE f32 if_greater(f32 a, f32 b) { return _mm512_max_ps(a, b); }
+INLINE f32 if_less(f32 a, f32 b) { return _mm512_min_ps(a, b); }
+#elif defined(USE_AVX2)
+INLINE f32 if_greater(f32 a, f32 b) { return _mm256_max_ps(a, b); }
+INLINE f32 if_less(f32 a, f32 b) { return _mm256_min_ps(a, b); }
+#else
+INLINE f32 if_greater(f32 a, f32 b) { return choose(a > b, a, b); }
+INLINE f32 if_less(f32 a, f32 b) { return choose(a < b, a, b); }
+#endif
+
 INLINE f32 rectify(f32 x) { return (f32)((i32)x & ~(x <= 0)); }
 
 INLINE i32 first_lanes(int64_t count) {

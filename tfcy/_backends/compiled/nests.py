@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tfcy._backends.compiled.layouts import merge_loops
-from tfcy._backends.compiled.lowering import Step
+from tfcy._backends.compiled.steps import Step
+from tfcy._backends.compiled.tiling import TILING_PARAMETERS
 from tfcy._ir.symbols import Dim, divide_exactly, product, symbols_in
 
 
@@ -21,10 +22,8 @@ class LoopNest:
         loops[:0] = [(1, [0] * len(operands))] * (step.least_loops - len(loops))
         self._outer = len(loops)
         self.units = product(dim for dim, _ in loops) * step.units_per_turn
-        for loop, dim in enumerate(step.inner):
-            axes = [own[loop] for own in step.inner_axes] + [None] * len(operands)
-            pairs = zip(operands, axes, strict=False)
-            loops.append((dim, [0 if axis is None else o.strides[axis] for o, axis in pairs]))
+        for axis, dim in enumerate(step.inner, step.outer):
+            loops.append((dim, [o.strides[axis] if axis < len(o.strides) else 0 for o in operands]))
         self.loops = loops
         self.row_loop = next((loop for loop, (dim, _) in enumerate(loops) if dim != 1), 0)
         self.indirect = 1 if step.kernel == "product" and self.row_loop == self._outer == 0 else 0
@@ -58,7 +57,7 @@ class LoopNest:
         if turns_per_row is None or not (self.row_loop < self._outer or self.indirect):
             return False
         numbers = [turns_per_row, *(operand.offset for operand in step.operands)]
-        numbers += step.parameters if step.kernel != "product" else ()  # whose tiling is free
+        numbers += step.parameters[TILING_PARAMETERS if step.kernel == "product" else 0 :]
         for loop, (dim, strides) in enumerate(self.loops):
             numbers += strides if loop == self.row_loop else [dim, *strides]
         if any(symbols_in(number) & counts for number in numbers):

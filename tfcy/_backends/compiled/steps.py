@@ -1,0 +1,68 @@
+"""`Step`: one call of a kernel. The comments in `kernels/` say what each kernel takes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from tfcy._backends.compiled.layouts import Layout
+from tfcy._ir.symbols import Dim, Shape, floordiv, product
+
+BYTES_PER_CYCLE = 32
+
+
+@dataclass(eq=False)
+class Step:
+    """The first `outer` axes of all operands are the same loops, which may be merged.
+
+    The `inner` loops follow, along each operand's next axes as far as it has any.
+    """
+
+    kernel: str
+    operands: list[Layout]
+    outer: int
+    cycles: Dim
+    parameters: Sequence[Dim] = ()
+    least_loops: int = 2
+    inner: Shape = ()
+    units_per_turn: Dim = 1  # of the outer loops
+    sources: list[str] = field(default_factory=list)  # the names of the ops that it computes
+    repeats: Dim = 1  # about how often the loops around it run it
+    partner: Step | None = None  # for a jump, the step at the other end of its loop
+
+    def fit(self, layout: Layout) -> Layout:
+        """Turn a layout with the shape of the result into an operand."""
+        return layout
+
+    def all_parameters(self) -> Sequence[Dim]:
+        return self.parameters
+
+
+@dataclass(eq=False)
+class TiledStep(Step):
+    """A step with an epilogue: see `kernels/tile.h`."""
+
+    adjustments: list[tuple[int, int]] = field(default_factory=list)
+    chain: Sequence[int] = (0,)
+
+    def fit(self, layout: Layout) -> Layout:
+        if self.kernel != "product":
+            return layout
+        *batch, row, column = layout.strides
+        return replace(layout, strides=(*batch, row * self.inner[1], row, column))
+
+    def all_parameters(self) -> Sequence[Dim]:
+        adjustments = (number for pair in self.adjustments for number in pair)
+        return [*self.parameters, len(self.adjustments), *adjustments, *self.chain]
+
+
+def parts(dim: Dim, each: Dim) -> Dim:
+    return floordiv(dim + each - 1, each)
+
+
+def round_up(dim: Dim, multiple: Dim) -> Dim:
+    return parts(dim, multiple) * multiple
+
+
+def moving_cycles(layout: Layout) -> Dim:
+    return floordiv(product(layout.shape) * layout.buffer.dtype.itemsize, BYTES_PER_CYCLE // 2)

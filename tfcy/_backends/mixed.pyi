@@ -1,0 +1,15 @@
+from typing import final
+
+from tfcy._backends.executable import Executable
+
+@final
+class MixedRun(Executable):
+    def __new__(
+        cls,
+        stages: list[tuple[Executable, list[int], bool]],
+        results: list[int],
+        harmless: int,
+        whole: Executable,
+        executor: str,
+        timeout_ms: int,
+    ) -> MixedRun: ...

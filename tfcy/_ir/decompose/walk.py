@@ -1,0 +1,108 @@
+"""`Walk` applies the rules to ops in order, and follows calls into their functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from tfcy._ir import names, symbols
+from tfcy._ir.decompose.rules import RULES, expect
+from tfcy._ir.decompose.state import READ_HANDLES
+from tfcy._ir.graph import Function, Region
+from tfcy._ir.node import Node, Value
+from tfcy._ir.primitives import Builder, Unsupported
+from tfcy._ir.symbols import Dim
+
+_MOST_DEPTH = 32
+_MOST_OPS = 2_000_000  # nested functions can multiply without bound
+_Rule = TypeVar("_Rule", bound=Callable[..., Sequence[Any]])
+
+CONTROL_RULES: dict[str, Callable[..., Sequence[Any]]] = {}
+"""These take the walk in place of the builder, and values that need not be tensors."""
+
+
+def control_rule(op_types: str) -> Callable[[_Rule], _Rule]:
+    def register(function: _Rule) -> _Rule:
+        CONTROL_RULES.update(dict.fromkeys(op_types.split(), function))
+        return function
+
+    return register
+
+
+class Handle(NamedTuple):
+    variable: Value
+
+
+class Counter(NamedTuple):
+    """A value of a loop that is `start` in its first turn, and then one more in each."""
+
+    turn: Value
+    start: Dim
+    most_turns: Dim
+
+
+class Walk:
+    def __init__(self, builder: Builder, functions: Mapping[str, Function]) -> None:
+        self.builder = builder
+        self.op_types: dict[str, str] = {}  # by the names that the primitives have
+        self.turns: list[Value] = []  # of the loops that it is in
+        self.counters: dict[Value, Counter] = {}
+        self._functions, self._callers = functions, [""]
+        self._ops_left = _MOST_OPS
+
+    def apply(self, node: Node, values: dict[Value, Any]) -> None:
+        """Add the outputs of an op to `values`, which has its inputs."""
+        name = self.builder.source = names.own_name(node.name, self._callers[-1])
+        self.op_types[name] = node.op
+        self._ops_left -= 1
+        try:
+            expect(self._ops_left > 0, "the graph is too large")
+            expect(all(x in values for x in node.inputs), "it is in a cycle")
+            outputs = self._outputs(node, [values[x] for x in node.inputs])
+            for index, output in node.outputs.items():
+                if index < len(outputs):
+                    values[output] = outputs[index]
+                elif output.users:
+                    raise Unsupported(f"its output {index} is not covered")
+        except symbols.TooComplex:
+            raise Unsupported(f"{node.op} ({name!r}): its shape is too complex") from None
+        except Unsupported as reason:
+            raise Unsupported(f"{node.op} ({name!r}): {reason}") from None
+
+    def _outputs(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
+        if node.op in ("Identity", "IdentityN"):
+            return inputs
+        if node.op in CONTROL_RULES:
+            return CONTROL_RULES[node.op](self, node, *inputs)
+        expect(node.op in RULES, "it is not covered")
+        if node.op in READ_HANDLES and isinstance(inputs[0], Handle):
+            inputs[0] = inputs[0].variable
+        expect(all(isinstance(x, Value) for x in inputs), "it works on a handle or a list")
+        outputs = RULES[node.op](self.builder, node, *inputs)
+        if isinstance(outputs, Value):
+            return [Handle(outputs) if node.op == "VarHandleOp" else outputs]
+        return outputs
+
+    def region(self, name: str) -> Region:
+        function = self._functions.get(name)
+        if function is None or function.header.signature.attr or function.body.missing:
+            raise Unsupported("its function is not known")
+        return function.region
+
+    def call(self, region: Region, arguments: Sequence[Any]) -> list[Any]:
+        expect(len(arguments) == len(region.arguments), "its function takes other arguments")
+        expect(len(self._callers) < _MOST_DEPTH, "its functions are nested too deeply")
+        values = dict(zip(region.arguments, arguments, strict=True))
+        self._callers.append(self.builder.source)
+        try:
+            for node in region.needed_ops():
+                self.apply(node, values)
+        finally:
+            self.builder.source = self._callers.pop()
+        expect(all(x in values for x in region.results), "a result of its function is not covered")
+        return [values[x] for x in region.results]
+
+
+@control_rule("PartitionedCall StatefulPartitionedCall")
+def _call(walk: Walk, node: Node, *arguments: Any) -> list[Any]:
+    return walk.call(walk.region(node.attr("f").func.name), arguments)
