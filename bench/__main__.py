@@ -17,6 +17,7 @@ from tfcy._backends.compiled.program import chosen_instruction_set
 SUITES = (
     "dense",
     "architectures",
+    "whole_models",
     "calls",
     "peers",
     "throughput",

@@ -10,8 +10,8 @@ import tfcy
 
 ROOT = Path(__file__).parent.parent
 CACHE = ROOT / "build" / "bench"
-_MODELS = Path(os.environ.get("TFCY_TEST_MODELS", ROOT.parent / "shared" / "models"))
-LSTM = _MODELS / "lstm_frozen" / "model"
+MODELS = Path(os.environ.get("TFCY_TEST_MODELS", ROOT.parent / "shared" / "models"))
+LSTM = MODELS / "lstm_frozen" / "model"
 LARGE = 2048, 4096, 4096, 4096, 1000  # the widths of a network whose memory is measured
 
 

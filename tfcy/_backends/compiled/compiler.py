@@ -119,7 +119,7 @@ class Compiler:
         ordered = in_order(roots)
         weights = _find_weights(ordered, builder.checks)
         try:
-            lowering = Lowering(self.kernels, in_order(roots, weights), weights)
+            lowering = Lowering(self.kernels, self.threads, in_order(roots, weights), weights)
             encoded = encode(self.kernels, lowering, inputs, builder.conditions)
         except TooComplex:
             raise Unsupported("its shapes are too complex") from None
@@ -187,7 +187,7 @@ class Compiler:
 
     def _recipe(self, node: Node, weights: Container[Node]) -> Encoded:
         """Return the program that computes one weight from others."""
-        lowering = Lowering(self.kernels, in_order([node], weights), weights)
+        lowering = Lowering(self.kernels, self.threads, in_order([node], weights), weights)
         lowering.add_result(0, node.output())
         return encode(self.kernels, lowering)
 

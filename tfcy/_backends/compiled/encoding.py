@@ -174,23 +174,27 @@ def _plan_arena(table: _Table, steps: list[Step]) -> tuple[int, dict[Buffer, int
     for buffer, (first, last) in _lifetimes(steps).items():
         born[first].append(buffer)
         dying[last].append(buffer)
-    slots: list[set[Dim]] = []  # the sizes of the buffers in each
+    slots: list[list[Dim]] = []  # the sizes of the buffers in each
     slot_of: dict[Buffer, int] = {}
     free: list[int] = []
     for new, old in zip(born, dying, strict=True):
         for buffer in new:
             if not free:
                 free.append(len(slots))
-                slots.append(set())
+                slots.append([])
             size = round_up(buffer.nbytes, _ALIGNMENT)
-            # One of the last to be freed is still in the cache.
+            # One of the last to be freed is still in the cache, and if it had this size, then each
+            # part of it is in that of the thread that will write it.
             recent = range(len(free) - 1, max(len(free) - 8, 0) - 1, -1)
-            slot_of[buffer] = free.pop(next((i for i in recent if size in slots[free[i]]), -1))
-            slots[slot_of[buffer]].add(size)
+            alike = (i for i in recent if slots[free[i]][-1:] == [size])
+            slot_of[buffer] = free.pop(next(alike, -1))
+            slots[slot_of[buffer]].append(size)
         free += map(slot_of.__getitem__, old)
     starts = [table.of(0)]
     for sizes in slots:
-        starts.append(table.apply("add", starts[-1], table.combine("max", map(table.of, sizes))))
+        starts.append(
+            table.apply("add", starts[-1], table.combine("max", map(table.of, set(sizes))))
+        )
     return starts[-1], {buffer: starts[slot] for buffer, slot in slot_of.items()}
 
 

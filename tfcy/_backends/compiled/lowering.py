@@ -26,10 +26,12 @@ _Fit = Callable[[Layout], Layout | None]
 class Lowering:
     """`nodes` are in order. Those that are in `weights` are not computed, but given."""
 
-    def __init__(self, kernels: Kernels, nodes: list[Node], weights: Container[Node]) -> None:
+    def __init__(
+        self, kernels: Kernels, threads: int, nodes: list[Node], weights: Container[Node]
+    ) -> None:
         self.steps: dict[Step, None] = {}
         self.results: dict[int, tuple[Buffer, Shape, bool]] = {}  # with whether it is a mere copy
-        self._kernels, self._weights = kernels, weights
+        self._kernels, self._threads, self._weights = kernels, threads, weights
         self._layouts: dict[Value, Layout] = {}
         self._matrices: dict[Value, Matrices] = {}  # reshapes that only products can read
         self._movable: dict[Node, Step] = {}  # steps that could as well write somewhere else
@@ -280,7 +282,9 @@ class Lowering:
             self._new(value),
         )
         assert matrices is not None
-        self._compute(product_step(self._kernels, result, matrices, self._layouts[packed]))
+        self._compute(
+            product_step(self._kernels, self._threads, result, matrices, self._layouts[packed])
+        )
         return result
 
     def _window(self, node: Node, value: Value, *inputs: Value) -> Layout:

@@ -57,7 +57,7 @@ class LoopNest:
         if turns_per_row is None or not (self.row_loop < self._outer or self.indirect):
             return False
         numbers = [turns_per_row, *(operand.offset for operand in step.operands)]
-        numbers += step.parameters[TILING_PARAMETERS if step.kernel == "product" else 0 :]
+        numbers += step.parameters[TILING_PARAMETERS.get(step.kernel, 0) :]
         for loop, (dim, strides) in enumerate(self.loops):
             numbers += strides if loop == self.row_loop else [dim, *strides]
         if any(symbols_in(number) & counts for number in numbers):

@@ -11,11 +11,15 @@ from tfcy._ir.primitives import Unsupported, WindowAxis
 from tfcy._ir.symbols import Dim, Shape, floordiv, is_at_least, maximum, minimum, product
 
 _SMALL_MATRIX = 1 << 15  # elements. One stays in the cache however few rows use it at a time.
+_LARGE_MATRIX = 1 << 18
+_BLOCK_WORK = 1 << 18  # multiplications that make the cost of starting a block small
+_SHORT_RUN = 24
 _MOST_TERMS = 256  # that a tile sums from zero
 _GROUP_COLUMNS = 64
 _BLOCK_PIXELS = 120
-TILING_PARAMETERS = 4
-"""The first parameters of a product divide its work, and do not affect its result."""
+_CACHED_RESULT = 1 << 17  # elements
+TILING_PARAMETERS = {"product": 6, "slide": 2}
+"""So many of the first parameters do not depend on the batch in a way that affects the result."""
 
 _Loops = list[tuple[Dim, Dim]]  # the length and the stride of each
 
@@ -47,25 +51,44 @@ def as_matrices(layout: Layout, shape: Shape) -> Matrices | None:
     return Matrices(Layout(layout.buffer, layout.offset, shape, strides), rows, columns)
 
 
-def product_step(kernels: Kernels, result: Layout, a: Matrices, packed: Layout) -> TiledStep:
+def _is_large(result: Layout) -> Dim:
+    return minimum(floordiv(product(result.shape), _CACHED_RESULT), 1)
+
+
+def product_step(
+    kernels: Kernels, threads: int, result: Layout, a: Matrices, packed: Layout
+) -> TiledStep:
     *batch, m, n = result.shape
     k, lanes, tile_rows = a.layout.shape[-1], kernels.lanes, LIMITS["tile_rows"]
     (images, image_stride), *rows = a.rows
     *runs, (run, term_stride) = a.columns
-    # Blocks of rows are as even as can be, and a small matrix gets many, for the threads.
-    most_rows = tile_rows * 4 if is_at_least(_SMALL_MATRIX, k * n) else LIMITS["block_rows"]
-    block_rows = round_up(parts(m, parts(m, most_rows)), tile_rows)
+    if len(runs) == 1 and is_at_least(_SHORT_RUN, run):  # each term then has its own offset
+        runs, run = a.columns, 1
+    # Threads that share a product by rows keep their own part of the activations from step to
+    # step. Only a large matrix is better read just once, and shared by columns.
+    most_rows: Dim = LIMITS["block_rows"]
+    if is_at_least(_SMALL_MATRIX, k * n):
+        most_rows = minimum(
+            round_up(maximum(floordiv(_BLOCK_WORK, k * n), 24), tile_rows), most_rows
+        )
+    blocks = parts(m, most_rows)
+    if not batch and is_at_least(_LARGE_MATRIX, k * n):
+        blocks = minimum(round_up(blocks, threads), parts(m, tile_rows * 2))
+    block_rows = round_up(parts(m, blocks), tile_rows)
     widest = LIMITS["group_vectors"] * lanes  # for one or two rows
     group = maximum(minimum(floordiv(2, m), 1) * widest, min(widest, _GROUP_COLUMNS))
     blocks, groups = parts(m, block_rows), parts(n, group)
-    parameters = [block_rows, blocks, group, groups]
+    fetch_step = minimum(parts(kernels.panel_columns * 4 * tile_rows, block_rows), 64)
+    parameters = [block_rows, blocks, group, groups, fetch_step, _is_large(result)]
     parameters.append(maximum(minimum(floordiv(_MOST_TERMS, run), LIMITS["runs"]), 1))
     parameters.append(parts(run, parts(run, _MOST_TERMS)))
     for loops in (rows, runs):
         for length, stride in [(1, 0)] * (2 - len(loops)) + loops:
             parameters += length, stride * result.buffer.dtype.itemsize
     vectors = product(batch) * k * parts(n, lanes)
-    cycles = floordiv(vectors * m, 2) + floordiv(vectors * lanes * 4, BYTES_PER_CYCLE)
+    cycles = floordiv((vectors + product(batch) * parts(n, lanes) * 16) * m, 2) + floordiv(
+        vectors * lanes * 4, BYTES_PER_CYCLE
+    )
     step = TiledStep("product", [], len(batch), cycles, parameters, 0)
     step.inner = images, product(length for length, _ in rows), n, run
     step.units_per_turn = blocks * groups
@@ -87,9 +110,15 @@ def sliding_step(
     if (taps := axes[0].taps * axes[1].taps) > LIMITS["taps"]:
         raise Unsupported(f"its window has more than {LIMITS['taps']} elements")
     blocks = parts(width, _BLOCK_PIXELS)
-    parameters = [SLIDING_KINDS[kind], _BLOCK_PIXELS, blocks]
+    parameters = [SLIDING_KINDS[kind], _is_large(result), _BLOCK_PIXELS, blocks]
     for size, stride, axis in zip(images.shape[1:], images.strides[1:], axes, strict=False):
-        parameters += size, stride * images.buffer.dtype.itemsize, *axis
+        parameters += (
+            size,
+            stride * images.buffer.dtype.itemsize,
+            axis.taps,
+            axis.stride,
+            axis.padding,
+        )
     tap_stride = weights[0].strides[0] if weights else 0
     operands = [result] + [
         Layout(layout.buffer, layout.offset, result.shape, strides)

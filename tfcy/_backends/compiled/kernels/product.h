@@ -38,32 +38,33 @@ typedef struct {
 
 typedef struct {
     int64_t block_rows, row_blocks, group_columns, groups;
+    int64_t fetch_step, is_large;  /* as for a Tile */
     int64_t most_runs, most_depth; /* of one tile. It has one run if that is not whole. */
     Axis rows[2];                  /* how A goes through the rows of an image */
     Axis runs[2];                  /* where, in a row of A, the runs of terms start */
 } ProductParameters;
 
+INLINE const char *find_image(const Task *task, const char *a, int64_t image) {
+    const Operand *operand = &task->step->operands[1];
+    int64_t stride = operand->strides[task->step->rank - 4];
+    if (!task->rows) return a + image * stride;
+    if (task->per_row == 1) return task->rows[image] + operand->offset;
+    return task->rows[image / task->per_row] + image % task->per_row * stride + operand->offset;
+}
+
 /* Finds `count` rows of A from the row `top` on. */
 INLINE void find_rows(const Task *task, const char *a, int64_t top, int64_t count,
-                      const char **starts) {
+                      const char **restrict starts) {
     const Axis *axes = ((const ProductParameters *)task->parameters)->rows;
-    const Operand *operand = &task->step->operands[1];
-    int64_t stride = operand->strides[task->step->rank - 4], image = top, y = 0, x = 0;
-    if (top && axes[0].length * axes[1].length > 1) {
-        x = top % axes[1].length;
-        y = top / axes[1].length % axes[0].length;
-        image = top / axes[1].length / axes[0].length;
+    const Axis down = axes[0], across = axes[1];
+    if (down.length * across.length == 1) {
+        for (int64_t i = 0; i < count; i++) starts[i] = find_image(task, a, top + i);
+        return;
     }
-    for (int64_t i = 0; i < count; i++) {
-        const char *start = !task->rows        ? a + image * stride
-                            : task->per_row == 1 ? task->rows[image] + operand->offset
-                                                 : task->rows[image / task->per_row] +
-                                                       image % task->per_row * stride +
-                                                       operand->offset;
-        starts[i] = start + y * axes[0].stride + x * axes[1].stride;
-        if (++x < axes[1].length) continue;
-        x = 0;
-        if (++y == axes[0].length) y = 0, image++;
+    for (int64_t line = top / across.length, x = top % across.length; count > 0; line++, x = 0) {
+        const char *start = find_image(task, a, line / down.length) + line % down.length * down.stride;
+        for (int64_t end = smaller(across.length, x + count); x < end; x++, count--)
+            *starts++ = start + x * across.stride;
     }
 }
 
@@ -88,19 +89,12 @@ INLINE bool multiply_panel(const Task *task, Tile *tile, const char **starts, in
             tile->depth = smaller(length - from, p->most_depth);
             bool is_last = run + tile->runs == runs && from + tile->depth == length;
             tile->epilogue = is_last ? (const Epilogue *)(p + 1) : NULL;
-            int64_t terms = tile->runs * tile->depth, fetched = 0;
-            const char *next_b = tile->b + terms * row_bytes;
-            for (int64_t row = top, rows; row < bottom; row += rows) {
-                rows = tile_rows(bottom - row);
-                tile->a = starts + (row - top);
-                tile->row = row;
-                tile->earlier = moved(tile->windows[0], row, tile->column);
-                if (!run && !from) tile->earlier.data = NULL;
-                /* The first tiles fetch the next part of B, each its share. */
-                tile->upcoming = fetched < PANEL_VECTORS ? next_b + fetched++ * terms * sizeof(f32)
-                                                         : tile->b;
-                if (!run_tile(task->step, tile, rows, width)) return false;
-            }
+            const char *next_b = tile->upcoming = tile->b + tile->runs * tile->depth * row_bytes;
+            tile->a = starts;
+            tile->row = top;
+            tile->earlier = moved(tile->windows[0], top, tile->column);
+            if (!run && !from) tile->earlier.data = NULL;
+            if (!run_tiles(task->step, tile, bottom - top, width)) return false;
             tile->b = next_b;
             offsets[0] += tile->depth * tile->a_step;
         }
@@ -119,6 +113,8 @@ static bool product(const Task *task, int64_t begin, int64_t end) {
     Window windows[MAX_OPERANDS];
     Tile tile;
     tile.windows = windows;
+    tile.fetch_step = p->fetch_step;
+    tile.is_large = p->is_large;
     tile.a_step = step->operands[1].strides[loops + 3];
     for (int64_t block = begin ? begin / p->groups : 0; begin < end; block++) {
         int64_t top = block ? block % p->row_blocks * p->block_rows : 0;

@@ -16,8 +16,8 @@ enum {
     TILE_ROWS = 6,
     /* For product.h: the most rows of a unit, and the most runs of terms that a tile sums. */
     MAX_BLOCK_ROWS = 240,
-    MAX_RUNS = 32,
-    MAX_TAPS = 1024, /* in the window of sliding.h */
+    MAX_RUNS = 256,
+    MAX_TAPS = 512, /* in the window of sliding.h */
 };
 
 /* What a tile can do to its sums while they are in registers. PLUS_MATRIX takes a number for each
