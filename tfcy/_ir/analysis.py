@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,12 +19,14 @@ _KEEPS, _STASHES, _DRAWS = int(Effect.KEEPS_INPUT), int(Effect.STASHES), int(Eff
 
 # Ops that cost next to nothing, or that TensorFlow removes, do not make a graph large.
 _FREE_OPS = frozenset({"Const", "Identity", "NoOp", "Placeholder", "ReadVariableOp", "VarHandleOp"})
+_HEAVY_OPS = re.compile(r"(Batch)?MatMul\w*|Einsum|(Depthwise)?Conv\w+|\w*FFT\w*")
+HEAVY_SIZE = 256
 
 
 class Traits(NamedTuple):
     effects: Effect
     size: int
-    """The number of ops that compute."""
+    """A measure of how much work could run in parallel: see `_size_of`."""
     exposed: frozenset[Port]
     """The feeds whose buffers may reach an op that keeps or overwrites them."""
     withheld: frozenset[Node]
@@ -34,6 +37,11 @@ class _Summary(NamedTuple):
     effects: int  # plain integers, since combining flags is slow
     size: int
     callees: frozenset[str] = frozenset()
+
+
+def _size_of(op_type: str) -> int:
+    """Most ops take less time than handing them to a thread does, so they count for little."""
+    return HEAVY_SIZE if _HEAVY_OPS.fullmatch(op_type) else int(op_type not in _FREE_OPS)
 
 
 def upstream(
@@ -159,7 +167,7 @@ class Analyser:
                 op_def = protos.OpDef.FromString(self._graph.op_def(op_type))
             except NotFoundError:
                 return _Summary(int(ASSUMED), 1)
-            summary = _Summary(int(effects_of(op_def)), int(op_type not in _FREE_OPS))
+            summary = _Summary(int(effects_of(op_def)), _size_of(op_type))
             self._op_types[op_type] = summary, function_attrs(op_def)
         summary, attr_names = self._op_types[op_type]
         if summary.effects & _DRAWS and not (attr("seed").i or attr("seed2").i):

@@ -16,7 +16,7 @@ import warnings
 from typing import Any
 
 from tfcy import protos
-from tfcy._ir.analysis import Traits
+from tfcy._ir.analysis import HEAVY_SIZE, Traits
 from tfcy._ir.op_effects import Effect
 from tfcy._libtf import threads
 from tfcy._libtf.graph import GraphHandle
@@ -24,7 +24,7 @@ from tfcy._session import Engine, Route, State
 from tfcy.errors import FailedPreconditionError, InvalidArgumentError, UnusableSessionError
 
 EXECUTORS = ("auto", "single", "inline", "pool")  # from the lightest up
-SMALL_GRAPH_OPS = 256
+SMALL_GRAPH_SIZE = 48 * HEAVY_SIZE
 _SINGLE_THREADED = "SINGLE_THREADED_EXECUTOR"
 _CALLING_THREAD = -1
 _MAX_TIMEOUT_MS = 2**40  # 35 years; TensorFlow overflows when it turns much more into nanoseconds
@@ -47,7 +47,7 @@ def timeout_in_ms(timeout: float | None) -> int:
 
 
 def fastest_safe(effects: Effect, size: int) -> str:
-    if effects & _NEEDS_POOL or size > SMALL_GRAPH_OPS:
+    if effects & _NEEDS_POOL or size > SMALL_GRAPH_SIZE:
         return "pool"
     return "inline" if effects & (_NEEDS_FULL_EXECUTOR | Effect.BRANCH) else "single"
 
