@@ -35,7 +35,11 @@ def _work():
         folder = workloads.MODELS / name
         reference = json.loads((folder / "ref.json").read_text())
         with np.load(folder / "ref.npz") as stored:
-            yield name, folder / reference["path"], read_arrays(reference["calls"][0]["feeds"], stored)
+            yield (
+                name,
+                folder / reference["path"],
+                read_arrays(reference["calls"][0]["feeds"], stored),
+            )
     yield CLICKS, workloads.saved_model("clicks"), click_inputs()
 
 
@@ -68,7 +72,14 @@ def section(write):
         best = min(ratio for run in runs for ratio in run[name]["ratios"].values())
         cells = (f"{ratio:.2f}×" for ratio in (*by_setting, best))
         rows.append([name, first["backend"], duration(first["seconds"]), *cells])
-    header = ["Model", "Back end", "tfcy", "Lead, no oneDNN", "With oneDNN", "Over the best executor"]
+    header = [
+        "Model",
+        "Back end",
+        "tfcy",
+        "Lead, no oneDNN",
+        "With oneDNN",
+        "Over the best executor",
+    ]
     clicks = leads.pop(CLICKS)
     targets = [
         ("geometric mean of the nine", statistics.geometric_mean(leads.values()), 2.5),

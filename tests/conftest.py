@@ -10,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import tfcy
+from tfcy._backends.compiled.program import instruction_sets
 
 pytest.register_assert_rewrite("tests.support", "tests.serving.support")
 
@@ -103,3 +104,10 @@ def files(made_once):
 def expected(files):
     """TensorFlow's results for the cases in tests/oracle/training_cases.py."""
     return pickle.loads((files / "results.pickle").read_bytes())
+
+
+@pytest.fixture(params=instruction_sets())
+def isa(request, monkeypatch):
+    """Each instruction set that this CPU has. tools/sanitize.py emulates AVX-512 where it must."""
+    monkeypatch.setenv("TFCY_ISA", request.param)
+    return request.param

@@ -3,6 +3,7 @@
 import numpy as np
 
 import tfcy
+from tests.backends.random_images import ImageOps
 from tests.support import const, op, placeholder
 
 F, I, L, B = DTYPES = [np.dtype(name) for name in ("float32", "int32", "int64", "bool")]  # noqa: E741
@@ -52,7 +53,7 @@ class Rejected(Exception):
     """The values at hand do not suit the op."""
 
 
-class RandomGraph:
+class RandomGraph(ImageOps):
     """`exact` and `rounded` are the results that must have TensorFlow's bits, and the others.
 
     A size of None is the batch size. Only exact values feed further ops.
@@ -64,7 +65,7 @@ class RandomGraph:
         self.feeds, self.exact, self.rounded = [], [], []
         for _ in range(random.randint(1, 2)):
             self.feed(random.choice([F, *DTYPES]), [None, *self.dims(random.randint(0, 3))])
-        makers = [name for name in vars(RandomGraph) if name.startswith("add_")]
+        makers = [name for name in dir(self) if name.startswith("add_")]
         makers += ["add_unary", "add_binary"] * 3
         wanted = random.randint(1, 8)
         for _ in range(40):
@@ -361,6 +362,31 @@ class RandomGraph:
         none = self.const([], self.random.choice(NUMBERS))
         is_binary = self.random.random() < 0.5
         self.keep(op("DenseBincount", x, self.const(4, x.dtype), none, binary_output=is_binary))
+
+    def add_sequence_reversal(self):
+        x = self.pick(least_rank=2)
+        batch, axis = self.random.sample(range(len(x.shape)), 2)
+        lengths = self.indices([x.shape[batch]], (x.shape[axis] or 1) + 1)
+        self.keep(op("ReverseSequence", x, lengths, batch_dim=batch, seq_dim=axis))
+
+    def add_computed_index(self):
+        x = self.pick(least_rank=2)
+        begin = op("Pack", [self.const(0), self.other(I, [])])
+        masks = {"begin_mask": 1, "end_mask": 1, "shrink_axis_mask": 2}
+        self.keep(
+            op(
+                "StridedSlice",
+                x,
+                begin,
+                op("AddV2", begin, self.const(1)),
+                self.const([1, 1]),
+                **masks,
+            )
+        )
+
+    def add_buckets(self):
+        boundaries = sorted(self.numbers.integers(-6, 9, self.random.randint(1, 9)) / 2)
+        self.keep(op("Bucketize", self.pick(NUMBERS), boundaries=boundaries))
 
     def add_sizes(self):
         x = self.pick(least_rank=1)

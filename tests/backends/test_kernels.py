@@ -123,3 +123,20 @@ def test_the_greatest_elements_come_in_order(isa):
             values = np.rint(3 * normal(4, n)) + 0
             order = np.argsort(-values, kind="stable")[:, :k]
             np.testing.assert_equal(run(values), [np.take_along_axis(values, order, 1), order])
+
+
+def test_convolutions_and_pools_of_every_edge_size(isa):
+    x = placeholder(graph := tfcy.Graph(), shape=[None, None, None, None])
+    for channels in (1, 3, 15, 16, 17, 64, 70, 131):
+        images = op("EnsureShape", x, shape=[None, None, None, channels])
+        dense, depthwise = (const(graph, np.rint(normal(3, 2, channels, n))) for n in (19, 1))
+        fetches = []
+        for stride, padding in ((1, "SAME"), (2, "SAME"), (2, "VALID")):
+            options = {"strides": [1, stride, stride, 1], "padding": padding}
+            fetches.append(op("Conv2D", images, dense, **options))
+            fetches.append(op("DepthwiseConv2dNative", images, depthwise, **options))
+            fetches.append(op("MaxPool", images, ksize=[1, 3, 2, 1], **options))
+        ours, theirs = compiled(fetches, [x]), plain_session(graph).make_callable(fetches, [x])
+        for width in (*range(2, 15), 121, 250):
+            values = np.rint(3 * normal(1 + width % 2, 3 + width % 3, width, channels))
+            np.testing.assert_equal(ours(ending_exactly(values, width % 4)), theirs(values))

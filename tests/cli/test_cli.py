@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import pty
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -84,6 +85,16 @@ def test_inspect(oracle):
     words = graph["signatures"]["serving_default"]["outputs"]["words"]
     assert (words["kind"], words["dtype"], words["shape"]) == ("ragged", "string", [None, None])
     assert "output  loop" in command("inspect", oracle / "switches.pb")
+
+
+def test_inspect_and_bench_show_the_regions_and_the_profile(oracle):
+    assert "compiled into" not in command("inspect", DIGITS)
+    assert "compiled into" in command("inspect", DIGITS, "--explain")
+    for arguments in (["inspect", DIGITS, "--profile"], ["bench", DIGITS, "--seconds", "0.01"]):
+        assert re.search(r"compiled into.*% +compiled +MatMul", command(*arguments), re.DOTALL)
+    [graph] = printed("inspect", DIGITS, "--profile", "--json")["graphs"]
+    assert graph["signatures"]["serving_default"]["profile"][0]["seconds"] > 0
+    assert "Tags: serve" in command("inspect", oracle / "tagged", "--profile")
 
 
 def test_inspect_finds_what_is_missing_inside_functions():

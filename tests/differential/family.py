@@ -117,6 +117,31 @@ def convolution(parts):
 
 
 @layer()
+def pooling_and_resizing(parts):
+    kernel, pool = parts.weights(3, 3, 2, 2), parts.rng.choice([tf.nn.avg_pool2d, tf.nn.max_pool2d])
+
+    def apply(h, _):
+        # With oneDNN, TensorFlow's own pooling treats NaN and -inf in yet another way.
+        y = tf.reshape(tf.where(tf.math.is_finite(h), h, 0.0), [-1, 2, 2, 2])
+        y = tf.nn.conv2d_transpose(y, kernel, tf.shape(y) * [1, 2, 2, 1], 2)
+        return tf.reshape(pool(tf.image.resize(y, [5, 3]), [3, 2], [3, 2], "SAME"), [-1, WIDTH])
+
+    return apply
+
+
+@layer()
+def recurrence(parts):
+    inward, around = parts.weights(2, 2), parts.weights(2, 2)
+
+    def apply(h, _):
+        steps = tf.transpose(tf.reshape(h, [-1, 4, 2]), [1, 0, 2])
+        states = tf.scan(lambda state, x: tf.tanh(x @ inward + state @ around), steps, steps[0])
+        return tf.reshape(tf.transpose(states, [1, 0, 2]), [-1, WIDTH])
+
+    return apply
+
+
+@layer()
 def branch_on_variable(parts):
     flag, gain = parts.weights(), parts.weights(WIDTH)
     return lambda h, _: tf.cond(flag > 0, lambda: h * gain, lambda: h - gain)
@@ -260,7 +285,7 @@ def traits_of(names):
 
 
 def specs_for(names):
-    """An input of strings, even one that is not used, would keep a model from being compiled."""
+    """An input of strings, even one that is not used, would make merged requests be gathered."""
     return {key: spec for key, spec in SPECS.items() if key != "words" or key in traits_of(names)}
 
 

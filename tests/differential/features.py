@@ -133,7 +133,7 @@ def compare(models, seed, onednn):
             counts["calls"] += len(outcomes)
             counts["errors"] += sum(isinstance(item, Exception) for item in outcomes)
             if feature is merged:
-                counts["compiled"] += model.default_signature.backend == "compiled"
+                counts[model.default_signature.backend] += 1
                 counts["merging"] += "rows are independent" in model.default_signature.explain()
         except Exception as error:
             where = f"{cases[0].description}; {feature.__name__} with {options}; at {step}"

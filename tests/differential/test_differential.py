@@ -29,4 +29,6 @@ def test_features_change_only_rounding(first, tmp_path, record_property):
     counts, differences = json.loads(run(COMPARE, onednn))
     record_property("counts", counts)
     assert not differences, "\n".join(differences[:5])
-    assert min(counts.get(key, 0) for key in ("calls", "errors", "compiled", "merging")) > 0
+    assert (
+        min(counts.get(key, 0) for key in ("calls", "errors", "compiled", "mixed", "merging")) > 0
+    )

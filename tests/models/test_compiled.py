@@ -7,6 +7,7 @@ import pytest
 
 import tfcy
 from tests.support import (
+    DIGITS,
     assert_same,
     const,
     counting_copies,
@@ -147,3 +148,111 @@ def test_signatures_share_one_packed_copy_of_the_weights(tmp_path, freeze, limit
     """
     done = run_python(code, tmp_path / "model", str(freeze), env={"TF_ENABLE_ONEDNN_OPTS": onednn})
     assert float(done.stdout) < limit * 144
+
+
+COMPILED = (
+    "convolutions temporal residual application recurrent masked unrolled attention loops version_1"
+)
+MIXED = "clicks stateful streaming"
+
+
+@pytest.fixture(scope="module")
+def architectures(made_once):
+    script = "tests/oracle/architectures.py"
+    return made_once("architectures", lambda folder: run_script(script, folder))
+
+
+@pytest.mark.parametrize("name", f"{COMPILED} {MIXED}".split())
+def test_architectures_give_tensorflows_results(architectures, name, isa):
+    signature = tfcy.load(architectures / name).default_signature
+    assert signature.backend == ("mixed" if name in MIXED else "compiled"), signature.explain()
+    for inputs, expected in oracle_cases(architectures, name):
+        assert all(output.std() > 0 for output in expected.values() if output.size > 9)
+        # It would show only TensorFlow after a fallback, and it must leave the state alone.
+        assert "compiled" in {op.backend for op in signature.profile(inputs)}
+        assert_same(signature(inputs), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["residual", "masked", "clicks", "stateful", "version_1"])
+def test_frozen_architectures_compile_too(architectures, name):
+    model = tfcy.load(architectures / name, freeze=True)
+    assert model.default_signature.backend != "tensorflow"
+    for inputs, expected in oracle_cases(architectures, name):
+        assert_same(model(inputs), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["convolutions", "residual", "masked", "attention", "clicks"])
+def test_a_rows_bits_do_not_depend_on_its_batch(architectures, name):
+    signature, alone = (
+        tfcy.load(architectures / name, intra_op_threads=threads).default_signature
+        for threads in (None, 1)
+    )
+    inputs = {
+        key: np.concatenate([x] * 8) for key, x in oracle_cases(architectures, name)[1][0].items()
+    }
+    rows = [{key: x[i : i + 1] for key, x in inputs.items()} for i in range(40)]
+    singles = alone.run_batch(rows)
+    assert_same(signature.run_batch(rows, merge=True), singles)
+    assert_same(
+        signature(inputs), {k: np.concatenate([one[k] for one in singles]) for k in singles[0]}
+    )
+
+
+def steps_of(signature):
+    return [line.split(":")[0].strip() for line in signature.explain().splitlines()[1:-1]]
+
+
+def test_convolutions_absorb_what_follows_them(architectures):
+    steps = steps_of(tfcy.load(architectures / "residual").default_signature)
+    # The maps are the two means' divisions and the gate's product. The copies pad the input.
+    assert [step for step in steps if step not in ("copy", "integers")] == [
+        *("product", "slide", "reduce_columns", "map", "product", "map", "product"),
+        *("reduce_columns", "map", "product"),
+    ]
+
+
+def test_attention_moves_nothing_but_its_keys_and_values(dense):
+    assert "copy" not in steps_of(tfcy.load(dense / "sequences").default_signature)[:9]
+
+
+def test_a_profile_has_the_models_own_names_on_either_back_end(architectures):
+    inputs, _ = oracle_cases(architectures, "masked")[0]
+    names = []
+    for backend in ("compiled", "tensorflow"):
+        profile = tfcy.load(architectures / "masked", backend=backend).default_signature.profile(
+            **inputs
+        )
+        seconds = [op.seconds for op in profile]
+        assert seconds == sorted(seconds, reverse=True)
+        assert {op.backend for op in profile} == {backend}
+        assert profile[0].name in str(profile)
+        names.append({op.name for op in profile if op.op_type == "MatMul" and "while" in op.name})
+    assert names[0] & names[1]
+    assert not any("PartitionedCall" in name or "/body/" in name for name in set.union(*names))
+
+
+@pytest.mark.parametrize("options", [{}, {"executor": "single"}])
+def test_a_profile_shows_tensorflow_where_that_answers(options):
+    signature = tfcy.load(DIGITS, **options).default_signature
+    profile = signature.profile(floats(0 if not options else 1, 8, 8))
+    assert {op.backend for op in profile} == {"tensorflow"}
+    assert any("MatMul" in op.op_type for op in profile)
+    with pytest.raises(errors.InvalidArgumentError, match="unknown input"):
+        signature.profile(picture=1)
+
+
+@pytest.mark.watches_memory
+def test_memory_does_not_grow_over_calls_of_varying_sizes(architectures):
+    code = """
+        images, series = (tfcy.load(f"{sys.argv[1]}/{name}") for name in ("residual", "recurrent"))
+        random = np.random.default_rng(0)
+
+        def call(count):
+            for rows, height, width in random.integers(1, [4, 60, 60], (count, 3)):
+                images(floats(rows, height, width, 3)), series(floats(rows, height, 5))
+            return resident_megabytes()
+
+        before = call(1000)
+        print(call(10_000) - before)
+    """
+    assert float(run_python(code, architectures).stdout) < 2

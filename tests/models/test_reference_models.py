@@ -38,6 +38,7 @@ def check_calls(name, through_session=False, **options):
     reference = json.loads((folder / "ref.json").read_text())
     libraries = [installed("tensorflow_text").parent / p for p in reference.get("op_libraries", [])]
     model = tfcy.load(folder / reference["path"], **{"op_libraries": libraries, **options})
+    backends = set()
     with model, np.load(folder / "ref.npz") as stored:
         for call in reference["calls"]:
             inputs, expected = (read_arrays(call[side], stored) for side in ("feeds", "fetches"))
@@ -51,8 +52,10 @@ def check_calls(name, through_session=False, **options):
                 if expected.keys() != signature.outputs.keys():
                     signature = signature.select(*expected)
                 outputs = signature(with_sparse_values(inputs))
+                backends.add(signature.backend)
             # The detector's many convolutions round differently on each kind of CPU.
             assert_same(outputs, expected, rtol=1e-5, atol=2e-5 if name == "face_mask" else 1e-6)
+    return backends
 
 
 @pytest.mark.parametrize("through_session", [False, True])
@@ -60,6 +63,18 @@ def check_calls(name, through_session=False, **options):
 @pytest.mark.parametrize("name", MODELS)
 def test_reference_results(name, freeze, through_session):
     check_calls(name, through_session, freeze=freeze)
+
+
+BACKENDS = {
+    **dict.fromkeys(["cppflow_multi", "tfnet_lstm", "face_mask", "fsrcnn"], "compiled"),
+    **dict.fromkeys(["dtln", "kws_dnn", "kws_ds_cnn", "kws_crnn", "dataprofiler"], "mixed"),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_reference_results_on_every_instruction_set(name, isa):
+    backends = check_calls(name)
+    assert name not in BACKENDS or backends == {BACKENDS[name]}
 
 
 def test_a_package_name_stands_for_its_op_libraries():

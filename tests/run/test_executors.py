@@ -36,7 +36,11 @@ def test_what_auto_chooses(oracle):
     assert session.executor == "auto"
     assert choice(*chain(graph, 3)) == "single"
     assert choice(*chain(graph, 3), timeout=5) == "pool"
-    assert choice(*chain(graph, 300)) == "pool"
+    assert choice(*chain(graph, 300)) == "single"
+    y = x = placeholder(graph, shape=[2, 2])
+    for _ in range(50):
+        y = op("MatMul", y, x)
+    assert choice(y, x) == "pool"
     assert choice(resource_variable(graph, [])[1]) == "inline"
     assert choice(op("VariableV2", graph=graph, shape=[], dtype="f4")) == "inline"
     assert choice("branch:0", "x:0") == "inline"

@@ -121,7 +121,7 @@ class _Partition:
                 for x in node.inputs:
                     expect(
                         x in self._values or x.dtype != dtypes.resource,
-                        "the run writes its variable",
+                        "its variable is written or passed in",
                     )
                     expect(x in self._values, "the rank of an input is not known")
                 walk.apply(node, self._values)

@@ -7,7 +7,7 @@ import math
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -27,7 +27,15 @@ from tfcy._ir.primitives import Unsupported
 from tfcy._libtf.graph import Node
 from tfcy._run.executors import Router
 from tfcy._run.profiles import OpTime
-from tfcy._run.regions import InStages, OnKernels, OnTensorFlow, Region, Settings, describe_reasons
+from tfcy._run.regions import (
+    InStages,
+    OnKernels,
+    OnTensorFlow,
+    Region,
+    Settings,
+    Trace,
+    describe_reasons,
+)
 from tfcy._session import Route, WriteCount
 from tfcy._tensor import Tensor
 from tfcy._values.ownership import TensorOwner
@@ -218,7 +226,7 @@ def _executable(
     is_fallback: bool,
 ) -> Executable:
     """A fallback is seldom run, so it gets its own copy of withheld constants only then."""
-    is_traced = settings.readers is not None
+    is_traced = settings.trace is not None
     options = protos.RunOptions(trace_level="SOFTWARE_TRACE") if is_traced else settings.options
     route = router.route(subgraph.traits, options, settings.timeout)
     withheld = sorted(subgraph.traits.withheld, key=lambda node: node.name)
@@ -290,11 +298,13 @@ class Choice:
         region = self._whole if wants_metadata or _needs_tensorflow(options) else self._region
         return region.executable(self._settings(options, timeout))
 
-    def time_ops(self, run: Callable[[Executable], object]) -> list[OpTime]:
-        """Have `run` run an executable once, and return the times of its ops."""
-        readers: list[Callable[[], Iterator[OpTime]]] = []
-        run(self._region.executable(self._settings(None, self._timeout)._replace(readers=readers)))
-        return [op for read in readers for op in read()]
+    def time_ops(
+        self, run: Callable[[Executable], object], on_tensorflow: bool
+    ) -> list[OpTime] | None:
+        """Have `run` run an executable once. Return its ops' times, or None if it fell back."""
+        region, trace = self._whole if on_tensorflow else self._region, Trace()
+        run(region.executable(self._settings(None, self._timeout)._replace(trace=trace)))
+        return None if trace.has_fallen_back else [op for read in trace.readers for op in read()]
 
     def explain(self) -> str:
         text = "\n".join(self._region.explain(self.executable))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 from tfcy import protos
 from tfcy._backends.compiled.compiler import Compiled, StepSummary
 from tfcy._backends.compiled.linked import CompiledRun
+from tfcy._backends.deferred import Deferred
 from tfcy._backends.executable import Executable
 from tfcy._backends.mixed import MixedRun
 from tfcy._backends.tensorflow.session_run import SessionRun
@@ -22,6 +24,14 @@ from tfcy._run.profiles import OpTime, read_step_stats
 _MOST_LINES = 200  # for each region
 
 
+@dataclass
+class Trace:
+    """What the executables for one run record. Each reader gives the times of some ops."""
+
+    readers: list[Callable[[], Iterator[OpTime]]] = field(default_factory=list)
+    has_fallen_back: bool = False
+
+
 class Settings(NamedTuple):
     """How one executable runs."""
 
@@ -29,8 +39,7 @@ class Settings(NamedTuple):
     timeout: float | None
     limit_ms: int
     """The timeout that follows from those and from the session's, or 0."""
-    readers: list[Callable[[], Iterator[OpTime]]] | None = None
-    """If it is a list, the executable is for one run. What reads that run's times is added."""
+    trace: Trace | None = None
 
 
 class Region(ABC):
@@ -47,15 +56,26 @@ class OnTensorFlow(Region):
     """`make` takes the settings, and whether the executable is only a fallback."""
 
     def __init__(self, make: Callable[[Settings, bool], Executable], reasons: list[str]) -> None:
-        self.make, self._reasons = make, reasons
+        self._make, self._reasons = make, reasons
 
     def executable(self, settings: Settings) -> Executable:
-        run = self.make(settings, False)
-        if settings.readers is not None and isinstance(run, SessionRun):
-            settings.readers.append(
+        run = self._make(settings, False)
+        if settings.trace and isinstance(run, SessionRun):
+            settings.trace.readers.append(
                 lambda: read_step_stats(protos.RunMetadata.FromString(run.read_trace()))
             )
         return run
+
+    def as_fallback(self, settings: Settings) -> Executable:
+        run, trace = self._make(settings._replace(trace=None), True), settings.trace
+        if trace is None:
+            return run
+
+        def note_use() -> Executable:
+            trace.has_fallen_back = True
+            return run
+
+        return Deferred(note_use, run)
 
     def explain(self, executable: Executable) -> list[str]:
         return [f"in TensorFlow, with its {executable.executor!r} executor.", *self._reasons]
@@ -68,11 +88,11 @@ class OnKernels(Region):
         self._compiled, self._fallback = compiled, fallback
 
     def executable(self, settings: Settings) -> Executable:
-        run = self._fallback and self._fallback.make(settings._replace(readers=None), True)
+        run = self._fallback and self._fallback.as_fallback(settings)
         for program, steps in reversed(self._compiled.programs):
-            run = CompiledRun(program, run, settings.limit_ms, settings.readers is not None)
-            if settings.readers is not None:
-                settings.readers.append(partial(self._times, run, steps))
+            run = CompiledRun(program, run, settings.limit_ms, bool(settings.trace))
+            if settings.trace:
+                settings.trace.readers.append(partial(self._times, run, steps))
         assert run is not None
         return run
 
@@ -114,7 +134,7 @@ class InStages(Region):
             )
             for i, (region, inputs) in enumerate(self._stages)
         ]
-        whole = self._whole.make(settings._replace(readers=None), True)
+        whole = self._whole.as_fallback(settings)
         used = [run.executor for run, _, _ in stages if run.backend == "tensorflow"]
         executor = max(used, key=EXECUTORS.index, default=whole.executor)
         return MixedRun(stages, self._results, self._harmless, whole, executor, settings.limit_ms)

@@ -15,6 +15,7 @@ from tfcy._libtf import threads as _threads
 from tfcy._messages import list_names
 from tfcy._run.executors import EXECUTORS
 from tfcy.cli import options, peer
+from tfcy.cli.explaining import describe_run, print_run
 from tfcy.cli.output import echo_json, echo_table
 from tfcy.cli.reading import read_inputs
 from tfcy.cli.samples import has_rows, sample_inputs
@@ -102,6 +103,7 @@ def bench(
         "signature": signature.name,
         "results": results,
         "backend": signature.backend,
+        **describe_run(signature, first),
         "executor": signature.executor,
         "executors_p50_us": medians,
         "best_executor": min(medians, key=medians.__getitem__),
@@ -155,6 +157,7 @@ def _print_report(report: Any) -> None:
     for result in report["results"]:
         rows += [_row(result, name) for name in ("tfcy", "tensorflow") if name in result]
     echo_table(rows)
+    print_run(report)
     medians = ", ".join(f"{name} {us:,.1f} us" for name, us in report["executors_p50_us"].items())
     click.echo(f"\nBack end: {report['backend']}. The executors are those of TensorFlow's.")
     click.echo(f"Executor used: {report['executor']}. Best: {report['best_executor']} ({medians})")

@@ -1,4 +1,4 @@
-"""`tfcy inspect`. It makes no session, so it also describes a model that cannot be loaded."""
+"""`tfcy inspect`. Unless asked to, it makes no session, so it describes what cannot be loaded."""
 
 from __future__ import annotations
 
@@ -17,7 +17,9 @@ from tfcy._libtf import op_libraries as _op_libraries
 from tfcy._messages import format_shape
 from tfcy.cli import options
 from tfcy.cli.drawing import to_dot
+from tfcy.cli.explaining import describe_run, print_run
 from tfcy.cli.output import echo_json, echo_table, printable
+from tfcy.cli.samples import sample_inputs
 from tfcy.models import composite, kernels, startup
 from tfcy.models.blueprint import tensor_fields, tensor_names
 from tfcy.models.inference import infer_signature
@@ -28,12 +30,22 @@ from tfcy.models.model import DEFAULT_SIGNATURE
 @options.model_file
 @options.as_json
 @click.option("--dot", is_flag=True, help="Print the graph for Graphviz, as in `| dot -Tsvg`.")
+@click.option("--explain", is_flag=True, help="Load the model, and show which ops run where.")
+@click.option("--profile", is_flag=True, help="Also time each op, on generated inputs.")
 def inspect(
-    path: str, tags: list[str] | None, op_libraries: tuple[str, ...], as_json: bool, dot: bool
+    path: str,
+    tags: list[str] | None,
+    op_libraries: tuple[str, ...],
+    as_json: bool,
+    dot: bool,
+    explain: bool,
+    profile: bool,
 ) -> None:
     """Show a model's tags, signatures, variables and ops, and the ops that cannot run."""
     if as_json and dot:
         raise click.UsageError("give only one of --json and --dot")
+    if dot and (explain or profile):
+        raise click.UsageError("--dot cannot go with --explain or --profile")
     source = sources.read(path)
     _op_libraries.load_all(op_libraries)
     if dot:
@@ -41,12 +53,30 @@ def inspect(
         return
     metas = source.meta_graphs if tags is None else [source.select(tags)]
     graphs = [_describe_graph(meta) for meta in metas]
+    for graph in graphs if explain or profile else ():
+        with tfcy.load(path, graph["tags"] if len(graphs) > 1 else tags, op_libraries) as model:
+            for name, signature in model.signatures.items():
+                graph["signatures"].get(name, {}).update(_describe_run(signature, profile))
     if as_json:
         echo_json({"path": str(source.path), "format": source.kind, "graphs": graphs})
         return
     click.echo(printable(f"{source.kind} {source.path}"))
     for graph in graphs:
         _print_graph(graph)
+    if not (explain or profile):
+        click.echo("\n--explain shows which ops are compiled, and --profile the time of each.")
+
+
+def _describe_run(signature: tfcy.Signature, profile: bool) -> dict[str, Any]:
+    described: dict[str, Any] = {}
+    try:
+        described = {"backend": signature.backend, **describe_run(signature, None)}
+        if profile:
+            described |= describe_run(signature, sample_inputs(signature, {}, {}, 1))
+    except tfcy.errors.OpError as error:
+        hint = "; `tfcy bench` takes files and shapes" if described else ""
+        described["error"] = f"{'generated inputs do not work: ' * bool(described)}{error}{hint}"
+    return described
 
 
 def _describe_graph(meta: Any) -> dict[str, Any]:
@@ -115,6 +145,7 @@ def _print_graph(graph: dict[str, Any]) -> None:
             for key, item in signature[side].items()
         ]
         echo_table(rows, 2)
+        print_run(signature)
     variables = graph["variables"]
     shapes = [v["shape"] for v in variables if v["shape"] is not None and None not in v["shape"]]
     click.echo(f"\nVariables: {len(variables)}, with {sum(map(math.prod, shapes)):,} elements")

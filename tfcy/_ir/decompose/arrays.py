@@ -17,7 +17,7 @@ from tfcy._ir.decompose.rules import (
 )
 from tfcy._ir.decompose.state import read_variable
 from tfcy._ir.node import Node, Value
-from tfcy._ir.primitives import FLOAT, INT32, INT64, Builder, objects
+from tfcy._ir.primitives import FLOAT, INT32, INT64, Builder, Unsupported, objects
 from tfcy._ir.symbols import Dim, Shape, is_at_least, product
 
 
@@ -175,6 +175,21 @@ def reverse(b: Builder, x: Value, axis: int) -> Value:
     return b.slice_axis(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
 
 
+@rule("ReverseSequence")
+def _reverse_sequence(b: Builder, node: Node, x: Value, lengths: Value) -> Value:
+    axes = [node.attr(name).i for name in ("batch_dim", "seq_dim")]
+    is_sound = len(set(axes) & set(range(len(x.shape)))) == 2 and len(x.shape) <= 5
+    expect(is_sound and len(lengths.shape) == 1, "its axes do not fit")
+    order = axes + [axis for axis in range(len(x.shape)) if axis not in axes]
+    x = b.transpose(x, order)
+    ends = b.reshape(b.cast(lengths, INT64), (b.unify(lengths.shape[0], x.shape[0]), 1))
+    b.map("check", b.map("less_equal", 0, ends))  # one that is too long fails in the look-up
+    places = b.count_to(x.shape[1])
+    mirrored = b.map("subtract", b.map("subtract", ends, 1), places)
+    x = b.gather(x, b.map("select", b.map("less", places, ends), mirrored, places), 1, 1)
+    return b.transpose(x, sorted(range(len(order)), key=order.__getitem__))
+
+
 @rule("ConcatV2 Concat")
 def _concat(b: Builder, node: Node, *inputs: Value) -> Value:
     parts, axis = (inputs[1:], inputs[0]) if node.op == "Concat" else (inputs[:-1], inputs[-1])
@@ -258,7 +273,7 @@ def _slice(b: Builder, node: Node, x: Value, begin: Value, lengths: Value) -> Va
 @rule("StridedSlice")
 def _strided_slice(b: Builder, node: Node, x: Value, *bounds: Value) -> Value:
     expect(bounds[0].shape == bounds[1].shape == bounds[2].shape, "its bounds differ in length")
-    items = list(zip(*map(sizes, bounds), strict=True))
+    items = list(zip(_elements(bounds[0]), _elements(bounds[1]), sizes(bounds[2]), strict=True))
     masks = {
         name: node.attr(f"{name}_mask").i
         for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
@@ -279,6 +294,11 @@ def _strided_slice(b: Builder, node: Node, x: Value, *bounds: Value) -> Value:
             axis += spare
         elif "new_axis" in given:
             shape.append(1)
+        elif "shrink_axis" in given and isinstance(begin, Value):  # as for x[:, i] in a loop
+            expect(step > 0, "an index has a step that is not positive")
+            wrapped = b.map("add", begin, b.scalar(x.shape[axis], begin.dtype))
+            x = b.gather(x, b.map("select", b.map("less", begin, 0), wrapped, begin), axis)
+            axis += 1
         elif "shrink_axis" in given:
             start = _from_start(b, begin, x.shape[axis])
             expect(step > 0, "an index has a step that is not positive")
@@ -303,8 +323,19 @@ def _strided_slice(b: Builder, node: Node, x: Value, *bounds: Value) -> Value:
     return b.reshape(x, (*shape, *x.shape[axis:]))
 
 
-def _from_start(b: Builder, index: Dim, dim: Dim) -> Dim:
+def _elements(vector: Value) -> Sequence[Dim | Value]:
+    """Return each element of some bounds: known, or else as a vector of one."""
+    if vector.known is None and vector.shape == (1,):
+        return [vector]
+    if vector.known is None and vector.producer.op == "Concat":
+        return [item for part in vector.producer.inputs for item in _elements(part)]
+    return sizes(vector)
+
+
+def _from_start(b: Builder, index: Dim | Value, dim: Dim) -> Dim:
     """Count a negative index from the end."""
+    if isinstance(index, Value):
+        raise Unsupported("a bound depends on the values of the inputs")
     if is_at_least(-1, index):
         return dim + index
     b.require(index, 0, "an index is negative")

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tfcy import dtypes, specs
-from tfcy._ir.decompose.rules import RULES, axis_in, dtype_attr, expect, fixed, size, sizes
+from tfcy._ir.decompose.rules import RULES, axis_in, dtype_attr, expect, size, sizes
 from tfcy._ir.exporting import current_versions
 from tfcy._ir.graph import Graph
 from tfcy._ir.node import Node, Value
 from tfcy._ir.primitives import Unsupported, is_static
 from tfcy._ir.rows.tracer import Tracer, has_rows
-from tfcy._ir.symbols import Dim, Shape, divide_exactly, product
+from tfcy._ir.symbols import Dim, Shape
 from tfcy._libtf.graph import GraphHandle
 from tfcy.errors import OpError
 
@@ -53,7 +53,6 @@ _ALIKE = {
     "ReduceJoin": "Sum",
     "Cumprod": "Cumsum",
     "CumulativeLogsumexp": "Cumsum",
-    "MirrorPad": "Pad",
     "ConjugateTranspose": "Transpose",
 }
 LIST_INPUTS = {
@@ -150,28 +149,6 @@ def _transposed_convolution(b: Tracer, node: Node, shape: Value, kernel: Value, 
     dims = sizes(shape)
     expect(len(dims) == len(x.shape), "its sizes do not fit")
     return b.opaque([x, kernel], [{0: 0}, {}], x.dtype, (b.unify(x.shape[0], dims[0]), *dims[1:]))
-
-
-@_rule("SpaceToBatchND BatchToSpaceND")
-def _space_and_batch(b: Tracer, node: Node, x: Value, block: Value, edges: Value) -> Value:
-    """Between the two, as for dilated convolutions, each place in a block has its own batch."""
-    places = product(map(fixed, sizes(block)))
-    [shape] = inferred_shapes(b, node, [x, block, edges])
-    rows = x.shape[0] if node.op == "SpaceToBatchND" else divide_exactly(x.shape[0], places)
-    if shape is None or rows is None:
-        raise Unsupported("its batch does not fit")
-    if node.op == "BatchToSpaceND":
-        x = b.reshape(x, (places, rows, *x.shape[1:]))
-        return b.opaque([x, edges], [{1: 0}, {}], x.dtype, (rows, *shape[1:]))
-    copies = b.opaque([x, edges], [{0: 1}, {}], x.dtype, (places, rows, *shape[1:]))
-    return b.reshape(copies, (places * rows, *shape[1:]))
-
-
-@_rule("ReverseSequence")
-def _reverse_sequence(b: Tracer, node: Node, x: Value, lengths: Value) -> Value:
-    axes = _same_axes(len(x.shape))
-    del axes[axis_in(node.attr("seq_dim").i, len(x.shape))]
-    return b.opaque([x, lengths], [axes, {0: node.attr("batch_dim").i}], x.dtype, x.shape)
 
 
 @_rule("Roll")

@@ -102,8 +102,9 @@ def _holds_for_any_rows(condition: Dim) -> bool:
     """The limits on the sizes of tensors do not count: where one is passed, TensorFlow fails."""
     if not has_rows(condition) or symbols.terms_of(condition).get((), 0) >= _LEAST_SIZE_LIMIT:
         return True
-    each = symbols.divide_exactly(condition, ROWS)
-    return each is not None and not has_rows(each)
+    # It says that a size for each row is at least 0, or at least 1.
+    sizes = (symbols.divide_exactly(condition + least, ROWS) for least in (0, 1))
+    return any(each is not None and not has_rows(each) for each in sizes)
 
 
 def _misfit(result: Value, label: str) -> Verdict | None:
