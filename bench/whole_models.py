@@ -1,4 +1,4 @@
-"""Other people's models and a click model, compiled where they can be, against TensorFlow's kernels.
+"""Other people's models and a click model, on the default back end against TensorFlow's.
 
 oneDNN is a setting of a whole process, so each setting gets one, and the smaller lead counts.
 """
@@ -90,7 +90,8 @@ def section(write):
         [label, f"{lead:.2f}×", f"{target}×", "yes" if lead >= target else "**no**"]
         for label, lead, target in targets
     ]
-    return f"{report.table(header, rows)}\n\n{report.table(['Lead', 'Measured', 'Target', 'Met'], verdicts)}"
+    summary = report.table(["Lead", "Measured", "Target", "Met"], verdicts)
+    return f"{report.table(header, rows)}\n\n{summary}"
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The ops on images that a `RandomGraph` may add. Any of their sizes but the channels may be free."""
+"""The ops on images that a `RandomGraph` may add. Any size but the channels may be free."""
 
 import numpy as np
 

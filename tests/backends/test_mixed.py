@@ -16,7 +16,9 @@ CLOSE = {"rtol": 1e-4, "atol": 1e-5}
 
 def layers(x, count=6, width=8):
     for _ in range(count):
-        x = op("Tanh", op("MatMul", x, const(x.graph, RANDOM.normal(size=(width, width)))))
+        x = op(
+            "Tanh", op("MatMul", x, const(x.graph, RANDOM.normal(0, width**-0.5, (width, width))))
+        )
     return x
 
 

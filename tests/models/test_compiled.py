@@ -181,6 +181,7 @@ def test_frozen_architectures_compile_too(architectures, name):
         assert_same(model(inputs), expected, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:intra_op_threads")
 @pytest.mark.parametrize("name", ["convolutions", "residual", "masked", "attention", "clicks"])
 def test_a_rows_bits_do_not_depend_on_its_batch(architectures, name):
     signature, alone = (
@@ -198,21 +199,24 @@ def test_a_rows_bits_do_not_depend_on_its_batch(architectures, name):
     )
 
 
-def steps_of(signature):
-    return [line.split(":")[0].strip() for line in signature.explain().splitlines()[1:-1]]
+def steps_of(path):
+    """Return each step's kernel, and the names of the ops that it computes."""
+    lines = tfcy.load(path).default_signature.explain().splitlines()[1:-1]
+    return [tuple(line.strip().split(": ")) for line in lines]
 
 
 def test_convolutions_absorb_what_follows_them(architectures):
-    steps = steps_of(tfcy.load(architectures / "residual").default_signature)
-    # The maps are the two means' divisions and the gate's product. The copies pad the input.
-    assert [step for step in steps if step not in ("copy", "integers")] == [
-        *("product", "slide", "reduce_columns", "map", "product", "map", "product"),
-        *("reduce_columns", "map", "product"),
-    ]
+    steps = steps_of(architectures / "residual")
+    for part in ("BiasAdd", "batchnorm", "Relu", "Relu6", "Sigmoid", "/Add"):
+        kernels = {kernel for kernel, names in steps if part in names}
+        assert kernels, part
+        assert kernels <= {"product", "slide"}, part
 
 
 def test_attention_moves_nothing_but_its_keys_and_values(dense):
-    assert "copy" not in steps_of(tfcy.load(dense / "sequences").default_signature)[:9]
+    kernels = [kernel for kernel, names in steps_of(dense / "sequences") if "attention" in names]
+    assert kernels.count("pack") == 2
+    assert "copy" not in kernels
 
 
 def test_a_profile_has_the_models_own_names_on_either_back_end(architectures):
@@ -226,7 +230,7 @@ def test_a_profile_has_the_models_own_names_on_either_back_end(architectures):
         assert seconds == sorted(seconds, reverse=True)
         assert {op.backend for op in profile} == {backend}
         assert profile[0].name in str(profile)
-        names.append({op.name for op in profile if op.op_type == "MatMul" and "while" in op.name})
+        names.append({op.name for op in profile if "/while/" in op.name})
     assert names[0] & names[1]
     assert not any("PartitionedCall" in name or "/body/" in name for name in set.union(*names))
 

@@ -121,9 +121,15 @@ cdef void* block_staged(size_t nbytes) noexcept nogil:
         capacity = header_of(idle[slot]).capacity
         if nbytes <= capacity <= best_capacity:
             best, best_capacity = slot, capacity
+    cdef void* outgrown = NULL  # it makes room, so that calls of growing sizes leave one block
     if best >= 0:
         data = take_idle(best)
+    elif idle_count:
+        outgrown = take_idle(idle_count - 1)
     unlock_staging()
+    if outgrown != NULL:
+        header_of(outgrown).staged = False
+        block_release(outgrown)
     if data == NULL:
         data = block_new(nbytes)
         if data != NULL:
