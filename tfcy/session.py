@@ -56,8 +56,8 @@ class Session(SessionBase):
     """Runs a graph and holds its variables. Any number of threads may share it.
 
     `executor` is 'auto', or one of 'single', 'inline' and 'pool'. `config` is a `ConfigProto`.
-    `timeout` is the default for every run, in seconds. `backend` is 'auto', which compiles each run
-    whose ops are all covered, 'compiled', which raises for any other, or 'tensorflow'.
+    `timeout` is the default for every run, in seconds. `backend` is 'auto', which compiles the ops
+    that are covered, 'compiled', which raises unless all are, or 'tensorflow'.
     """
 
     def __init__(

@@ -22,6 +22,8 @@ _THREADED = (
     "run/test_native",
     "run/test_state_machine",
     "backends/test_contract",
+    "backends/test_mixed",
+    "backends/test_control_flow",
 )
 SANITIZERS = {
     "address": {

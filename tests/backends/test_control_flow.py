@@ -85,6 +85,17 @@ def test_a_value_that_grows_stays_in_tensorflow():
     assert tfcy.Session(x.graph).run(fetches, {x: [1, 2]})[0].tolist() == [1, 2] * 8
 
 
+def test_branches_that_suit_different_shapes_stay_in_tensorflow():
+    def fit(x):
+        size = ops.size(x)
+        return [ops.cond(size > 3, lambda: ops.reshape(x[:3], [3]), lambda: ops.zeros([3]))]
+
+    fetches, [x] = built(fit, ("f4", [None]))
+    run = tfcy.Session(x.graph).make_callable(fetches[0], [x])
+    assert "suit different shapes" in run.explain()
+    assert [run(values).tolist() for values in ([1], [1, 2, 3, 4])] == [[0, 0, 0], [1, 2, 3]]
+
+
 def test_a_timeout_ends_a_loop():
     run = compiled(*built(count_down, ("f4", [])), timeout=0.05)
     with pytest.raises(errors.DeadlineExceededError, match="outlasted"):

@@ -186,3 +186,34 @@ def test_a_seeded_op_keeps_the_graph_whole():
     x = placeholder(graph := tfcy.Graph(), shape=[None, 8])
     y = op("AddV2", layers(x), op("RandomUniform", op("Shape", x), dtype="f4", seed=1))
     assert "a random op with a seed" in tfcy.Session(graph).make_callable(y, [x]).explain()
+
+
+def test_a_failed_call_has_written_nothing_that_could_wait():
+    ids = placeholder(graph := tfcy.Graph(), "i4", [None])
+    count, calls = resource_variable(graph, [])
+    session = tfcy.Session(graph)
+    session.run(op("AssignVariableOp", count, const(graph, 0)))
+    added = op("AssignAddVariableOp", count, const(graph, 1))
+    with_check = op("AssignAddVariableOp", count, const(graph, 1), after=[layers(embedded(ids)).op])
+    mixed(session, [layers(embedded(ids)), added], [ids])([1])
+    with invalid("not in"):
+        mixed(session, with_check, [ids])([10])
+    assert session.run(calls) == 1
+
+
+def test_a_check_that_no_result_needs_still_fails():
+    words = placeholder(graph := tfcy.Graph(), bytes, [None])
+    check = op("CheckNumerics", const(graph, np.nan), message="bad weight")
+    y = op(
+        "Identity", layers(embedded(op("StringToNumber", words, out_type="i4"))), after=[check.op]
+    )
+    with invalid("bad weight"):
+        mixed(tfcy.Session(graph), y, [words])(["1"])
+
+
+def test_a_call_that_a_stage_declines_prints_once(tmp_path):
+    ids = placeholder(graph := tfcy.Graph(), "i4", [None])
+    said = op("PrintV2", const(graph, b"call", bytes), output_stream=f"file://{tmp_path}/log")
+    run = mixed(tfcy.Session(graph), layers(embedded(op("Identity", ids, after=[said]))), [ids])
+    run([1]), run([])
+    assert (tmp_path / "log").read_text() == "call\ncall\n"

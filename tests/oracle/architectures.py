@@ -162,11 +162,21 @@ def loops():
         total = x[:, 0]
         for i in tf.range(1, tf.shape(x)[1]):
             total = total * 0.5 + x[:, i]
+        steps = tf.TensorArray(tf.float32, tf.shape(x)[1])
+        for i in tf.range(tf.shape(x)[1] - tf.cast(x[0, 0, 0] > 0, tf.int32)):
+            steps = steps.write(i, x[:, i] + 1)
+        for i in tf.range(tf.shape(x)[1]):
+            if x[0, i, 0] > 100:
+                tf.Assert(False, ["never"])
+            if x[0, i, 0] > 1:
+                break
+            total += 1
         which = tf.cast(x[0, 0, 1] * 2, tf.int32)
         return {
             **{"doubled": doubled, "a": a, "b": b, "count": count, "items": items.stack()},
             "nested": tf.scan(outer, x, tf.ones([1, 4])),
             "total": total,
+            "steps": steps.stack(),
             "case": tf.switch_case(which, [lambda: x + 1, lambda: x @ kernel, lambda: -x]),
         }
 

@@ -16,6 +16,9 @@ from tfcy._values.fetch cimport MAX_BLOCK_RANK, Result, release_result
 from tfcy._values.ownership cimport Layout, read_layout, tensor_on_block
 
 
+cdef const char* TIMEOUT_MESSAGE = b"the run outlasted its timeout"
+
+
 cdef struct Stage:
     void* executable
     int* inputs  # the numbers of its values
@@ -85,7 +88,7 @@ cdef class MixedRun(Executable):
             part.results += (<Executable>stage.executable).result_count
             finished += 1
             if self.timeout and finished < self.stage_count and is_overdue(&deadline, self.timeout):
-                c.TF_SetStatus(run.status, c.TSL_DEADLINE_EXCEEDED, b"the run outlasted its timeout")
+                c.TF_SetStatus(run.status, c.TSL_DEADLINE_EXCEEDED, TIMEOUT_MESSAGE)
                 outcome = FAILED
                 break
         for i in range(self.result_count if outcome == DONE else 0):
@@ -97,14 +100,14 @@ cdef class MixedRun(Executable):
         for i in range(self.feed_count if outcome == DONE else 0):
             if run.feeds[i].layout.dtype != c.TF_STRING:  # a result may hold views of those
                 close_feed(&run.feeds[i])
-        if outcome == FAILED and c.TF_GetCode(run.status) in (c.TSL_DEADLINE_EXCEEDED, c.TSL_CANCELLED):
-            return FAILED
-        if outcome in (FAILED, DECLINED) and finished < self.harmless:
+        if outcome in (FAILED, DECLINED) and finished < self.harmless and not was_ended(run.status):
             c.TF_SetStatus(run.status, c.TSL_OK, b"")
             return self.whole.run(run)
         return outcome
 
-    cdef Outcome run_stage(self, Stage* stage, Feed* feeds, Result* values, Run* part) noexcept nogil:
+    cdef Outcome run_stage(
+        self, Stage* stage, Feed* feeds, Result* values, Run* part
+    ) noexcept nogil:
         cdef int i, number
         cdef bint is_lent
         for i in range((<Executable>stage.executable).feed_count):
@@ -119,6 +122,10 @@ cdef class MixedRun(Executable):
             if not is_lent:
                 return NO_MEMORY
         return (<Executable>stage.executable).run(part)
+
+
+cdef inline bint was_ended(c.TF_Status* status) noexcept nogil:
+    return c.TF_GetCode(status) in (c.TSL_DEADLINE_EXCEEDED, c.TSL_CANCELLED)
 
 
 cdef inline bint is_overdue(int64_t* deadline, int64_t timeout) noexcept nogil:

@@ -95,6 +95,12 @@ class _Partition:
         for node in ops:
             before = set().union(*(self._repeated.get(x, {x}) for x in node.predecessors()))
             (self._repeated if self._is_repeated(node, before) else self._before)[node] = before
+        # An op without a level may be a check that no other op needs.
+        if checks := [
+            x for x in excerpt.targets if x in self._repeated and x.op != "ReadVariableOp"
+        ]:
+            before = set().union(*map(self._repeated.__getitem__, checks))
+            self._before[graph.add("checks", "NoOp", controls=checks)] = before
 
     def _writes(self, node: Node) -> list[object] | None:
         graph = self._excerpt.graph
@@ -104,7 +110,7 @@ class _Partition:
             for op in ops
         )
         expect(not is_made_anew, "a function has a variable or a table of its own")
-        if not any(_has(op, Effect.WRITES) for op in ops):
+        if not any(_has(op, Effect.WRITES) or op.op in ("Print", "PrintV2") for op in ops):
             return None
         holders = [x.producer for x in node.inputs if x.dtype == dtypes.resource]
         expect(all(map(is_holder, holders)), f"it is not evident what {node.name!r} writes")
@@ -153,25 +159,35 @@ class _Partition:
         )
 
     def _assign_levels(self) -> dict[Node, int]:
-        """TensorFlow's ops come as early as they can, and compiled ops and writes as late."""
-        levels = dict.fromkeys((x.producer for x in self._excerpt.feeds), 0)
+        """Use the fewest levels, and put each op into the latest that it can have.
+
+        Writes come after all that they need not precede, so that a call that fails has made none.
+        """
+        levels: dict[Node, int] = {}
         for node, before in self._before.items():
-            level = max((levels[other] for other in before), default=0)
-            is_odd = node not in self._reasons
-            if node in self._ends and is_odd and node.inputs[0].producer in self._reasons:
-                is_odd, self._reasons[node] = False, ""
-            levels[node] = level + (level % 2 != is_odd)
-        levels = {node: levels[node] for node in self._before}
+            if node in self._ends and node.inputs[0].producer in self._reasons:
+                self._reasons[node] = ""
+            level = max((levels.get(other, 0) for other in before), default=0)
+            levels[node] = level + (level % 2 == (node in self._reasons))
         last = {level % 2: level for level in sorted(levels.values())}
         limits: dict[Node, int] = {}
         for node, before in reversed(self._before.items()):
-            if levels[node] % 2 or node in self._written:
-                limit = limits.get(node, last[levels[node] % 2])
-                levels[node] = limit - (limit - levels[node]) % 2
+            latest = max(last.values()) + 1 if node in self._written else last[levels[node] % 2]
+            limit = max(limits.get(node, latest), levels[node])
+            levels[node] = limit - (limit - levels[node]) % 2
             for other in before:
                 limits[other] = min(limits.get(other, levels[node]), levels[node])
-        for node in self._ends:
-            levels[node] = levels.get(node.inputs[0].producer, levels[node])
+        for node, before in self._before.items():  # a result or a list stays where it is made
+            for x in node.inputs:
+                is_tied = before == {x.producer} and (
+                    node in self._ends or x.dtype == dtypes.variant
+                )
+                if (
+                    is_tied
+                    and x.producer in levels
+                    and (levels[x.producer] - levels[node]) % 2 == 0
+                ):
+                    levels[node] = levels[x.producer]
         return levels
 
     def _with_repeated(self, members: list[Node]) -> tuple[list[Node], list[Value]]:

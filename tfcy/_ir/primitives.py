@@ -77,7 +77,7 @@ class LoopLayout(NamedTuple):
 
 
 def depth_of(turn: Node | None) -> int:
-    return 0 if turn is None else turn.params[0]  # type: ignore[no-any-return]
+    return 0 if turn is None else turn.params[0]
 
 
 def _decide(holds: bool, fails: bool) -> bool | None:

@@ -108,7 +108,7 @@ cdef class Plan:
     def _describe(self):
         return f"{self.choice.explain()}\n{self.merge_check.explain()}"
 
-    def run_on(self, Executable executable not None, request):
+    def _run_on(self, Executable executable not None, request):
         """Run `request` on another executable that its `choice` has made."""
         if (executable.feed_count, executable.result_count) != (self.feed_count, self.result_count):
             raise ValueError("the executable has other feeds or results than the plan")

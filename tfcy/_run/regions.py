@@ -88,7 +88,7 @@ class OnKernels(Region):
         self._compiled, self._fallback = compiled, fallback
 
     def executable(self, settings: Settings) -> Executable:
-        run = self._fallback and self._fallback.as_fallback(settings)
+        run = None if self._fallback is None else self._fallback.as_fallback(settings)
         for program, steps in reversed(self._compiled.programs):
             run = CompiledRun(program, run, settings.limit_ms, bool(settings.trace))
             if settings.trace:

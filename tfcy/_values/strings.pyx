@@ -35,8 +35,8 @@ cdef tuple flatten_strings(value):
 
     Lists do not pass through NumPy, whose fixed-width types drop trailing NULs.
     """
-    if cnp.PyArray_CheckExact(value) and starts_with_string(<cnp.ndarray>value):
-        return flatten_objects(<cnp.ndarray>value)
+    if cnp.PyArray_CheckExact(value) and (flat := flatten_objects(<cnp.ndarray>value)):
+        return flat
     if isinstance(value, (bytes, str, bytearray)):
         return (), [value]
     if not isinstance(value, (list, tuple)):
@@ -64,20 +64,22 @@ cdef tuple flatten_strings(value):
     return tuple(shape), level
 
 
-cdef bint starts_with_string(cnp.ndarray array) except -1:
-    if not cnp.PyArray_ISOBJECT(array) or not cnp.PyArray_SIZE(array):
-        return False
-    return isinstance(cnp.PyArray_GETITEM(array, cnp.PyArray_DATA(array)), (bytes, str))
-
-
 cdef tuple flatten_objects(cnp.ndarray array):
-    """A model may have dozens of inputs of one string each, so this calls no method of NumPy's."""
-    array = cnp.PyArray_GETCONTIGUOUS(array)
+    """Return None unless it is a contiguous array of bytes and str.
+
+    A model may have dozens of inputs of one string each, so this calls no method of NumPy's.
+    """
+    if not cnp.PyArray_ISOBJECT(array) or not cnp.PyArray_IS_C_CONTIGUOUS(array):
+        return None
     cdef char* data = <char*>cnp.PyArray_DATA(array)
     cdef Py_ssize_t i
-    return tuple([array.shape[i] for i in range(array.ndim)]), [
-        cnp.PyArray_GETITEM(array, data + i * sizeof(void*)) for i in range(cnp.PyArray_SIZE(array))
-    ]
+    cdef list items = []
+    for i in range(cnp.PyArray_SIZE(array)):
+        item = cnp.PyArray_GETITEM(array, data + i * sizeof(void*))
+        if not isinstance(item, (bytes, str)):
+            return None
+        items.append(item)
+    return tuple([array.shape[i] for i in range(array.ndim)]), items
 
 
 cdef bytes encode_item(item, Py_ssize_t position):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from tfcy import protos
@@ -10,8 +11,8 @@ from tfcy._ir import live
 from tfcy._ir.decompose.driver import is_covered
 from tfcy._ir.holders import filled_by, identity
 from tfcy._ir.names import full_name, producer_name
-from tfcy._ir.node import PLACEHOLDERS, VARIABLE_OPS, upstream
-from tfcy._ir.op_effects import MAY_WRITE
+from tfcy._ir.node import VARIABLE_OPS, Node, upstream
+from tfcy._ir.op_effects import MAY_WRITE, Effect, effects_of_type
 from tfcy._messages import list_names
 from tfcy.errors import (
     DataLossError,
@@ -81,7 +82,7 @@ def compile_default(model: Model) -> Model:
     if signature is None or signature._unavailable or backend == "tensorflow":
         return model
     try:
-        # One that writes is never compiled, and with its plan the model would count as changed.
+        # With the plan of one that writes, the model would count as changed.
         if backend == "compiled" or not signature._all_effects & MAY_WRITE:
             signature._plan  # noqa: B018 (it is made on first use)
     except InvalidArgumentError:  # a call will say what is wrong with it, and others may work
@@ -106,8 +107,19 @@ def _may_compile(blueprint: Blueprint, session: Session) -> bool:
     if session.backend == "tensorflow" or session.executor != "auto":
         return False
     used = upstream(map(graph.node, blueprint.entry_points())) if blueprint.signatures else graph
-    ops = (node for node in graph.with_bodies(used) if node.op not in PLACEHOLDERS)
-    return any(map(live.is_large, used)) and all(map(is_covered, ops))
+    large = list(filter(live.is_large, used))
+    effects = (effects_of_type(node.op) for node in graph.with_bodies(used))
+    is_known = not any(Effect.UNKNOWN in own for own in effects)
+    return bool(large) and is_known and all(map(is_covered, _users_of(large)))
+
+
+def _users_of(nodes: list[Node]) -> Iterator[Node]:
+    while nodes:
+        for user in nodes.pop().successors():
+            if user.op in ("Identity", "Enter"):
+                nodes.append(user)
+            else:
+                yield user
 
 
 def _import(graph: Graph, blueprint: Blueprint, withhold: bool) -> None:

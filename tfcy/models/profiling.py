@@ -27,7 +27,7 @@ def profile(signature: Signature, request: Any) -> Profile:
 def _time_runs(signature: Signature, request: Any, on_tensorflow: bool) -> list[list[OpTime]]:
     runs: list[list[OpTime]] = []
     with _stand_in(signature, on_tensorflow or signature.backend != "compiled") as used:
-        run = partial(used._plan.run_on, request=request)
+        run = partial(used._plan._run_on, request=request)
         end = math.inf
         while len(runs) <= _LEAST_RUNS or (len(runs) <= _MOST_RUNS and time.monotonic() < end):
             if (times := used._plan.choice.time_ops(run, on_tensorflow)) is None:

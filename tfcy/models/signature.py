@@ -204,8 +204,8 @@ class Signature(SignatureBase, BatchMethods):
         from tfcy.models.profiling import profile  # which makes models, and so signatures
 
         request = self._plan.request(args, inputs)
-        is_named = isinstance(request, Mapping) and self._plan.computed_defaults
-        return profile((is_named and self._with_computed_defaults(request)) or self, request)
+        narrowed = self._with_computed_defaults(request) if isinstance(request, Mapping) else None
+        return profile(narrowed or self, request)
 
     def __repr__(self) -> str:
         return (

@@ -20,7 +20,7 @@ class Buffer:
 
     @property
     def owner(self) -> Buffer:
-        return self.source.owner if self.kind == "alias" else self  # type: ignore[no-any-return]
+        return self.source.owner if self.kind == "alias" else self
 
     @property
     def nbytes(self) -> Dim:

@@ -7,7 +7,14 @@ from libc.stdlib cimport calloc, free
 
 from tfcy cimport _capi as c
 from tfcy._backends.compiled.program cimport Program, Workspace, close_workspace
-from tfcy._backends.compiled.runner cimport CANCELLED, CHECK_FAILED, FINISHED, TIMED_OUT, Ending, Watch
+from tfcy._backends.compiled.runner cimport (
+    CANCELLED,
+    CHECK_FAILED,
+    FINISHED,
+    TIMED_OUT,
+    Ending,
+    Watch,
+)
 from tfcy._backends.compiled.weights cimport Contents, Weight, WeightLock, item_at, release_contents
 from tfcy._backends.executable cimport (
     DECLINED,

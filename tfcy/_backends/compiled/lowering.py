@@ -350,7 +350,7 @@ class Lowering:
         return self._layouts[x]
 
     def _final(self, node: Node, value: Value, loop: Value) -> Layout:
-        return self._finals[loop][node.params]
+        return self._finals[loop][int(node.params)]
 
 
 def _has_dense_rows(layout: Layout) -> bool:

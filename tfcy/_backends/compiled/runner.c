@@ -126,7 +126,8 @@ static void plan_chunks(const Code *code, Frame *frame) {
     int64_t most_rows = all_rows / (cycles / CHUNK_CYCLES);
     if (most_rows < code->chunk_rows) most_rows = code->chunk_rows;
     int64_t count = round_up(parts_of(all_rows, most_rows), threads);
-    int64_t rows = round_up(parts_of(all_rows, count), code->chunk_rows > TILE_ROWS ? TILE_ROWS : 1);
+    int64_t rows =
+        round_up(parts_of(all_rows, count), code->chunk_rows > TILE_ROWS ? TILE_ROWS : 1);
     count = parts_of(all_rows, rows);
 
     if (!chunks->tables[0]) chunks->tables[0] = calloc(2 * table_length(code), sizeof(int64_t));
@@ -274,10 +275,12 @@ static int64_t take_control(const Pass *pass, const Step *step) {
         return parameters[0];
     }
     if (step->kernel == POINT) {
-        pass->buffers[operands[1].buffer] = pass->buffers[operands[2].buffer] + *turn * parameters[0];
+        pass->buffers[operands[1].buffer] =
+            pass->buffers[operands[2].buffer] + *turn * parameters[0];
         return step->words;
     }
-    bool stays = *turn < parameters[1] && (step->operand_count < 2 || *address_of(pass, operands + 1));
+    bool stays =
+        *turn < parameters[1] && (step->operand_count < 2 || *address_of(pass, operands + 1));
     return stays ? step->words : parameters[0];
 }
 

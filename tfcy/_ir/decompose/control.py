@@ -12,8 +12,8 @@ from tfcy._ir.decompose.lists import Filling, TensorList
 from tfcy._ir.decompose.rules import expect, size
 from tfcy._ir.decompose.walk import Counter, Walk, control_rule
 from tfcy._ir.graph import Region
-from tfcy._ir.node import Node, Value, function_references
-from tfcy._ir.primitives import BOOL, INT32, INT64, Builder, LoopLayout, Unsupported, base_of
+from tfcy._ir.node import Node, Value, function_references, upstream
+from tfcy._ir.primitives import BOOL, INT32, INT64, VIEWS, Builder, LoopLayout, Unsupported, base_of
 from tfcy._ir.symbols import Dim
 
 _ENDLESS = 2**62
@@ -61,7 +61,7 @@ def _close_loop(
     layout = LoopLayout(most_turns, len(carries), tuple(length for length, _ in stacks))
     loop = b.add("Loop", [turn, condition, *carries, *nexts, *items, *checks], BOOL, (), layout)
     loop.producer.loop = next((outer.producer for outer in turn.producer.inputs), None)
-    b.checks.append(loop.producer)
+    b.checks += [loop.producer] * bool(checks)
     finals = [(x.dtype, x.shape) for x in carries] + [(x.dtype, (n, *x.shape)) for n, x in stacks]
     return [b.add("Final", [loop], *final, i) for i, final in enumerate([*finals, (INT64, ())])]
 
@@ -105,8 +105,13 @@ def _split_condition(b: Builder, condition: Any, starts: dict[Value, Dim]) -> tu
             pending += node.inputs
         elif term.known is not None:
             limits += [0] * (not size(term))
-        elif name == "less" and node.inputs[0] in starts and _is_known_integer(node.inputs[1]):
-            limits.append(symbols.maximum(size(node.inputs[1]) - starts[node.inputs[0]], 0))
+        elif (
+            name in ("less", "less_equal")
+            and node.inputs[0] in starts
+            and _is_known_integer(node.inputs[1])
+        ):
+            stop = size(node.inputs[1]) + (name == "less_equal")
+            limits.append(symbols.maximum(stop - starts[node.inputs[0]], 0))
         else:
             rest.append(term)
     remainder = reduce(partial(b.map, "and"), rest or [b.scalar(True, BOOL)])
@@ -135,8 +140,10 @@ def _while(walk: Walk, node: Node, *inputs: Any) -> list[Any]:
         starts, checks = {values[i]: size(inputs[i]) for i in counted}, len(b.checks)
         most_turns, condition = _split_condition(b, walk.call(test, values)[0], starts)
         expect(len(b.checks) == checks, "its condition may fail")
-        if most_turns != _ENDLESS:
+        if is_bounded := most_turns != _ENDLESS:
             walk.counters |= {x: Counter(turn, start, most_turns) for x, start in starts.items()}
+        elif lengths := [inputs[i].length for i in filled if inputs[i].length != 1]:
+            most_turns = reduce(symbols.minimum, lengths)  # and then it must have ended
         results = walk.call(body, values)
 
     changes, stacks = {i: (values[i], results[i]) for i in carried}, {}
@@ -145,11 +152,13 @@ def _while(walk: Walk, node: Node, *inputs: Any) -> list[Any]:
         is_set = isinstance(result, Filling) and result[:2] == (turn, i) and result.item is not None
         expect(is_set, "it does not put one item into each of its lists")
         b.require(most_turns, 1, "it never fills its list")
-        if length == 1 and _is_known_integer(result.index) and size(result.index) == 0:
+        for wanted, given in zip(inputs[i].item_shape, result.item.shape, strict=False):
+            b.unify(given if wanted == -1 else wanted, given)
+        if length == 1 and _is_known_integer(result.place) and size(result.place) == 0:
             item = b.reshape(result.item, (1, *result.item.shape))  # Keras's last output
             changes[i] = _carry(b, turn, b.fill(0, item.dtype, item.shape), i), item
             continue
-        expect(starts.get(result.index) == 0, "it does not fill its list in order")
+        expect(starts.get(result.place) == 0, "it does not fill its list in order")
         b.require(length, most_turns, "its list may be too short")
         if not inputs[i].may_have_gaps:
             expect(condition.known is not None, "it may leave gaps in a tensor array")
@@ -166,6 +175,8 @@ def _while(walk: Walk, node: Node, *inputs: Any) -> list[Any]:
         values[i] = _count_from(b, turns, inputs[i])
     for i, final in zip([*changes, *stacks], finals, strict=True):
         values[i] = TensorList(final.shape[0], final) if i in filled else final
+    if not is_bounded and most_turns != _ENDLESS:
+        b.map("check", b.map("equal", walk.call(test, values)[0], 0))
     return values
 
 
@@ -182,9 +193,12 @@ def _branch(walk: Walk, node: Node, choice: Any, *inputs: Any) -> list[Any]:
     if all(condition.known is not None for condition in conditions):
         return walk.call(regions[list(map(size, conditions)).index(1)], inputs)
     finals: list[Value] = []
+    known_conditions = len(b.conditions)
     for region, condition in zip(regions, conditions, strict=True):
         with _new_loop(walk) as turn:
-            results = walk.call(region, [_inside(b, turn, x) for x in inputs])
+            results = walk.call(
+                region, [walk.inside(x) if _is_given_at_run_time(x) else x for x in inputs]
+            )
         expect(all(isinstance(x, Value) for x in results), "a branch gives a handle or a list")
         firsts = finals or [b.fill(0, x.dtype, x.shape) for x in results]
         carries = [_carry(b, turn, first, i) for i, first in enumerate(firsts)]
@@ -192,12 +206,20 @@ def _branch(walk: Walk, node: Node, choice: Any, *inputs: Any) -> list[Any]:
         finals = _close_loop(
             b, turn, 1 if condition.known is None else size(condition), condition, changes
         )[:-1]
+    # The conditions of a branch hold for every call, but here the shapes choose the one that fits.
+    is_by_shape = {node.op for node in upstream([choice.producer])} <= {
+        "Integers",
+        "Constant",
+        "Map",
+        *VIEWS,
+    }
+    expect(
+        not is_by_shape or len(b.conditions) == known_conditions,
+        "its branches suit different shapes",
+    )
     return finals
 
 
-def _inside(b: Builder, turn: Value, x: Any) -> Any:
-    """Keep what follows from `x` from being computed before the branch. Weights may be."""
-    if not isinstance(x, Value) or x.known is not None:
-        return x
-    is_weight = base_of(x).producer.op in ("Constant", "Variable")
-    return x if is_weight else b.add("Inside", [turn, x], x.dtype, x.shape)
+def _is_given_at_run_time(x: Any) -> bool:
+    is_tensor = isinstance(x, Value) and x.known is None
+    return is_tensor and base_of(x).producer.op not in ("Constant", "Variable")

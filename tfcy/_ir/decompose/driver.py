@@ -139,11 +139,11 @@ def _apply_rules(
         walk.apply(node, values)
     results = []
     for position, fetch in enumerate(excerpt.fetches):
-        builder.source, value = own_name(fetch.producer.name), values.get(fetch)
+        builder.source, last = own_name(fetch.producer.name), values.get(fetch)
         with _about(f"the output {fetch.name!r}"):
-            if not isinstance(value, Value):
+            if not isinstance(last, Value):
                 raise Unsupported("it is not covered")
-            results.append(builder.add("Result", [value], value.dtype, value.shape, position))
+            results.append(builder.add("Result", [last], last.dtype, last.shape, position))
     return [result.producer for result in results]
 
 

@@ -94,7 +94,7 @@ def _transposed_convolution(b: Builder, node: Node, shape: Value, kernel: Value,
     """Every `stride`th pixel of the result is a plain convolution with every `stride`th tap."""
     _check_images(node, x, kernel)
     dims, strides = sizes(shape), _spatial(node.attr("strides").list.i)
-    expect(len(dims) == 4 and x.dtype == FLOAT and product(strides) <= 256, "it is unusual")
+    expect(len(dims) == 4 and x.dtype == FLOAT and math.prod(strides) <= 256, "it is unusual")
     axes, _, counts = _place_windows(b, node, dims[1:3], kernel.shape, strides)
     expect(all(axis.dilation == 1 for axis in axes), "it is dilated")
     for given, wanted in zip(x.shape, (dims[0], *counts, kernel.shape[3]), strict=True):

@@ -5,9 +5,10 @@ A list is either made from a tensor, or reserved and then filled by one loop, an
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tfcy._ir.decompose.rules import dtype_attr, expect, size
+from tfcy._ir.decompose.rules import dtype_attr, expect, size, sizes
 from tfcy._ir.decompose.walk import Walk, control_rule
 from tfcy._ir.node import Node, Value
 from tfcy._ir.primitives import INT32, Builder, Unsupported
@@ -20,6 +21,8 @@ class TensorList(NamedTuple):
     """All of them, stacked."""
     may_have_gaps: bool = True
     """An item that was never set reads as zeros."""
+    item_shape: Sequence[Dim] = ()
+    """What is declared of it, with -1 for any size."""
 
 
 class Filling(NamedTuple):
@@ -27,7 +30,7 @@ class Filling(NamedTuple):
 
     loop: Value
     position: int
-    index: Value | None = None
+    place: Value | None = None
     item: Value | None = None
 
 
@@ -53,7 +56,8 @@ def _from_tensor(walk: Walk, node: Node, x: Any, item_shape: Any) -> list[Tensor
 @control_rule("TensorListReserve")
 def _reserve(walk: Walk, node: Node, item_shape: Any, length: Any) -> list[TensorList]:
     walk.builder.require(size(length), 1, "it is empty")
-    return [TensorList(size(length))]
+    declared = sizes(item_shape) if item_shape.shape and item_shape.known is not None else ()
+    return [TensorList(size(length), item_shape=declared)]
 
 
 @control_rule("TensorArrayV3")
@@ -116,5 +120,6 @@ def _get_item(walk: Walk, node: Node, first: Any, index: Any, last: Any) -> list
 @control_rule("TensorListSetItem TensorArrayWriteV3")
 def _set_item(walk: Walk, node: Node, first: Any, index: Any, x: Any, *flow: Any) -> list[Filling]:
     old = flow[0] if flow else first
+    expect(not node.attr("resize_if_index_out_of_bounds").b, "its list may grow")
     expect(isinstance(old, Filling) and old.item is None, "it is not a loop's one write to a list")
-    return [old._replace(index=_tensor(index), item=_tensor(x))]
+    return [old._replace(place=_tensor(index), item=_tensor(x))]

@@ -78,10 +78,16 @@ class Walk:
         if node.op in READ_HANDLES and isinstance(inputs[0], Handle):
             inputs[0] = inputs[0].variable
         expect(all(isinstance(x, Value) for x in inputs), "it works on a handle or a list")
+        if node.op == "Assert" and self.turns and inputs[0].known is not None:
+            inputs[0] = self.inside(inputs[0])  # it fails only if its branch is taken
         outputs = RULES[node.op](self.builder, node, *inputs)
         if isinstance(outputs, Value):
             return [Handle(outputs) if node.op == "VarHandleOp" else outputs]
         return outputs
+
+    def inside(self, x: Value) -> Value:
+        """Keep what follows from `x` from being computed before the innermost loop."""
+        return self.builder.add("Inside", [self.turns[-1], x], x.dtype, x.shape)
 
     def region(self, name: str) -> Region:
         function = self._functions.get(name)

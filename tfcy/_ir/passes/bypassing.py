@@ -40,7 +40,9 @@ def bypass_identities(excerpt: Excerpt) -> Excerpt:
                 )
         else:
             node.set_inputs(inputs)
-            node.set_controls(before)
+            node.set_controls(() if node.op == "Const" else before)
+            if node.op == "Const":  # whose users wait in its place
+                stands_for[node] = waits[node.output()] = before
     fetches = [sources.get(x, x) for x in excerpt.fetches]
     return excerpt._replace(
         fetches=fetches, targets=list(awaited(excerpt.fetches, excerpt.targets))

@@ -159,7 +159,8 @@ static bool run_chain(const Chain *chain, const Operand *operands, const Window 
                                                 &staging[i]);
         }
         char *target = now == last && is_direct ? windows[0].data : registers[now->target].bytes;
-        if (!operation_at[now->operation](target, sources, block->rows * block->width)) return false;
+        if (!operation_at[now->operation](target, sources, block->rows * block->width))
+            return false;
     }
     if (!is_direct) {
         copy_window(windows[0], window_on_register(&registers[last->target], block, itemsize),

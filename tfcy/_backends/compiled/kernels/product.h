@@ -19,7 +19,8 @@ static bool pack(const Task *task, int64_t begin, int64_t end) {
         int64_t first = unit % panels * PANEL, width = smaller(columns - first, PANEL);
         Window target = {matrices[0].data + first * depth * 4, padded(width) * 4, 4};
         if (width % LANES) memset(target.data, 0, depth * target.row_stride);
-        copy_window(target, moved(matrices[1], 0, first), &(Block){.rows = depth, .width = width}, 4);
+        copy_window(target, moved(matrices[1], 0, first), &(Block){.rows = depth, .width = width},
+                    4);
     }
     return true;
 }
@@ -62,7 +63,8 @@ INLINE void find_rows(const Task *task, const char *a, int64_t top, int64_t coun
         return;
     }
     for (int64_t line = top / across.length, x = top % across.length; count > 0; line++, x = 0) {
-        const char *start = find_image(task, a, line / down.length) + line % down.length * down.stride;
+        const char *start =
+            find_image(task, a, line / down.length) + line % down.length * down.stride;
         for (int64_t end = smaller(across.length, x + count); x < end; x++, count--)
             *starts++ = start + x * across.stride;
     }
@@ -113,6 +115,7 @@ static bool product(const Task *task, int64_t begin, int64_t end) {
     Window windows[MAX_OPERANDS];
     Tile tile;
     tile.windows = windows;
+    tile.taps = NULL;
     tile.fetch_step = p->fetch_step;
     tile.is_large = p->is_large;
     tile.a_step = step->operands[1].strides[loops + 3];

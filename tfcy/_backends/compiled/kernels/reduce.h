@@ -4,7 +4,8 @@
 enum { PLAIN_SUM_VECTORS = 32 };
 
 /* For the kernels on rows. Loops: the rows, and the contiguous elements of one. A unit is a row. */
-#define ROW_AT(operand, row) (task->data[operand] + (row)*task->step->operands[operand].strides[0])
+#define ROW_AT(operand, row) \
+    (task->data[operand] + (row) * task->step->operands[operand].strides[0])
 
 INLINE f32 add_lanes(f32 a, f32 b) { return a + b; }
 

@@ -11,50 +11,6 @@ typedef struct {
     SlidingAxis y, x;
 } SlidingParameters;
 
-/* For one tap, the pixel that it reads for each row of a tile, as an offset from some base. */
-typedef uintptr_t Taps[TILE_ROWS];
-
-/* Writes whole vectors to `result`, PANEL floats apart. As TensorFlow's pooling does, the greatest
- * element is at least the least finite float, and is never NaN. */
-INLINE void combine_taps(Taps *taps, int64_t count, Window weights, uintptr_t base,
-                         int64_t last_lanes, f32 *result, const int kind, const int rows,
-                         const int vectors) {
-    f32 sums[TILE_ROWS][PANEL_VECTORS], weight[PANEL_VECTORS];
-    EACH_SUM sums[r][v] = splat(kind == TAKE_GREATEST ? -FLT_MAX : 0);
-    for (int64_t tap = 0; tap < count; tap++, weights.data += weights.row_stride) {
-        if (kind == WEIGH)
-            EACH_VECTOR weight[v] = load_lanes(weights.data + v * sizeof(f32), LANES_OF(v));
-        EACH_SUM {
-            f32 x = load_lanes((const char *)(base + taps[tap][r]) + v * sizeof(f32), LANES_OF(v));
-            sums[r][v] = kind == WEIGH      ? multiply_add(x, weight[v], sums[r][v])
-                         : kind == TAKE_SUM ? x + sums[r][v]
-                                            : if_greater(x, sums[r][v]);
-        }
-    }
-    EACH_SUM result[r * PANEL_VECTORS + v] = sums[r][v];
-}
-
-/* Each takes a whole panel, or else one vector at a time. */
-#define DEFINE_COMBINER(rows, kind) \
-    static void combine_##kind##_##rows(Taps *taps, int64_t count, Window weights, uintptr_t base, int64_t width, f32 *result) { \
-        if (width == PANEL) { \
-            combine_taps(taps, count, weights, base, LANES, result, kind, rows, PANEL_VECTORS); \
-            return; \
-        } \
-        for (; width >= LANES; width -= LANES, base += sizeof(f32), weights.data += sizeof(f32)) \
-            combine_taps(taps, count, weights, base, LANES, result++, kind, rows, 1); \
-        if (width) combine_taps(taps, count, weights, base, width, result, kind, rows, 1); \
-    }
-
-// clang-format off
-#define FOR_ALL_COMBINERS(X) FOR_ALL_ROWS(X, WEIGH) FOR_ALL_ROWS(X, TAKE_SUM) FOR_ALL_ROWS(X, TAKE_GREATEST)
-#define COMBINER_ENTRY(rows, kind) [kind][rows] = combine_##kind##_##rows,
-FOR_ALL_COMBINERS(DEFINE_COMBINER)
-static void (*const combiners[][TILE_ROWS + 1])(Taps *, int64_t, Window, uintptr_t, int64_t, f32 *) = {
-    FOR_ALL_COMBINERS(COMBINER_ENTRY)
-};
-// clang-format on
-
 /* Finds what the pixels of a tile read, if the first tap of the first is at `top` and `left`. A tap
  * outside the image gets `filler`. */
 INLINE void find_taps(const SlidingParameters *p, int64_t top, int64_t left, uintptr_t filler,
@@ -81,30 +37,33 @@ static bool slide(const Task *task, int64_t begin, int64_t end) {
     const SlidingAxis y = p->y, x = p->x;
     const int64_t channels = step->dims[3];
     Taps inner_taps[MAX_TAPS], edge_taps[MAX_TAPS];
-    f32 sums[TILE_ROWS * PANEL_VECTORS];
     Window windows[MAX_OPERANDS];
-    Tile tile = {.is_large = p->is_large, .epilogue = (const Epilogue *)(p + 1), .windows = windows};
+    Tile tile = {.depth = y.taps * x.taps, .a_step = x.stride * x.byte_stride, .kind = p->kind};
+    tile.is_large = p->is_large;
+    tile.epilogue = (const Epilogue *)(p + 1);
+    tile.windows = windows;
     find_taps(p, 0, 0, 0, inner_taps);
     for (int64_t unit = begin; unit < end; unit++) {
         int64_t line = unit / p->blocks, pixel = unit % p->blocks * p->block_pixels;
         int64_t stop = smaller(pixel + p->block_pixels, step->dims[2]);
         int64_t top = line % step->dims[1] * y.stride - y.padding;
         find_matrices(task, 2, line, 2, windows);
+        tile.panel_stride = windows[3].row_stride;
         for (int64_t rows; pixel < stop; pixel += rows) {
-            rows = tile_rows(stop - pixel);
             int64_t left = pixel * x.stride - x.padding;
-            uintptr_t base = (uintptr_t)windows[1].data + top * y.byte_stride + left * x.byte_stride;
+            uintptr_t base =
+                (uintptr_t)windows[1].data + top * y.byte_stride + left * x.byte_stride;
+            rows = tile_rows(stop - pixel);
             bool is_inner = top >= 0 && top + y.taps <= y.size && left >= 0 &&
                             left + (rows - 1) * x.stride + x.taps <= x.size;
             if (!is_inner) find_taps(p, top, left, (uintptr_t)windows[2].data - base, edge_taps);
+            tile.taps = is_inner ? inner_taps : edge_taps;
             for (tile.column = 0; tile.column < channels; tile.column += PANEL) {
-                int64_t width = smaller(channels - tile.column, PANEL);
-                Window weights = {windows[3].data + tile.column * 4, windows[3].row_stride, 4};
-                combiners[p->kind][rows](is_inner ? inner_taps : edge_taps, y.taps * x.taps, weights,
-                                         base + tile.column * 4, width, sums);
+                tile.b = windows[3].data + tile.column * 4;
+                tile.base = base + tile.column * 4;
                 tile.row = pixel;
-                tile.earlier = (Window){(char *)sums, PANEL * 4, 4};
-                if (!run_tiles(step, &tile, rows, width)) return false;
+                if (!run_tiles(step, &tile, rows, smaller(channels - tile.column, PANEL)))
+                    return false;
             }
         }
     }

@@ -36,19 +36,32 @@ INLINE void find_matrices(const Task *task, int64_t loops, int64_t turn, int64_t
     }
 }
 
+/* For one tap of a sliding window, where it reads for each row of a tile, from some base on. */
+typedef uintptr_t Taps[TILE_ROWS];
+
 typedef struct {
-    /* The terms: `runs` runs of `depth` each. A run of A starts at its offset in each row. */
+    /* A product has `runs` runs of `depth` terms. A run of A starts at its offset in each row. */
     const char *const *a, *b;
     const int64_t *offsets;
     int64_t runs, depth, a_step, panel_stride;
-    const char *upcoming; /* the next part of B, to fetch meanwhile: so many bytes for each term */
+    /* The next part of B is fetched meanwhile, by so many bytes for each term. */
+    const char *upcoming;
     int64_t fetch_step;
+    /* A sliding window has `depth` taps, and perhaps a row of B for each. The base moves by
+     * `a_step` from one row to the next. */
+    Taps *taps;
+    uintptr_t base;
+    int64_t kind;
+
     bool is_large;            /* the result does not fit the cache, so it is fetched ahead too */
     const Epilogue *epilogue; /* NULL while more terms will follow */
-    const Window *windows;
-    int64_t row, column, last_lanes; /* its place in the windows, and the lanes of its last vector */
-    Window earlier, target;          /* sums to add, unless the data is NULL, and their place */
+    const Window *windows;    /* on the operands */
+    int64_t row, column;      /* its place in those */
+    int64_t last_lanes;       /* of its last vector */
+    Window earlier, target;   /* sums to add, unless the data is NULL, and the place for all */
 } Tile;
+
+typedef f32 Sums[TILE_ROWS][GROUP_VECTORS];
 
 // clang-format off
 #define EACH_ROW UNROLLED for (int r = 0; r < rows; r++)
@@ -56,72 +69,99 @@ typedef struct {
 #define EACH_SUM EACH_ROW EACH_VECTOR
 // clang-format on
 #define LANES_OF(v) (v == vectors - 1 ? last_lanes : LANES)
-#define LOAD_TILE(window) load_lanes(window.data + r * window.row_stride + v * sizeof(f32), LANES_OF(v))
+#define LOAD_VECTOR(row) load_lanes((const char *)(row) + v * sizeof(f32), LANES_OF(v))
+#define IN_TILE(window, r) (window.data + (r) * window.row_stride + v * sizeof(f32))
 
-/* Adds one term to each sum. Few rows take more vectors than a panel has, from those that follow. */
-#define ADD_TERM(along)                                                                            \
-    {                                                                                              \
-        EACH_VECTOR row[v] = VECTOR_AT(f32, b + v / width * panel_stride + v % width * sizeof(f32)); \
-        b += width * sizeof(f32);                                                                  \
-        EACH_ROW {                                                                                 \
-            f32 x = splat(ELEMENT_AT(f32, a[r] + along, 0));                                       \
-            EACH_VECTOR sums[r][v] = multiply_add(x, row[v], sums[r][v]);                          \
-        }                                                                                          \
-    }
-
-#define FETCH_NEXT_TILE(window) \
-    EACH_SUM __builtin_prefetch(window.data + (rows + r) * window.row_stride + v * sizeof(f32), 0, 2)
-
-/* Computes the tile that is `down` rows below the one described. */
-INLINE void compute_tile(const Tile *tile, int64_t down, const char **fetching, const int rows,
-                         const int vectors) {
+/* Few rows take more vectors than a panel has, from the panels that follow. */
+INLINE void add_term(Sums sums, const char *const *a, int64_t along, const char **b,
+                     int64_t panel_stride, const int rows, const int vectors) {
     const int width = vectors < PANEL_VECTORS ? vectors : PANEL_VECTORS;
-    const int64_t panel_stride = tile->panel_stride;
-    f32 sums[TILE_ROWS][GROUP_VECTORS], row[GROUP_VECTORS];
-    EACH_SUM sums[r][v] = splat(tile->runs ? 0 : -0.f);
-    const char *a[TILE_ROWS], *b = tile->b, *upcoming = *fetching;
-    EACH_ROW a[r] = tile->runs ? tile->a[down + r] : NULL;
-    if (tile->depth == 1) {
-        for (int64_t run = 0; run < tile->runs; run++) ADD_TERM(tile->offsets[run])
+    f32 row[GROUP_VECTORS];
+    EACH_VECTOR row[v] = VECTOR_AT(f32, *b + v / width * panel_stride + v % width * sizeof(f32));
+    *b += width * sizeof(f32);
+    EACH_SUM sums[r][v] = multiply_add(splat(ELEMENT_AT(f32, a[r] + along, 0)), row[v], sums[r][v]);
+}
+
+INLINE void add_terms(Sums sums, const Tile *tile, int64_t down, const char **upcoming,
+                      const int rows, const int vectors) {
+    const char *a[TILE_ROWS], *b = tile->b;
+    EACH_ROW a[r] = tile->a[down + r];
+    for (int64_t run = 0; tile->depth == 1 && run < tile->runs; run++)
+        add_term(sums, a, tile->offsets[run], &b, tile->panel_stride, rows, vectors);
+    for (int64_t run = 0; tile->depth > 1 && run < tile->runs; run++) {
+        PRAGMA(GCC unroll 2)
+        for (int64_t k = tile->depth, along = tile->offsets[run]; k; k--, along += tile->a_step) {
+            if (rows > 2 && vectors > 1) __builtin_prefetch(*upcoming += tile->fetch_step, 0, 2);
+            add_term(sums, a, along, &b, tile->panel_stride, rows, vectors);
+        }
+    }
+}
+
+/* As in TensorFlow's pooling, the greatest element is never NaN, nor below all finite floats. */
+INLINE void add_taps(Sums sums, const Tile *tile, int64_t down, int64_t last_lanes, const int rows,
+                     const int vectors) {
+    const uintptr_t base = tile->base + down * tile->a_step;
+    Taps *tap = tile->taps, *end = tap + tile->depth;
+    if (tile->kind == WEIGH) {
+        for (const char *b = tile->b; tap < end; tap++, b += tile->panel_stride) {
+            f32 weights[GROUP_VECTORS];
+            EACH_VECTOR weights[v] = LOAD_VECTOR(b);
+            EACH_SUM sums[r][v] =
+                multiply_add(LOAD_VECTOR(base + (*tap)[r]), weights[v], sums[r][v]);
+        }
+    } else if (tile->kind == TAKE_SUM) {
+        for (; tap < end; tap++) EACH_SUM sums[r][v] += LOAD_VECTOR(base + (*tap)[r]);
     } else {
-        for (int64_t run = 0; run < tile->runs; run++) {
-            PRAGMA(GCC unroll 2)
-            for (int64_t k = tile->depth, along = tile->offsets[run]; k; k--, along += tile->a_step) {
-                if (rows > 2 && vectors > 1) __builtin_prefetch(upcoming += tile->fetch_step, 0, 2);
-                ADD_TERM(along)
+        EACH_SUM sums[r][v] = splat(-FLT_MAX);
+        for (; tap < end; tap++)
+            EACH_SUM sums[r][v] = if_greater(LOAD_VECTOR(base + (*tap)[r]), sums[r][v]);
+    }
+}
+
+INLINE void adjust(Sums sums, const Tile *tile, int64_t kind, Window other, const int rows,
+                   const int vectors) {
+    const int64_t last_lanes = tile->last_lanes;
+    if (kind == RECTIFY) {
+        EACH_SUM sums[r][v] = if_greater(splat(0), sums[r][v]);
+    } else if (kind == PLUS_MATRIX) {
+        EACH_SUM sums[r][v] += load_lanes(IN_TILE(other, r), LANES_OF(v));
+        if (tile->is_large) EACH_SUM __builtin_prefetch(IN_TILE(other, rows + r), 0, 2);
+    } else {
+        EACH_VECTOR {
+            f32 x = other.stride ? LOAD_VECTOR(other.data) : splat(ELEMENT_AT(f32, other.data, 0));
+            if (kind == TIMES) {
+                EACH_ROW sums[r][v] *= x;
+            } else if (kind == AT_MOST) {
+                EACH_ROW sums[r][v] = if_less(x, sums[r][v]);
+            } else {
+                EACH_ROW sums[r][v] += kind == MINUS ? -x : x;
             }
         }
     }
+}
+
+/* Computes the tile that is `down` rows below the one described. */
+INLINE void compute_tile(const Tile *tile, int64_t down, const char **upcoming, const int rows,
+                         const int vectors) {
     const int64_t last_lanes = tile->last_lanes;
+    Sums sums;
+    EACH_SUM sums[r][v] = splat(0);
+    if (vectors > PANEL_VECTORS || !tile->taps) {
+        add_terms(sums, tile, down, upcoming, rows, vectors);
+    } else if (last_lanes == LANES) {
+        add_taps(sums, tile, down, LANES, rows, vectors);
+    } else {
+        add_taps(sums, tile, down, last_lanes, rows, vectors);
+    }
     const Window earlier = moved(tile->earlier, down, 0), target = moved(tile->target, down, 0);
-    *fetching = upcoming;
-    if (tile->is_large) FETCH_NEXT_TILE(target);
-    if (tile->earlier.data) EACH_SUM sums[r][v] += LOAD_TILE(earlier);
+    if (tile->is_large) EACH_SUM __builtin_prefetch(IN_TILE(target, rows + r), 0, 2);
+    if (tile->earlier.data) EACH_SUM sums[r][v] += load_lanes(IN_TILE(earlier, r), LANES_OF(v));
     for (int64_t i = 0; tile->epilogue && i < tile->epilogue->count; i++) {
         Adjustment now = tile->epilogue->adjustments[i];
         Window other = moved(tile->windows[now.operand], tile->row + down, tile->column);
-        if (now.kind == RECTIFY) {
-            EACH_SUM sums[r][v] = if_greater(splat(0), sums[r][v]);
-        } else if (now.kind == PLUS_MATRIX) {
-            EACH_SUM sums[r][v] += LOAD_TILE(other);
-            if (tile->is_large) FETCH_NEXT_TILE(other);
-        } else {
-            EACH_VECTOR {
-                f32 x = other.stride ? load_lanes(other.data + v * sizeof(f32), LANES_OF(v))
-                                     : splat(ELEMENT_AT(f32, other.data, 0));
-                if (now.kind == MINUS) x = -x;
-                if (now.kind == TIMES) {
-                    EACH_ROW sums[r][v] *= x;
-                } else if (now.kind == AT_MOST) {
-                    EACH_ROW sums[r][v] = if_less(x, sums[r][v]);
-                } else {
-                    EACH_ROW sums[r][v] += x;
-                }
-            }
-        }
+        adjust(sums, tile, now.kind, other, rows, vectors);
     }
-    EACH_SUM store_lanes(target.data + r * target.row_stride + v * sizeof(f32), sums[r][v],
-                         LANES_OF(v));
+    EACH_SUM store_lanes(IN_TILE(target, r), sums[r][v], LANES_OF(v));
 }
 
 // clang-format off
@@ -162,16 +202,21 @@ INLINE bool run_tiles(const Step *step, Tile *tile, int64_t left, int64_t width)
     for (int64_t rows; left; left -= rows) {
         rows = tile_rows(left);
         if (tile->epilogue && chain_of(tile->epilogue)->length) {
-            if (!run_tile_and_chain(step, tile, &(Block){.rows = rows, .width = width})) return false;
+            if (!run_tile_and_chain(step, tile, &(Block){.rows = rows, .width = width}))
+                return false;
         } else {
             int64_t each = rows;
             if (left > 10) rows = (left - 5) / TILE_ROWS * TILE_ROWS;
             tile->target = moved(tile->windows[0], tile->row, tile->column);
             tiles[each][padded(width) / LANES](tile, rows);
         }
-        tile->a += rows;
         tile->row += rows;
-        tile->upcoming += (rows + TILE_ROWS - 1) / TILE_ROWS * tile->runs * tile->depth * tile->fetch_step;
+        if (tile->taps) {
+            tile->base += rows * tile->a_step;
+            continue;
+        }
+        tile->a += rows;
+        tile->upcoming += rows * tile->runs * tile->depth * tile->fetch_step / TILE_ROWS;
         if (tile->earlier.data) tile->earlier = moved(tile->earlier, rows, 0);
     }
     return true;
