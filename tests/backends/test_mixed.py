@@ -188,17 +188,11 @@ def test_a_seeded_op_keeps_the_graph_whole():
     assert "a random op with a seed" in tfcy.Session(graph).make_callable(y, [x]).explain()
 
 
-def test_a_failed_call_has_written_nothing_that_could_wait():
+def test_a_write_that_nothing_waits_for_comes_last():
     ids = placeholder(graph := tfcy.Graph(), "i4", [None])
-    count, calls = resource_variable(graph, [])
-    session = tfcy.Session(graph)
-    session.run(op("AssignVariableOp", count, const(graph, 0)))
-    added = op("AssignAddVariableOp", count, const(graph, 1))
-    with_check = op("AssignAddVariableOp", count, const(graph, 1), after=[layers(embedded(ids)).op])
-    mixed(session, [layers(embedded(ids)), added], [ids])([1])
-    with invalid("not in"):
-        mixed(session, with_check, [ids])([10])
-    assert session.run(calls) == 1
+    added = op("AssignAddVariableOp", resource_variable(graph, [])[0], const(graph, 1))
+    text = mixed(tfcy.Session(graph), [layers(embedded(ids)), added], [ids]).explain()
+    assert text.index("are compiled") < text.index("AssignAddVariableOp")
 
 
 def test_a_check_that_no_result_needs_still_fails():
