@@ -157,7 +157,8 @@ def _padded(dims: Sequence[Dim]) -> list[Dim]:
 
 def _encode_step(kernels: Kernels, nest: LoopNest, numbers: dict[Buffer, int]) -> list[Dim]:
     step, loops = nest.step, nest.loops
-    words: list[Dim] = [nest.units, step.cycles, nest.row_loop, nest.indirect, len(loops)]
+    words: list[Dim] = [nest.units, step.cycles, nest.row_loop, nest.indirect]
+    words += int(step.kernel == "product" and step.repeats != 1), len(loops)
     words += *_padded([dim for dim, _ in loops]), len(step.operands)
     for i, operand in enumerate(step.operands):
         itemsize = operand.buffer.dtype.itemsize

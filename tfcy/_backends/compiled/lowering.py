@@ -19,7 +19,8 @@ from tfcy._ir.node import Node, Value
 from tfcy._ir.primitives import FLOAT, Unsupported, base_of
 from tfcy._ir.symbols import Dim, Shape, floordiv, is_at_least, minimum, product
 
-_MOST_TURNS_COUNTED = 1000
+# Only a step that threads can share should wake them, however often a loop repeats a small one.
+_MOST_TURNS_COUNTED = 5
 _Fit = Callable[[Layout], Layout | None]
 
 

@@ -208,7 +208,12 @@ static bool run_scattered_units(const void *context, UNUSED int thread, int64_t 
     return true;
 }
 
-static bool run_step(const Pass *pass, const Step *step) {
+static bool run_units_backwards(const void *context, int thread, int64_t begin, int64_t end) {
+    while (end > begin && run_units(context, thread, end - 1, end)) end--;
+    return end == begin;
+}
+
+static bool run_step(const Pass *pass, const Step *step, bool is_odd_turn) {
     const Code *code = pass->code;
     Rows rows = pass->rows;
     Call call;
@@ -231,6 +236,7 @@ static bool run_step(const Pass *pass, const Step *step) {
         }
     }
     Work *work = call.scattered_count ? run_scattered_units : run_units;
+    if (is_odd_turn && step->alternates) work = run_units_backwards;
     int64_t shares = step->cycles / SHARE_CYCLES;
     if (!pass->may_share || shares < 2) return work(&call, 0, 0, step->units);
     return tfcy_pool_run(work, &call, step->units, shares < code->threads ? shares : code->threads,
@@ -293,7 +299,7 @@ static bool run_pass(const Pass *pass) {
     for (int64_t i = 0; i < code->temporary_count; i++)
         temporaries[i] = pass->arena + specs[i].offset;
     tfcy_forbid_access(pass->arena, pass->header->arena_bytes);
-    bool is_well = true;
+    bool is_well = true, is_odd_turn = false;
     const int64_t *next = (const int64_t *)(specs + code->temporary_count);
     while (is_well && next < row_sizes(code, pass->header)) {
         const Step *step = (const Step *)next;
@@ -301,10 +307,11 @@ static bool run_pass(const Pass *pass) {
         guard_operands(pass, step, true);
         if (step->kernel < 0) {
             next += take_control(pass, step);
+            is_odd_turn ^= step->kernel == REPEAT;
             is_well = !is_closing(watch);
         } else {
             next += step->words;
-            is_well = !step->units || run_step(pass, step);
+            is_well = !step->units || run_step(pass, step, is_odd_turn);
         }
         guard_operands(pass, step, false);
         if (start) {

@@ -27,7 +27,7 @@ class Step:
     inner: Shape = ()
     units_per_turn: Dim = 1  # of the outer loops
     sources: list[str] = field(default_factory=list)  # the names of the ops that it computes
-    repeats: Dim = 1  # about how often the loops around it run it
+    repeats: Dim = 1  # what its cycles count for, because of the loops around it
     partner: Step | None = None  # for a jump, the step at the other end of its loop
 
     def fit(self, layout: Layout) -> Layout:
