@@ -411,6 +411,9 @@ class Builder:
         folded = sorted(axis for axis in axes if x.shape[axis] != 1)
         if not folded:
             return x
+        if len(folded) > 1 and product(x.shape[folded[-1] + 1 :]) != 1:
+            # As for the mean of an image: whole lines make longer vectors than one pixel does.
+            return self.reduce(operation, self.reduce(operation, x, folded[:1]), folded[1:])
         before = [axis for axis in range(folded[-1]) if axis not in folded]
         after = list(range(folded[-1] + 1, len(shape)))
         outer, length, inner = (

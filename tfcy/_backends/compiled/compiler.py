@@ -21,10 +21,11 @@ from tfcy._backends.compiled.steps import round_up
 from tfcy._backends.compiled.weights import Weight, WeightLock
 from tfcy._backends.executable import Executable
 from tfcy._ir.constant import Array, Constant
-from tfcy._ir.decompose.driver import Decomposition, decompose
+from tfcy._ir.decompose.driver import Decomposition, decompose, needed_ops
 from tfcy._ir.holders import identity
 from tfcy._ir.live import Excerpt, read_node
 from tfcy._ir.node import Node, Value, in_order
+from tfcy._ir.op_effects import LOOP_OPS
 from tfcy._ir.passes.assertions import simplify_assertions
 from tfcy._ir.passes.frames import fold_loops, resolve_switches
 from tfcy._ir.passes.inlining import inline_calls
@@ -37,6 +38,7 @@ from tfcy._ir.primitives import (
     is_static,
     sizes_in,
 )
+from tfcy._ir.rows.proof import Finding, prove_rows
 from tfcy._ir.symbols import TooComplex, is_at_least, product
 from tfcy._libtf.graph import Node as LiveNode
 from tfcy._platform.cpus import usable_cpus
@@ -91,6 +93,7 @@ class Compiler:
         """
         inline_calls(excerpt.graph)
         simplify_assertions(excerpt.graph)
+        is_by_rows = _has_loops_of_independent_rows(excerpt, shapes)
         resolve_switches(excerpt.graph)
         fold_loops(excerpt.graph)
         decomposition = decompose(excerpt, shapes)
@@ -101,16 +104,16 @@ class Compiler:
         ]
         # Merged requests' strings, of which only the shape can be used, must be gathered.
         is_plain = all(feed.dtype in TYPE_NAMES for feed in excerpt.feeds)
-        programs = [self._build(decomposition, expected, is_plain)]
+        programs = [self._build(decomposition, expected, is_plain, is_by_rows)]
         if decomposition.could_stretch:  # as when one user's row meets those of many items
             with suppress(Unsupported):
                 stretched = decompose(excerpt, shapes, stretches=True)
-                programs.append(self._build(stretched, expected, is_plain))
+                programs.append(self._build(stretched, expected, is_plain, is_by_rows))
         target = f"for {self.kernels.name}, on up to {self.threads} thread(s)"
         return Compiled(programs, decomposition.op_types, target)
 
     def _build(
-        self, decomposition: Decomposition, expected: _Expected, is_plain: bool
+        self, decomposition: Decomposition, expected: _Expected, is_plain: bool, is_by_rows: bool
     ) -> tuple[LinkedProgram, dict[int, StepSummary]]:
         builder, inputs, results, _, _ = decomposition
         builder.prune(results)
@@ -120,7 +123,7 @@ class Compiler:
         weights = _find_weights(ordered, builder.checks)
         try:
             lowering = Lowering(self.kernels, self.threads, in_order(roots, weights), weights)
-            encoded = encode(self.kernels, lowering, inputs, builder.conditions)
+            encoded = encode(self.kernels, lowering, inputs, builder.conditions, is_by_rows)
         except TooComplex:
             raise Unsupported("its shapes are too complex") from None
         encoded = encoded._replace(reads_scattered_rows=encoded.reads_scattered_rows and is_plain)
@@ -199,6 +202,16 @@ class Compiler:
             code, name = dtypes._to_code(value.dtype), identity(read_node(node.params))
             return Weight.variable(code, value.shape, self._state, name)
         return Weight.constant(dtypes._to_code(value.dtype), node.params.read())
+
+
+def _has_loops_of_independent_rows(excerpt: Excerpt, shapes: Sequence[specs.Shape]) -> bool:
+    known, ops = [shape for shape in shapes if shape is not None], needed_ops(excerpt)
+    has_loops = any(node.op in (*LOOP_OPS, "LoopCond") for node in ops)
+    # The proof cannot read a TensorFlow 1 loop that has been folded, as in a stage.
+    if not has_loops or len(known) < len(shapes) or any(node.params for node in ops):
+        return False
+    labels = [fetch.name for fetch in excerpt.fetches]
+    return prove_rows(excerpt, known, labels).finding is Finding.INDEPENDENT
 
 
 def _digest(*parts: object) -> bytes:

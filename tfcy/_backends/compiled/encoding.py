@@ -85,7 +85,9 @@ def encode(
     lowering: Lowering,
     inputs: Sequence[Shape] = (),
     conditions: Iterable[Dim] = (),
+    has_independent_rows: bool = False,
 ) -> Encoded:
+    """The steps show whether rows are independent, unless there is a loop. Then the caller says."""
     table, steps = _Table(inputs), list(lowering.steps)
     for condition in conditions:
         table.apply("require", table.of(condition))
@@ -123,19 +125,21 @@ def encode(
     itemsizes = {b.source: b.dtype.itemsize for b in used if b.kind == "input" and b.source in rows}
     words += (table.of(product(shape[1:]) * itemsizes.get(i, 0)) for i, shape in enumerate(inputs))
     has_loops = any(step.partner for step in steps)
-    is_by_rows = steps and not has_loops and all(nest.keeps_rows_apart(rows) for nest in nests)
+    chunk_rows = 0
+    if has_independent_rows if has_loops else all(nest.keeps_rows_apart(rows) for nest in nests):
+        chunk_rows = _chunk_rows(steps, list(rows.values()), has_loops) if steps else 0
     code = Code(
         np.array(list(table.formulas), np.int64).tobytes(),
         np.array(words, np.int32).tobytes(),
         (len(inputs), len(weights), len(results), len(temporaries)),
-        _chunk_rows(steps, list(rows.values())) if is_by_rows else 0,
+        chunk_rows,
     )
     reads_scattered_rows = not has_loops and all(nest.reads_scattered_rows(rows) for nest in nests)
     by_start = {start: step for step, start in starts.items()}
     return Encoded(code, [buffer.source for buffer in weights], reads_scattered_rows, by_start)
 
 
-def _chunk_rows(steps: list[Step], counts: list[Dim]) -> int:
+def _chunk_rows(steps: list[Step], counts: list[Dim], has_loops: bool) -> int:
     """Return how many rows of a batch make good use of the weights. One image may be enough."""
     held: Dim = 0
     read: Dim = 0  # for one row
@@ -144,6 +148,8 @@ def _chunk_rows(steps: list[Step], counts: list[Dim]) -> int:
             uses = filter(None, (divide_exactly(product(step.inner[:2]), n) for n in counts))
             held, read = held + matrix.nbytes, read + matrix.nbytes * next(uses, 1)
     wanted = LIMITS["tile_rows"] * (6 if is_at_least(_CACHE_BYTES, held) else 32)
+    if has_loops:  # whose steps are too small to share, so that even a few rows gain
+        return wanted // 2
     if not isinstance(held, int) or not isinstance(read, int):
         return 1
     return max(wanted * held // read, 1) if read else wanted

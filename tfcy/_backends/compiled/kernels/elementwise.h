@@ -129,7 +129,13 @@ INLINE Source read_block(Window window, const Block *block, int64_t itemsize, Re
         if (itemsize == 1) VECTOR_AT(b8, staging) = ELEMENT_AT(b8, window.data, 0) + (b8){0};
         return (Source){staging->bytes, 0};
     }
-    copy_window(window_on_register(staging, block, itemsize), window, block, itemsize);
+    /* A row that repeats is copied once, and then doubled. */
+    int64_t rows = window.row_stride ? block->rows : 1, bytes = block->width * itemsize;
+    copy_window(window_on_register(staging, block, itemsize), window,
+                &(Block){.rows = rows, .width = block->width}, itemsize);
+    for (; rows < block->rows; rows *= 2)
+        copy_bytes(staging->bytes + rows * bytes, staging->bytes,
+                   smaller(rows, block->rows - rows) * bytes);
     return (Source){staging->bytes, 1};
 }
 

@@ -87,7 +87,9 @@ INLINE f32 hyperbolic_tangent(f32 x) {
 }
 
 INLINE f32 sigmoid(f32 x) {
-    f32 e = exponential(-magnitude(x));
+    i32 n; /* at least -127, for which the power is 0 */
+    f32 m = split_exponential(at_least(-magnitude(x), -88), splat(-0.f), &n);
+    f32 e = (1 + m) * power_of_two(n);
     return choose(x < 0, e, splat(1)) / (1 + e);
 }
 
