@@ -44,10 +44,8 @@ def _share_of_peak():
         field = {"peak": at_peak, "tfcy": looped("f(x)", f=model, x=ordinary(IMAGE))}
         result = race(field, turn_seconds=0.1, pause=rivals.PAUSE)
     peak = 2 * RESNET_MULTIPLY_ADDS / result.seconds("peak") / 1e9
-    return (
-        f"ResNet-50 runs at {result.ratio('peak', 'tfcy'):.0%} of the cores' peak FMA rate, which is "
-        f"{peak:.0f} GFLOPS."
-    )
+    share = result.ratio("peak", "tfcy")
+    return f"ResNet-50 runs at {share:.0%} of the cores' peak FMA rate, which is {peak:.0f} GFLOPS."
 
 
 def section(write):

@@ -334,6 +334,12 @@ class RandomGraph(ImageOps):
         batch = self.random.randint(0, axis)
         counts = self.random.choice([[], [None], self.dims(1), [2, 3]])
         indices = self.indices([*x.shape[:batch], *counts], x.shape[axis])
+        if self.random.random() < 0.3:  # as Keras counts from the end, or nearly so
+            zero, length = (self.const(n, indices.dtype) for n in (0, x.shape[axis] or 1))
+            indices = op("Sub", indices, self.const(1, indices.dtype))
+            indices = op(
+                "SelectV2", op("Less", indices, zero), op("AddV2", indices, length), indices
+            )
         self.keep(op("GatherV2", x, indices, self.const(axis), batch_dims=batch))
 
     def add_gather_nd(self):

@@ -16,7 +16,7 @@
 | Product | [..., M, K] and [..., K, N] | |
 | Window | images, a filler for each channel, and weights | what it does, and two `WindowAxis` |
 | Bucketize | floats, and sorted boundaries | |
-| Gather | a table [batch, outer, length, inner] and indices [batch, count] | |
+| Gather | a table [batch, outer, length, inner] and indices [batch, count] | whether they wrap |
 | Result | one | its position |
 | Turn | perhaps that of the loop around it | its depth, and a number of its own |
 | Item | a turn, and what it indexes | |
@@ -144,6 +144,19 @@ def _item_behind(a: Value, b: Value) -> Node | None:
     """Return the `Item` that `a` is, if `b` is the same in each turn of that loop."""
     node = a.producer.inputs[0].producer if a.producer.op == "Reshape" else a.producer
     return node if node.op == "Item" and depth_of(b.producer.loop) < depth_of(node.loop) else None
+
+
+def _before_wrapping(indices: Value, length: Dim) -> Value | None:
+    """Return `i` if `indices` is `i + length if i < 0 else i`, as in each of Keras's embeddings."""
+    if (indices.producer.op, indices.producer.params) != ("Map", "select"):
+        return None
+    test, wrapped, given = indices.producer.inputs
+    for node, name, number in ((test.producer, "less", 0), (wrapped.producer, "add", length)):
+        if (node.op, node.params) != ("Map", name) or node.inputs[0] is not given:
+            return None
+        if (known := base_of(node.inputs[1]).known) is None or set(known.flat) != {number}:
+            return None
+    return given
 
 
 class Builder:
@@ -473,10 +486,10 @@ class Builder:
         if 0 in table.shape:
             raise Unsupported("its table is empty")
         b, o, c, i = map(product, (batch, outer, counts, inner))
-        inputs = self.reshape(table, (b, o, length, i)), self.reshape(indices, (b, c))
-        return self.reshape(
-            self._checked(self.add("Gather", inputs, table.dtype, (b, o, c, i))), shape
-        )
+        unwrapped = _before_wrapping(indices, length)
+        inputs = self.reshape(table, (b, o, length, i)), self.reshape(unwrapped or indices, (b, c))
+        found = self.add("Gather", inputs, table.dtype, (b, o, c, i), bool(unwrapped))
+        return self.reshape(self._checked(found), shape)
 
     def count_to(self, length: Dim) -> Value:
         """Return 0, 1 and so on, as int64."""

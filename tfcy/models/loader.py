@@ -32,8 +32,8 @@ def load(
     `tags` picks one of a SavedModel's graphs: by default the only one, or 'serve'.
     `op_libraries` are files, or names of installed packages, with the model's custom ops.
     `freeze` turns the variables that no signature writes into constants, and inlines functions.
-    `session_options` go to `Session`. With its `backend`, which is 'auto' by default, a signature
-    whose ops are all covered is compiled. With 'compiled', the default signature must be.
+    `session_options` go to `Session`. With its `backend`, which is 'auto' by default, the ops that
+    are covered are compiled. With 'compiled', all those of the default signature must be.
     """
     model = compile_default(_load(path, tags, op_libraries, freeze, session_options))
     trim_heap()  # reading the model made several copies of it

@@ -261,7 +261,12 @@ class Lowering:
             replace(rows, strides=(*rows.strides[:2], 0)),
             replace(chosen, strides=(chosen.strides[0], 0, chosen.strides[1])),
         ]
-        parameters = table.shape[2], rows.strides[2] * itemsize, value.shape[3] * itemsize
+        parameters = (
+            table.shape[2],
+            rows.strides[2] * itemsize,
+            value.shape[3] * itemsize,
+            int(node.params),
+        )
         cycles = product(value.shape[:3]) * 10 + moving_cycles(result)
         return self._compute(Step("gather", operands, 3, cycles, parameters))
 

@@ -2,6 +2,7 @@
 
 typedef struct {
     int64_t limit, stride, bytes;
+    int64_t wraps; /* a negative index counts from the end */
 } GatherParameters;
 
 /* Operands: the result, the table and the indices. The loops are those of an elementwise step, and
@@ -17,6 +18,7 @@ static bool gather(const Task *task, int64_t begin, int64_t end) {
             for (int64_t i = 0; i < block.width; i++) {
                 const char *at = moved(indices, row, i).data;
                 int64_t index = is_wide ? ELEMENT_AT(i64, at, 0) : ELEMENT_AT(i32, at, 0);
+                if (index < 0 && p.wraps) index += p.limit;
                 if (index < 0 || index >= p.limit) return false;
                 copy_bytes(moved(result, row, i).data, moved(table, row, i).data + index * p.stride,
                            p.bytes);
