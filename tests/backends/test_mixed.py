@@ -96,18 +96,6 @@ def test_a_shape_that_tensorflow_inferred_wrongly_is_noticed():
             run(values)
 
 
-def test_a_custom_op_runs_between_compiled_stages(libraries):
-    tfcy.load_op_library(libraries / "zero_out.so")
-    x = placeholder(graph := tfcy.Graph(), shape=[None, 8])
-    y = layers(op("ZeroOut", layers(x), keep=3))
-    values = RANDOM.random((2, 8), np.float32)
-    assert_same(
-        mixed(tfcy.Session(graph), y, [x])(values),
-        plain_session(graph).run(y, {x: values}),
-        **CLOSE,
-    )
-
-
 @pytest.fixture
 def counting():
     """It counts its calls, and only then computes with the count and with a matrix."""

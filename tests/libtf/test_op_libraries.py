@@ -12,10 +12,12 @@ from tests.support import (
     ROOT,
     assert_same,
     compile_library,
+    const,
     counting_copies,
     floats,
     installed,
     invalid,
+    op,
     placeholder,
     run_python,
     write_graph,
@@ -45,6 +47,20 @@ def test_an_op_runs_at_once(ops):
     with counting_copies() as copied:
         assert ops.zero_out(floats(1000), 999).numpy().sum() == 999
     assert copied.bytes == 0
+
+
+def test_an_op_runs_between_compiled_regions(ops):
+    graph, random = tfcy.Graph(), np.random.default_rng(0)
+    y = x = placeholder(graph, shape=[None, 8])
+    for layer in range(8):
+        y = op("Tanh", op("MatMul", y, const(graph, random.normal(0, 0.4, (8, 8)))))
+        y = op("ZeroOut", y, keep=3) if layer == 3 else y
+    ours, theirs = (
+        tfcy.Session(graph, backend=backend).make_callable(y, [x])
+        for backend in ("auto", "tensorflow")
+    )
+    assert "3 regions" in ours.explain()
+    assert_same(ours(floats(2, 8)), theirs(floats(2, 8)), rtol=1e-4, atol=1e-6)
 
 
 def test_the_same_call_adds_to_a_graph(ops):
