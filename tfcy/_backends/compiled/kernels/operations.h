@@ -16,7 +16,7 @@
     X(and_##T, T, T, T, 2, a & b)                          \
     X(or_##T, T, T, T, 2, a | b)                           \
     X(xor_##T, T, T, T, 2, a ^ b)                          \
-    X(select_##T, T, b8, T, 3, BLEND(-CONVERT(a, T), b, c))
+    X(select_##T, T, b8, T, 3, BLEND(-CONVERT(a & 1, T), b, c))
 
 #define INTEGER_OPERATIONS(X, T, U)                        \
     COMPARISONS(X, T)                                      \
