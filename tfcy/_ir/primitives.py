@@ -23,7 +23,7 @@
 | Inside | a turn, and a value that is to be used only in its loop | |
 | Carry | a turn, and the value for the first | its position |
 | Loop | a turn, a condition, carries, their next values, items to stack, checks | `LoopLayout` |
-| Final | a loop | the position of a carry or a stack, or -1 for the number of turns |
+| Final | a loop | a position among its carries, its stacks, and last the number of turns |
 
 A primitive is in a loop if it follows from the loop's turn. So what is the same in every turn is
 computed once, before the loop.
