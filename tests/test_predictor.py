@@ -81,7 +81,7 @@ def test_mistakes(tmp_path):
         predictor(pa.table({"image": [floats(8, 8).tolist(), None]}))
     x = placeholder(graph := tfcy.Graph(), shape=[4])
     op("Sum", x, const(graph, 0, "i4"), name="total")
-    with invalid("takes 4 rows and the batch has 3, but output 'total'"):
+    with invalid("takes 4 rows and the batch has 3, .*output 'total' has no batch"):
         tfcy.Predictor(write_graph(graph, tmp_path))({"x": floats(3)})
 
 

@@ -75,9 +75,12 @@ class Predictor:
         What happens to a bad row, such as one with a null or with a value that the model refuses.
         With 'null', it gets null outputs, and the reason in a column named 'error'.
     batch_size : int, optional
-        The most rows in one run, or 0 for all of them. By giving it, you state that the rows are
-        independent. By default tfcy chooses a size, and does not split the rows if the graph shows
-        that they affect each other.
+        The most rows in one run, or 0 for all of them. By default tfcy chooses a size. Giving one
+        states that the rows are independent, unless the graph shows that they affect each other.
+    assume_independent : bool, default False
+        Whether to split the rows into runs whatever the graph shows. By default they are split only
+        if it shows that no row affects another. Otherwise a table is one run, and is refused if it
+        has more than 1,000,000 rows or 256 MiB.
     tags : str or iterable of str, optional
         The tags of the graph to load, as for `tfcy.load`.
     op_libraries : path or iterable of paths, default ()
@@ -123,6 +126,7 @@ class Predictor:
         pad: Mapping[str, Any] | None = None,
         on_error: str = "raise",
         batch_size: int | None = None,
+        assume_independent: bool = False,
         tags: str | Iterable[str] | None = None,
         op_libraries: _op_libraries.Location | Iterable[_op_libraries.Location] = (),
         freeze: bool = False,
@@ -142,6 +146,7 @@ class Predictor:
                 **{name: dict(mapping or {}) for name, mapping in by_input.items()},
                 "on_error": on_error,
                 "batch_size": batch_size,
+                "assume_independent": assume_independent,
             },
             "options": {
                 "tags": _listed(tags),
@@ -188,7 +193,8 @@ class Predictor:
         ------
         InvalidArgumentError
             If a column is missing, does not fit its input, or is kept and has the name of an
-            output. Also for a bad row, unless `on_error` is 'null'.
+            output. Also for a bad row, unless `on_error` is 'null', and for rows that would have
+            to run apart but are not known to be independent.
 
         Examples
         --------

@@ -72,16 +72,14 @@ def test_only_requests_of_the_same_width_join():
 def test_without_a_proof_each_request_runs_alone():
     step = row_model()
     assert run_sizes(step.run_batch([(floats(2, 2),)] * 2, merge=True)) == [[2, 2]] * 2
-    assert (
-        "not merged, unless assume_independent is set: 'GatherV2' uses the number" in step.explain()
-    )
+    assert "unless assume_independent is set: GatherV2 ('GatherV2') uses the" in step.explain()
 
 
 def test_rows_that_mix_are_never_merged():
     x = placeholder(graph := tfcy.Graph(), shape=[None])
     step = tfcy.Session(graph).make_callable(op("Cumsum", x, const(graph, 0, "i4"), name="y"), [x])
     assert [y.tolist() for y in trusting(step, [([1, 2],), ([5],)])] == [[1, 3], [5]]
-    assert "not merged: 'y' combines rows" in step.explain()
+    assert "not merged: Cumsum ('y') combines rows" in step.explain()
 
 
 def test_inputs_without_rows_must_be_equal(oracle):

@@ -156,7 +156,7 @@ def test_run_with_names_strings_and_a_scalar(oracle):
     arguments = "run", oracle / "tables", "words=words.json", "scale=scale.npy", "-b", 2
     result = printed(*arguments, "--select", "upper", "--select", "vectors")
     assert result == {"upper": ["ONE", {"b64": "/w=="}, "TWO"], "vectors": [[0, 0]] * 3}
-    assert "output 'file' has shape () for 2 rows" in command(*arguments, status=1)
+    assert "output 'file' has no batch dimension" in command(*arguments, status=1)
     assert printed(*arguments[:-2])["file"] == "zero\none\ntwo\n"
 
 

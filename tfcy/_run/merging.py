@@ -1,4 +1,4 @@
-"""Decides, from the graph alone, whether a plan's requests may share a run."""
+"""Decides, from the graph alone, whether requests may share a run, and rows may run apart."""
 
 from __future__ import annotations
 
@@ -7,9 +7,12 @@ from collections.abc import Sequence
 
 from tfcy import specs
 from tfcy._ir import live
+from tfcy._ir.analysis import Port
 from tfcy._ir.op_effects import CHANGES, Effect
-from tfcy._ir.rows.proof import RowStatus, Verdict, prove_rows
-from tfcy._libtf.graph import GraphHandle
+from tfcy._ir.rows.operands import Operand, dense_input
+from tfcy._ir.rows.proof import RowStatus, Verdict, prove
+from tfcy._ir.rows.state import find_op_with
+from tfcy._libtf.graph import GraphHandle, Node
 from tfcy._messages import format_shape
 from tfcy._run.choice import Subgraph
 from tfcy.errors import OpError
@@ -85,27 +88,43 @@ class MergeCheck:
         return f"Requests are not merged: {reason}."
 
     def _decide(self, ranks: tuple[int, ...]) -> Verdict:
-        if self._effects & CHANGES:
-            what = "changes its state" if Effect.WRITES in self._effects else "draws from a seed"
-            return Verdict(RowStatus.DEPENDENT, f"each run {what}")
-        verdict = self._prove(ranks)
-        if verdict.status is RowStatus.INDEPENDENT and Effect.UNKNOWN in self._effects:
-            return Verdict(RowStatus.UNPROVEN, "it has a stateful op that tfcy does not know")
-        return verdict
-
-    def _prove(self, ranks: tuple[int, ...]) -> Verdict:
         remaining = iter(ranks)
-        shapes = [(None,) * next(remaining) if shape is None else shape for shape in self._shapes]
+        # A run that changes the state is judged before any request has shown its ranks.
+        shapes = [(None,) * next(remaining, 0) if each is None else each for each in self._shapes]
         subgraph = self._subgraph
-        try:
-            excerpt = live.read_excerpt(
-                self._handle, subgraph.feeds, subgraph.results, subgraph.targets
-            )
+        return judge_rows(
+            self._handle,
+            (subgraph.feeds, subgraph.results, subgraph.targets),
+            self._effects,
+            list(map(dense_input, shapes)),
+            [Operand(label) for label, _ in self._outputs],
+        )
 
-            return prove_rows(excerpt, shapes, [label for label, _ in self._outputs])
-        except OpError as error:
-            return Verdict(RowStatus.UNPROVEN, str(error))
-        except Exception as error:
-            reason = f"the proof of independent rows failed, which is a fault of tfcy's: {error!r}"
-            warnings.warn(f"{reason}; requests run alone", RuntimeWarning, stacklevel=2)
-            return Verdict(RowStatus.UNPROVEN, reason)
+
+def judge_rows(
+    handle: GraphHandle,
+    run: tuple[list[Port], list[Port], list[Node]],
+    effects: Effect,
+    inputs: Sequence[Operand],
+    outputs: Sequence[Operand],
+) -> Verdict:
+    """Decide whether the rows are independent in a run of these feeds, fetches and targets."""
+    try:
+        excerpt = live.read_excerpt(handle, *run)
+        if Effect.WRITES in effects:
+            culprit = find_op_with(Effect.WRITES, excerpt)
+            return Verdict(RowStatus.DEPENDENT, f"each run changes its state, in {culprit}")
+        if Effect.DRAWS in effects:
+            culprit = find_op_with(Effect.DRAWS, excerpt)
+            return Verdict(RowStatus.DEPENDENT, f"each run draws from a seed, in {culprit}")
+        verdict = prove(excerpt, inputs, outputs)
+        if verdict.status is RowStatus.INDEPENDENT and Effect.UNKNOWN in effects:
+            culprit = find_op_with(Effect.UNKNOWN, excerpt)
+            return Verdict(RowStatus.UNPROVEN, f"{culprit} has a state that tfcy does not know")
+        return verdict
+    except OpError as error:
+        reason = str(error)
+    except Exception as error:
+        reason = f"the proof of independent rows failed, which is a fault of tfcy's: {error!r}"
+        warnings.warn(f"{reason}; requests run alone", RuntimeWarning, stacklevel=2)
+    return Verdict(RowStatus.DEPENDENT if effects & CHANGES else RowStatus.UNPROVEN, reason)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tfcy._tables.splitting import Layout
 from tfcy._values import nested
 from tfcy._values.nested import Array, Column, Report
 from tfcy.errors import InvalidArgumentError, OpError, _in_context
@@ -74,6 +75,22 @@ class Inputs:
     bad: BadRows
     shared: Mapping[str, Any] = field(default_factory=dict)
     """The values that have no rows, and go to every run."""
+    whole_values: Sequence[str] = ()
+    """The inputs for which earlier rows of the table have shown that each row is a whole value."""
+
+    def layout(self) -> Layout:
+        return Layout(
+            tuple((key, 1 + len(item.column.row_shape)) for key, item in self.columns.items()),
+            tuple((key, _rank(value)) for key, value in self.shared.items()),
+        )
+
+    def size_in_bytes(self) -> int:
+        return sum(nested.size_in_bytes(item.column) for item in self.columns.values())
+
+
+def _rank(value: Any) -> int:
+    """Return the rank of a dense value. That of a sparse or a ragged one does not matter."""
+    return 0 if isinstance(value, tuple) else np.ndim(value)
 
 
 def join(parts: Sequence[Inputs]) -> Inputs:

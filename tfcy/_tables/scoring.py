@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from functools import partial
 from threading import Event
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from tfcy._messages import list_names, positive_integer
 from tfcy._tables import batches, scores
 from tfcy._tables.inputs import BadRows, Input, Inputs
 from tfcy._tables.scores import Scores
+from tfcy._tables.splitting import ALL_AT_ONCE, Splitter
 from tfcy._values import nested
 from tfcy._values.columns import Table
 from tfcy._values.nested import Array, Column, Dense, Rows
@@ -23,8 +25,8 @@ from tfcy.models.signature import Signature
 from tfcy.specs import TensorSpec
 
 ON_ERROR = ("raise", "null")
-ALL_AT_ONCE = 0
 _CAUSED_BY_A_ROW = (InvalidArgumentError, OutOfRangeError)
+_Part = TypeVar("_Part", bound=tuple[Any, Inputs, Sequence[Any]])
 
 
 def check_options(on_error: object, batch_size: object, **mappings: object) -> None:
@@ -52,10 +54,12 @@ class Scorer:
         keep: Sequence[Any] | None = None,
         on_error: str = "raise",
         batch_size: int | None = None,
+        assume_independent: bool = False,
     ) -> None:
         self.signature, self.outputs = signature, dict(signature.outputs)
         self.rule = signature._column_rule(columns=columns, fill=fill, keep=keep)
         self.keep, self.raises, self.batch_size = keep, on_error == "raise", batch_size
+        self._splitter = Splitter(signature, batch_size, assume_independent)
         self._fill = self._fillers("fill", self.rule.fill)
         self._pad = self._fillers("pad", self.rule.by_input("pad", pad))
         if listed := [key for key, filler in self._pad.items() if filler.row_shape]:
@@ -139,13 +143,37 @@ class Scorer:
         constants = {key: value for key, value in self._constants.items() if key not in columns}
         return Inputs(rows, columns, bad, constants)
 
-    def needs_all_rows(self, inputs: Inputs) -> bool:
-        """Tell whether these rows must run together with all others of their table."""
-        if self.batch_size is not None:
-            return self.batch_size == ALL_AT_ONCE
-        if batches.whole_values(self.signature, inputs) or self._fixed_size(inputs):
-            return False
-        return bool(batches.reason_to_run_at_once(self.signature, inputs))
+    def gather(self, parts: Iterable[_Part]) -> Generator[list[_Part]]:
+        """Yield each batch of a table alone, or else all of them, if they must be one run.
+
+        A part is its source, its inputs and its kept Arrow arrays. A table that is too large for
+        one run is refused as soon as that shows.
+        """
+        held: list[_Part] = []
+        whole_values: Sequence[str] = ()
+        rows = nbytes = 0
+        has_split = False
+        for part in parts:
+            _, inputs, kept = part
+            if self.batch_size == ALL_AT_ONCE:
+                held.append(part)
+                continue
+            if not rows:
+                inputs.whole_values = whole_values
+                whole_values = inputs.whole_values = self._whole_values(inputs)
+                if whole_values or not inputs.rows or self._may_run_apart(inputs):
+                    has_split |= bool(inputs.rows)
+                    yield [part]
+                    continue
+            if has_split:
+                self._splitter.require(inputs.layout(), "the rows differ in rank")
+            held.append(part)
+            rows += inputs.rows
+            nbytes += inputs.size_in_bytes() + sum(column.nbytes for column in kept)
+            self._check_fixed_size(inputs, max(rows, self._fixed_size(inputs) or 0))
+            self._splitter.check_one_run(inputs.layout(), rows, nbytes)
+        if held:
+            yield held
 
     def run(self, inputs: Inputs, splits: bool = True, stop: Event | None = None) -> Scores:
         """Run the rows in batches, and return their scores.
@@ -153,51 +181,72 @@ class Scorer:
         Without `splits` or a batch size, rows are split only where they cannot share a run. Once
         another thread has set `stop`, no further run begins.
         """
-        job = _Job(self.signature, inputs, self._pad, stop)
+        job = _Job(self.signature, inputs, self._pad, stop, partial(self._may_run_apart, inputs))
         if not inputs.rows:
             return job.scores
-        if whole_values := batches.whole_values(self.signature, inputs):
+        if whole_values := self._whole_values(inputs):
             job.run_each(whole_values)
             return job.scores
         groups = batches.group_by_shape(inputs, self._pad)
         job.fixed_size = self._fixed_size(inputs)
-        job.must_split = bool(self.batch_size or job.fixed_size)
-        if len(groups) > 1 or (groups and inputs.bad.reasons):
-            job.check_splitting(len(groups))
-        size = job.fixed_size or self.batch_size or inputs.rows
-        may_choose = splits and self.batch_size is None and not job.fixed_size
-        if may_choose and (usual := batches.usual_size(inputs)) < inputs.rows:
-            size = inputs.rows if self.needs_all_rows(inputs) else usual
-        for rows in groups:
-            for start in range(0, len(rows), size):
-                job.run(rows[start : start + size])
+        self._check_fixed_size(inputs, inputs.rows)
+        if (len(groups) > 1 or (groups and inputs.bad.reasons)) and job.fixed_size != 1:
+            row = min(inputs.bad.reasons, default=None)
+            cause = "the rows differ in length"
+            if row is not None:
+                cause = f"row {row}: {inputs.bad.reasons[row]}"
+            if len(groups) > 1 or not self._splitter.allows_dropping(inputs.layout()):
+                self._splitter.require(inputs.layout(), cause)
+        size = job.fixed_size or inputs.rows
+        if not job.fixed_size and (splits or self.batch_size):
+            nbytes = inputs.size_in_bytes()
+            usual = batches.usual_size(inputs.rows, nbytes)
+            size = self._splitter.size_of_runs(inputs.layout(), inputs.rows, nbytes, usual)
+        try:
+            for rows in groups:
+                for start in range(0, len(rows), size):
+                    job.run(rows[start : start + size])
+        except _CAUSED_BY_A_ROW as error:
+            if self.raises or self._may_run_apart(inputs):
+                raise
+            why_not = self._splitter.why_not(inputs.layout())
+            raise type(error)(f"{error.message}\nNo bad row can be set apart: {why_not}") from None
         return job.scores
+
+    def _whole_values(self, inputs: Inputs) -> Sequence[str]:
+        return inputs.whole_values or batches.whole_values(self.signature, inputs, self._splitter)
+
+    def _may_run_apart(self, inputs: Inputs) -> bool:
+        # A model that takes one row has no other way to run them.
+        return self._fixed_size(inputs) == 1 or self._splitter.allows(inputs.layout())
 
     def _fixed_size(self, inputs: Inputs) -> int | None:
         return batches.fixed_size(item.spec for item in inputs.columns.values())
+
+    def _check_fixed_size(self, inputs: Inputs, rows: int) -> None:
+        """Raise if a model of a fixed size would get these rows split, or filled up, unproven."""
+        size = self._fixed_size(inputs)
+        if size and size not in (1, rows):
+            count = "more" if rows > size else rows
+            cause = f"the model takes {size} rows and the batch has {count}"
+            self._splitter.require(inputs.layout(), cause)
 
 
 class _Job:
     """Makes the runs for one `Inputs`, and collects their `scores`."""
 
     def __init__(
-        self, signature: Signature, inputs: Inputs, pad: Mapping[str, Column], stop: Event | None
+        self,
+        signature: Signature,
+        inputs: Inputs,
+        pad: Mapping[str, Column],
+        stop: Event | None,
+        may_split: Callable[[], bool],
     ) -> None:
         self._signature, self._inputs, self._pad, self._stop = signature, inputs, pad, stop
+        self._may_split = may_split
         self.scores = Scores(inputs.rows, inputs.bad.reasons, [])
         self.fixed_size: int | None = None
-        self.must_split = False  # A batch size applies even if the graph shows that rows mix.
-
-    def check_splitting(self, groups: int) -> None:
-        """Raise if the rows must run together, but are in several groups or include bad ones."""
-        if self.must_split or self._signature._effects & CHANGES:
-            return
-        why = batches.reason_to_run_at_once(self._signature, self._inputs)
-        if why and (why != batches.SIZES_VARY or groups > 1):  # One group is still one run.
-            reasons = self._inputs.bad.reasons
-            row = min(reasons, default=None)
-            cause = "the rows differ in length" if row is None else f"row {row}: {reasons[row]}"
-            raise InvalidArgumentError(f"{cause}, and they cannot run apart, since {why}")
 
     def run(self, rows: Array) -> None:
         """Run some rows together. If that fails, try each half, to find the rows at fault."""
@@ -222,13 +271,7 @@ class _Job:
         return self._signature(request)
 
     def _may_retry(self, rows: Array) -> bool:
-        if len(rows) == 1:
-            return True
-        if self._signature._effects & CHANGES:
-            return False
-        return bool(self.fixed_size) or not batches.reason_to_run_at_once(
-            self._signature, self._inputs
-        )
+        return len(rows) == 1 or (not self._signature._effects & CHANGES and self._may_split())
 
     def run_each(self, whole_values: Sequence[str]) -> None:
         """Run each row alone. The inputs in `whole_values` get it without a batch dimension."""
@@ -284,12 +327,5 @@ class _Job:
         if count == size == self._inputs.rows:
             self.scores.whole = outputs
             return
-        try:
-            columns = scores.as_columns(outputs, size)
-        except InvalidArgumentError as error:
-            if not self.fixed_size:
-                raise
-            raise InvalidArgumentError(
-                f"the model takes {size} rows and the batch has {self._inputs.rows}, but {error}"
-            ) from None
+        columns = scores.as_columns(outputs, size)
         self.scores.pieces.append((rows, {k: v.take(slice(count)) for k, v in columns.items()}))

@@ -111,17 +111,14 @@ def score(scorer: Scorer, dataset: Dataset, progress: bool) -> Generator[Scored]
 def _in_whole_batches(
     scorer: Scorer, parts: Iterator[tuple[TableFile, inputs.Inputs, list[Any]]]
 ) -> Generator[tuple[TableFile | None, inputs.Inputs, list[Any]]]:
-    """Yield the batches as they are, or joined into one if the model's rows mix."""
-    first = next(parts, None)
-    if first is None:
-        return
-    if not scorer.needs_all_rows(first[1]):
-        yield first
-        yield from parts
-        return
-    read_from, read, kept = zip(first, *parts, strict=True)
-    file = read_from[0] if read_from[0] == read_from[-1] else None
-    yield file, inputs.join(read), [pa.concat_arrays(c) for c in zip(*kept, strict=True)]
+    """Yield the batches as they are, or joined into one if they must be one run."""
+    for group in scorer.gather(parts):
+        if len(group) == 1:
+            yield group[0]
+            continue
+        read_from, read, kept = zip(*group, strict=True)
+        file = read_from[0] if read_from[0] == read_from[-1] else None
+        yield file, inputs.join(read), [pa.concat_arrays(c) for c in zip(*kept, strict=True)]
 
 
 def _map_ahead(

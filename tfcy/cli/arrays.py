@@ -13,31 +13,49 @@ import tfcy
 from tfcy._messages import format_shape
 from tfcy._tables import batches, scores
 from tfcy._tables.joining import join_runs
+from tfcy._tables.splitting import Layout, Splitter
 from tfcy._values.nested import Column
 from tfcy.errors import InvalidArgumentError, OpError, _in_context
 
+_USUAL_ROWS = 256
 _MAX_BYTES_IN_MEMORY = 64 << 20
 _AT_ONCE = "Run all rows at once with --batch-size 0."
 
 
 def run_in_batches(
-    signature: tfcy.Signature, values: dict[str, Any], batch_size: int | None
+    signature: tfcy.Signature,
+    values: dict[str, Any],
+    batch_size: int | None,
+    assume_independent: bool = False,
 ) -> dict[str, Any]:
     """Return a call's results. A `batch_size` of 0 runs all rows at once, and None chooses one."""
     split = _inputs_with_rows(signature, values)
     lengths = {len(values[key]) for key in split}
     endpoints = (*signature._inputs.values(), *signature._outputs.values())
-    can_split = len(lengths) == 1 and all(item.is_dense for item in endpoints)
-    if batch_size is None and can_split:
-        batch_size = batches.size_for_arrays(signature, values, split)
-    if not batch_size or max(lengths, default=0) <= batch_size:
+    if len(lengths) != 1 or not all(item.is_dense for item in endpoints):
+        if batch_size and max(lengths, default=0) > batch_size:
+            raise InvalidArgumentError(
+                f"batches need dense inputs that all have the same number of rows. {_AT_ONCE}"
+            )
         return signature(values)
-    if not can_split:
-        raise InvalidArgumentError(
-            f"batches need dense inputs that all have the same number of rows. {_AT_ONCE}"
-        )
     [rows] = lengths
-    joined = join_runs(_runs(signature, values, split, batch_size), _MAX_BYTES_IN_MEMORY / rows)
+    splitter = Splitter(signature, batch_size, assume_independent)
+    ranks = {key: np.ndim(value) for key, value in values.items() if key in signature.inputs}
+    layout = Layout(
+        tuple((key, ranks[key]) for key in split),
+        tuple((key, rank) for key, rank in ranks.items() if key not in split),
+    )
+    fixed_size = batches.fixed_size(signature.inputs[key] for key in split)
+    if fixed_size and batch_size in (None, fixed_size):
+        size = fixed_size
+        if 1 < size < rows:
+            splitter.require(layout, f"the model takes {size} rows and the input has {rows}")
+    else:
+        nbytes = sum(values[key].nbytes for key in split)
+        size = splitter.size_of_runs(layout, rows, nbytes, _USUAL_ROWS)
+    if rows <= size:
+        return signature(values)
+    joined = join_runs(_runs(signature, values, split, size), _MAX_BYTES_IN_MEMORY / rows)
     return {key: scores.as_array(column) for key, column in joined.items()}
 
 

@@ -36,7 +36,12 @@ def _by_input(name: str, metavar: str, help_text: str) -> Callable[[_Command], _
     "-b",
     "--batch-size",
     type=click.IntRange(0),
-    help="Rows in each run, or 0 for all. Giving it states that the rows are independent.",
+    help="The most rows in a run, or 0 for all.",
+)
+@click.option(
+    "--assume-independent",
+    is_flag=True,
+    help="Split the rows into runs even if the graph does not show that this is safe.",
 )
 @click.option("--keep", multiple=True, metavar="COLUMN", help="A column to copy; repeatable.")
 @_by_input("--column", "COLUMN", "The column for an input. Repeat it for a matrix's columns.")
@@ -64,7 +69,7 @@ def run(inputs: Sequence[str], output: str, **given: Any) -> None:
     TFRecord. Arrays come from .npy, .npz or JSON files, or from '-', which is standard input. A
     file without names, such as a .npy, needs NAME= if the model has several inputs.
 
-    By default, rows that the graph is seen to mix are not split into batches.
+    Rows are split into runs only if the graph shows that none affects another, or if you say so.
     """
     target = None if output == "-" else sources.as_path(output)
     is_document = target is None or target.suffix.lower() in (".npz", ".json")
@@ -94,4 +99,4 @@ def _results(
     values = reading.read_files(inputs, signature, as_table=flags.are_for_tables)
     if isinstance(values, reading.Rows) or flags.are_for_tables:
         return tables.score_values(signature, values, target, flags)
-    return run_in_batches(signature, values, flags.batch_size)
+    return run_in_batches(signature, values, flags.batch_size, flags.assume_independent)

@@ -15,7 +15,8 @@ from tfcy import _tables
 from tfcy._formats import sources
 from tfcy._tables import frames, in_memory, paths, scores
 from tfcy._tables.scores import Scores
-from tfcy._tables.scoring import ALL_AT_ONCE, Scorer
+from tfcy._tables.scoring import Scorer
+from tfcy._tables.splitting import ALL_AT_ONCE
 from tfcy._values import columns as column_readers
 from tfcy._values.columns import Table
 from tfcy.cli import reading
@@ -35,6 +36,7 @@ class Flags(NamedTuple):
     """The options of `tfcy run` that say how rows are read, scored and written."""
 
     batch_size: int | None
+    assume_independent: bool
     keep: tuple[str, ...]
     column: tuple[str, ...]
     fill: tuple[str, ...]
@@ -230,6 +232,7 @@ def _scorer(signature: Signature, flags: Flags, keep: list[str] | None) -> Score
         keep=keep,
         on_error=flags.on_error,
         batch_size=flags.batch_size,
+        assume_independent=flags.assume_independent,
     )
 
 

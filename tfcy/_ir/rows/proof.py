@@ -18,6 +18,7 @@ from tfcy._ir.passes.assertions import simplify_assertions
 from tfcy._ir.passes.inlining import inline_calls
 from tfcy._ir.primitives import Unsupported
 from tfcy._ir.registry import registered_op
+from tfcy._ir.rows.operands import Kind, Operand, dense_input
 from tfcy._ir.rows.ops import LIST_INPUTS, ROW_RULES, TracedList, either, inferred_shapes
 from tfcy._ir.rows.tracer import ROWS, Dependence, Role, Tracer, has_rows, strongest
 from tfcy._ir.symbols import Dim
@@ -68,18 +69,24 @@ _IN_CYCLE = _Shapeless(Dependence("the graph has a cycle that is no ordinary loo
 def prove_rows(
     excerpt: Excerpt, shapes: Sequence[tuple[int | None, ...]], labels: Sequence[str]
 ) -> Verdict:
-    """Decide whether the rows are independent. This changes `excerpt`.
+    """Call `prove` for dense feeds, which have rows if their first size is None."""
+    return prove(excerpt, list(map(dense_input, shapes)), list(map(Operand, labels)))
 
-    An input has rows if its first size is None. `labels` name the fetches.
-    """
+
+def prove(excerpt: Excerpt, inputs: Sequence[Operand], outputs: Sequence[Operand]) -> Verdict:
+    """Decide whether the rows are independent. This changes `excerpt`."""
+    for operand in (*inputs, *outputs):
+        if operand.kind is not Kind.DENSE:
+            return Verdict(RowStatus.UNPROVEN, f"{operand.label} is sparse or ragged")
+    labels = [operand.label for operand in outputs]
     inline_calls(excerpt.graph)
     simplify_assertions(excerpt.graph)
     analysis = _RowAnalysis(excerpt.graph)
     b = analysis.tracer
     values: dict[Value, _Traced] = {}
-    for feed, shape in zip(excerpt.feeds, shapes, strict=True):
-        dims = b.new_shape(shape)
-        if shape[:1] == (None,):
+    for feed, operand in zip(excerpt.feeds, inputs, strict=True):
+        dims = b.new_shape(operand.shape)
+        if operand.has_rows:
             dims = (ROWS, *dims[1:])
         values[feed] = b.given(feed.dtype, dims)
     analysis.run(needed_ops(excerpt), values)
@@ -181,7 +188,7 @@ class _RowAnalysis:
             # In the first iteration, the edge that closes a loop has no value yet.
             given = [x for x in node.inputs if x in values or x.producer.op != "NextIteration"]
             inputs = [values.get(x, _IN_CYCLE) for x in given]
-            self.tracer.source = node.name
+            self.tracer.source = f"{node.op} ({node.name!r})"
             try:
                 expect(self._ops_left > 0, "the graph is too large")
                 outputs = self._apply(node, inputs)

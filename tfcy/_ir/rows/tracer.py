@@ -100,7 +100,7 @@ class Tracer(Builder):
 
     def lost(self) -> Dependence:
         """Return the role of a value whose rows cannot be followed through the current op."""
-        return Dependence(f"the rows cannot be followed through {self.source!r}")
+        return Dependence(f"the rows cannot be followed through {self.source}")
 
     def _role(self, op: str, inputs: Sequence[Value], shape: Shape, params: Any) -> Role:
         roles = [self.roles[x] for x in inputs]
@@ -109,7 +109,7 @@ class Tracer(Builder):
         role = self._follow(op, inputs, shape, params)
         is_certain = isinstance(role, Dependence) and role.is_certain
         if not is_certain and any(map(has_rows, sizes_in(op, params))):
-            return Dependence(f"{self.source!r} uses the number of rows")
+            return Dependence(f"{self.source} uses the number of rows")
         return role
 
     def _follow(self, op: str, inputs: Sequence[Value], shape: Shape, params: Any) -> Role:
@@ -131,7 +131,7 @@ class Tracer(Builder):
             if not outers or op == "Concat":
                 return self.lost()
             return Dependence(
-                f"{self.source!r} combines rows", True, _reduction_of(op, params, inputs[0])
+                f"{self.source} combines rows", True, _reduction_of(op, params, inputs[0])
             )
         if set(axes) != targets or not _is_multiple(shape, axes):
             return self.lost()

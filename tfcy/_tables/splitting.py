@@ -1,0 +1,142 @@
+"""The one rule by which rows are split into runs: on proof, or on the caller's word."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from tfcy._ir.analysis import Port
+from tfcy._ir.rows.operands import Kind, Operand
+from tfcy._ir.rows.proof import RowStatus, Verdict
+from tfcy._run.merging import judge_rows
+from tfcy.errors import InvalidArgumentError
+from tfcy.models.composite import RaggedSpec, SparseSpec
+from tfcy.models.signature import Binding, Signature
+
+ALL_AT_ONCE = 0
+MAX_ROWS_AT_ONCE, MAX_BYTES_AT_ONCE = 1_000_000, 256 << 20
+_KINDS = {SparseSpec: Kind.SPARSE, RaggedSpec: Kind.RAGGED}
+
+
+class Layout(NamedTuple):
+    """The ranks in which the inputs are given."""
+
+    with_rows: tuple[tuple[str, int], ...]
+    shared: tuple[tuple[str, int], ...]
+    """The inputs that go whole to every run."""
+
+
+class Splitter:
+    """Says whether a signature's rows may run apart, and words the refusal where they may not.
+
+    `assume_independent` is the caller's word whatever the graph shows. A `batch_size` is the
+    caller's word only where the graph shows nothing.
+    """
+
+    def __init__(
+        self, signature: Signature, batch_size: int | None, assume_independent: bool
+    ) -> None:
+        self._signature, self._batch_size = signature, batch_size
+        self._assume_independent = assume_independent
+        self._verdicts: dict[Layout, Verdict] = {}
+
+    def verdict(self, layout: Layout) -> Verdict:
+        """Return what the graph shows, whatever the caller has said."""
+        if layout not in self._verdicts:
+            self._verdicts[layout] = _judge(self._signature, layout)
+        return self._verdicts[layout]
+
+    def allows(self, layout: Layout) -> bool:
+        status = self.verdict(layout).status
+        if status is RowStatus.UNPROVEN:
+            return self._assume_independent or bool(self._batch_size)
+        if status is RowStatus.DEPENDENT:
+            return self._assume_independent
+        return status is RowStatus.INDEPENDENT
+
+    def allows_dropping(self, layout: Layout) -> bool:
+        """Tell whether one run may leave out the bad rows, since it only pads its outputs."""
+        shapes = (spec.shape or () for spec in self._signature.outputs.values())
+        is_padded = any(None in shape[1:] for shape in shapes)
+        return is_padded and self.verdict(layout).status is RowStatus.UNPROVEN
+
+    def why_not(self, layout: Layout) -> str:
+        """Say why the rows may not run apart, and what the caller can do about it."""
+        status, reason = self.verdict(layout)
+        if status is RowStatus.SHAPE_MISMATCH:
+            return f"the rows cannot run apart, since {reason}"
+        return (
+            f"the rows cannot run apart, since {reason}. If you know that no row affects another, "
+            "set `assume_independent` (--assume-independent)"
+        )
+
+    def require(self, layout: Layout, cause: str) -> None:
+        """Raise unless the rows may be split. `cause` says what would split them."""
+        if not self.allows(layout):
+            raise InvalidArgumentError(f"{cause}, and {self.why_not(layout)}")
+
+    def check_one_run(self, layout: Layout, rows: int, nbytes: int) -> None:
+        """Raise if rows that may not be split are too many for one run."""
+        if self._batch_size is None and rows > MAX_ROWS_AT_ONCE:
+            cause = f"there are more than {MAX_ROWS_AT_ONCE:,} rows"
+        elif self._batch_size is None and nbytes > MAX_BYTES_AT_ONCE:
+            cause = f"the rows take more than {MAX_BYTES_AT_ONCE >> 20} MiB"
+        elif self._batch_size and rows > self._batch_size:
+            cause = f"there are more rows than the batch size of {self._batch_size}"
+        else:
+            return
+        raise InvalidArgumentError(
+            f"{cause}, and {self.why_not(layout)}. To run all the rows at once, set `batch_size` "
+            "to 0 (--batch-size 0)"
+        )
+
+    def size_of_runs(self, layout: Layout, rows: int, nbytes: int, usual: int) -> int:
+        """Return the most rows in one run, for rows that are all in memory."""
+        size = rows if self._batch_size == ALL_AT_ONCE else self._batch_size or usual
+        if rows <= size or self.allows(layout):
+            return size
+        # Where an output has no rows, the first axis is no batch, and this is an ordinary call.
+        if self._batch_size or self.verdict(layout).status is not RowStatus.SHAPE_MISMATCH:
+            self.check_one_run(layout, rows, nbytes)
+        return rows
+
+
+def _judge(signature: Signature, layout: Layout) -> Verdict:
+    def by_input(ranks: tuple[tuple[str, int], ...]) -> dict[str, int]:
+        return {signature._aliases.get(key, key): rank for key, rank in ranks}
+
+    with_rows = by_input(layout.with_rows)
+    ranks = {key: np.ndim(value) for key, value in signature._defaults.items()}
+    ranks |= by_input(layout.shared) | with_rows
+    fed = {key: item for key, item in signature._fed_inputs().items() if key in ranks}
+    inputs = [
+        _operand(f"input {key!r}", item, ranks[key], key in with_rows) for key, item in fed.items()
+    ]
+    if whole := [x.label for x in inputs if x.kind is not Kind.DENSE and not x.has_rows]:
+        return Verdict(RowStatus.UNPROVEN, f"{whole[0]} is sparse or ragged, and is given whole")
+    first_sizes = {None, *(x.shape[0] for x in inputs if x.has_rows and x.shape)}
+    for key, spec in signature.outputs.items():
+        if spec.shape is not None and not first_sizes.intersection(spec.shape[:1]):
+            return Verdict(RowStatus.SHAPE_MISMATCH, f"output {key!r} has no batch dimension")
+    outputs = [_operand(f"output {key!r}", item) for key, item in signature._outputs.items()]
+    return judge_rows(
+        signature._context.session.graph._handle,
+        (_ports(fed), _ports(signature._outputs), []),
+        signature._effects,
+        inputs,
+        outputs,
+    )
+
+
+def _operand(label: str, item: Binding, rank: int = 0, has_rows: bool = True) -> Operand:
+    kind = _KINDS.get(type(item.spec), Kind.DENSE)
+    if kind is not Kind.DENSE:  # A column of scalars feeds it lists of one value.
+        rank = max(rank, 2)
+    shape = (None,) * rank if item.spec.shape is None else item.spec.shape
+    return Operand(label, shape, has_rows, kind, len(item.tensors))
+
+
+def _ports(bindings: Mapping[str, Binding]) -> list[Port]:
+    return [tensor._port for item in bindings.values() for tensor in item.tensors]
