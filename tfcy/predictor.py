@@ -232,10 +232,11 @@ class Predictor:
         ----------
         source : path or iterable of paths
             Files, glob patterns or folders of Parquet, CSV, TSV, JSON Lines, Arrow IPC or TFRecord.
-            All the files must have the same format.
+            All the files must have the same format. In a folder, only hidden files, marks such as
+            ``_SUCCESS``, checksums and earlier outputs are passed over.
         output : path
             The file to write. Its ending gives the format: .parquet, .csv, .tsv, .jsonl or .arrow.
-            An existing file is replaced only once the new one is complete.
+            An existing file is replaced only once the new one is complete, and an input never.
         format : {'parquet', 'csv', 'tsv', 'jsonl', 'arrow', 'tfrecord'}, optional
             The format of the source. By default, it is taken from the files' names.
         separator : str, optional
@@ -247,7 +248,7 @@ class Predictor:
             The encoding of the source's text.
         raw_csv : bool, default False
             Whether to write text to CSV or TSV unchanged. By default, text that a spreadsheet would
-            run as a formula gets an apostrophe in front.
+            run as a formula gets an apostrophe in front, and the ``tfcy`` logger says how often.
         progress : bool, default True
             Whether to show a progress bar, if standard error is a terminal.
 
@@ -260,11 +261,11 @@ class Predictor:
         ------
         InvalidArgumentError
             For the same reasons as `score`, with the file's name in the message. Also if a file's
-            format is unknown, or its text is not in `encoding`.
+            format is unknown, its text is not in `encoding`, or the output would replace it.
         NotFoundError
-            If a source does not exist, or holds no file of a known format.
+            If a source does not exist, or holds no file.
         DataLossError
-            If a file is damaged.
+            If a file is cut or damaged, whatever `on_error` says.
 
         Examples
         --------
@@ -283,14 +284,21 @@ class Predictor:
         from tfcy._tables import streaming, writers
 
         target = sources.as_path(output)
-        keeps_text = writers.format_for(target)[0] in ("csv", "tsv")
+        kind, _ = writers.format_for(target)
         found = paths.find(source, format, target)
         scorer = self._scorer()
         dataset = streaming.open_dataset(
-            scorer, found, keeps_text, separator=separator, decimal=decimal, encoding=encoding
+            scorer,
+            found.files,
+            kind,
+            _warn,
+            separator=separator,
+            decimal=decimal,
+            encoding=encoding,
         )
         with closing(streaming.score(scorer, dataset, progress)) as scored:
-            summary = streaming.write(scorer, scored, dataset.kept_schema, target, raw_csv)
+            summary = streaming.write(scorer, scored, dataset.kept_schema, target, raw_csv, _warn)
+        found.mark_output(target)
         _warn_of_bad_rows(*summary)
         return summary
 
@@ -407,6 +415,10 @@ def _listed(names: str | Iterable[str] | None) -> list[str] | None:
     if names is None:
         return None
     return [names] if isinstance(names, str) else list(names)
+
+
+def _warn(message: str) -> None:
+    _log.warning("%s", message)
 
 
 def _warn_of_bad_rows(rows: int, bad_rows: int) -> None:

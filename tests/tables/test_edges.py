@@ -194,7 +194,7 @@ def test_a_kept_column_that_npz_cannot_hold_is_named():
 def test_the_parquet_writer_does_not_hold_on_to_the_batches_that_were_read():
     schema = pa.schema({"k": pa.int64()})
     path = Path("out.parquet")
-    with path.open("wb") as stream, writers.opened(path, stream, schema, False) as write:
+    with path.open("wb") as stream, writers.opened(path, stream, schema, False, print) as write:
         before = pa.total_allocated_bytes()
         write(pa.record_batch([pa.repeat(1, 1 << 20).slice(0, 1)], schema))
         assert pa.total_allocated_bytes() - before < 1 << 20
@@ -229,7 +229,7 @@ def test_an_interrupted_query_is_an_interrupt(request):
     # A process that was started in the background ignores SIGINT.
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
-    [file] = paths.find(json_lines({"x": 1}), None, None)
+    [file] = paths.find(json_lines({"x": 1}), None, None).files
     ctrl_c = threading.Timer(0.3, _thread.interrupt_main)
     with duckdb_queries.connect() as connection:
         endless = connection.sql("SELECT sum(hash(range)) FROM range(1000000000000)")

@@ -1,14 +1,11 @@
 """`Predictor.score_files`: the formats, folders, streaming and failures."""
 
-import bz2
 import csv
 import datetime
 import gzip
 import json
-import lzma
 import os
 import pty
-import struct
 import subprocess
 import sys
 import threading
@@ -26,6 +23,7 @@ import pytest
 
 import tfcy
 from tests.support import invalid, run_python, shared_model, wait_for
+from tests.tables.formats import PACKERS, WRITERS, each_format, example, write_records, written
 from tests.tables.support import (
     doubling,
     echo,
@@ -38,7 +36,6 @@ from tests.tables.support import (
     summing,
     weighing,
 )
-from tfcy import protos
 
 ROWS = {
     "id": [1, 2, 3],
@@ -47,62 +44,6 @@ ROWS = {
     "count": [2, 3, 0],
 }
 EXPECTED = {"id": [1, 2, 3], "total": [3, -6, 0], "zip": ROWS["zip_code"]}
-
-
-def write_records(path, records):
-    def checksum(data):
-        crc = 0xFFFFFFFF
-        for byte in data:
-            crc ^= byte
-            for _ in range(8):
-                crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
-        crc ^= 0xFFFFFFFF
-        return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
-
-    parts = (part for record in records for part in (struct.pack("<Q", len(record)), record))
-    Path(path).write_bytes(b"".join(part + checksum(part) for part in parts))
-
-
-def example(row):
-    message = protos.Example()
-    for name, value in row.items():
-        for item in [] if value is None else value if isinstance(value, list) else [value]:
-            kind = {int: "int64_list", float: "float_list"}.get(type(item), "bytes_list")
-            item = item.encode() if isinstance(item, str) else item
-            getattr(message.features.feature[name], kind).value.append(item)
-    return message.SerializeToString()
-
-
-def write_ipc(new, table, path):
-    with new(path, table.schema) as writer:
-        writer.write_table(table, max(len(table) // 50, 2))
-
-
-WRITERS = {
-    "parquet": pq.write_table,
-    "csv": pyarrow.csv.write_csv,
-    "tsv": lambda table, path: table.to_pandas().to_csv(path, sep="\t", index=False),
-    "jsonl": lambda table, path: Path(path).write_text(
-        "\n".join(map(json.dumps, table.to_pylist()))
-    ),
-    "arrow": lambda table, path: write_ipc(pa.ipc.new_file, table, path),
-    "arrows": lambda table, path: write_ipc(pa.ipc.new_stream, table, path),
-    "tfrecord": lambda table, path: write_records(path, map(example, table.to_pylist())),
-}
-PACKERS = {
-    "": bytes,
-    ".gz": gzip.compress,
-    ".bz2": bz2.compress,
-    ".xz": lzma.compress,
-    ".zst": lambda data: pa.compress(data, "zstd", asbytes=True),
-}
-each_format = pytest.mark.parametrize("kind", WRITERS)
-
-
-def written(kind, columns, name="in"):
-    Path(name).parent.mkdir(parents=True, exist_ok=True)
-    WRITERS[kind](pa.table(columns), path := f"{name}.{kind}")
-    return path
 
 
 @each_format
@@ -154,58 +95,74 @@ def test_a_file_without_rows(kind):
     assert scored(shop(), path)["total"] == []
 
 
-@pytest.mark.parametrize("kind", ["parquet", "csv"])
-def test_a_folder_as_spark_writes_it(kind):
-    written(kind, {"id": [3], "X": [3.0]}, "in/day=2/zip=__HIVE_DEFAULT_PARTITION__/part-0")
-    written(kind, {"x": [2], "id": [2]}, "in/day=1/zip=007/part-1")
-    written(kind, {"id": [1], "x": [1.0], "new": ["n"]}, "in/day=1/zip=007/part-0")
-    written(kind, {"x": [9.0]}, "in/_temporary/part-0")
-    for name in ("_SUCCESS", f".part-0.{kind}.crc", "README.md"):
-        Path("in", name).write_text("not a table")
-    partitions = {"day": [1, 1, 2], "zip": ["007", "007", None]}
-    expected = {"id": [1, 2, 3], "new": ["n", None, None], **partitions, "y": [2, 4, 6]}
-    for source in ("in", "in/day=*", f"in/**/zip=*/*.{kind}"):
-        assert scored(doubling(), source) == expected
-    assert scored(doubling(), "in", columns={"x": "day"}, keep=[]) == {"y": [2, 2, 4]}
-    predictor = tfcy.Predictor(doubling())
-    assert [predictor.score_files("in", f"in/scores.{kind}").rows for _ in range(2)] == [3, 3]
-
-
-def test_sources_that_are_refused():
-    path = written("parquet", {"x": [1.0], "id": [1]}, "in/a")
-    predictor = tfcy.Predictor(doubling())
-    for source, output, words in [
-        (path, path, "would replace the input"),
-        (path, "out.txt", "must end in"),
-        ([path, written("csv", {"x": [1.0]})], "out.csv", "different formats"),
-        (
-            [path, written("parquet", {"x": [1.0], "id": ["a"]})],
-            "out.csv",
-            "'id' has the type int64",
-        ),
-        (__file__, "out.csv", "does not show its format"),
-    ]:
-        with invalid(words):
-            predictor.score_files(source, output)
-    for source in ("absent.csv", "absent/*.csv"):
-        with pytest.raises(tfcy.errors.NotFoundError, match="absent"):
-            predictor.score_files(source, "out.csv")
-    Path("in/_delta_log").mkdir()
-    with invalid("Delta Lake"):
-        predictor.score_files("in", "out.csv")
-
-
 @each_format
 def test_a_damaged_file_is_named_and_the_old_output_stays(kind):
     data = Path(written(kind, ROWS)).read_bytes()
-    Path(f"cut.{kind}.gz").write_bytes(gzip.compress(data)[:-12])
     Path(f"cut.{kind}").write_bytes(data[:-20])
     Path("out.parquet").write_text("old")
     model, threads = shop(), threading.active_count()
-    for path in (f"cut.{kind}.gz", f"cut.{kind}"):
-        with pytest.raises(tfcy.errors.OpError, match=path):
-            scored(model, path)
+    for on_error in ("raise", "null"):
+        with pytest.raises(tfcy.errors.OpError, match=f"cut.{kind}"):
+            scored(model, f"cut.{kind}", on_error=on_error)
     assert (Path("out.parquet").read_text(), threading.active_count()) == ("old", threads)
+
+
+@each_format
+def test_a_cut_file_raises_in_every_compression(kind):
+    data = Path(written(kind, {"id": range(300), "x": np.arange(300.0)})).read_bytes()
+    predictor = tfcy.Predictor(doubling(), on_error="null")
+    for ending in PACKERS.keys() - {""}:
+        packed, path = PACKERS[ending](data), Path(f"cut.{kind}{ending}")
+        middle = len(packed) // 2
+        damaged = [packed[:size] for size in (0, 3, middle, len(packed) - 1)]
+        if ending not in (".zst", ".lz4"):  # Arrow writes these without a checksum.
+            damaged.append(packed[:middle] + bytes([packed[middle] ^ 1]) + packed[middle + 1 :])
+        for content in damaged:
+            path.write_bytes(content)
+            with pytest.raises(tfcy.errors.OpError, match=path.name):
+                predictor.score_files(path, "out.parquet")
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl", "tfrecord"])
+@pytest.mark.parametrize("ending", [".gz", ".bz2", ".xz", ".zst", ".lz4"])
+def test_compressed_parts_that_were_joined_are_all_read(kind, ending):
+    data, pack = Path(written(kind, ROWS)).read_bytes(), PACKERS[ending]
+    Path(f"in.{kind}{ending}").write_bytes(pack(data[:50]) + pack(data[50:]))
+    assert scored(shop(), f"in.{kind}{ending}") == EXPECTED
+
+
+def test_an_arrow_stream_must_end_where_its_file_does():
+    data = Path(written("arrows", ROWS)).read_bytes()
+    for content, words in [(data[:-8], "cut short"), (data * 2, "goes on after")]:
+        Path("in.arrows").write_bytes(content)
+        with pytest.raises(tfcy.errors.DataLossError, match=words):
+            scored(shop(), "in.arrows")
+
+
+@each_format
+def test_fill_does_not_cover_a_column_that_a_file_lacks(kind):
+    parts = [written(kind, {"id": [1], name: [1.0]}, name) for name in ("x", "xx")]
+    for options in ({"fill": {"x": 0}}, {"on_error": "null"}):
+        for source in (parts, parts[::-1]):
+            with invalid(f"xx.{kind}: it has no column 'x'"):
+                scored(doubling(), source, **options)
+
+
+def test_rows_without_any_column_are_not_left_out():
+    Path("empty.jsonl").write_text("{}\n")
+    write_records("empty.tfrecord", [b""])
+    for kind in ("jsonl", "tfrecord"):
+        with invalid(f"empty.{kind}: "):
+            scored(doubling(), [written(kind, {"x": [1.0]}), f"empty.{kind}"], fill={"x": 0})
+
+
+@pytest.mark.parametrize("keep", [None, ["late"]])
+def test_a_feature_is_found_wherever_it_first_appears(keep):
+    write_records("early", [example({"other": 1})])
+    write_records("late", [b"\xff", example({"other": 1, "x": 2.0, "late": "a"})])
+    Path("in.tfrecord").write_bytes(Path("early").read_bytes() * 20_000 + Path("late").read_bytes())
+    result = scored(doubling(), "in.tfrecord", fill={"x": 0}, keep=keep, on_error="null")
+    assert (result["y"][-3:], result["late"][-3:]) == ([0, None, 4], [None, None, "a"])
 
 
 def test_a_killed_run_leaves_the_old_output():
@@ -314,7 +271,7 @@ def test_kept_columns_keep_their_types(output):
     assert result.to_pylist() == KEPT.to_pylist() + other.to_pylist()
 
 
-def test_text_outputs():
+def test_text_outputs(caplog):
     path = written("parquet", KEPT.append_column("x", pa.array([[0.1, np.inf]] * 2)))
     predictor = tfcy.Predictor(echo([None, 2], "float32"))
     predictor.score_files(path, "out.jsonl.gz")
@@ -324,9 +281,10 @@ def test_text_outputs():
         **KEPT.to_pylist()[0],
         "day": "2024-01-02",
         "blob": {"b64": "/w=="},
-        "y": [Decimal("0.1"), np.inf],
+        "y": [Decimal("0.1"), None],
     }
     assert second == {**dict.fromkeys(KEPT.column_names), "y": first["y"]}
+    assert "2 value(s) are NaN or infinite" in caplog.text
     predictor.score_files(path, "out.tsv")
     _, first, _ = csv.reader(Path("out.tsv").read_text().splitlines(), delimiter="\t")
     assert first[:5] == ["1", "12345678901234567890.12", "2024-01-02", "red", "/w=="]
@@ -337,11 +295,13 @@ def test_text_outputs():
 def test_a_formula_stays_text():
     cells = ["=1+1", "+A1", "-2+3", "@x", "\tx", " =x", "-1.5", "a=b"]
     path, model = written("parquet", {"=name": cells, "x": cells}), echo()
-    run(model, path, "-o", "out.csv")
+    warning = run(model, path, "-o", "out.csv").stderr
+    assert warning.startswith("13 cell(s) got an apostrophe")
+    assert "--raw-csv" in warning
     header, *rows = csv.reader(Path("out.csv").read_text().splitlines())
     assert header == ["'=name", "y"]
     assert rows == [[f"'{cell}"] * 2 for cell in cells[:6]] + [[cell] * 2 for cell in cells[6:]]
-    run(model, path, "-o", "out.csv", "--raw-csv")
+    assert not run(model, path, "-o", "out.csv", "--raw-csv").stderr
     assert pd.read_csv("out.csv")["=name"].tolist() == cells
 
 

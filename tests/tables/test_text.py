@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import tfcy
@@ -29,7 +31,9 @@ def file(text, name="in.csv", encoding="utf-8"):
         CLEAN.replace("price,count", " PRICE , Count"),
         "Prices, 2024\n\nBy,me\n" + CLEAN.replace(",", ";"),
         "price,,,\n,,,\n" + CLEAN,
-        CLEAN.replace("2\n", "2\n\n  \n,,,\n") + "\n \n",
+        CLEAN.replace("2\n", "2\n\n  \n") + "\n,,,\n \n",
+        CLEAN.replace("count\n", "count\n,,,\n\n"),
+        CLEAN.replace("id,", '"Unit\nid",').replace("\n1", "\r\n1").replace("Unit\n", "\n"),
         CLEAN.replace("1.5,2", '" 1.5E+00",2.0').replace("-2,3", "\N{MINUS SIGN}2,+3"),
     ],
 )
@@ -82,7 +86,108 @@ def test_a_single_column():
         "",
         "None",
     ]
-    assert scored(doubling(), file("x\n1\n\n3\n\n"), fill={"x": 2}) == {"y": [2, 4, 6]}
+    assert scored(doubling(), file("x\n1\n\n3\n\n"), fill={"x": 2}) == {"y": [2, 4, 6, 4]}
+    assert scored(doubling(), file("x\n1,5\n2\n"), {"decimal": ","}) == {"y": [3, 4]}
+    with invalid("row 1 is null"):
+        scored(doubling(), file("x\n1\n\n3\n"))
+
+
+@pytest.mark.parametrize("filled", [1, 300_000])
+@pytest.mark.parametrize("empty", [",", " , ", ",,,"])
+def test_a_row_of_empty_cells(filled, empty, caplog):
+    model, data = doubling(), "7,1\n" * filled
+    around = file(f"id,x\n{empty}\n{data}{empty}\n\n{empty}\n")
+    assert scored(model, around)["y"] == [2] * filled
+    assert "in.csv: 3 empty row(s)" in caplog.text
+    assert scored(model, around, fill={"x": 0})["y"] == [0, *[2] * filled, 0, 0]
+    assert scored(model, around, on_error="null")["y"] == [None, *[2] * filled, None, None]
+    with invalid(f"row {filled} is null"):
+        scored(model, file(f"id,x\n{data}{empty}\n{data}"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Preise, netto\n\nName, Vorname;x\na;1,5\nb;2,5\n",
+        "Name, Vorname;x\r\na;1,5\r\nb;2,5\r\n",
+        '"Name, Vorname"\tx\na\t1,5\nb\t2,5\n',
+        "x\nName, Vorname|x\na|1,5\nb|2,5\n",
+    ],
+)
+def test_a_header_with_more_than_one_possible_separator(text):
+    result = scored(doubling(), file(text), {"decimal": ","})
+    assert result == {"Name, Vorname": ["a", "b"], "y": [3, 5]}
+
+
+def test_a_matrix_whose_header_has_more_than_one_possible_separator():
+    text = "a, cm;b;c\n" + "1,0;2,0;3,0\n" * 3
+    assert scored(weighing(), file(text), {"decimal": ","}) == {"y": [321] * 3}
+
+
+def test_a_backslash_escapes_only_in_a_quoted_cell_of_spark():
+    cells = {
+        r"C:\new\t.txt": r"C:\new\t.txt",
+        r"\\server\share\ ": r"\\server\share\ ",
+        r'"say \"hi\", now"': 'say "hi", now',
+        r'"a, \\b\\"': "a, \\b\\",
+        r"5\" wide": r"5\" wide",
+        '"two\nlines \\""': 'two\nlines "',
+    }
+    text = "id,x\n" + "".join(f"1,{cell}\n" for cell in cells)
+    assert scored(echo(), file(text))["y"] == list(cells.values())
+    assert scored(echo(), file('id,x\n1,"C:\\dir\\"\n2,"\\\\"\n'))["y"] == ["C:\\dir\\", "\\\\"]
+
+
+def test_quotes_that_were_typed_as_text_stay():
+    assert scored(echo(), file('id,x\n1,"Big" Joe\n2,"a, b"\n'))["y"] == ['"Big" Joe', "a, b"]
+
+
+def test_quoted_lines_across_blocks():
+    cells = [f'{i}\r\n"\n' * (i % 50) for i in range(12_000)]
+    pd.DataFrame({"id": 1, "x": [f"<{cell}>" for cell in cells]}).to_csv("in.csv", index=False)
+    assert [cell[1:-1] for cell in scored(echo(), "in.csv")["y"]] == cells
+
+
+@pytest.mark.parametrize("rest", ["a" * (18 << 20), '"' + "a\n" * (9 << 20)], ids=["line", "quote"])
+def test_a_row_beyond_the_limit(rest):
+    with invalid("longer than the limit of 16 MiB"):
+        scored(echo(), file(f"id,x\n1,{rest}"))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rows"),
+    [
+        ("string", [["a", "it's"], ['"b" [c], d\\', "é\n"], ["", "None"]]),
+        ("float64", [[1.0, -2.5], [1e-9, 3e20], [float("inf"), -1.0]]),
+        ("int64", [[1, -2], [2**60 + 1, 0]]),
+        ("bool", [[True, False]]),
+        ("int64", [[[1, 2], [3, 4]]]),
+        ("float64", [list(map(float, range(200)))]),
+    ],
+)
+@pytest.mark.parametrize(
+    "as_cell",
+    [list, tuple, np.array, lambda row: list(np.array(row)), lambda row: repr(np.array(row))],
+    ids=["list", "tuple", "array", "list of NumPy's values", "repr"],
+)
+def test_lists_as_pandas_writes_them(dtype, rows, as_cell):
+    pd.DataFrame({"id": 1, "x": list(map(as_cell, rows))}).to_csv("in.csv", index=False)
+    assert scored(echo([None] * np.ndim(rows), dtype), "in.csv")["y"] == rows
+
+
+@pytest.mark.parametrize(
+    ("cell", "words"),
+    [
+        (str(np.zeros(2000)), "NumPy has shortened"),
+        ("[1, None]", "null"),
+        *((cell, "is not a list") for cell in ("[1 2", "[1] [2]", "[1)", "[exit(1)]", "(5)")),
+    ],
+)
+def test_a_bad_list_is_a_bad_row(cell, words):
+    pd.DataFrame({"id": 1, "x": ["[1 2]", cell, "[3]"]}).to_csv("in.csv", index=False)
+    result = scored(summing(), "in.csv", on_error="null")
+    assert result["y"] == [3, None, 3]
+    assert words in result["error"][1]
 
 
 def test_quotes():
@@ -110,7 +215,7 @@ def test_a_matrix_with_any_header(head):
 
 
 def test_a_matrix_beside_pandas_index_or_under_a_doubtful_header():
-    assert scored(weighing(), file(",a,b,c\n0,1,2,3\n")) == {"y": [321]}
+    assert scored(weighing(), file(",a,b,c\n9,1,2,3\n")) == {"Unnamed: 0": [9], "y": [321]}
     with invalid("could be a header or data"):
         scored(weighing(), file("2021,2022,2023\n1,2,3\n"))
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import lzma
 import sys
+import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,12 +18,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfcy._tables import text
+from tfcy._messages import list_names
+from tfcy._tables import kept, text
+from tfcy._tables.arrow_readers import ArrowReader, ParquetReader
 from tfcy._tables.csv_reader import CsvReader
 from tfcy._tables.inputs import BadRows, Inputs
 from tfcy._tables.json_reader import JsonReader
 from tfcy._tables.paths import TableFile
-from tfcy._tables.readers import ArrowReader, Batch, ParquetReader, Reader, Settings
+from tfcy._tables.readers import Batch, Reader, Settings
 from tfcy._tables.scoring import Scorer
 from tfcy._values import columns as column_readers
 from tfcy._values.columns import Table
@@ -30,12 +35,14 @@ from tfcy.models import column_rule, column_values
 from tfcy.models.column_rule import Holds, Match, Source, fold
 
 _BATCHES_BETWEEN_RELEASES = 16
-_WITHOUT_VIEWS = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
+_DAMAGE = pa.ArrowException, lzma.LZMAError, zipfile.BadZipFile, zlib.error, EOFError, OSError
 # A column in a file: its name, and the number of earlier columns of the same name.
 _ColumnId = tuple[str, int]
 
 
 def _open(file: TableFile, settings: Settings) -> Reader:
+    if file.compression and not file.path.stat().st_size:
+        raise DataLossError(f"it is empty, which no whole {file.compression} file is")
     if file.format == "tfrecord":
         from tfcy._tables.example_reader import ExampleReader  # It is slow to import.
 
@@ -57,11 +64,11 @@ def naming(file: TableFile) -> Iterator[None]:
         if isinstance(error, RuntimeError) and str(error) == "Query interrupted":
             raise KeyboardInterrupt from None  # This is how DuckDB reports Ctrl-C.
         duckdb_error = getattr(sys.modules.get("duckdb"), "Error", pa.ArrowException)
-        known = pa.ArrowException, duckdb_error, UnicodeError, lzma.LZMAError, EOFError, OSError
+        known = *_DAMAGE, duckdb_error, UnicodeError
         if not isinstance(error, known) or getattr(error, "errno", None):
             raise
         cause = str(error).partition("\n")[0]
-        if isinstance(error, UnicodeError) or "utf8" in cause.lower().replace("-", ""):
+        if isinstance(error, UnicodeError):
             raise InvalidArgumentError(
                 f"{file.path}: it is not text in the expected encoding ({cause}); set `encoding`, "
                 "as to cp1252 or utf-16"
@@ -72,14 +79,10 @@ def naming(file: TableFile) -> Iterator[None]:
 class Dataset:
     """Several files, read one after another as one table.
 
-    The columns are those of all files. A file that lacks one has nulls in it.
-
-    With `keeps_text`, kept columns of text are not given the types that they spell.
+    The columns are those of all files. A file may lack a kept column, and then has nulls in it.
     """
 
-    def __init__(
-        self, files: Sequence[TableFile], scorer: Scorer, settings: Settings, keeps_text: bool
-    ) -> None:
+    def __init__(self, files: Sequence[TableFile], scorer: Scorer, settings: Settings) -> None:
         self._scorer, self._settings = scorer, settings
         self._readers: list[Reader] = []
         for file in files:
@@ -98,7 +101,8 @@ class Dataset:
         if self._readers:
             with naming(self._readers[0].file):
                 self._match = self._find_match()
-        self.kept_schema = self._kept_schema(keeps_text)
+            self._check_input_columns()
+        self.kept_schema = self._kept_schema()
 
     def _add_columns(self, names: Sequence[str]) -> dict[int, _ColumnId]:
         """Add a file's new columns to the dataset, and map positions to the file's columns.
@@ -125,83 +129,133 @@ class Dataset:
             self._names, self._holds, by_name_only={*by_name_only, *self._partitions}
         )
         if self._scorer.keep is None:
-            match = match._replace(kept=[at for at in match.kept if self._names[at]])
+            match = match._replace(kept=[at for at in match.kept if not self._is_filler(at)])
         self._scorer.kept_names(self._names, match)
         return match
 
-    def _holds(self, position: int) -> Holds:
-        """Say what a column holds, judging by the first file that has it."""
+    def _files_with(self, position: int) -> Iterator[tuple[Reader, _ColumnId]]:
+        """Yield the reader of each file that stores a column, with the column's ID there."""
         for reader, column_ids in zip(self._readers, self._column_ids, strict=True):
             if position in column_ids:
-                at = _index(reader.schema, column_ids[position])
-                if isinstance(reader, CsvReader):
-                    return text.holds(row[at] for row in reader.sample)
-                if reader.file.format == "tfrecord":
-                    with naming(reader.file):
-                        return _holds_in_examples(reader, column_ids[position][0])
-                return column_rule.holds(pa.nulls(0, reader.schema.field(at).type))
+                yield reader, column_ids[position]
+
+    def _is_filler(self, position: int) -> bool:
+        for reader, (name, _) in self._files_with(position):
+            with naming(reader.file):
+                if not reader.is_filler(name):
+                    return False
+        return position not in self._partitions
+
+    def _check_input_columns(self) -> None:
+        """Raise if a file lacks a column that feeds an input. It is more likely misspelled."""
+        positions = [at for source in self._match.sources for at in source.positions]
+        for reader, column_ids in zip(self._readers, self._column_ids, strict=True):
+            names = (self._names[at] for at in positions if at not in column_ids)
+            missing = [name for name in names if name not in reader.file.partition]
+            if missing and reader.rows != 0:
+                raise InvalidArgumentError(
+                    f"{reader.file.path}: it has no column {list_names(missing)}, which other "
+                    f"files have; it has {list_names(reader.schema.names)}"
+                )
+
+    def _holds(self, position: int) -> Holds:
+        """Say what a column holds, judging by the first file that has it."""
+        for reader, column_id in self._files_with(position):
+            at = _index(reader.schema, column_id)
+            if isinstance(reader, CsvReader):
+                return text.holds(reader.sample[at])
+            if reader.file.format == "tfrecord":
+                with naming(reader.file):
+                    return _holds_in_examples(reader, column_id[0])
+            return column_rule.holds(pa.nulls(0, reader.schema.field(at).type))
         return Holds.OTHER
 
-    def _kept_schema(self, keeps_text: bool) -> Any:
+    def _kept_schema(self) -> Any:
         """Choose for each kept column a type that holds its values from all the files."""
-        types: dict[int, dict[Any, TableFile]] = {at: {} for at in self._match.kept}
+        stored: dict[int, dict[Any, TableFile]] = {at: {} for at in self._match.kept}
+        spelled = {at: kept.TextType() for at in self._match.kept}
         for reader, column_ids in zip(self._readers, self._column_ids, strict=True):
-            in_file = {at: column_ids[at] for at in types if at in column_ids}
+            in_file = {at: column_ids[at] for at in stored if at in column_ids}
             with naming(reader.file):
-                is_text = keeps_text and isinstance(reader, CsvReader)
-                names = [name for name, _ in in_file.values()]
-                kept_types = {} if is_text or not names else reader.kept_types(names)
-            for at, column_id in in_file.items():
-                stored = reader.schema.field(_index(reader.schema, column_id)).type
-                kind = _writable(kept_types.get(column_id[0], stored), len(self._readers) > 1)
-                types[at].setdefault(kind, reader.file)
-        survey = text.TypeSurvey([] if keeps_text else self._names[self._partitions.start :])
-        for name in self._names[self._partitions.start :]:
-            values = [reader.file.partition.get(name) for reader in self._readers]
-            survey.add(name, pa.array(values, pa.string()))
-        return pa.schema(
-            (self._names[at], self._common_type(at, found, survey)) for at, found in types.items()
-        )
+                if isinstance(reader, CsvReader):
+                    self._survey_text(reader, in_file, spelled)
+                elif in_file:
+                    types = reader.kept_types([name for name, _ in in_file.values()])
+                    for at, column_id in in_file.items():
+                        own = reader.schema.field(_index(reader.schema, column_id)).type
+                        kind = kept.writable(types.get(column_id[0], own), len(self._readers) > 1)
+                        stored[at].setdefault(kind, reader.file)
+        fields = []
+        for at, found in stored.items():
+            name = self._names[at]
+            values = {reader.file.partition.get(name) for reader in self._readers}
+            if not self._writes_text:
+                spelled[at].add(pa.array(values, pa.string()))
+            kind = kept.common_type(name, found) if found else spelled[at].type
+            is_json = (
+                found and self._readers[0].file.format == self._settings.output_format == "jsonl"
+            )
+            fields.append(pa.field(name, kind, metadata=text.HOLDS_JSON if is_json else None))
+        return pa.schema(fields)
 
-    def _common_type(self, at: int, found: dict[Any, TableFile], survey: text.TypeSurvey) -> Any:
-        """Return the type for a kept column. `found` has each of its types, with a file of it."""
-        name = self._names[at]
-        is_text = self._readers[0].is_text
-        if at in self._partitions:
-            return _text_if_null(survey.types.get(name, pa.string()))
-        if self._readers[0].file.format == "tfrecord" and any(map(pa.types.is_list, found)):
-            found = {k if pa.types.is_list(k) else pa.list_(k): v for k, v in found.items()}
-        if len(found.keys() - {pa.null()}) > 1:
-            found = {_decoded(kind): file for kind, file in found.items()}
-        try:
-            schemas = [pa.schema([("column", kind)]) for kind in found]
-            common = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
-        except pa.ArrowException:
-            if not is_text or any(map(pa.types.is_nested, found)):
-                kinds = " and ".join(f"{kind} in {file.path}" for kind, file in found.items())
-                raise InvalidArgumentError(f"the column {name!r} has the type {kinds}") from None
-            common = pa.string()
-        return _text_if_null(common) if is_text else common
+    @property
+    def _writes_text(self) -> bool:
+        """Whether kept text needs no type, since it will be written as text again."""
+        return self._settings.output_format in ("csv", "tsv")
+
+    def _survey_text(
+        self, reader: Reader, columns: dict[int, _ColumnId], types: dict[int, kept.TextType]
+    ) -> None:
+        """Show a CSV file's cells to the types of these columns, until all are known to be text."""
+        columns = {at: column_id for at, column_id in columns.items() if not types[at].is_settled}
+        if self._writes_text or not columns:
+            return
+        for batch in reader.batches([name for name, _ in columns.values()]):
+            for at, column_id in columns.items():
+                types[at].add(batch.table.column(_index(batch.table.schema, column_id)))
+            if all(types[at].is_settled for at in columns):
+                return
 
     def __iter__(self) -> Iterator[tuple[TableFile, Inputs, Any]]:
         """Yield the file, the inputs and the kept columns of each batch."""
-        match = self._match
         numbers = count(1)
-        needed = {*match.kept, *(at for source in match.sources for at in source.positions)}
+        fed = {at for source in self._match.sources for at in source.positions}
         for reader, column_ids in zip(self._readers, self._column_ids, strict=True):
-            present = [column_ids[at] for at in sorted(needed) if at in column_ids]
-            names = list(dict.fromkeys(name for name, _ in present))
+            input_names, kept_names = (
+                list(dict.fromkeys(column_ids[at][0] for at in sorted(group) if at in column_ids))
+                for group in (fed, self._match.kept)
+            )
             first_row = 0
             with naming(reader.file):
-                for batch in reader.batches(names):
-                    table = self._with_all_columns(batch.table, reader, column_ids, needed)
+                for batch in reader.batches_for(input_names, kept_names):
+                    table = self._with_all_columns(batch.table, reader, column_ids, fed)
                     inputs = self._inputs(table, batch, reader, first_row)
-                    kept = zip(table.select(match.kept).columns, self.kept_schema, strict=True)
-                    yield reader.file, inputs, [_as_kept(c, field, reader) for c, field in kept]
+                    yield reader.file, inputs, list(self._kept_columns(batch, reader, column_ids))
                     first_row += len(table)
                     if not next(numbers) % _BATCHES_BETWEEN_RELEASES:
                         # Arrow keeps the memory that one thread allocates and another frees.
                         pa.default_memory_pool().release_unused()
+
+    def _kept_columns(
+        self, batch: Batch, reader: Reader, column_ids: dict[int, _ColumnId]
+    ) -> Iterator[Any]:
+        """Yield a batch's kept columns, in the types that they have in the output."""
+        table = batch.table
+        for at, field in zip(self._match.kept, self.kept_schema, strict=True):
+            if at not in column_ids:
+                value = reader.file.partition.get(field.name)
+                if value is None:
+                    yield pa.nulls(len(table), field.type)
+                    continue
+                value = json.dumps(value) if field.metadata == text.HOLDS_JSON else value
+                yield kept.from_text(pa.repeat(value, len(table)), field.type)
+                continue
+            column = batch.kept.get(column_ids[at][0])
+            column = (
+                table.column(_index(table.schema, column_ids[at])) if column is None else column
+            )
+            is_csv = isinstance(reader, CsvReader)
+            yield kept.from_text(column, field.type) if is_csv else kept.cast(column, field)
 
     def _with_all_columns(
         self, table: Any, reader: Reader, column_ids: dict[int, _ColumnId], needed: set[int]
@@ -256,52 +310,6 @@ def _index(schema: Any, column_id: _ColumnId) -> int:
     return schema.get_all_field_indices(column_id[0])[column_id[1]]  # type: ignore[no-any-return]
 
 
-def _writable(kind: Any, has_more_files: bool) -> Any:
-    """Return a categorical type that the writers take, with room for the values of all files."""
-    if pa.types.is_large_list(kind):  # Polars writes its lists with this type.
-        return pa.large_list(kind.value_field.with_type(_writable(kind.value_type, has_more_files)))
-    if not pa.types.is_dictionary(kind):
-        return kind
-    is_narrow = has_more_files and kind.index_type.bit_width < 32
-    return pa.dictionary(pa.int32() if is_narrow else kind.index_type, _decoded(kind), kind.ordered)
-
-
-def _decoded(kind: Any) -> Any:
-    """Return the plain type of the values of a dictionary or a view type."""
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return _WITHOUT_VIEWS.get(str(kind), kind)
-
-
-def _text_if_null(kind: Any) -> Any:
-    return pa.string() if kind == pa.null() else kind
-
-
-def _as_kept(column: Any, field: Any, reader: Reader) -> Any:
-    """Cast a batch of a kept column to the type that it has in the output."""
-    if column.type == field.type:
-        return column
-    if column.type == pa.string() and (reader.is_text or field.name in reader.file.partition):
-        return text.as_kept(column, field.type)
-    if pa.types.is_list(column.type) and not pa.types.is_nested(field.type):
-        column = _only_values(column)
-    if pa.types.is_dictionary(column.type):
-        values = column.dictionary.cast(_decoded(column.type))
-        column = pa.DictionaryArray.from_arrays(column.indices, values, ordered=column.type.ordered)
-    try:
-        return column.cast(field.type)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-        raise InvalidArgumentError(
-            f"the column {field.name!r} is {column.type} here, and does not fit the type "
-            f"{field.type} that it has with the other files: {error}"
-        ) from None
-
-
-def _only_values(lists: Any) -> Any:
-    """Return the one value in each list, or a null."""
-    is_empty = pc.equal(lists.value_lengths(), 0).fill_null(True)
-    return lists.values.take(pc.if_else(is_empty, None, lists.offsets[:-1]))
-
-
 def _holds_in_examples(reader: Reader, name: str) -> Holds:
     column = next(reader.batches([name])).table[name]
     if pa.types.is_list(column.type) and (pc.max(column.value_lengths()).as_py() or 0) <= 1:
@@ -318,5 +326,5 @@ def _read_feature(array: Any, source: Source, report: Report) -> Column:
             lengths = array.value_lengths().fill_null(0).to_numpy()
             if (several := np.flatnonzero(lengths > 1)).size:
                 report(several, "has several values, but one is expected")
-            array = _only_values(array)
+            array = kept.only_values(array)
     return column_readers.read(array, report)

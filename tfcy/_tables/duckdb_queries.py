@@ -1,7 +1,11 @@
-"""Connects to DuckDB, which reads and writes JSON, and helps to write its queries."""
+"""Connects to DuckDB, which reads JSON and detects the separator of a CSV file."""
 
 from __future__ import annotations
 
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from tfcy import _tables
@@ -28,6 +32,15 @@ def literal(text: str) -> str:
     return f"'{quoted}'"
 
 
-def read_all(relation: Any) -> Any:
-    """Return a query's whole result as an Arrow table."""
-    return relation.to_arrow_reader().read_all()
+def sniff_separator(rows: Sequence[str]) -> str | None:
+    """Return the separator of a header and some rows, if DuckDB finds one."""
+    with connect() as connection, tempfile.NamedTemporaryFile(prefix="tfcy-") as sample:
+        sample.writelines(row.rstrip("\r\n").encode() + b"\n" for row in rows)
+        sample.flush()
+        query = f"""
+            SELECT Delimiter FROM sniff_csv({literal(sample.name)},
+                skip=0, quote='"', comment='', all_varchar=true, ignore_errors=true)
+        """
+        with suppress(sys.modules["duckdb"].InvalidInputException):
+            return str(connection.sql(query).fetchall()[0][0])
+    return None

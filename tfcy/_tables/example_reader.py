@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -12,14 +13,15 @@ import pyarrow.compute as pc
 from google.protobuf.message import DecodeError
 
 from tfcy import protos, raw_ops
+from tfcy._tables.compression import unpacked
 from tfcy._tables.paths import TableFile
-from tfcy._tables.readers import Batch, Reader, Settings, unpacked
+from tfcy._tables.readers import Batch, Reader, Settings
 from tfcy.data import TFRecordDataset
 from tfcy.errors import InvalidArgumentError
 from tfcy.models.column_rule import fold
 from tfcy.specs import TensorSpec
 
-SAMPLE_RECORDS = 1000  # The features' names and types are taken from this many records.
+_SAMPLE_RECORDS = 64
 _TYPES = {"int64_list": pa.int64(), "float_list": pa.float32(), "bytes_list": pa.binary()}
 _DTYPES = {pa.int64(): "int64", pa.float32(): "float32", pa.binary(): "string"}
 
@@ -33,27 +35,44 @@ class ExampleReader(Reader):
     def __init__(self, file: TableFile, settings: Settings) -> None:
         super().__init__(file, settings)
         self._types: dict[str, Any] = {}
-        rows = nbytes = 0
-        for [record] in islice(self._records(1), SAMPLE_RECORDS):
-            rows += 1
-            nbytes += len(record)
-            for name, feature in sorted(_features(record).items()):
-                if kind := feature.WhichOneof("kind"):
-                    self._types.setdefault(name, _TYPES[kind])
-        self._batch_rows = self.batch_rows(rows, nbytes)
+        sizes = [len(record) for [record] in islice(self._records(1), _SAMPLE_RECORDS)]
+        self._batch_rows = self.batch_rows(len(sizes), sum(sizes))
+        self._find_features()
         self._specs = {fold(name): spec for name, spec in settings.expected.items()}
         self._record_column = settings.record_input
         if fold(self._record_column) in map(fold, self._types):
             self._record_column = None
         if self._record_column is None and (len(self._specs) > 1 or not self._types):
-            self._add_rare_features()
+            self._add_empty_features()
         fields = [(name, pa.list_(kind)) for name, kind in self._types.items()]
         if self._record_column:
             fields.append((self._record_column, pa.binary()))
-        self.schema = pa.schema(fields if rows else [])
+        if sizes and not fields:
+            raise InvalidArgumentError("none of its records is an Example with features")
+        self.schema = pa.schema(fields if sizes else [])
 
-    def _add_rare_features(self) -> None:
-        """Add the sparse and ragged inputs that the sample lacks. Later records may have them."""
+    def _find_features(self) -> None:
+        """Read until every wanted feature has been seen. The first value of each gives its type."""
+        keep = self.settings.keep
+        wanted = None if keep is None else {*self.settings.expected, *keep}
+        for records in self._records(self._batch_rows):
+            with suppress(DecodeError, UnicodeDecodeError):
+                # Joined messages parse as one that has the features of them all.
+                joined = protos.Example.FromString(b"".join(records))
+                if self._types.keys() >= {*joined.features.feature}:
+                    continue
+            self._add_features(records)
+            if wanted is not None and self._types.keys() >= wanted - {self.settings.record_input}:
+                return
+
+    def _add_features(self, records: Sequence[bytes]) -> None:
+        for features in map(_features, records):
+            for name in sorted({*features} - self._types.keys()):
+                if kind := features[name].WhichOneof("kind"):
+                    self._types[name] = _TYPES[kind]
+
+    def _add_empty_features(self) -> None:
+        """Add the sparse and ragged inputs that no record has. Each of their rows is empty."""
         for name, spec in self.settings.expected.items():
             is_absent = isinstance(name, str) and fold(name) not in map(fold, self._types)
             if is_absent and _may_be_empty(spec):
@@ -80,7 +99,7 @@ class ExampleReader(Reader):
         if not names:
             return {}
         lists, binary = set(), set()
-        for table, _ in self.batches(names):
+        for table, *_ in self.batches(names):
             for name in names:
                 if (pc.max(table[name].value_lengths()).as_py() or 0) > 1:
                     lists.add(name)

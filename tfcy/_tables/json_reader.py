@@ -7,22 +7,27 @@ import json
 import re
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tfcy._messages import list_names
-from tfcy._tables import duckdb_queries, text
+from tfcy._tables import duckdb_queries, exact_json, text
+from tfcy._tables.compression import open_text, unpacked
 from tfcy._tables.paths import TableFile
-from tfcy._tables.readers import Batch, Reader, Settings, unpacked
-from tfcy.errors import InvalidArgumentError
+from tfcy._tables.readers import Batch, Reader, Settings
+from tfcy.errors import DataLossError, InvalidArgumentError
 from tfcy.models.column_rule import fold
 
 _SAMPLE_ROWS = 64
-_ARRAY_OF_ROWS = re.compile(rb"\s*\[\s*[]{]")
+_BLOCK_SIZE, _MAX_LINE_SIZE = 1 << 20, 16 << 20
+_ARRAY_OF_ROWS = re.compile(r"\s*\[\s*[]{]")
+# A number with at most 15 digits and a usual exponent comes back from a float64 as it went in.
+_LONG_NUMBER = r"\s*-?([0-9][0-9.]{15,}([eE][-+]?[0-9]+)?|[0-9.]+[eE][-+]?[0-9]{3,})"
 # The types that DuckDB guesses for strings, which must stay text. A field's name could look like
 # one, but it is in quotes, or has a space after it.
 _GUESSED = re.compile(r'("[^"]*")|\bJSON(?=(\[\])*$)|\b(TIME\w*|DATE|UUID)(?=[,)[]|$)')
@@ -35,37 +40,49 @@ class JsonReader(Reader):
 
     def __init__(self, file: TableFile, settings: Settings) -> None:
         super().__init__(file, settings)
+        self._is_array = self._check_text()
         with self._opened() as (connection, arguments):
             objects = f"FROM read_json_objects({arguments}) LIMIT {_SAMPLE_ROWS}"
             sizes = f"SELECT count(*), sum(strlen(json)) FROM ({objects})"
             [(rows, nbytes)] = connection.sql(sizes).fetchall()
             self._batch_rows = self.batch_rows(rows, nbytes or 0)
-            found = _describe(connection, arguments) if rows else []
-            self._choose_types(found)
-            self.schema = pa.schema([])
-            if found:
-                query = self._query(arguments, list(self._types))
-                self.schema = self._columns(
-                    duckdb_queries.read_all(connection.sql(f"{query} LIMIT 0"))
-                ).schema
+            self._guessed = dict(_describe(connection, arguments) if rows else [])
+            if rows and not self._guessed:
+                raise InvalidArgumentError("none of its rows has a key")
+            self._input_types = {name: self._input_type(name) for name in self._guessed}
+            self._kept_types = {name: _kept_type(kind) for name, kind in self._guessed.items()}
+            self.schema = _schema(connection, arguments, self._input_types)
+        self._inexact: Collection[str] = ()
 
-    def _choose_types(self, guessed: Sequence[tuple[str, str]]) -> None:
-        """Correct the SQL type that DuckDB has guessed for each key, by the input that it feeds."""
-        expected = self.settings.expected
-        strings = {fold(name) for name, spec in expected.items() if spec.dtype.hasobject}
-        integers = {fold(name) for name, spec in expected.items() if spec.dtype.kind in "iu"}
-        self._types: dict[str, str] = {}
-        self._as_json: set[str] = set()
-        for name, kind in guessed:
-            if fold(name) in strings and (kind.startswith("JSON") or "b64" in kind):
-                self._as_json.add(name)
-                kind = "JSON"
-            elif fold(name) in integers and kind.rstrip("[]") == "DOUBLE":
-                # A single 2.0 makes the column DOUBLE, which would round its large integers.
-                kind = kind.replace("DOUBLE", "VARCHAR")
-            else:
-                kind = _GUESSED.sub(lambda match: match[1] or "VARCHAR", kind)
-            self._types[name] = kind
+    def _check_text(self) -> bool:
+        """Raise if the file is cut or damaged, and tell whether it is one array of rows.
+
+        DuckDB takes the end of cut zstd data for the end of the file, and checks no checksum.
+        """
+        with open_text(self.file, self.settings.encoding) as stream:
+            last_line = stream.read(4096)
+            is_array = bool(_ARRAY_OF_ROWS.match(last_line))
+            while block := stream.read(_BLOCK_SIZE):
+                last_line = (block if "\n" in block else last_line + block)[-_MAX_LINE_SIZE:]
+        last_line = last_line.rpartition("\n")[2]
+        if last_line.strip() and not is_array and not self.settings.raises:
+            try:
+                json.loads(last_line)
+            except (ValueError, RecursionError):
+                raise DataLossError("it is cut short, in the middle of its last line") from None
+        return is_array
+
+    def _input_type(self, name: str) -> str:
+        """Correct the SQL type that DuckDB has guessed for a key, by the input that it feeds."""
+        kind = self._guessed[name]
+        specs = (spec for key, spec in self.settings.expected.items() if fold(key) == fold(name))
+        kinds = {spec.dtype.kind for spec in specs}
+        if "O" in kinds and (kind.startswith("JSON") or "b64" in kind):
+            return "JSON"
+        if kinds & {"i", "u"} and kind.rstrip("[]") == "DOUBLE":
+            # A single 2.0 makes the column DOUBLE, which would round its large integers.
+            return kind.replace("DOUBLE", "VARCHAR")
+        return _kept_type(kind)
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[Any, str]]:
@@ -79,50 +96,118 @@ class JsonReader(Reader):
                 f"compression={duckdb_queries.literal(compression or 'uncompressed')}",
                 "hive_partitioning=false",
             ]
-            with pa.input_stream(path, compression) as stream:
-                is_array = _ARRAY_OF_ROWS.match(stream.read(4096))
-            if not self.settings.raises and not is_array:
+            if not self.settings.raises and not self._is_array:
                 arguments.append("format='newline_delimited', ignore_errors=true")
             yield connection, ", ".join(arguments)
 
-    def _query(self, arguments: str, names: Sequence[str]) -> str:
-        """Return a query for whether each line is damaged, and for structs of its values.
-
-        DuckDB's structs ignore letter case, so keys that differ only in that go into separate ones.
-        """
-        structs: defaultdict[int, dict[str, str]] = defaultdict(dict)
-        seen: Counter[str] = Counter()
-        for name in names or self._types:
-            structs[seen[name.lower()]][name] = self._types[name]
-            seen[name.lower()] += 1
-        values = (
-            f"json_transform(json, {duckdb_queries.literal(json.dumps(s))})"
-            for s in structs.values()
-        )
-        return f"""
-            SELECT coalesce(json_type(json) != 'OBJECT', true), {", ".join(values)}
-            FROM read_json_objects({arguments})
-        """
-
-    def _columns(self, result: Any) -> Any:
-        """Flatten the structs in a query's result into one record batch."""
-        structs = [
-            rows.combine_chunks() if isinstance(rows, pa.ChunkedArray) else rows
-            for rows in result.columns[1:]
-        ]
-        fields = [
-            field.with_metadata(text.HOLDS_JSON) if field.name in self._as_json else field
-            for rows in structs
-            for field in rows.type
-        ]
-        return pa.record_batch([c for rows in structs for c in rows.flatten()], pa.schema(fields))
-
-    def batches(self, names: Sequence[str]) -> Iterator[Batch]:
+    def kept_types(self, names: Sequence[str]) -> Mapping[str, Any]:
+        """Keep a column as text if a float would round one of its numbers, or if it stays JSON."""
         with self._opened() as (connection, arguments):
-            relation = connection.sql(self._query(arguments, names))
+            self._inexact = self._find_inexact(connection, arguments, names)
+            if self.settings.output_format == "jsonl":
+                self._kept_types = dict.fromkeys(names, "JSON")
+            else:
+                self._kept_types.update(dict.fromkeys(self._inexact, "VARCHAR"))
+            schema = _schema(
+                connection, arguments, {name: self._kept_types[name] for name in names}
+            )
+        return dict(zip(schema.names, schema.types, strict=True))
+
+    def _find_inexact(self, connection: Any, arguments: str, names: Sequence[str]) -> set[str]:
+        """Name the columns that have a number which DuckDB would round."""
+        doubtful = {name for name in names if re.search("DOUBLE|JSON", self._guessed[name])}
+        found: set[str] = set()
+        if not doubtful:
+            return found
+        has_lists = any(re.search(r"\[|JSON", self._guessed[name]) for name in doubtful)
+        pattern = duckdb_queries.literal(("[:,[]" if has_lists else ":") + _LONG_NUMBER)
+        query = f"""
+            SELECT json FROM read_json_objects({arguments})
+            WHERE len(list_filter(regexp_extract_all(json, {pattern}), lambda number:
+                NOT ends_with(number, coalesce(try_cast(number[2:] AS DOUBLE)::VARCHAR, '?')))) > 0
+        """
+        for lines in connection.sql(query).to_arrow_reader(self._batch_rows):
+            for row in map(_exact_row, lines.column(0).to_pylist()):
+                found.update(name for name in doubtful if exact_json.exceeds_floats(row.get(name)))
+            if found == doubtful:
+                break
+        return found
+
+    def batches_for(self, inputs: Sequence[str], kept: Sequence[str]) -> Iterator[Batch]:
+        input_types = {name: self._input_types[name] for name in inputs}
+        kept_types = {
+            name: self._kept_types[name]
+            for name in kept
+            if self._kept_types[name] != input_types.get(name)
+        }
+        columns = [*_structs(input_types), *_structs(kept_types), *["json"] * bool(self._inexact)]
+        with self._opened() as (connection, arguments):
+            relation = connection.sql(f"""
+                SELECT {", ".join(["coalesce(json_type(json) != 'OBJECT', true)", *columns])}
+                FROM read_json_objects({arguments})
+            """)
             for result in relation.to_arrow_reader(self._batch_rows):
-                damaged = np.flatnonzero(result.column(0)).tolist()
-                yield Batch(self._columns(result), dict.fromkeys(damaged, "is not a JSON object"))
+                is_damaged, *structs = result.columns
+                lines = structs.pop() if self._inexact else None
+                values = (column for struct in structs for column in _fields(struct))
+                table = result.select([])
+                for name, column in islice(values, len(input_types)):
+                    is_json = input_types[name] == "JSON"
+                    field = pa.field(
+                        name, column.type, metadata=text.HOLDS_JSON if is_json else None
+                    )
+                    table = table.append_column(field, column)
+                damaged = dict.fromkeys(np.flatnonzero(is_damaged).tolist(), "is not a JSON object")
+                yield Batch(table, damaged, {**dict(values), **self._exact_columns(lines)})
+
+    def _exact_columns(self, lines: Any) -> dict[str, Any]:
+        """Read the columns that DuckDB would round, as text."""
+        if lines is None:
+            return {}
+        rows = list(map(_exact_row, lines.to_pylist()))
+        write = exact_json.dumps if self.settings.output_format == "jsonl" else exact_json.as_text
+        return {
+            name: pa.array([write(row.get(name)) for row in rows], pa.string())
+            for name in self._inexact
+        }
+
+
+def _exact_row(line: str | None) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(row := exact_json.loads(line or ""), dict):
+            return row
+    return {}
+
+
+def _kept_type(guessed: str) -> str:
+    return _GUESSED.sub(lambda match: match[1] or "VARCHAR", guessed)
+
+
+def _structs(types: Mapping[str, str]) -> list[str]:
+    """Return SQL for structs that have the values of these keys, in these SQL types.
+
+    DuckDB's structs ignore letter case, so keys that differ only in that go into separate ones.
+    """
+    structs: defaultdict[int, dict[str, str]] = defaultdict(dict)
+    seen: Counter[str] = Counter()
+    for name, kind in types.items():
+        structs[seen[name.lower()]][name] = kind
+        seen[name.lower()] += 1
+    shapes = (duckdb_queries.literal(json.dumps(struct)) for struct in structs.values())
+    return [f"json_transform(json, {shape})" for shape in shapes]
+
+
+def _fields(structs: Any) -> Iterator[tuple[str, Any]]:
+    return zip((field.name for field in structs.type), structs.flatten(), strict=True)
+
+
+def _schema(connection: Any, arguments: str, types: Mapping[str, str]) -> Any:
+    """Return the Arrow schema of keys that are read in these SQL types."""
+    if not types:
+        return pa.schema([])
+    query = f"SELECT {', '.join(_structs(types))} FROM read_json_objects({arguments}) LIMIT 0"
+    structs = connection.sql(query).to_arrow_reader().schema.types
+    return pa.schema(field for struct in structs for field in struct)
 
 
 def _describe(connection: Any, arguments: str) -> list[tuple[str, str]]:

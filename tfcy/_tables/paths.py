@@ -5,13 +5,15 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from tfcy._formats import sources
 from tfcy._messages import list_names
+from tfcy._tables import earlier_outputs
 from tfcy.errors import InvalidArgumentError, NotFoundError
 
 Location = str | os.PathLike[str]
@@ -24,6 +26,7 @@ COMPRESSIONS = {
     ".bz2": "bz2",
     ".lz4": "lz4",
     ".xz": "xz",
+    ".zip": "zip",
 }
 _BY_SUFFIX = {
     **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
@@ -35,6 +38,12 @@ _BY_SUFFIX = {
 }
 _BY_START = {b"PAR1": "parquet", b"ARRO": "arrow"}
 _SHARD = re.compile(r"-\d+-of-\d+")
+# Hidden files, the marks that Spark, Dask and Databricks leave, and checksums. None holds rows.
+_PASSED_OVER = re.compile(
+    r"\..*|_success|_(common_)?metadata|_(started|committed)_(\d+|vacuum\d+)"
+    r"|.*\.(crc(32c?)?|md5|sha\d*)(sums?)?|((md5|sha\d+)sums?|checksums?)(\.txt)?",
+    re.IGNORECASE | re.DOTALL,
+)
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -79,16 +88,32 @@ def is_pattern(text: str) -> bool:
     return glob.escape(text) != text and not Path(text).exists()
 
 
-def find(
-    source: Location | Iterable[Location], format: str | None, output: Path | None
-) -> list[TableFile]:
-    """List the files in the order in which they are read. An earlier `output` is left out."""
+class Found(NamedTuple):
+    """The files that a job reads."""
+
+    files: list[TableFile]
+    beside_output: Path | None
+    """A file from a folder or a pattern that will also take in the output, if there is one."""
+
+    def mark_output(self, output: Path) -> None:
+        """Note that the output is complete, so that the next job does not take it for an input."""
+        if self.beside_output and output.is_file():
+            earlier_outputs.record(output, self.beside_output)
+
+
+def find(source: Location | Iterable[Location], format: str | None, output: Path | None) -> Found:
+    """List the files in the order in which they are read, and check that none is the output."""
     if format is not None and format.lower() not in FORMATS:
         raise InvalidArgumentError(f"format must be one of {list_names(FORMATS)}, got {format!r}")
-    locations = [source] if isinstance(source, str | os.PathLike) else source
-    files = []
-    for location in locations:
-        files += _find(sources.as_path(location), format.lower() if format else None, output)
+    files, beside_output = [], None
+    for location in [source] if isinstance(source, str | os.PathLike) else source:
+        path = sources.as_path(location)
+        root, found = _expand(path)
+        for file in found:
+            check_not_replaced(file, output)
+            files.append(_table_file(file, root, format and format.lower()))
+        if output and _takes_in(path, _real_folder(output)):
+            beside_output = _real_folder(found[0])
     if not files:
         raise InvalidArgumentError("no file is given to read")
     by_format = {file.format: str(file.path) for file in files}
@@ -97,78 +122,106 @@ def find(
             f"the files have different formats, as {list_names(by_format.values())} show; choose "
             "those of one with a pattern such as '*.parquet'"
         )
-    return files
+    return Found(files, beside_output)
 
 
-def _find(path: Path, format: str | None, output: Path | None) -> list[TableFile]:
+def check_not_replaced(path: Path, output: Path | None) -> None:
+    if output is not None and output.is_file() and path.exists() and path.samefile(output):
+        raise InvalidArgumentError(f"{path}: the output would replace the input")
+
+
+def _expand(path: Path) -> tuple[Path, list[Path]]:
+    """Return the folder at which a location begins, and its files without earlier outputs."""
     if is_pattern(str(path)):
-        root = next(parent for parent in path.parents if not is_pattern(str(parent)))
+        root = _root(path)
         matches = glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
-        found = [file for match in sorted(matches, key=_order) for file in _walk(root / match)]
+        found = (file for match in sorted(matches, key=_order) for file in _match(root, match))
     elif path.is_dir():
-        root = path
-        found = _walk(path)
+        root, found = path, _walk(path)
     else:
-        return [_single_file(path, format, output)]
-    files = []
-    for file in dict.fromkeys(found):
-        own_format, compression = format_of(file)
-        if _is_hidden(file.name) or _is_same(file, output):
-            continue
-        if kind := format or own_format:
-            folders = file.relative_to(root).parts[:-1]
-            files.append(TableFile(file, kind, compression, _partition(folders)))
-        elif file.name.startswith("part-"):
-            raise _unknown_format(file)
+        return path.parent, [path]
+    files = [
+        file
+        for file in dict.fromkeys(found)
+        if not ((source := earlier_outputs.source_of(file)) and _takes_in(path, source))
+    ]
     if not files:
-        raise NotFoundError(f"{str(path)!r} has no file of the formats {', '.join(FORMATS)}")
-    return files
+        raise NotFoundError(f"{str(path)!r} has no file to score")
+    return root, files
 
 
-def _single_file(path: Path, format: str | None, output: Path | None) -> TableFile:
+def _root(pattern: Path) -> Path:
+    return next(parent for parent in pattern.parents if not is_pattern(str(parent)))
+
+
+def _real_folder(path: Path) -> Path:
+    """Resolve the links above a file. The file itself may be a link to another place."""
+    return path.parent.resolve() / path.name
+
+
+def _takes_in(location: Path, file: Path) -> bool:
+    """Tell whether a folder or a pattern would list a file, which need not exist."""
+    if not is_pattern(str(location)):
+        return location.resolve() in file.parents
+    root = _root(location)
+    pattern = Path(glob.escape(str(root.resolve())), location.relative_to(root))
+    return any(fnmatchcase(str(p), str(pattern).replace("**/", "*")) for p in (file, *file.parents))
+
+
+def _table_file(path: Path, root: Path, format: str | None) -> TableFile:
     if not path.exists():
         raise NotFoundError(f"{path}: No such file or directory")
     if not path.is_file():
         raise InvalidArgumentError(f"{path}: a table is read from a file, not a pipe or a device")
-    if _is_same(path, output):
-        raise InvalidArgumentError(f"{path}: the output would replace the input")
     own_format, compression = format_of(path)
     if not (format := format or own_format):
         raise _unknown_format(path)
-    return TableFile(path, format, compression, {})
+    return TableFile(path, format, compression, _partition(path.relative_to(root).parts[:-1]))
 
 
 def _unknown_format(path: Path) -> InvalidArgumentError:
     return InvalidArgumentError(
-        f"{path}: its name does not show its format; give that as one of {list_names(FORMATS)}"
+        f"{path}: its name does not show its format; give that as one of {list_names(FORMATS)}, "
+        "or leave the file out with a pattern such as '*.parquet'"
     )
 
 
-def _walk(path: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
-    """List the files at or below a path, without the hidden ones in its folders."""
+def _match(root: Path, match: str) -> Iterator[Path]:
+    """Yield the files of a pattern's match. A pattern finds a hidden one only by naming the dot."""
+    path = root / match
+    inside = (root / part for part in (Path(match), *Path(match).parents[:-1]))
+    if not any(not part.name.startswith(".") and _is_passed_over(part) for part in inside):
+        yield from _walk(path)
+
+
+def _walk(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Yield what stands at or below a path, without the folders themselves."""
     if not path.is_dir():
-        return [path] if path.is_file() else []
+        yield path
+        return
     if (path / "_delta_log").is_dir():
         raise InvalidArgumentError(
             f"{path} is a Delta Lake table, whose files also hold deleted rows; export it first"
         )
     if (real := path.resolve()) in above:  # It is a link to a folder above.
-        return []
-    entries = [entry for entry in sorted(path.iterdir(), key=_order) if not _is_hidden(entry.name)]
-    return [file for entry in entries for file in _walk(entry, above | {real})]
+        return
+    for entry in sorted(path.iterdir(), key=_order):
+        if not _is_passed_over(entry):
+            yield from _walk(entry, above | {real})
+
+
+def _is_passed_over(path: Path) -> bool:
+    if path.name == "_temporary" and path.is_dir():  # It holds the attempts of Spark's tasks.
+        if not path.with_name("_SUCCESS").exists() and (attempt := next(_walk(path), None)):
+            raise InvalidArgumentError(f"{attempt} belongs to a job that has not finished writing")
+        return True
+    is_match = _PASSED_OVER.fullmatch(path.name)
+    return bool(is_match) and (path.name.startswith(".") or not path.is_dir())
 
 
 def _order(path: Location) -> tuple[str, str]:
     """Return a sort key that puts part-2 before part-10, as Dask, DuckDB and pyarrow need."""
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), str(path)), str(path)
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or (name.startswith("_") and "=" not in name)
-
-
-def _is_same(path: Path, output: Path | None) -> bool:
-    return output is not None and output.exists() and path.samefile(output)
 
 
 def _partition(folders: Iterable[str]) -> dict[str, str | None]:

@@ -44,7 +44,8 @@ class Scored(NamedTuple):
 def open_dataset(
     scorer: Scorer,
     found: Sequence[TableFile],
-    keeps_text: bool,
+    output_format: str | None,
+    warn: writers.Warn,
     *,
     separator: str | None = None,
     decimal: str = ".",
@@ -68,13 +69,17 @@ def open_dataset(
     settings = Settings(
         scorer.rule.column_names(),
         scorer.raises,
+        bool(scorer.rule.fill) or not scorer.raises,
+        scorer.keep,
+        output_format,
+        warn,
         max_rows,
         separator,
         decimal,
         encoding,
         scorer.signature._required_inputs()[0] if takes_records else None,
     )
-    return Dataset(found, scorer, settings, keeps_text)
+    return Dataset(found, scorer, settings)
 
 
 def score(scorer: Scorer, dataset: Dataset, progress: bool) -> Generator[Scored]:
@@ -148,7 +153,12 @@ def _map_ahead(
 
 
 def write(
-    scorer: Scorer, scored: Iterable[Scored], kept_schema: Any, path: Path, raw_csv: bool = False
+    scorer: Scorer,
+    scored: Iterable[Scored],
+    kept_schema: Any,
+    path: Path,
+    raw_csv: bool,
+    warn: writers.Warn,
 ) -> Summary:
     """Write a file, which appears only when it is whole."""
     rows = bad_rows = 0
@@ -158,7 +168,7 @@ def write(
         for batch, bad in _typed_batches(scorer, scored, kept_schema):
             if write_batch is None:
                 write_batch = stack.enter_context(
-                    writers.opened(path, stream, batch.schema, raw_csv)
+                    writers.opened(path, stream, batch.schema, raw_csv, warn)
                 )
                 thread = stack.enter_context(ThreadPoolExecutor(1, "tfcy writer"))
             if writing is not None:
@@ -181,8 +191,8 @@ def _typed_batches(
 
     def as_batch(scores: Scores, kept: list[Any]) -> tuple[Any, int]:
         outputs = frames.arrow_outputs(scorer, scores, kept_schema.names)
-        names = [*kept_schema.names, *outputs]
-        return pa.record_batch([*kept, *outputs.values()], names), len(scores.reasons)
+        schema = pa.schema([*kept_schema, *((key, array.type) for key, array in outputs.items())])
+        return pa.record_batch([*kept, *outputs.values()], schema), len(scores.reasons)
 
     waiting: list[tuple[Any, int]] = []
     schema = None

@@ -1,17 +1,19 @@
-"""Parses a file's text for an input's dtype, and finds the types of the kept columns."""
+"""Parses a file's text for an input's dtype."""
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from decimal import Decimal, InvalidOperation
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfcy._tables import list_cells
 from tfcy._values import columns as column_readers
 from tfcy._values import nested, object_columns
 from tfcy._values.nested import Array, Column, Dense, Report
@@ -30,70 +32,19 @@ _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 # The cells that Arrow's cast certainly takes, for each kind of dtype. Python parses the others.
 _CASTABLE = {"b": r"^[01]$", "i": r"^-?\d{1,18}$", "u": r"^\d{1,19}$", "f": _NUMBER}
 _WIDE_TYPES = {"b": pa.bool_(), "i": pa.int64(), "u": pa.uint64(), "f": pa.float64()}
-# A kept column gets a type only if nothing is lost: '007', '+49' and 30 digits stay text.
-_KEPT_TYPES = {
-    pa.int64(): r"^(0|-?[1-9]\d{0,17})$",
-    pa.float64(): r"^-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]\d{1,2})?$",
-    pa.bool_(): r"^(?i)(true|false)$",
-}
 
 
 def is_number(cell: str) -> bool:
     return re.match(_NUMBER, cell, re.ASCII) is not None
 
 
-def is_filled(cells: Any, counts_empty_string: bool) -> Array:
-    """Tell for each cell whether it has a value. Blank text counts if the caller says so."""
-    filled = cells.is_valid()
-    if not counts_empty_string:
-        filled = pc.not_equal(pc.ascii_trim_whitespace(cells), "").fill_null(False)
-    return filled.to_numpy(zero_copy_only=False)  # type: ignore[no-any-return]
-
-
 def holds(cells: Iterable[str | None]) -> Holds:
     """Say whether most of the cells are lists or numbers, or else strings."""
     filled = [cell.strip() for cell in cells if cell and cell.strip().lower() not in _NULL_WORDS]
-    if 2 * sum(cell.startswith("[") for cell in filled) > len(filled):
+    if 2 * sum(cell.startswith(list_cells.STARTS) for cell in filled) > len(filled):
         return Holds.LISTS
     numbers = sum(is_number(cell.replace(",", ".")) or cell.lower() in _TRUTH for cell in filled)
     return Holds.NUMBERS if 2 * numbers > len(filled) else Holds.STRINGS
-
-
-class TypeSurvey:
-    """Finds for each column of text a type that all its cells can be read as."""
-
-    def __init__(self, names: Iterable[str]) -> None:
-        self._possible = {name: dict(_KEPT_TYPES) for name in names}
-        self._seen: set[str] = set()
-
-    def add(self, name: str, cells: Any) -> None:
-        possible = self._possible.get(name, {})
-        if possible and len(cells := _empty_as_null(cells).drop_null()):
-            self._seen.add(name)
-            for kind, pattern in list(possible.items()):
-                if not pc.all(pc.match_substring_regex(cells, pattern)).as_py():
-                    del possible[kind]
-
-    @property
-    def is_settled(self) -> bool:
-        """Whether every column is known to be text, so that more rows would change nothing."""
-        return not any(self._possible.values())
-
-    @property
-    def types(self) -> dict[str, Any]:
-        return {
-            name: next(iter(possible), pa.string()) if name in self._seen else pa.null()
-            for name, possible in self._possible.items()
-        }
-
-
-def as_kept(cells: Any, kind: Any) -> Any:
-    return cells if kind == pa.string() else _empty_as_null(cells).cast(kind)
-
-
-def _empty_as_null(cells: Any) -> Any:
-    cells = pc.ascii_trim_whitespace(cells)
-    return pc.if_else(pc.equal(cells, ""), None, cells)
 
 
 def read(array: Any, field: Any, source: Source, decimal: str, report: Report) -> Column:
@@ -120,27 +71,30 @@ def read(array: Any, field: Any, source: Source, decimal: str, report: Report) -
 
 
 def _has_lists(cells: Any, source: Source) -> bool:
-    """Tell whether the cells are JSON lists. They never are for an input of single strings."""
+    """Tell whether the cells are lists. They never are for an input of single strings."""
     spec = source.spec
     takes_one = type(spec) is TensorSpec and (spec.shape or ())[1:] in ((), (1,))
     if source.is_matrix or (spec.dtype.hasobject and takes_one):
         return False
-    is_list = pc.starts_with(pc.ascii_ltrim_whitespace(cells), "[")
+    cells = pc.ascii_ltrim_whitespace(cells)
+    is_list = reduce(pc.or_, (pc.starts_with(cells, start) for start in list_cells.STARTS))
     if not spec.dtype.hasobject and not takes_one and spec.shape is not None:
         return bool(pc.any(is_list).as_py())
     return bool((pc.mean(is_list).as_py() or 0) > 0.5)
 
 
 def _parse_cells(cells: Any, dtype: np.dtype[Any], report: Report) -> Column:
-    """Parse each cell as JSON, and report those that are not."""
+    """Parse each cell as a list or a JSON value, and report those that are neither."""
     parse_float = _as_integer_if_whole if dtype.kind in "iu" else float
     rows = []
     for row, cell in enumerate(cells.to_pylist()):
         try:
-            value = json.loads(cell, parse_float=parse_float) if cell else None
+            value = list_cells.parse(cell, parse_float) if cell else None
             rows.append(json_values.with_bytes(value) if dtype.hasobject else value)
-        except (ValueError, RecursionError):
-            report(np.array([row]), f"has {_quoted(cell)}, which is not a JSON list")
+        except (ValueError, RecursionError) as error:
+            is_shortened = isinstance(error, list_cells.ShortenedError)
+            problem = 'NumPy has shortened with "..."' if is_shortened else "is not a list"
+            report(np.array([row]), f"has {_quoted(cell)}, which {problem}")
             rows.append(None)
     return object_columns.read(rows, report)
 
@@ -155,6 +109,9 @@ def _numbers(
 ) -> Dense:
     """Parse cells as the widest type of `dtype`'s kind, and report those that do not fit."""
     kind = dtype.kind if dtype.kind in "biu" else "f"
+    if decimal == ".":
+        with suppress(pa.ArrowInvalid):  # Most columns need none of what follows.
+            return column_readers.read(cells.cast(_WIDE_TYPES[kind])).leaves
     cells = pc.utf8_trim_whitespace(cells)
     with_points = cells
     if decimal != ".":  # A point may then group thousands, so a cell with one is refused.

@@ -9,7 +9,7 @@ import sys
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -18,6 +18,7 @@ import numpy as np
 
 from tfcy._formats import sources
 from tfcy._messages import list_names
+from tfcy._tables import exact_json, paths
 from tfcy.errors import InvalidArgumentError, OpError, _in_context
 from tfcy.models import composite, json_values
 from tfcy.models.column_rule import fold
@@ -55,16 +56,23 @@ def as_arrays(values: dict[str, Any], signature: Signature) -> dict[str, Any]:
 
 
 def read_files(
-    arguments: Iterable[str], signature: Signature, as_table: bool = False
+    arguments: Iterable[str],
+    signature: Signature,
+    as_table: bool = False,
+    output: Path | None = None,
 ) -> dict[str, Any]:
     """Return `Rows` for a single file of named rows, and otherwise values that a call takes.
 
-    With `as_table`, a key that a row lacks is a null, and named lists are `Rows` too.
+    With `as_table`, a key that a row lacks is a null, named lists are `Rows` too, and a number that
+    a float would round is a `Decimal`. None of the files may be the `output`.
     """
     inputs: dict[str, Any] = {}
     arguments = list(arguments)
     for argument in arguments:
         name, file = split_name(argument, signature)
+        paths.check_not_replaced(
+            Path("/dev/stdin") if file == "-" else sources.as_path(file), output
+        )
         try:
             found = _read(file, name, signature, as_table)
             if isinstance(found, Rows) and len(arguments) == 1:
@@ -109,7 +117,7 @@ def _read(file: str, name: str | None, signature: Signature, as_table: bool) -> 
             return {name or _only_input(signature): array}
         data = stream.read()
     by_line = path.suffix.lower() in (".jsonl", ".ndjson") or not data.strip()
-    document = _parse_json(data, by_line)
+    document = _parse_json(data, by_line, exact_json.parse_number if as_table else None)
     if not by_line and b"\n" not in data.strip() and _is_one_row(document, name, signature):
         document = [document]
     return _from_json(document, name, signature, as_table)
@@ -215,12 +223,12 @@ def _from_json(
     return json_values.decode_all(document, signature.inputs)
 
 
-def _parse_json(data: bytes, by_line: bool) -> Any:
+def _parse_json(data: bytes, by_line: bool, parse_float: Callable[[str], Any] | None) -> Any:
     """Parse JSON Lines if `by_line` is set or one document does not take all the text."""
     lines = data.removeprefix(codecs.BOM_UTF8).splitlines()
     try:
         if not by_line:
-            return json_values.parse(data)
+            return json_values.parse(data, parse_float)
     except InvalidArgumentError as error:
         if "Extra data" not in str(error) or len(lines) == 1:
             raise InvalidArgumentError(f"it is no .npy or .npz file, and {error}") from None
@@ -229,7 +237,7 @@ def _parse_json(data: bytes, by_line: bool) -> Any:
         if not line.strip():
             continue
         try:
-            rows.append(json_values.parse(line))
+            rows.append(json_values.parse(line, parse_float))
         except InvalidArgumentError as error:
             raise _in_context(error, f"line {number}") from None
     return rows

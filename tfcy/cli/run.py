@@ -84,19 +84,25 @@ def run(inputs: Sequence[str], output: str, **given: Any) -> None:
         tables.write_table(signature, inputs, target, flags)
         return
     write = writing.write_npz if output.lower().endswith(".npz") else writing.write_json
+    found = None
+    if tables.are_streamed(inputs, signature, flags, flags.are_for_tables):
+        found = paths.find(inputs, flags.format, target)
     # The output is opened first, so that a wrong path does not cost a long run.
     with files.replacing(target) if target else nullcontext(sys.stdout.buffer) as stream:
-        write(_results(signature, inputs, target, flags), stream)
+        if found:
+            write(tables.score_files(signature, found, target, flags), stream)
+        else:
+            write(_score_whole_files(signature, inputs, target, flags), stream)
         stream.flush()
+    if found and target:
+        found.mark_output(target)
 
 
-def _results(
+def _score_whole_files(
     signature: Any, inputs: Sequence[str], target: Path | None, flags: tables.Flags
 ) -> dict[str, Any]:
     """Run the model, and return everything that goes into a .npz or JSON document."""
-    if tables.are_streamed(inputs, signature, flags, flags.are_for_tables):
-        return tables.score_files(signature, inputs, target, flags)
-    values = reading.read_files(inputs, signature, as_table=flags.are_for_tables)
+    values = reading.read_files(inputs, signature, as_table=flags.are_for_tables, output=target)
     if isinstance(values, reading.Rows) or flags.are_for_tables:
         return tables.score_values(signature, values, target, flags)
     return run_in_batches(signature, values, flags.batch_size, flags.assume_independent)

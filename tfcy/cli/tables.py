@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from tfcy import _tables
 from tfcy._formats import sources
-from tfcy._tables import frames, in_memory, paths, scores
+from tfcy._tables import exact_json, frames, in_memory, paths, scores
 from tfcy._tables.scores import Scores
 from tfcy._tables.scoring import Scorer
 from tfcy._tables.splitting import ALL_AT_ONCE
@@ -71,7 +72,7 @@ def are_streamed(
             return True
         kind, compression = paths.format_of(path) if path.is_file() else (None, None)
         if kind not in (None, "jsonl") or (kind and compression):
-            return not _is_numpy(path)
+            return compression == "zip" or not _is_numpy(path)
         if kind and (prefers_table or len(inputs) > 1) and _has_named_lines(path):
             return prefers_table or _have_same_keys(inputs)
     return False
@@ -113,29 +114,49 @@ def _have_same_keys(inputs: Sequence[str]) -> bool:
 def write_table(signature: Signature, inputs: Sequence[str], target: Path, flags: Flags) -> None:
     """Score the inputs, and write the results in one of the formats for tables."""
     _tables.require("pyarrow")
-    import pyarrow as pa
-
     from tfcy._tables import streaming, writers
 
-    keeps_text = writers.format_for(target)[0] in ("csv", "tsv")
+    kind, _ = writers.format_for(target)
     scorer = _scorer(signature, flags, list(flags.keep) or None)
+    write = partial(streaming.write, scorer, path=target, raw_csv=flags.raw_csv, warn=_warn)
     if are_streamed(inputs, signature, flags, prefers_table=True):
-        dataset = _dataset(scorer, inputs, target, flags, keeps_text)
+        found = paths.find(inputs, flags.format, target)
+        dataset = _dataset(scorer, found, flags, kind)
         with closing(streaming.score(scorer, dataset, progress=True)) as scored:
-            summary = streaming.write(scorer, scored, dataset.kept_schema, target, flags.raw_csv)
+            summary = write(scored, dataset.kept_schema)
+        found.mark_output(target)
     else:
-        kept, result = _score(scorer, reading.read_files(inputs, signature, as_table=True))
-        try:
-            batch = frames.record_batch(kept, ())
-        except pa.ArrowException as error:
-            raise InvalidArgumentError(f"a kept column has no one type: {error}") from None
-        whole = [streaming.Scored(result, batch.columns)]
-        summary = streaming.write(scorer, whole, batch.schema, target, flags.raw_csv)
+        values = reading.read_files(inputs, signature, as_table=True, output=target)
+        kept, result = _score(scorer, values)
+        batch = _kept_batch(kept, kind)
+        summary = write([streaming.Scored(result, batch.columns)], batch.schema)
     _report_bad_rows(*summary)
 
 
+def _kept_batch(kept: dict[str, Any], output_format: str) -> Any:
+    """Convert arrays, and lists from JSON. Those are text if no other type holds them unchanged."""
+    import pyarrow as pa
+
+    from tfcy._tables import text
+
+    def convert(name: str, values: Any) -> tuple[Any, Any]:
+        if isinstance(values, np.ndarray):
+            return frames.record_batch({name: values}, ()).column(0), None
+        if not isinstance(values, list):
+            raise InvalidArgumentError(f"{name!r} cannot be kept, since it is no list of rows")
+        if output_format == "jsonl":
+            return pa.array(map(exact_json.dumps, values), pa.string()), text.HOLDS_JSON
+        with suppress(pa.ArrowException, OverflowError):
+            return pa.array(values), None
+        return pa.array(map(exact_json.as_text, values), pa.string()), None
+
+    columns = {name: convert(name, values) for name, values in kept.items()}
+    fields = (pa.field(name, c.type, metadata=metadata) for name, (c, metadata) in columns.items())
+    return pa.record_batch([column for column, _ in columns.values()], pa.schema(fields))
+
+
 def score_files(
-    signature: Signature, inputs: Sequence[str], target: Path | None, flags: Flags
+    signature: Signature, found: paths.Found, target: Path | None, flags: Flags
 ) -> dict[str, Any]:
     """Return the results of all rows, for a .npz or a JSON document."""
     _tables.require("pyarrow")
@@ -144,7 +165,7 @@ def score_files(
     from tfcy._tables import streaming
 
     scorer = _scorer(signature, flags, list(flags.keep))
-    dataset = _dataset(scorer, inputs, target, flags, keeps_text=False)
+    dataset = _dataset(scorer, found, flags, None)
     parts = list(streaming.score(scorer, dataset, progress=True))
     kept = {
         field.name: pa.chunked_array([part.kept[i] for part in parts], field.type)
@@ -266,22 +287,25 @@ def _parse_value(text: str, spec: TensorSpec) -> Any:
 
 
 def _dataset(
-    scorer: Scorer, inputs: Sequence[str], target: Path | None, flags: Flags, keeps_text: bool
+    scorer: Scorer, found: paths.Found, flags: Flags, output_format: str | None
 ) -> Dataset:
     from tfcy._tables import streaming
 
     return streaming.open_dataset(
         scorer,
-        paths.find(inputs, flags.format, target),
-        keeps_text,
+        found.files,
+        output_format,
+        _warn,
         separator="\t" if flags.separator == "\\t" else flags.separator,
         decimal=flags.decimal,
         encoding=flags.encoding,
     )
 
 
+def _warn(message: str) -> None:
+    click.echo(message, err=True)
+
+
 def _report_bad_rows(rows: int, bad_rows: int) -> None:
     if bad_rows:
-        click.echo(
-            f"{bad_rows} of {rows} rows are bad, and have null outputs and a reason", err=True
-        )
+        _warn(f"{bad_rows} of {rows} rows are bad, and have null outputs and a reason")

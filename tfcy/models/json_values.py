@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,10 +20,10 @@ from tfcy.specs import TensorSpec
 MAX_NESTING = 64  # This is NumPy's highest rank.
 
 
-def parse(data: bytes) -> Any:
+def parse(data: bytes, parse_float: Callable[[str], Any] | None = None) -> Any:
     """Parse JSON, and refuse an object that has a key twice."""
     try:
-        return json.loads(data, object_pairs_hook=_without_duplicates)
+        return json.loads(data, object_pairs_hook=_without_duplicates, parse_float=parse_float)
     except RecursionError:
         raise InvalidArgumentError("the JSON is nested too deeply") from None
     except ValueError as error:

@@ -1,0 +1,185 @@
+"""Parses CSV text with pyarrow, in blocks whose quotes are known to be sound.
+
+Neither pyarrow nor DuckDB can be trusted with a quote that is not closed: the first joins the rows
+after it into one cell, and the second drops them, both without an error. So each block is first
+matched against the grammar of its dialect.
+"""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from tfcy.errors import InvalidArgumentError
+
+BLOCK_SIZE, MAX_ROW_SIZE = 1 << 20, 16 << 20
+_TOO_LONG = f"longer than the limit of {MAX_ROW_SIZE >> 20} MiB"
+# These match a quoted cell without its closing quote.
+DOUBLED_QUOTES = r'"[^"]*(?:""[^"]*)*'
+_ESCAPED_QUOTES = r'"[^"\\]*(?:\\[\s\S][^"\\]*)*'
+_NOTHING = r"[^\s\S]"
+
+
+class Dialect(NamedTuple):
+    """One way to write cells."""
+
+    separator: str
+    opened: str = DOUBLED_QUOTES
+    """A pattern for a quoted cell, up to its closing quote."""
+    plain: str = _NOTHING
+    """A pattern for the start of a cell whose quotes are only text."""
+    as_standard: Callable[[re.Match[str]], str] | None = None
+    """Rewrites a cell that begins with a quote as RFC 4180 has it."""
+
+    @property
+    def end(self) -> str:
+        """The characters that end a cell, for use in brackets."""
+        return rf"\x{ord(self.separator):02x}\r\n"
+
+    @property
+    def quoted_cell(self) -> str:
+        spaces = "" if self.separator == " " else " *"
+        return rf'(?P<quoted>{self.opened}"){spaces}|{self.plain}[^{self.end}]*'
+
+    def grammar(self, is_closed: bool) -> str:
+        """Return a pattern for whole rows, or for those whose last quoted cell goes on."""
+        cell = rf'(?:{self.quoted_cell.replace("P<quoted>", ":")}|[^"{self.end}][^{self.end}]*|)'
+        return rf"(?:{cell}[{self.end}])*{cell if is_closed else self.opened}"
+
+
+def dialects(separator: str) -> list[Dialect]:
+    """List the dialects to try: the standard, Spark's, and quotes that were typed as text."""
+    standard = Dialect(separator)
+    if separator == "\t":  # Many programs never quote between tabs.
+        typed = Dialect(separator, _NOTHING, '"', _from_typed)
+    else:
+        typed = Dialect(separator, DOUBLED_QUOTES, f'"[^"{standard.end}]*"', _from_typed)
+    return [standard, Dialect(separator, _ESCAPED_QUOTES, as_standard=_from_spark), typed]
+
+
+def _from_spark(cell: re.Match[str]) -> str:
+    """Spark escapes a quote and a backslash with a backslash, but only in a quoted cell."""
+    if "\\" not in cell[0]:
+        return cell[0]
+    return "\\".join(part.replace('\\"', '""') for part in cell[0].split("\\\\"))
+
+
+def _from_typed(cell: re.Match[str]) -> str:
+    return cell[0] if cell["quoted"] else '"{}"'.format(cell[0].replace('"', '""'))
+
+
+class QuoteError(Exception):
+    """The quotes of a file do not fit a dialect."""
+
+    def __init__(self, line: int, message: str) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+def read_line(text: IO[str]) -> str:
+    line = text.readline(MAX_ROW_SIZE)
+    if len(line) == MAX_ROW_SIZE:
+        raise InvalidArgumentError(f"a line is {_TOO_LONG}")
+    return line
+
+
+def blocks(text: IO[str], dialect: Dialect, first_line: int) -> Iterator[str]:
+    """Yield blocks of whole rows, or raise a `QuoteError`."""
+    whole_rows = f"^{dialect.grammar(is_closed=True)}$"
+    while block := text.read(BLOCK_SIZE) + read_line(text):
+        if '"' in block:
+            # Arrow matches a block at once, many times faster than Python matches its lines.
+            is_sound = pc.match_substring_regex(pa.scalar(block.encode()), whole_rows).as_py()
+            block = block if is_sound else _completed(block, text, dialect, first_line)
+        yield block
+        first_line += block.count("\n") or block.count("\r")
+
+
+def _completed(block: str, text: IO[str], dialect: Dialect, first_line: int) -> str:
+    """Check a block line by line, and extend it to the end of a quoted cell that it ends in."""
+    closes, stays_open = (re.compile(dialect.grammar(each)).fullmatch for each in (True, False))
+    lines: list[str] = []
+    size = 0
+    opened_in = None
+    further = iter(lambda: read_line(text), "")
+    for number, line in enumerate(chain(io.StringIO(block, ""), further), first_line):
+        lines.append(line)
+        size += len(line)
+        if '"' in line:
+            cells = line if opened_in is None else f'"{line}'
+            if closes(cells):
+                opened_in = None
+            elif stays_open(cells):
+                opened_in = opened_in or number
+            else:
+                start = opened_in or number
+                raise QuoteError(
+                    start, f"a quote in line {start} is not closed where its cell ends"
+                )
+        if opened_in is None and size >= len(block):
+            return "".join(lines)
+        if opened_in and size > len(block) + MAX_ROW_SIZE:
+            raise QuoteError(opened_in, f"the quoted cell in line {opened_in} is {_TOO_LONG}")
+    raise QuoteError(opened_in or 0, f"a quote is never closed, from line {opened_in} on")
+
+
+def parse(
+    block: str, dialect: Dialect, width: int, positions: Sequence[int]
+) -> tuple[list[Any], dict[int, int]]:
+    """Return the columns at `positions`, and the number of cells in each row of another width.
+
+    Such a row is null. A blank line is no row, unless there is only one column.
+    """
+    if dialect.as_standard:
+        cell = rf'"(?<![^{dialect.end}]")'  # This finds the quotes at the start of a cell.
+        cell = rf"(?={cell})(?:{dialect.quoted_cell})(?![^{dialect.end}])"
+        block = re.sub(cell, dialect.as_standard, block)
+    data = block.encode()
+    names = [str(at) for at in positions]
+    skipped: list[Any] = []
+
+    def skip(row: Any) -> str:
+        skipped.append(row)
+        return "skip"
+
+    table = pyarrow.csv.read_csv(
+        pa.py_buffer(data),
+        pyarrow.csv.ReadOptions(
+            use_threads=False, block_size=len(data) + 1, column_names=list(map(str, range(width)))
+        ),
+        pyarrow.csv.ParseOptions(
+            delimiter=dialect.separator,
+            newlines_in_values=True,
+            ignore_empty_lines=width > 1,
+            invalid_row_handler=skip,
+        ),
+        pyarrow.csv.ConvertOptions(
+            check_utf8=False,  # Python has encoded it.
+            column_types=dict.fromkeys(names, pa.string()),
+            include_columns=names,
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+        ),
+    )
+    uneven = {}
+    places = []
+    for count, row in enumerate(skipped):
+        if row.actual_columns > 1 or row.text.strip():
+            places.append(row.number - 1 - count + len(places))
+            if row.text.strip(f" \t{dialect.separator}"):
+                uneven[places[-1]] = row.actual_columns
+    if places:
+        is_null = np.zeros(len(table) + len(places), bool)
+        is_null[places] = True
+        table = table.take(pa.array(np.cumsum(~is_null) - 1, mask=is_null))
+    columns = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
+    return columns, uneven
