@@ -16,7 +16,8 @@ import pytest
 
 import tfcy
 from tests.tables.formats import PACKERS, WRITERS
-from tests.tables.support import doubling
+from tests.tables.support import doubling, echo
+from tfcy._tables import csv_syntax
 
 TABLES = 12
 _PIECES = [*"ab ,;\t|\"'\\\n=é\U0001f600[]{}", "\r\n", '\\"', "\\n", "NA", "null", "x"]
@@ -133,3 +134,23 @@ def test_rows_and_kept_values_survive_a_job(name):
             original["y"] = 2 * (original.pop("x") or 0.0)
             assert row.keys() == original.keys(), seed
             assert all(is_same(row[key], original[key]) for key in row), (seed, row, original)
+
+
+@pytest.mark.parametrize("is_from_spark", [False, True])
+def test_quoted_cells_are_read_wherever_a_block_ends(is_from_spark, monkeypatch):
+    monkeypatch.setattr(csv_syntax, "BLOCK_SIZE", 23)
+    predictor = tfcy.Predictor(echo(), keep=["k"])
+    for seed in range(60):
+        r = random.Random(seed)
+        separator, line_end = r.choice(",;\t|"), r.choice(["\n", "\r\n", "\r"])
+        cells = ['say "hi" now', *(KINDS["text"][1](r) for _ in range(19))]
+        r.shuffle(cells)
+        text = f"k{separator}x{line_end}"
+        for at, cell in enumerate(cells):
+            if {*cell} & {separator, '"', "\r", "\n"}:
+                escaped = cell.replace("\\", "\\\\").replace('"', '\\"')
+                cell = '"{}"'.format(escaped if is_from_spark else cell.replace('"', '""'))
+            text += cell + (line_end if at % 2 else separator)
+        Path("in.csv").write_bytes(text.encode())
+        predictor.score_files("in.csv", "out.parquet")
+        assert pq.read_table("out.parquet").to_pydict() == {"k": cells[::2], "y": cells[1::2]}, seed

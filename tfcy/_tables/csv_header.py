@@ -83,7 +83,7 @@ class _Head:
         self.expected = {str(fold(name)) for name in settings.expected if isinstance(name, str)}
         self._separator = settings.separator
         self._marks = re.escape(settings.separator or _SEPARATORS)
-        quoted = rf'(?<![^{self._marks}\r\n]){csv_syntax.DOUBLED_QUOTES}"'
+        quoted = rf'(?<![^{self._marks}\r\n])"{csv_syntax.DOUBLED_QUOTES}"'
         row = re.compile(rf'(?=[\s\S])(?:[^"\r\n]+|{quoted}|")*(?:\r\n?|\n)?')
         start = text.read(csv_syntax.BLOCK_SIZE) + csv_syntax.read_line(text)
         self.rows = [match[0] for match in islice(row.finditer(start), HEAD_ROWS)]
@@ -105,17 +105,19 @@ class _Head:
         rows = [self.rows[later] for later in self.filled if later >= at]
         header = rows[0].rstrip("\r\n") + "\n"
         separator = self._separator or self._find_separator(rows) or _NO_SEPARATOR
-        _, widths = csv_syntax.parse(header, Dialect(separator), 1, [0])
-        if not widths:
-            separator = self._separator or _NO_SEPARATOR
-        return _Layout(at, separator, self.cells([header, *rows[1:]], separator, widths.get(0, 1)))
+        width = header.count(separator) + 1
+        if '"' in header:
+            _, uneven = csv_syntax.parse(header, Dialect(separator), 1, [0])
+            width = uneven.get(0, 1)
+        return _Layout(at, separator, self.cells([header, *rows[1:]], separator, width))
 
     def _find_separator(self, rows: Sequence[str]) -> str | None:
         """Return what stands between the model's names. DuckDB decides where those do not."""
+        outside_quotes = re.sub('"[^"]*"', "", rows[0])
         names = {
             mark: len(self.expected & {fold(cell.strip(' "\r\n')) for cell in rows[0].split(mark)})
             for mark in _SEPARATORS
-            if mark in rows[0]
+            if mark in outside_quotes
         }
         best = [mark for mark, count in names.items() if count == max(names.values())]
         if len(best) > 1:

@@ -22,22 +22,22 @@ from tfcy.errors import InvalidArgumentError
 
 BLOCK_SIZE, MAX_ROW_SIZE = 1 << 20, 16 << 20
 _TOO_LONG = f"longer than the limit of {MAX_ROW_SIZE >> 20} MiB"
-# These match a quoted cell without its closing quote.
-DOUBLED_QUOTES = r'"[^"]*(?:""[^"]*)*'
-_ESCAPED_QUOTES = r'"[^"\\]*(?:\\[\s\S][^"\\]*)*'
+DOUBLED_QUOTES = r'[^"]*(?:""[^"]*)*'  # This matches the inside of a standard quoted cell.
 _NOTHING = r"[^\s\S]"
 
 
 class Dialect(NamedTuple):
-    """One way to write cells."""
+    """One way to write cells. Its patterns begin after a quote that stands first in a cell."""
 
     separator: str
-    opened: str = DOUBLED_QUOTES
-    """A pattern for a quoted cell, up to its closing quote."""
+    quoted: str = DOUBLED_QUOTES
+    """A pattern for the inside of a quoted cell."""
     plain: str = _NOTHING
     """A pattern for the start of a cell whose quotes are only text."""
     as_standard: Callable[[re.Match[str]], str] | None = None
-    """Rewrites a cell that begins with a quote as RFC 4180 has it."""
+    """Rewrites a match of `after_quote` as RFC 4180 has it."""
+    escape: str = ""
+    """A character that the parser takes for an escape wherever it stands."""
 
     @property
     def end(self) -> str:
@@ -45,35 +45,41 @@ class Dialect(NamedTuple):
         return rf"\x{ord(self.separator):02x}\r\n"
 
     @property
-    def quoted_cell(self) -> str:
+    def after_quote(self) -> str:
+        """A pattern for the rest of a cell, whose group matches if the cell is quoted."""
         spaces = "" if self.separator == " " else " *"
-        return rf'(?P<quoted>{self.opened}"){spaces}|{self.plain}[^{self.end}]*'
+        return rf'(?:{self.quoted}("){spaces}|{self.plain}[^{self.end}]*)'
+
+    def may_refuse(self, text: str) -> bool:
+        return any(mark in text for mark in '"' + self.escape)
 
     def grammar(self, is_closed: bool) -> str:
         """Return a pattern for whole rows, or for those whose last quoted cell goes on."""
-        cell = rf'(?:{self.quoted_cell.replace("P<quoted>", ":")}|[^"{self.end}][^{self.end}]*|)'
-        return rf"(?:{cell}[{self.end}])*{cell if is_closed else self.opened}"
+        special = self.end + re.escape(self.escape)
+        cell = rf'(?:"{self.after_quote}|[^"{special}][^{special}]*|)'
+        return rf"(?:{cell}[{self.end}])*" + (cell if is_closed else f'"{self.quoted}')
 
 
 def dialects(separator: str) -> list[Dialect]:
     """List the dialects to try: the standard, Spark's, and quotes that were typed as text."""
     standard = Dialect(separator)
     if separator == "\t":  # Many programs never quote between tabs.
-        typed = Dialect(separator, _NOTHING, '"', _from_typed)
+        typed = Dialect(separator, _NOTHING, "", _from_typed)
     else:
-        typed = Dialect(separator, DOUBLED_QUOTES, f'"[^"{standard.end}]*"', _from_typed)
-    return [standard, Dialect(separator, _ESCAPED_QUOTES, as_standard=_from_spark), typed]
+        typed = Dialect(separator, DOUBLED_QUOTES, f'[^"{standard.end}]*"', _from_typed)
+    # The parser is faster, but it would also drop a backslash that escapes nothing.
+    only_escapes = Dialect(separator, r'[^"\\]*(?:\\["\\][^"\\]*)*', escape="\\")
+    spark = Dialect(separator, r'[^"\\]*(?:\\[\s\S][^"\\]*)*', as_standard=_from_spark)
+    return [standard, only_escapes, spark, typed]
 
 
-def _from_spark(cell: re.Match[str]) -> str:
+def _from_spark(match: re.Match[str]) -> str:
     """Spark escapes a quote and a backslash with a backslash, but only in a quoted cell."""
-    if "\\" not in cell[0]:
-        return cell[0]
-    return "\\".join(part.replace('\\"', '""') for part in cell[0].split("\\\\"))
+    return "\\".join(part.replace('\\"', '""') for part in match[0].split("\\\\"))
 
 
-def _from_typed(cell: re.Match[str]) -> str:
-    return cell[0] if cell["quoted"] else '"{}"'.format(cell[0].replace('"', '""'))
+def _from_typed(match: re.Match[str]) -> str:
+    return match[0] if match[1] else '"{}"'.format(match[0].replace('"', '""'))
 
 
 class QuoteError(Exception):
@@ -95,12 +101,29 @@ def blocks(text: IO[str], dialect: Dialect, first_line: int) -> Iterator[str]:
     """Yield blocks of whole rows, or raise a `QuoteError`."""
     whole_rows = f"^{dialect.grammar(is_closed=True)}$"
     while block := text.read(BLOCK_SIZE) + read_line(text):
-        if '"' in block:
+        if dialect.may_refuse(block):
             # Arrow matches a block at once, many times faster than Python matches its lines.
-            is_sound = pc.match_substring_regex(pa.scalar(block.encode()), whole_rows).as_py()
+            is_sound = _matches(block, whole_rows)
+            if not is_sound:
+                block += "".join(_lines_to_quote(text))
+                is_sound = _matches(block, whole_rows)
             block = block if is_sound else _completed(block, text, dialect, first_line)
         yield block
         first_line += block.count("\n") or block.count("\r")
+
+
+def _matches(block: str, pattern: str) -> bool:
+    return bool(pc.match_substring_regex(pa.scalar(block.encode()), pattern).as_py())
+
+
+def _lines_to_quote(text: IO[str]) -> Iterator[str]:
+    """Yield the next lines, up to one that probably closes a quoted cell."""
+    size = 0
+    while size < BLOCK_SIZE and (line := read_line(text)):
+        yield line
+        size += len(line)
+        if line.count('"') % 2:
+            return
 
 
 def _completed(block: str, text: IO[str], dialect: Dialect, first_line: int) -> str:
@@ -113,7 +136,7 @@ def _completed(block: str, text: IO[str], dialect: Dialect, first_line: int) -> 
     for number, line in enumerate(chain(io.StringIO(block, ""), further), first_line):
         lines.append(line)
         size += len(line)
-        if '"' in line:
+        if dialect.may_refuse(line):
             cells = line if opened_in is None else f'"{line}'
             if closes(cells):
                 opened_in = None
@@ -139,8 +162,7 @@ def parse(
     Such a row is null. A blank line is no row, unless there is only one column.
     """
     if dialect.as_standard:
-        cell = rf'"(?<![^{dialect.end}]")'  # This finds the quotes at the start of a cell.
-        cell = rf"(?={cell})(?:{dialect.quoted_cell})(?![^{dialect.end}])"
+        cell = rf'"(?<![^{dialect.end}]"){dialect.after_quote}(?![^{dialect.end}])'
         block = re.sub(cell, dialect.as_standard, block)
     data = block.encode()
     names = [str(at) for at in positions]
@@ -157,6 +179,7 @@ def parse(
         ),
         pyarrow.csv.ParseOptions(
             delimiter=dialect.separator,
+            escape_char=dialect.escape or False,
             newlines_in_values=True,
             ignore_empty_lines=width > 1,
             invalid_row_handler=skip,

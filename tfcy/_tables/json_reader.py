@@ -119,12 +119,15 @@ class JsonReader(Reader):
         found: set[str] = set()
         if not doubtful:
             return found
-        has_lists = any(re.search(r"\[|JSON", self._guessed[name]) for name in doubtful)
-        pattern = duckdb_queries.literal(("[:,[]" if has_lists else ":") + _LONG_NUMBER)
+        start = "[:,[]"
+        if all(self._guessed[n] == "DOUBLE" and n.isascii() and n.isidentifier() for n in doubtful):
+            start = rf'"(?:{"|".join(doubtful)})"\s*:'  # Then no other number need be looked at.
+        pattern = duckdb_queries.literal(start + _LONG_NUMBER)
+        number = "try_cast(string_split(found[2:], ':')[-1] AS DOUBLE)"
         query = f"""
             SELECT json FROM read_json_objects({arguments})
-            WHERE len(list_filter(regexp_extract_all(json, {pattern}), lambda number:
-                NOT ends_with(number, coalesce(try_cast(number[2:] AS DOUBLE)::VARCHAR, '?')))) > 0
+            WHERE len(list_filter(regexp_extract_all(json, {pattern}),
+                lambda found: NOT ends_with(found, coalesce({number}::VARCHAR, '?')))) > 0
         """
         for lines in connection.sql(query).to_arrow_reader(self._batch_rows):
             for row in map(_exact_row, lines.column(0).to_pylist()):
