@@ -1,7 +1,7 @@
 """A Sphinx extension that writes the pages in `docs/generated/` before each build.
 
 They are the API reference, which lists what `tools/public_api.py` finds public, the options of
-the command line, and a copy of `CONTRIBUTING.md`.
+the command line, and copies of `CONTRIBUTING.md` and `CHANGELOG.md`.
 """
 
 import inspect
@@ -17,6 +17,7 @@ import tfcy.cli
 from tools import public_api
 
 FOLDER = Path(__file__).parent / "generated"
+COPIED = ("CONTRIBUTING.md", "CHANGELOG.md")
 
 
 def heading(text, underline):
@@ -140,8 +141,9 @@ def options_page():
 def write_pages(_app):
     pages = {**api_pages(), "options": options_page()}
     files = {f"{name}.rst": "\n\n".join(parts) + "\n" for name, parts in pages.items()}
-    contributing = (public_api.ROOT / "CONTRIBUTING.md").read_text()
-    files["contributing.md"] = contributing.replace("](docs/", "](../")
+    for name in COPIED:
+        text = (public_api.ROOT / name).read_text().replace("](docs/", "](../")
+        files[name.lower()] = text.replace("](CHANGELOG.md", "](changelog.md")
 
     FOLDER.mkdir(exist_ok=True)
     for path in FOLDER.iterdir():
@@ -151,8 +153,9 @@ def write_pages(_app):
 
 
 def redirect_links(_app, _page, source):
-    """Point links to `CONTRIBUTING.md` at its copy, since Sphinx reads nothing outside `docs/`."""
-    source[0] = source[0].replace("../CONTRIBUTING.md", "generated/contributing.md")
+    """Point links at the copies, since Sphinx reads nothing outside `docs/`."""
+    for name in COPIED:
+        source[0] = source[0].replace(f"../{name}", f"generated/{name.lower()}")
 
 
 def protect_first_line(_app, kind, _name, _item, _options, lines):

@@ -16,7 +16,7 @@ from tests.support import DIGITS, ROOT, installed, path_from_environment
 
 README, CONTRIBUTING = ROOT / "README.md", ROOT / "CONTRIBUTING.md"
 MANUAL = sorted({*ROOT.glob("docs/**/*.md")} - {*ROOT.glob("docs/generated/*")})
-PAGES = [README, CONTRIBUTING, *MANUAL]
+PAGES = [README, CONTRIBUTING, ROOT / "CHANGELOG.md", *MANUAL]
 # These must work as pasted: in order, and with no files but those of a clone.
 RECIPES = [README, *sorted(ROOT.glob("docs/cookbook/*.md"))]
 OTHER_PAGES = [page for page in MANUAL if page not in RECIPES]

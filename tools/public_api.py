@@ -1,4 +1,7 @@
-"""Add what is new in the public interface to tests/kept/interface.json. Nothing leaves it."""
+"""Record the public interface in tests/kept/interface.json.
+
+A name or a fact leaves it only if an upgrade step in the changelog's latest section names it.
+"""
 
 import ast
 import importlib
@@ -15,6 +18,7 @@ import tfcy.cli
 
 ROOT = Path(__file__).parent.parent
 INTERFACE = ROOT / "tests" / "kept" / "interface.json"
+CHANGELOG = ROOT / "CHANGELOG.md"
 MODULES = (
     "tfcy errors dtypes native serving data train nn summary raw_ops ops ops.math ops.linalg "
     "ops.nn ops.image ops.io ops.strings ops.random ops.bitwise ops.audio"
@@ -163,10 +167,24 @@ def without_signature(docstring):
     return re.sub(r"^\w+\(.*\)\n+", "", docstring)
 
 
+def upgraded_names(changelog):
+    """Return what stands in backticks in the upgrade steps of the latest section."""
+    latest = changelog.split("\n## ")[1]
+    steps = latest.partition("\n### Upgrading\n")[2].partition("\n### ")[0]
+    return set(re.findall("`([^`]+)`", steps))
+
+
+def updated(kept, current, changelog):
+    """Return the record with what is new, and without the breaks that have an upgrade step."""
+    excused = upgraded_names(changelog) & lacking(current, kept).keys()
+    record = {name: facts for name, facts in kept.items() if name not in excused}
+    for name, facts in current.items():
+        record[name] = list(dict.fromkeys([*record.get(name, ()), *facts]))
+    return record
+
+
 def main():
-    kept = json.loads(INTERFACE.read_text()) if INTERFACE.exists() else {}
-    for name, facts in interface().items():
-        kept[name] = list(dict.fromkeys([*kept.get(name, ()), *facts]))
+    kept = updated(json.loads(INTERFACE.read_text()), interface(), CHANGELOG.read_text())
     lines = (f"{json.dumps(name)}: {json.dumps(kept[name])}" for name in sorted(kept))
     INTERFACE.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

@@ -1,4 +1,7 @@
-"""What a released program may use stays. `python tools/public_api.py` records additions."""
+"""A program that follows the manual keeps working, unless the changelog has its upgrade step.
+
+`python tools/public_api.py` records additions, and the breaks that have such a step.
+"""
 
 import json
 import re
@@ -14,9 +17,9 @@ from tools import public_api
 from tools.public_api import lacking
 
 
-def test_no_name_argument_default_or_flag_has_gone_or_changed():
+def test_the_interface_is_the_recorded_one():
     kept, current = json.loads(public_api.INTERFACE.read_text()), public_api.interface()
-    assert lacking(current, kept) == {}, "this breaks programs"
+    assert lacking(current, kept) == {}, "undo this break, or give CHANGELOG.md its upgrade step"
     assert lacking(kept, current) == {}, "record what is new with tools/public_api.py"
 
 
@@ -37,6 +40,20 @@ def test_each_kind_of_break_is_noticed(monkeypatch, changed):
     monkeypatch.setattr(tfcy, "zeros", lambda shape=(), dtype=np.float32, order="C": 0)
     monkeypatch.setattr(tfcy, "empty", changed)
     assert list(lacking(public_api.interface(), kept)) == ["tfcy.empty"]
+
+
+@pytest.mark.parametrize(
+    ("changelog", "still_broken"),
+    [
+        ("## New\n### Upgrading\n- For `tfcy.a` and `tfcy.b`, do this.", []),
+        ("## New\n### Upgrading\n- For `tfcy.a`, do this.\n### Fixed\n- `tfcy.b`", ["tfcy.b"]),
+        ("## New\n## Old\n### Upgrading\n- `tfcy.a`, `tfcy.b`", ["tfcy.a", "tfcy.b"]),
+    ],
+)
+def test_a_break_is_recorded_only_with_its_upgrade_step(changelog, still_broken):
+    kept, current = {"tfcy.a": ["size=1"], "tfcy.b": []}, {"tfcy.a": ["size=2"]}
+    record = public_api.updated(kept, current, f"# Changelog\n{changelog}")
+    assert list(lacking(current, record)) == still_broken
 
 
 def test_the_cython_declarations_stay():

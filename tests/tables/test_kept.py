@@ -101,6 +101,7 @@ def test_every_type_as_json():
         "time": (pa.array([1], pa.timestamp("ns", "UTC")), "1970-01-01 00:00:00.000000001Z"),
         "span": (pa.array([-1], pa.duration("ns")), "-PT0.000000001S"),
         "large": (pa.array([2**64 - 1], pa.uint64()), 2**64 - 1),
+        "months": (pa.array([(1, 2, 3)], pa.month_day_nano_interval()), [1, 2, 3]),
         "none": (pa.nulls(1), None),
     }
     table = {name: pa.concat_arrays([c, pa.nulls(1, c.type)]) for name, (c, _) in columns.items()}
@@ -114,6 +115,13 @@ def test_every_type_as_json():
 def test_repeated_names_are_refused_for_json():
     Path("in.csv").write_text("k,k,x\n1,2,3\n")
     assert "the name 'k'" in run(doubling(), "in.csv", "-o", "out.jsonl", status=1).stderr
+
+
+def test_npz_takes_a_decimal_only_if_a_float_holds_it():
+    for value, status in [("1.25", 0), (LONG, 1)]:
+        path = written("parquet", {"x": [1], "k": [Decimal(value)]})
+        result = run(doubling(), path, "--keep", "k", "-o", "out.npz", status=status)
+    assert "round the decimals of 'k'" in result.stderr
 
 
 def test_int96_timestamps_keep_their_years_and_their_nanoseconds():

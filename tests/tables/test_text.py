@@ -30,6 +30,7 @@ def file(text, name="in.csv", encoding="utf-8"):
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("price,count", " PRICE , Count"),
         "Prices, 2024\n\nBy,me\n" + CLEAN.replace(",", ";"),
+        "Zip_code, Price, Count\n" + CLEAN,
         "price,,,\n,,,\n" + CLEAN,
         CLEAN.replace("2\n", "2\n\n  \n") + "\n,,,\n \n",
         CLEAN.replace("count\n", "count\n,,,\n\n"),
@@ -140,6 +141,10 @@ def test_a_backslash_escapes_only_in_a_quoted_cell_of_spark():
 
 def test_quotes_that_were_typed_as_text_stay():
     assert scored(echo(), file('id,x\n1,"Big" Joe\n2,"a, b"\n'))["y"] == ['"Big" Joe', "a, b"]
+
+
+def test_a_tsv_file_of_one_column_need_not_quote():
+    assert scored(echo(), file('x\n"open\nb, c\n', "in.tsv"))["y"] == ['"open', "b, c"]
 
 
 def test_quoted_lines_across_blocks():

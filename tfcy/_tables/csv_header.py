@@ -103,13 +103,13 @@ class _Head:
 
     def layout(self, at: int) -> _Layout:
         rows = [self.rows[later] for later in self.filled if later >= at]
-        header = rows[0].rstrip("\r\n") + "\n"
+        header = rows[0].rstrip("\r\n")
         separator = self._separator or self._find_separator(rows) or _NO_SEPARATOR
-        width = header.count(separator) + 1
+        names = header.split(separator)
         if '"' in header:
-            _, uneven = csv_syntax.parse(header, Dialect(separator), 1, [0])
-            width = uneven.get(0, 1)
-        return _Layout(at, separator, self.cells([header, *rows[1:]], separator, width))
+            _, uneven = csv_syntax.parse(f"{header}\n", Dialect(separator), 1, [0])
+            names, *_ = self.cells([f"{header}\n"], separator, uneven.get(0, 1))
+        return _Layout(at, separator, [names, *self.cells(rows[1:], separator, len(names))])
 
     def _find_separator(self, rows: Sequence[str]) -> str | None:
         """Return what stands between the model's names. DuckDB decides where those do not."""
@@ -135,14 +135,12 @@ class _Head:
 
 
 def _by_names(head: _Head) -> _Layout | None:
-    """Return the layout under the row that has the most of the model's names, if that is a header."""
+    """Return the layout under the row with the most of the model's names, if it is a header."""
     spelled = [set(head.words(name)) for name in head.expected]
     counts = {}
     for at in head.filled:
         words = set(map(fold, head.words(head.rows[at])))
         counts[at] = sum(name <= words for name in spelled)
-        if counts[at] == len(spelled) > 1:
-            break
     most = max(counts.values())
     if not most:
         return None

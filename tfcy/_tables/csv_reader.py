@@ -36,7 +36,7 @@ class CsvReader(Reader):
         self.schema = pa.schema([(name, pa.string()) for name in names])
         self.sample = header.sample
         errors = []
-        for dialect in csv_syntax.dialects(header.separator):
+        for dialect in csv_syntax.dialects(header.separator, file.format == "tsv"):
             try:
                 self._dialect, self._block_sizes = dialect, self._find_blocks(dialect)
                 return

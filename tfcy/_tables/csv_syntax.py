@@ -60,10 +60,10 @@ class Dialect(NamedTuple):
         return rf"(?:{cell}[{self.end}])*" + (cell if is_closed else f'"{self.quoted}')
 
 
-def dialects(separator: str) -> list[Dialect]:
+def dialects(separator: str, is_tsv: bool) -> list[Dialect]:
     """List the dialects to try: the standard, Spark's, and quotes that were typed as text."""
     standard = Dialect(separator)
-    if separator == "\t":  # Many programs never quote between tabs.
+    if is_tsv or separator == "\t":  # Many programs never quote between tabs.
         typed = Dialect(separator, _NOTHING, "", _from_typed)
     else:
         typed = Dialect(separator, DOUBLED_QUOTES, f'[^"{standard.end}]*"', _from_typed)
@@ -164,7 +164,7 @@ def parse(
     if dialect.as_standard:
         cell = rf'"(?<![^{dialect.end}]"){dialect.after_quote}(?![^{dialect.end}])'
         block = re.sub(cell, dialect.as_standard, block)
-    data = block.encode()
+    data = block.encode("utf-8-sig")  # pyarrow drops one such mark, which must not be a cell's.
     names = [str(at) for at in positions]
     skipped: list[Any] = []
 
@@ -194,7 +194,7 @@ def parse(
         ),
     )
     uneven = {}
-    places = []
+    places: list[int] = []
     for count, row in enumerate(skipped):
         if row.actual_columns > 1 or row.text.strip():
             places.append(row.number - 1 - count + len(places))

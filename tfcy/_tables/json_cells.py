@@ -37,6 +37,9 @@ class Encoder:
             return pc.if_else(column.is_valid(), texts, None)
         if pa.types.is_map(kind):
             return self._maps(column)
+        if pa.types.is_union(kind) or pa.types.is_interval(kind):  # Arrow has no casts for these.
+            texts = (json.dumps(v, default=str, separators=(",", ":")) for v in column.to_pylist())
+            return self.checked(pa.array(texts, _TEXT))
         if pa.types.is_nested(kind):
             items = self.encode(column.flatten()).fill_null("null")
             return _joined("[", _join_rows(items, pc.list_value_length(column)), "]")

@@ -132,6 +132,7 @@ def check_not_replaced(path: Path, output: Path | None) -> None:
 
 def _expand(path: Path) -> tuple[Path, list[Path]]:
     """Return the folder at which a location begins, and its files without earlier outputs."""
+    found: Iterable[Path]
     if is_pattern(str(path)):
         root = _root(path)
         matches = glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207

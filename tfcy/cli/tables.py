@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -232,6 +233,12 @@ def _kept_values(name: str, column: Any, as_array: bool) -> Any:
         raise InvalidArgumentError(
             f"the column {name!r} has a type that .npz cannot hold; write Parquet or JSON"
         ) from None
+    is_decimal = "decimal" in str(getattr(column, "type", "")) and values.dtype.kind == "f"
+    if (
+        is_decimal
+        and json.loads(json.dumps(values.tolist()), parse_float=Decimal) != column.to_pylist()
+    ):
+        raise InvalidArgumentError(f".npz would round the decimals of {name!r}; write Parquet")
     if values.dtype == object:
         values[...] = np.frompyfunc(_as_bytes, 1, 1)(values)
     return values
