@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from numpy._core.multiarray import get_handler_name as name_of
 
 import tfcy
 from tests.support import assert_same, counting_copies, floats, invalid, placed, unary
@@ -150,7 +151,6 @@ def test_memory_that_cannot_be_had():
 
 
 def test_aligned_allocator_covers_its_block_and_thread_only():
-    name_of = np._core.multiarray.get_handler_name
     elsewhere, running = [], ThreadPoolExecutor(1)
     running.submit(int).result()  # a thread that starts in the block may inherit it
     with tfcy.aligned_allocator():

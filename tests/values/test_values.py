@@ -96,7 +96,6 @@ def test_bytes_round_trip(values):
         (np.array([[b"a\0b", b""]]), [[b"a\0b", b""]]),
         (np.array(["é", "xy"]), [b"\xc3\xa9", b"xy"]),
         (np.array(["é", "xy"], ">U2")[::-1], [b"xy", b"\xc3\xa9"]),
-        (np.array(["é\0", "xy"], "T"), [b"\xc3\xa9\0", b"xy"]),
         ([np.array(["a"]), np.array(["b"])], [[b"a"], [b"b"]]),
         (np.bytes_(b"ab"), b"ab"),
         (np.str_("ab"), b"ab"),
@@ -112,7 +111,7 @@ def test_kinds_of_strings(value, expected):
 @pytest.mark.parametrize(
     ("value", "words"),
     [
-        ([b"a", None], "got NoneType at element 1"),
+        ([b"a", None], "row 1 is null"),
         ([1, 2], "got int at element 0"),
         (np.ones(2), "expected dtype string, got float64"),
         ([[b"a"], [b"b", b"c"]], "regular array"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from tfcy.errors import InvalidArgumentError
 
 _OFFSET_TYPES: dict[str, np.dtype[Any]] = {"l": np.dtype(np.int32), "L": np.dtype(np.int64)}
 _WORD = np.dtype(np.int64)
+_ENCODED = ("DictionaryScalar", "RunEndEncodedScalar", "UnionScalar")
 _TENSOR = b"arrow.fixed_shape_tensor"
 
 
@@ -28,11 +30,27 @@ def read(source: Any) -> Column:
     return column if flat is None else flat.reshape((len(flat), *shape))
 
 
+def scalar_value(scalar: Any) -> Any:
+    """Return what one of pyarrow's scalars holds: None, a Python value, a list or an array."""
+    if not scalar.is_valid:
+        return None
+    if isinstance(scalar, Mapping):  # a struct
+        return list(scalar.values())
+    if hasattr(scalar, "to_numpy") and not scalar.value.values.null_count:  # a tensor
+        return scalar.to_numpy()
+    if hasattr(scalar, "values"):  # a list
+        return scalar.values
+    encodes_another = type(scalar).__name__ in _ENCODED or hasattr(scalar.type, "storage_type")
+    return scalar.value if encodes_another else scalar.as_py()
+
+
 def _read(chunk: Chunk) -> Column:
     """Read one chunk, according to Arrow's format string for its type."""
     kind = chunk.format
     if kind == "n":  # all nulls
         return Dense(np.zeros(chunk.length), np.ones(chunk.length, bool))
+    if kind.startswith("+u"):
+        return _union(chunk)
     nulls = chunk.nulls()
     if (dictionary := chunk.dictionary) is not None:
         return nested.take_or_null(_read(dictionary), chunk.values().astype(np.int64), nulls)
@@ -94,6 +112,28 @@ def _fields(chunk: Chunk) -> Dense:
     if not fields or len({field.row_shape for field in fields}) > 1 or None in fields[0].row_shape:
         raise InvalidArgumentError("it holds structs whose fields do not form an array")
     return nested.stack([field.leaves for field in fields])
+
+
+def _union(chunk: Chunk) -> Column:
+    """Read a dense or a sparse union. It has no nulls of its own, only those of its members."""
+    codes = chunk.buffer(0, np.dtype(np.int8), chunk.offset, chunk.length)
+    if chunk.format.startswith("+ud"):
+        offsets = chunk.buffer(1, np.dtype(np.int32), chunk.offset, chunk.length)
+    else:
+        offsets = np.arange(chunk.offset, chunk.offset + chunk.length)
+    members: list[Column] = []
+    places = np.full(chunk.length, -1)
+    for code, child in zip(chunk.format[4:].split(","), chunk.children, strict=False):
+        rows = np.flatnonzero(codes == int(code))
+        if rows.size and child.format != "n":
+            places[rows] = sum(map(len, members)) + np.arange(rows.size)
+            members.append(_read(child).take(offsets[rows].astype(np.int64)))
+    leaves = [member.leaves for member in members]
+    filled = [part for part in leaves if part.nulls is None or not part.nulls.all()]
+    if len({part.values.dtype == np.bool_ for part in filled}) > 1:
+        raise InvalidArgumentError("it mixes bools with other values")
+    joined = nested.concatenate(members or [Dense(np.zeros(0))])
+    return nested.take_or_null(joined, places, places < 0)
 
 
 def _decimals(chunk: Chunk, nulls: Array | None) -> Array:

@@ -6,8 +6,10 @@ read through their own methods.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from array import array as PythonArray
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,11 +17,13 @@ import numpy as np
 from tfcy._values import arrow_columns, nested, object_columns
 from tfcy._values.arrow import plain_values
 from tfcy._values.nested import Array, Column, Dense, Lists, Report
+from tfcy._values.plain import is_plain
 from tfcy.errors import InvalidArgumentError, _in_context
 
 _KINDS = {
     ("pyarrow", "Array"): "arrow",
     ("pyarrow", "ChunkedArray"): "arrow",
+    ("pyarrow", "Scalar"): "arrow scalar",
     ("pyarrow", "Table"): "arrow table",
     ("pyarrow", "RecordBatch"): "arrow table",
     ("pandas", "Series"): "pandas",
@@ -48,7 +52,7 @@ def is_table(value: object) -> bool:
 
 def is_column(value: object) -> bool:
     """Tell whether `value` is a column or a table of Arrow, pandas or Polars."""
-    return kind_of(type(value)) is not None
+    return kind_of(type(value)) not in (None, "arrow scalar")
 
 
 class Table:
@@ -95,8 +99,9 @@ def read(value: Any, report: Report = nested.refuse) -> Column:
         if isinstance(value, Dense | Lists):
             return value
         if isinstance(value, np.ndarray):
-            return object_columns.read_array(value, report)
-        return object_columns.read(value, report)
+            has_objects = value.ndim and value.dtype.hasobject
+            return object_columns.read_array(_unwrapped(value) if has_objects else value, report)
+        return object_columns.read(_unwrapped(value), report)
     if kind == "pandas":
         return read(value.values, report)
     if kind == "pandas on arrow":
@@ -104,9 +109,9 @@ def read(value: Any, report: Report = nested.refuse) -> Column:
     if kind == "pandas array":
         return _read_extension_array(value, report)
     if kind in _TABLES:
-        return Dense(_matrix(Table(value)))
+        return _matrix(Table(value), lambda item: nested.regular_with_nulls(read(item, report)))
     if kind == "polars" and type(value.dtype).__name__ == "Object":
-        return object_columns.read(value.to_list(), report)
+        return read(value.to_list(), report)
     if not hasattr(value, "__arrow_c_stream__") and not hasattr(value, "__arrow_c_array__"):
         raise InvalidArgumentError("reading it takes pyarrow 16 or Polars 1.3, or a later one")
     return arrow_columns.read(value)
@@ -115,8 +120,11 @@ def read(value: Any, report: Report = nested.refuse) -> Column:
 def _plain(value: Any) -> Any:
     """Return a column's values if they need no conversion at all, or else None."""
     if type(value) is np.ndarray:
-        is_plain = not value.dtype.hasobject or _STRING_TYPES.issuperset(map(type, value.flat))
-        return value if is_plain else None
+        if not value.dtype.hasobject:
+            return value
+        if hasattr(value.dtype, "na_object"):
+            return None
+        return value if _STRING_TYPES.issuperset(map(type, value.flat)) else None
     if type(value) is list and value and type(value[0]) in (float, str, bytes):
         kinds = set(map(type, value))
         if kinds <= _STRING_TYPES:
@@ -138,18 +146,84 @@ def column_values(value: Any) -> Any:
 
     A table is a matrix of its columns.
     """
-    return _regular_values(read(value)) if is_column(value) else value
+    kind = kind_of(type(value))
+    if kind in _TABLES:
+        return _matrix(Table(value), lambda item: Dense(column_values(item))).values
+    return value if kind in (None, "arrow scalar") else _regular_values(read(value))
+
+
+def without_nulls(value: Any) -> Any:
+    """Return a value as scalars, lists and plain NumPy arrays. Raise if it holds a null.
+
+    NumPy would turn the nulls of other packages into NaN or text, and would drop a mask.
+    """
+    if is_plain(value):
+        return value
+    rows = _unwrapped(value)
+    if not _holds_null(rows):
+        return rows
+    if not isinstance(rows, list) and not getattr(rows, "ndim", 0):
+        raise InvalidArgumentError(f"the value is null; {nested.NULL_ADVICE}")
+    first = next(i for i in range(len(rows)) if _holds_null(rows[i : i + 1]))
+    is_masked = isinstance(value[first] if type(value) is list else value, np.ma.MaskedArray)
+    nested.refuse([first], f"{nested.IS_NULL} (a masked element)" if is_masked else nested.IS_NULL)
+
+
+def _holds_null(item: Any) -> bool:
+    """Tell whether something that `_unwrapped` gave is null, or has a null at any depth."""
+    if is_plain(item):
+        return False
+    if isinstance(item, np.ndarray):
+        if object_columns.nulls_of(item) is not None:
+            return True
+        return item.dtype == object and any(map(_holds_null, item.flat))
+    return item is None or (isinstance(item, list) and any(map(_holds_null, item)))
+
+
+def _unwrapped(item: Any, depth: int = 0) -> Any:
+    """Turn every container into a list or a NumPy array, whose nulls are None or masked."""
+    if item is None or is_plain(item, depth):
+        return item
+    if object_columns.is_null(item):
+        return None
+    kind = kind_of(type(item))
+    if kind == "arrow scalar":
+        return _unwrapped(arrow_columns.scalar_value(item), depth + 1)
+    if kind is not None:
+        return _as_rows(read(item))
+    if isinstance(item, Sequence) and not isinstance(item, PythonArray):
+        return [_unwrapped(part, depth + 1) for part in item]
+    if not hasattr(item, "__array__") or isinstance(item, np.generic):
+        return item
+    array = np.asanyarray(item)
+    nulls, values = object_columns.nulls_of(array), np.asarray(array)
+    if values.dtype == object or hasattr(values.dtype, "na_object"):
+        parts = (_unwrapped(part, depth + 1) for part in values.flat)
+        values = np.fromiter(parts, object, values.size).reshape(values.shape)
+    return values if nulls is None else np.ma.masked_array(values, nulls)
+
+
+def _as_rows(column: Column) -> Any:
+    """Return a column as an array, which is masked if it has nulls, or else as a list of rows."""
+    if isinstance(column, Dense):
+        values, nulls = np.asarray(column.values), column.nulls
+        return values if nulls is None or not nulls.any() else np.ma.masked_array(values, nulls)
+    items = _as_rows(column.items)
+    rows = [items[start:stop] for start, stop in pairwise(column.splits.tolist())]
+    if column.nulls is None:
+        return rows
+    return [None if is_null else row for row, is_null in zip(rows, column.nulls, strict=True)]
 
 
 def join_rows(array: Array) -> Array:
-    """Turn an object array of equal rows into a regular one. Leave any other array alone."""
+    """Turn an object array of equal rows into a regular one. Leave any other array alone.
+
+    The array must have passed through `without_nulls`.
+    """
     if array.dtype != object or array.ndim != 1 or not array.size:
         return array
     if isinstance(array[0], np.ndarray | list | tuple):
-        return _regular_values(read(array))  # type: ignore[no-any-return]
-    is_null = np.array([item is None for item in array.tolist()])
-    if is_null.any():
-        nested.refuse(np.flatnonzero(is_null), nested.IS_NULL)
+        return _regular_values(object_columns.read_array(array))  # type: ignore[no-any-return]
     return array
 
 
@@ -175,20 +249,35 @@ def _read_extension_array(array: Any, report: Report) -> Column:
     if hasattr(array, "categories"):
         categories = read(array.categories)
         return nested.take_or_null(categories, array.codes.astype(np.int64), nulls)
+    if hasattr(array, "sp_values"):
+        stored, places = sparse_parts(array)
+        return nested.take_or_null(read(stored), places, nulls)
     plain = getattr(array.dtype, "numpy_dtype", None)
     if plain is not None and plain.kind in "biuf" and nulls.any():
         return Dense(array.to_numpy(plain, na_value=plain.type(0)), nulls)
     return nested.with_nulls(read(array.to_numpy(plain), report), nulls)
 
 
-def _matrix(table: Table) -> Any:
+def sparse_parts(array: Any) -> tuple[Array, Array]:
+    """Return the values of a sparse pandas array, and each row's place in them, or -1 for a null.
+
+    pandas itself makes floats of sparse integers that have nulls.
+    """
+    stored, fill = array.sp_values, array.fill_value
+    fill_is_null = object_columns.is_null(fill) or fill != fill
+    places = np.full(len(array), -1 if fill_is_null else len(stored))
+    places[array.sp_index.to_int_index().indices] = np.arange(len(stored))
+    return (stored if fill_is_null else np.append(stored, np.array(fill, stored.dtype))), places
+
+
+def _matrix(table: Table, read_column: Callable[[Any], Dense]) -> Dense:
     """Stack a table's columns along the second axis."""
     columns = []
     for position, name in enumerate(table.names):
         try:
-            columns.append(Dense(column_values(table[position])))
+            columns.append(read_column(table[position]))
         except InvalidArgumentError as error:
             raise _in_context(error, f"column {name!r}") from None
     if not columns:
         raise InvalidArgumentError("the table has no columns")
-    return nested.stack(columns).values
+    return nested.stack(columns)

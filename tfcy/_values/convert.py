@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tfcy import dtypes
-from tfcy._values import columns, dlpack, nested
+from tfcy._values import columns, dlpack
 from tfcy.errors import InvalidArgumentError, OpError
 
 Array = np.ndarray[Any, Any]
@@ -29,9 +29,7 @@ def is_python_value(value: object) -> bool:
 def as_array(value: Any, dtype: DType | None) -> Array:
     """Return `value` as a plain ndarray, sharing memory where it has any. `dtype` is a hint."""
     if isinstance(value, np.ndarray):
-        if hasattr(value, "mask") and np.ma.is_masked(value):
-            raise InvalidArgumentError("the array has masked elements; fill them first")
-        return columns.join_rows(np.asarray(value))
+        return columns.join_rows(np.asarray(columns.without_nulls(value)))
     if is_python_value(value):
         return _from_python(value, dtype)
     if isinstance(value, bytes) and dtype == np.uint8:
@@ -40,7 +38,7 @@ def as_array(value: Any, dtype: DType | None) -> Array:
         return np.asarray(columns.column_values(value))
     if hasattr(value, "__dlpack__"):
         return _from_dlpack_producer(value)
-    array = _read(value)
+    array = _read(value if value is None else columns.without_nulls(value))
     if array.dtype == object and array.ndim == 0 and array[()] is value:
         raise InvalidArgumentError(f"expected an array, got {type(value).__name__}")
     return array
@@ -76,8 +74,10 @@ def _read(value: Any) -> Array:
 
 def _from_python(value: Any, dtype: DType | None) -> Array:
     """Read a Python scalar or nested lists, keeping large integers exact."""
-    if isinstance(value, list | tuple) and value and isinstance(value[0], np.ndarray):
-        value = [as_array(row, None) for row in value]  # which refuses masked rows
+    value = columns.without_nulls(value)
+    first = value[0] if isinstance(value, list | tuple) and value else None
+    if isinstance(first, np.ndarray) and first.dtype == object:
+        value = [as_array(row, None) for row in value]
     array = _read(value)
     if dtype is None:
         return array
@@ -231,9 +231,7 @@ def _check_objects(array: Array, dtype: DType) -> Array:
         "f": (numbers.Real, Decimal),
         "c": (numbers.Complex, Decimal),
     }[kind]
-    for i, item in enumerate(array.flat):
-        if item is None and array.ndim:
-            raise InvalidArgumentError(f"row {i // math.prod(array.shape[1:])} {nested.IS_NULL}")
+    for item in array.flat:
         if isinstance(item, str | bytes):
             raise _wrong_dtype(dtype, "strings")
         if not isinstance(item, allowed):  # type: ignore[arg-type]

@@ -18,12 +18,17 @@ Rows = Array | slice
 # A callback for bad rows. It gets their indices, and what is wrong as the words after "row 3".
 Report = Callable[[Array, str], None]
 
-IS_NULL = "is null or holds a null; fill or drop it first"
+IS_NULL = "is null or holds a null"
+NULL_ADVICE = (
+    'a Predictor can replace nulls with `fill`, or go on with `on_error="null"` '
+    "(--fill and --on-error in `tfcy run`)"
+)
 
 
-def refuse(rows: Array, problem: str) -> NoReturn:
+def refuse(rows: Array | Sequence[int], problem: str) -> NoReturn:
     """Raise for the first bad row. This is the default `Report`."""
-    raise InvalidArgumentError(f"row {rows[0]} {problem}")
+    advice = f"; {NULL_ADVICE}" if problem.startswith(IS_NULL) else ""
+    raise InvalidArgumentError(f"row {rows[0]} {problem}{advice}")
 
 
 class Dense:
@@ -183,8 +188,7 @@ def concatenate(columns: Sequence[Column]) -> Column:
         raise InvalidArgumentError("its rows are nested to different depths")
     dense = [column for column in columns if isinstance(column, Dense)]
     if len(shapes) == 1 and len(dense) == len(columns):
-        values = _join_values([column.values for column in dense], 0)
-        return Dense(values, _join_nulls(dense, [column.values.shape for column in dense], 0))
+        return _join(dense, 0)
     lists = list(map(as_lists, columns))
     return Lists(
         concatenate([column.items for column in lists]),
@@ -195,9 +199,21 @@ def concatenate(columns: Sequence[Column]) -> Column:
 
 def stack(columns: Sequence[Dense]) -> Dense:
     """Make each column one position along the second axis."""
-    parts = [c.reshape((len(c), 1, *c.values.shape[1:])) for c in columns]
-    values = _join_values([part.values for part in parts], 1)
-    return Dense(values, _join_nulls(parts, [part.values.shape for part in parts], 1))
+    return _join([c.reshape((len(c), 1, *c.values.shape[1:])) for c in columns], 1)
+
+
+def _join(parts: Sequence[Dense], axis: int) -> Dense:
+    """Concatenate along an axis. A part that has only nulls has no say in the dtype."""
+    values = [part.values for part in parts]
+    nulls = _join_nulls(parts, [array.shape for array in values], axis)
+    if nulls is not None:
+        is_void = [part.nulls is not None and bool(part.nulls.all()) for part in parts]
+        like = parts[int(np.argmin(is_void))]
+        values = [
+            blank(array.shape, like) if void else array
+            for array, void in zip(values, is_void, strict=True)
+        ]
+    return Dense(_join_values(values, axis), nulls)
 
 
 def _join_nulls(parts: Sequence[Column], shapes: Sequence[Any], axis: int) -> Array | None:
@@ -263,6 +279,18 @@ def regular(column: Column) -> Dense:
         )
     shape = shapes[0].tolist() if len(shapes) else [size or 0 for size in column.row_shape]
     return column.leaves.reshape((len(column), *shape))
+
+
+def regular_with_nulls(column: Column) -> Dense:
+    """Do as `regular`, but give each row with a null list the shape of the others, as nulls."""
+    nulls = column.null_rows()
+    if isinstance(column, Dense) or nulls is None or nulls.all():
+        return regular(column)
+    shapes = row_shapes(column, lambda *_: None)
+    model = nulls.argmin()
+    lacks_lists = nulls & (shapes != shapes[model]).any(1)
+    dense = regular(column.take(np.where(lacks_lists, model, np.arange(len(column)))))
+    return with_nulls(dense, lacks_lists).leaves if dense.values.size else dense
 
 
 def coordinates(column: Column) -> Array:

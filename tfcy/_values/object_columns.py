@@ -11,16 +11,38 @@ import numpy as np
 
 from tfcy._values import nested
 from tfcy._values.nested import Array, Column, Dense, Lists, Report
+from tfcy._values.plain import MAX_DEPTH
 from tfcy.errors import InvalidArgumentError
 
-_MAX_DEPTH = 64  # NumPy's highest rank
-_NULL_TYPES = frozenset({"NoneType", "NAType", "NaTType"})
+_NULL_TYPES = frozenset({"NoneType", "NAType", "NaTType", "MaskedConstant"})
+
+
+def is_null(item: object) -> bool:
+    """Tell whether `item` is None, or what NumPy or pandas has for a missing value."""
+    if isinstance(item, np.datetime64 | np.timedelta64):
+        return bool(np.isnat(item))
+    return type(item).__name__ in _NULL_TYPES
+
+
+def nulls_of(array: Array) -> Array | None:
+    """Return which elements are masked, or are missing strings. None: the array has no such."""
+    nulls: Any = np.ma.getmaskarray(array) if hasattr(array, "mask") else None
+    if nulls is not None and nulls.dtype.names:  # a quantized type
+        nulls = nulls[nulls.dtype.names[0]]
+    if hasattr(array.dtype, "na_object"):
+        with_nan: Any = type(array.dtype)
+        missing = np.isnan(np.asarray(array).astype(with_nan(na_object=np.nan)))
+        nulls = missing if nulls is None else nulls | missing
+    return nulls if nulls is not None and nulls.any() else None
 
 
 def read_array(array: Array, report: Report = nested.refuse) -> Column:
-    """Read a NumPy array, whose masked elements are nulls."""
-    nulls = np.ma.getmaskarray(array) if hasattr(array, "mask") else None
-    values = np.asarray(array)
+    """Read a NumPy array, whose masked elements and missing strings are nulls."""
+    if type(array) is np.ndarray and not array.dtype.hasobject:
+        return Dense(array)
+    nulls, values = nulls_of(array), np.asarray(array)
+    if hasattr(values.dtype, "na_object"):
+        values = values.astype(object)
     if values.dtype != object or not values.size:
         return Dense(values, nulls)
     if nulls is not None:
@@ -38,22 +60,25 @@ def read_array(array: Array, report: Report = nested.refuse) -> Column:
 
 
 def read(items: Sequence[Any], report: Report = nested.refuse, depth: int = 0) -> Column:
-    """Read a sequence of rows. `depth` is the number of lists around them."""
-    if depth > _MAX_DEPTH:
-        raise InvalidArgumentError(f"its lists are nested deeper than {_MAX_DEPTH}")
+    """Read a sequence of rows, whose nulls are None or masked.
+
+    `depth` is the number of lists around them. `columns.read` also takes rows of other packages.
+    """
+    if depth > MAX_DEPTH:
+        raise InvalidArgumentError(f"its lists are nested deeper than {MAX_DEPTH}")
     kinds = set(map(type, items))
-    arrays = {k for k in kinds if hasattr(k, "__array__") and not issubclass(k, np.generic)}
-    if arrays:
-        items = [_as_row(item) if type(item) in arrays else item for item in items]
+    if any(issubclass(kind, np.ndarray) for kind in kinds):
+        items = [_as_row(item) if isinstance(item, np.ndarray) else item for item in items]
         kinds = set(map(type, items))
-    null_kinds = {kind for kind in kinds if kind.__name__ in _NULL_TYPES}
     has_lists = any(issubclass(kind, list | tuple | np.ndarray) for kind in kinds)
     # Among lists or strings, pandas writes a NaN for what is missing.
-    nan_is_null = float in kinds and (has_lists or not kinds.isdisjoint((str, bytes)))
+    nan_is_null = any(issubclass(kind, float) for kind in kinds) and (
+        has_lists or any(issubclass(kind, str | bytes) for kind in kinds)
+    )
     nulls = None
-    if null_kinds or nan_is_null:
+    if type(None) in kinds or nan_is_null:
         nulls = np.array(
-            [type(x) in null_kinds or (nan_is_null and type(x) is float and x != x) for x in items]
+            [x is None or (nan_is_null and isinstance(x, float) and x != x) for x in items]
         )
     if has_lists:
         return _lists(items, nulls, report, depth)
@@ -64,9 +89,8 @@ def read(items: Sequence[Any], report: Report = nested.refuse, depth: int = 0) -
     return Dense(_scalars(items, set(map(type, items))), nulls)
 
 
-def _as_row(item: Any) -> Any:
-    """Return an array-like item as an array, as a scalar if it has no dimensions, or as None."""
-    array = np.asanyarray(item)
+def _as_row(array: Array) -> Any:
+    """Return an array as it is, as a scalar if it has no dimensions, or as None."""
     if array.ndim:
         return array
     return None if np.ma.is_masked(array) else array[()]

@@ -14,9 +14,14 @@ from tfcy._values.memory cimport LARGE_BYTES
 from tfcy._values.ownership cimport MAX_RANK, array_on, delete_tensor, new_string_tensor, set_string
 from tfcy._values.string_views cimport StringView, StringViews
 
+import math
+
 import numpy as np
 
+from tfcy._values import nested
+from tfcy._values.columns import without_nulls
 from tfcy._values.convert import as_array
+from tfcy._values.plain import is_plain
 from tfcy.errors import InvalidArgumentError
 
 cnp.import_array()
@@ -49,7 +54,7 @@ cdef tuple flatten_strings(value):
         if array.size and array.dtype.kind not in "SUTO":
             raise InvalidArgumentError(f"expected dtype string, got {array.dtype}")
         return array.shape, array.ravel().tolist()
-    return flatten_lists(value)
+    return flatten_lists(value if is_plain(value) else without_nulls(value))
 
 
 cdef tuple flatten_lists(value):
@@ -93,7 +98,7 @@ cdef tuple flatten_objects(cnp.ndarray array):
     return tuple([array.shape[i] for i in range(array.ndim)]), items
 
 
-cdef bytes encode_item(item, Py_ssize_t position):
+cdef bytes encode_item(item, Py_ssize_t position, tuple shape):
     if isinstance(item, str):
         try:
             return PyUnicode_AsUTF8String(item)
@@ -101,6 +106,8 @@ cdef bytes encode_item(item, Py_ssize_t position):
             raise InvalidArgumentError(f"element {position} is not valid text: {error}") from None
     if isinstance(item, (bytes, bytearray, memoryview)):
         return memoryview(item).tobytes()
+    if shape and isinstance(item, float) and item != item:  # what pandas has for a missing string
+        nested.refuse([position // math.prod(shape[1:])], nested.IS_NULL)
     raise InvalidArgumentError(
         f"expected dtype string (bytes or str), got {type(item).__name__} at element {position}"
     )
@@ -122,7 +129,7 @@ cdef TF_Tensor* encode_strings(tuple shape, list items) except NULL:
         for i in range(len(items)):
             item = items[i]
             if type(item) is not bytes:
-                item = encode_item(item, i)
+                item = encode_item(item, i, shape)
             data, size = PyBytes_AS_STRING(item), PyBytes_GET_SIZE(item)
             total += size
             if size < LARGE_BYTES:

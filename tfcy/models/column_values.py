@@ -10,7 +10,7 @@ import numpy as np
 from tfcy._messages import format_shape
 from tfcy._tensor import Tensor
 from tfcy._values import columns as column_readers
-from tfcy._values import nested, object_columns
+from tfcy._values import nested
 from tfcy._values.columns import Table
 from tfcy._values.convert import check_cast
 from tfcy._values.nested import Array, Column, Dense, Lists, Report
@@ -81,7 +81,7 @@ def read(
                 column = _filled(column, filler, None if source.is_matrix else source.spec.shape)
             if (nulls := column.null_rows()) is not None:
                 report(np.flatnonzero(nulls), nested.IS_NULL)
-            parts.append(nested.regular(column) if source.is_matrix else column)
+            parts.append(nested.regular_with_nulls(column) if source.is_matrix else column)
         except InvalidArgumentError as error:
             raise _in_context(error, subject) from None
     return nested.stack([part.leaves for part in parts]) if source.is_matrix else parts[0]
@@ -89,7 +89,7 @@ def read(
 
 def as_filler(value: Any, dtype: np.dtype[Any]) -> Column:
     """Return a column of one row, which is a value or a list of them."""
-    column = object_columns.read([value])
+    column = column_readers.read([value])
     if column.null_rows() is not None:
         raise InvalidArgumentError("it is null itself")
     values = column.leaves.values

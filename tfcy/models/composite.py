@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfcy._messages import format_shape
+from tfcy._values.columns import is_column
 from tfcy._values.convert import as_array, check_cast
 from tfcy.errors import InvalidArgumentError, _in_context
 from tfcy.specs import Shape, TensorSpec, compatible, shape_from_proto
@@ -257,7 +258,7 @@ def _length(values: Any) -> int:
     if hasattr(values, "row_splits"):
         return _length(values.row_splits) - 1
     shape = values.shape if hasattr(values, "shape") else None
-    if shape is None and isinstance(values, list | tuple):
+    if shape is None and (isinstance(values, list | tuple) or is_column(values)):
         return len(values)
     if not shape:
         raise InvalidArgumentError("values must be an array with at least one dimension")
