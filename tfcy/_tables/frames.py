@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from tfcy import _tables
-from tfcy._tables.scores import Scores, reason_name
+from tfcy._tables.scores import Scores, as_columns, reason_name, row_count
 from tfcy._tables.scoring import Scorer
-from tfcy._values import nested, object_columns
-from tfcy._values.columns import Table, kind_of
+from tfcy._values import nested, object_columns, to_arrow
+from tfcy._values.columns import Table
 from tfcy._values.convert import plain_numbers
 from tfcy._values.nested import Column, Dense
+from tfcy._values.to_arrow import MAX_SMALL_OFFSET
 from tfcy.errors import InvalidArgumentError, _in_context
-
-_MAX_SMALL_OFFSET = 2**31 - 1
+from tfcy.specs import TensorSpec
 
 
 def result_table(table: Table, kept: list[int], scorer: Scorer, scores: Scores) -> Any:
@@ -32,11 +32,15 @@ def result_table(table: Table, kept: list[int], scorer: Scorer, scores: Scores) 
     outputs = arrow_outputs(scorer, scores, names)
     if table.kind == "polars table":
         scored = sys.modules["polars"].from_arrow(pa.table(outputs))
-        return type(table.source)([*(table[position] for position in kept), *scored.get_columns()])
+        # From a list of columns, Polars would give a name to one that has none.
+        given = {table.names[position]: table[position] for position in kept}
+        return type(table.source)({**given, **scored.to_dict()})
     fields = [table.source.schema.field(position) for position in kept]
     fields += [pa.field(name, column.type) for name, column in outputs.items()]
     columns = [*(table[position] for position in kept), *outputs.values()]
-    return type(table.source).from_arrays(columns, schema=pa.schema(fields))
+    # pandas keeps its dtypes and its index there by name, which would not fit an output.
+    metadata = table.source.schema.metadata if outputs.keys().isdisjoint(table.names) else None
+    return type(table.source).from_arrays(columns, schema=pa.schema(fields, metadata))
 
 
 def arrow_outputs(scorer: Scorer, scores: Scores, kept: Collection[Any]) -> dict[str, Any]:
@@ -56,22 +60,44 @@ def arrow_outputs(scorer: Scorer, scores: Scores, kept: Collection[Any]) -> dict
     return arrays
 
 
-def record_batch(result: Mapping[str, Any], outputs: Collection[str]) -> Any:
-    """Convert the result of a call. Its shapes stay as they are, and its strings binary."""
+def record_batch(result: Mapping[str, Any], outputs: Mapping[str, TensorSpec] | tuple[()]) -> Any:
+    """Convert the result of a call. The outputs' shapes stay as they are, and their strings binary.
+
+    A kept value without rows is repeated for each row.
+    """
+    _tables.require("pyarrow")
     import pyarrow as pa
 
-    def convert(name: str, column: Any) -> Any:
-        if kind_of(type(column)) == "polars":
-            return column.to_arrow()
-        if isinstance(column, pa.ChunkedArray):
-            return column.combine_chunks()
-        if not isinstance(column, np.ndarray):
-            return column
-        if name not in outputs and column.dtype == object and column.ndim == 1 and len(column):
-            return pa.array(column)
-        return arrow_array(object_columns.read_array(column), may_be_text=False)
+    specs, arrays, single = dict(outputs), {}, []
+    for name, column in result.items():
+        try:
+            if name in specs:
+                for key, part in _output_columns(name, column, specs[name]).items():
+                    arrays[key] = arrow_array(part, may_be_text=False)
+                continue
+            arrays[name] = to_arrow.convert(column)
+        except InvalidArgumentError as error:
+            what = "output" if name in specs else "kept column"
+            raise _in_context(error, f"{what} {name!r}") from None
+        if to_arrow.is_single_value(column):
+            single.append(name)
+    rows = next((len(array) for name, array in arrays.items() if name not in single), 1)
+    for name in single:
+        arrays[name] = arrays[name].take(np.zeros(rows, np.int64))
+    return pa.RecordBatch.from_arrays(list(arrays.values()), list(map(str, arrays)))
 
-    return pa.record_batch({name: convert(name, column) for name, column in result.items()})
+
+def _output_columns(key: str, value: Any, spec: TensorSpec) -> dict[str, Column]:
+    """Read an output of a call, whose bad rows are masked or None."""
+    if not isinstance(value, np.ndarray):  # a sparse or a ragged value
+        return as_columns({key: value}, row_count(value) or 0)
+    values = np.asarray(value)
+    if values.dtype != object or not values.size or type(values.flat[0]) is bytes:
+        return {key: Dense(values, object_columns.nulls_of(value))}
+    if any(row is not None for row in values.flat):
+        return {key: object_columns.read_array(value)}
+    shape = len(values), *(0 for _ in (spec.shape or (None, None))[1:])
+    return {key: nested.with_nulls(Dense(np.empty(shape, spec.dtype)), np.ones(len(values), bool))}
 
 
 def arrow_array(column: Column, may_be_text: bool) -> Any:
@@ -84,7 +110,7 @@ def arrow_array(column: Column, may_be_text: bool) -> Any:
     if column.row_shape:
         lists = nested.as_lists(column)
         nulls = column.null_rows()
-        kind = pa.LargeListArray if lists.splits[-1] > _MAX_SMALL_OFFSET else pa.ListArray
+        kind = pa.LargeListArray if lists.splits[-1] > MAX_SMALL_OFFSET else pa.ListArray
         items = arrow_array(lists.items, may_be_text)
         return kind.from_arrays(
             lists.splits, items, mask=None if nulls is None else pa.array(nulls)
@@ -94,7 +120,7 @@ def arrow_array(column: Column, may_be_text: bool) -> Any:
         raise InvalidArgumentError("a table has no complex numbers")
     if values.dtype != object or (len(values) and type(values[0]) is not bytes):
         return pa.array(plain_numbers(values), mask=nulls)
-    is_large = nested.size_in_bytes(column) > _MAX_SMALL_OFFSET
+    is_large = nested.size_in_bytes(column) > MAX_SMALL_OFFSET
     strings = pa.array(values, pa.large_binary() if is_large else pa.binary(), mask=nulls)
     if not may_be_text:
         return strings
