@@ -181,6 +181,13 @@ def test_objects(predictor, items, expected):
         assert kept(predictor, column).to_pylist() == expected
 
 
+def test_chunks_with_different_dictionaries(predictor):
+    for nulls in ("mask", "encode"):
+        chunks = [pa.array(words).dictionary_encode(nulls) for words in (["a", None], ["b"])]
+        result = kept(predictor, pa.chunked_array(chunks))
+        assert (result.type, result.to_pylist()) == (chunks[0].type, ["a", None, "b"])
+
+
 def test_nan_stays_where_it_is_a_value(predictor):
     for column in ([np.nan], np.array([np.nan]), pl.Series([np.nan]), pd.Series([[np.nan]])):
         assert np.isnan(kept(predictor, column).to_pylist()).all()

@@ -245,6 +245,14 @@ def test_nan_is_a_null_among_strings_and_a_value_among_floats():
     assert np.isnan(filling({"x": [pl.Series([np.nan]), pa.array([np.nan])]})["y"]).all()
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_fill_covers_the_nan_of_pandas_in_a_row_too(dtype):
+    rows = [pd.Series([1, 2]), pd.Series([3, None])]
+    filling = tfcy.Predictor(echo([None, 2], dtype), fill={"x": 7})
+    for column in (rows, pd.Series(objects(rows)), pd.DataFrame(rows)):
+        assert filling({"x": column})["y"].tolist() == [[1, 2], [3, 7]]
+
+
 def test_a_single_null():
     for null in (np.ma.masked, pd.NA, pa.scalar(None, pa.float32()), np.array(None)):
         for dtype in ("float32", "string"):

@@ -92,29 +92,46 @@ class Table:
         return _plain(self._get_array(position) if self._get_array else self[position])
 
 
-def read(value: Any, report: Report = nested.refuse) -> Column:
-    """Read a column, an array or a list of rows."""
+def read(value: Any, report: Report = nested.refuse, nan_is_null: bool = False) -> Column:
+    """Read a column, an array or a list of rows.
+
+    With `nan_is_null`, NaN is a null in each pandas series of NumPy floats, at any depth.
+    """
     kind = kind_of(type(value))
     if kind is None:
         if isinstance(value, Dense | Lists):
             return value
         if isinstance(value, np.ndarray):
             has_objects = value.ndim and value.dtype.hasobject
-            return object_columns.read_array(_unwrapped(value) if has_objects else value, report)
-        return object_columns.read(_unwrapped(value), report)
+            return object_columns.read_array(
+                _unwrapped(value, nan_is_null) if has_objects else value, report
+            )
+        return object_columns.read(_unwrapped(value, nan_is_null), report)
     if kind == "pandas":
-        return read(value.values, report)
+        column = read(value.values, report, nan_is_null)
+        is_marked = nan_is_null and isinstance(value.dtype, np.dtype)
+        return _with_nan_as_null(column) if is_marked else column
     if kind == "pandas on arrow":
         return read(value.__arrow_array__(), report)
     if kind == "pandas array":
         return _read_extension_array(value, report)
     if kind in _TABLES:
-        return _matrix(Table(value), lambda item: nested.regular_with_nulls(read(item, report)))
+        return _matrix(
+            Table(value), lambda item: nested.regular_with_nulls(read(item, report, nan_is_null))
+        )
     if kind == "polars" and type(value.dtype).__name__ == "Object":
-        return read(value.to_list(), report)
+        return read(value.to_list(), report, nan_is_null)
     if not hasattr(value, "__arrow_c_stream__") and not hasattr(value, "__arrow_c_array__"):
         raise InvalidArgumentError("reading it takes pyarrow 16 or Polars 1.3, or a later one")
     return arrow_columns.read(value)
+
+
+def _with_nan_as_null(column: Column) -> Column:
+    """Treat NaN as a null, since pandas marks a missing value with it."""
+    if not isinstance(column, Dense) or column.values.dtype.kind != "f":
+        return column
+    nulls = np.isnan(column.values)
+    return Dense(column.values, nulls if column.nulls is None else nulls | column.nulls)
 
 
 def _plain(value: Any) -> Any:
@@ -180,7 +197,7 @@ def _holds_null(item: Any) -> bool:
     return item is None or (isinstance(item, list) and any(map(_holds_null, item)))
 
 
-def _unwrapped(item: Any, depth: int = 0) -> Any:
+def _unwrapped(item: Any, nan_is_null: bool = False, depth: int = 0) -> Any:
     """Turn every container into a list or a NumPy array, whose nulls are None or masked."""
     if item is None or is_plain(item, depth):
         return item
@@ -188,17 +205,17 @@ def _unwrapped(item: Any, depth: int = 0) -> Any:
         return None
     kind = kind_of(type(item))
     if kind == "arrow scalar":
-        return _unwrapped(arrow_columns.scalar_value(item), depth + 1)
+        return _unwrapped(arrow_columns.scalar_value(item), nan_is_null, depth + 1)
     if kind is not None:
-        return _as_rows(read(item))
+        return _as_rows(read(item, nan_is_null=nan_is_null))
     if isinstance(item, Sequence) and not isinstance(item, PythonArray):
-        return [_unwrapped(part, depth + 1) for part in item]
+        return [_unwrapped(part, nan_is_null, depth + 1) for part in item]
     if not hasattr(item, "__array__") or isinstance(item, np.generic):
         return item
     array = np.asanyarray(item)
     nulls, values = object_columns.nulls_of(array), np.asarray(array)
     if values.dtype == object or hasattr(values.dtype, "na_object"):
-        parts = (_unwrapped(part, depth + 1) for part in values.flat)
+        parts = (_unwrapped(part, nan_is_null, depth + 1) for part in values.flat)
         values = np.fromiter(parts, object, values.size).reshape(values.shape)
     return values if nulls is None else np.ma.masked_array(values, nulls)
 

@@ -31,7 +31,7 @@ cpdef bint is_plain(value, int depth=0) except -1:
         return True
     if depth > DEEPEST:
         raise InvalidArgumentError(
-            f"the rows do not form a regular array: the lists are nested deeper than {DEEPEST}"
+            f"the lists are nested deeper than {DEEPEST}, the most dimensions that an array has"
         )
     if type(value) is list or type(value) is tuple:
         return are_plain(value, depth + 1)

@@ -72,7 +72,13 @@ def _in_one_chunk(chunked: Any) -> Any:
     import pyarrow as pa
 
     chunks = [chunk for chunk in chunked.chunks if len(chunk)] or [pa.nulls(0, chunked.type)]
-    return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
+    if len(chunks) == 1:
+        return chunks[0]
+    if pa.types.is_dictionary(chunked.type) and any(c.dictionary.null_count for c in chunks):
+        # pyarrow cannot join dictionaries that hold a null.
+        values = pa.concat_arrays([chunk.dictionary_decode() for chunk in chunks])
+        return values.dictionary_encode().cast(chunked.type)
+    return pa.concat_arrays(chunks)
 
 
 def _from_polars(series: Any) -> Any:

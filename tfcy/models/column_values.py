@@ -59,20 +59,18 @@ def read(
 ) -> Column:
     """Read the rows for an input. Those that stay null after `filler` are reported."""
     parts = []
+    nan_is_null = filler is not None or source.spec.dtype.kind in "biuO"
     for position in source.positions:
         subject = f"column {table.names[position]!r}"
         holder = table[position]
         report = reporter(subject)
         try:
             column = (
-                column_readers.read(holder, report)
+                column_readers.read(holder, report, nan_is_null)
                 if convert is None
                 else convert(position, report)
             )
             is_pandas = column_readers.kind_of(type(holder)) == "pandas"
-            may_be_null = filler is not None or source.spec.dtype.kind in "biuO"
-            if may_be_null and is_pandas and isinstance(holder.dtype, np.dtype):
-                column = _with_nan_as_null(column)
             if filler is not None or (is_pandas and column.null_rows() is not None):
                 column = _with_whole_floats_as_integers(column, source.spec.dtype)
             column = _with_dtype(column, source)
@@ -121,24 +119,17 @@ def _check_dtype(column: Column, dtype: np.dtype[Any]) -> None:
         check_cast(np.empty(0, "S1" if is_text else values.dtype), dtype)
 
 
-def _with_nan_as_null(column: Column) -> Column:
-    """Treat NaN as a null, since pandas marks a missing value with it."""
-    if not isinstance(column, Dense) or column.values.dtype.kind != "f":
-        return column
-    nulls = np.isnan(column.values)
-    return Dense(column.values, nulls if column.nulls is None else nulls | column.nulls)
-
-
 def _with_whole_floats_as_integers(column: Column, dtype: np.dtype[Any]) -> Column:
     """Convert floats to integers for an integer input, if all of them are whole.
 
     pandas makes floats of integers of which some are missing, and also writes them to files so.
     """
-    if dtype.kind not in "iu" or not isinstance(column, Dense) or column.values.dtype.kind != "f":
+    leaves = column.leaves
+    if dtype.kind not in "iu" or leaves.values.dtype.kind != "f":
         return column
-    values = column.values if column.nulls is None else np.where(column.nulls, 0, column.values)
+    values = leaves.values if leaves.nulls is None else np.where(leaves.nulls, 0, leaves.values)
     is_whole = (abs(values) < np.float64(2**53)).all() and (values == np.rint(values)).all()
-    return Dense(values.astype(np.int64), column.nulls) if is_whole else column
+    return column.with_leaves(Dense(values.astype(np.int64), leaves.nulls)) if is_whole else column
 
 
 def _filled(column: Column, filler: Column, shape: Sequence[int | None] | None) -> Column:
