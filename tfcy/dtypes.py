@@ -104,8 +104,6 @@ def as_dtype(dtype: object) -> np.dtype[Any]:
     ------
     tfcy.errors.InvalidArgumentError
         If `dtype` is not a type, or TensorFlow has none for it.
-    tfcy.errors.UnimplementedError
-        If the type needs a newer version of `ml_dtypes`.
 
     Examples
     --------
@@ -125,8 +123,6 @@ def _from_code(code: int) -> np.dtype[Any]:
             raise UnimplementedError(f"TensorFlow's data type number {code} has no NumPy dtype")
         import ml_dtypes
 
-        if not hasattr(ml_dtypes, _NAMES[code]):
-            raise UnimplementedError(f"{_NAMES[code]} needs a newer version of ml_dtypes")
         dtype = np.dtype(getattr(ml_dtypes, _NAMES[code]))
         _code_of_dtype[dtype] = code
         _dtype_of_code[code] = dtype

@@ -15,6 +15,7 @@ import tfcy
 ENVIRONMENTS = {
     "libtensorflow": ["python=3.11", "libtensorflow"],
     "3.10": ["python=3.10"],
+    "3.12": ["python=3.12"],
     "3.13": ["python=3.13"],
     "3.14t": ["python-freethreading=3.14"],
 }
