@@ -19,6 +19,7 @@ from tfcy._tables import frames, in_memory, paths, scoring
 from tfcy._tables.inputs import check_rows
 from tfcy._tables.scores import Scores, Summary, reason_name
 from tfcy._values.columns import Table
+from tfcy.errors import InvalidArgumentError
 from tfcy.models.loader import load, picklable_options
 from tfcy.models.signature import Signature
 from tfcy.session import Session
@@ -365,6 +366,12 @@ class Predictor:
         scorer = self._scorer()
         positions, scores = self._run(table, splits)
         kept = {table.names[position]: table[position] for position in positions}
+        if len(kept) < len(positions):
+            names = [table.names[position] for position in positions]
+            raise InvalidArgumentError(
+                f"several kept columns have the name {max(names, key=names.count)!r}, which a dict "
+                "cannot hold; rename them, or use `score`"
+            )
         outputs = scores.arrays(scorer.outputs)
         if kept:
             lengths = {name: len(item) for name, item in kept.items() if in_memory.has_rows(item)}

@@ -112,7 +112,9 @@ def test_every_type_as_json():
     ]
 
 
-def test_repeated_names_are_refused_for_json():
+def test_repeated_names_are_refused_where_only_one_would_stay():
+    with invalid("several kept columns have the name 'k'"):
+        tfcy.Predictor(doubling())(pa.table([[1], [2], [3]], ["k", "k", "x"]))
     Path("in.csv").write_text("k,k,x\n1,2,3\n")
     assert "the name 'k'" in run(doubling(), "in.csv", "-o", "out.jsonl", status=1).stderr
 

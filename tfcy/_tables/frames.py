@@ -60,7 +60,7 @@ def arrow_outputs(scorer: Scorer, scores: Scores, kept: Collection[Any]) -> dict
     return arrays
 
 
-def record_batch(result: Mapping[str, Any], outputs: Mapping[str, TensorSpec] | tuple[()]) -> Any:
+def record_batch(result: Mapping[str, Any], outputs: Mapping[str, TensorSpec]) -> Any:
     """Convert the result of a call. The outputs' shapes stay as they are, and their strings binary.
 
     A kept value without rows is repeated for each row.
@@ -68,16 +68,16 @@ def record_batch(result: Mapping[str, Any], outputs: Mapping[str, TensorSpec] | 
     _tables.require("pyarrow")
     import pyarrow as pa
 
-    specs, arrays, single = dict(outputs), {}, []
+    arrays, single = {}, []
     for name, column in result.items():
         try:
-            if name in specs:
-                for key, part in _output_columns(name, column, specs[name]).items():
+            if name in outputs:
+                for key, part in _output_columns(name, column, outputs[name]).items():
                     arrays[key] = arrow_array(part, may_be_text=False)
                 continue
             arrays[name] = to_arrow.convert(column)
         except InvalidArgumentError as error:
-            what = "output" if name in specs else "kept column"
+            what = "output" if name in outputs else "kept column"
             raise _in_context(error, f"{what} {name!r}") from None
         if to_arrow.is_single_value(column):
             single.append(name)

@@ -216,7 +216,9 @@ def _schema(connection: Any, arguments: str, types: Mapping[str, str]) -> Any:
 def _describe(connection: Any, arguments: str) -> list[tuple[str, str]]:
     """List each key with its type. All lines are read, so that no key or fraction is missed."""
     found = _guess(connection, arguments)
-    if found == [("json", "JSON")]:
+    # DuckDB 1 names an empty key after its position, and DuckDB 2 then finds no keys.
+    is_invented = (re.fullmatch(rf"C{at}(_\d+)*", name) for at, (name, _) in enumerate(found))
+    if found == [("json", "JSON")] or any(is_invented):
         found = _guess_from_objects(connection, arguments)
     # DuckDB adds a number to a key that differs from another only in letter case.
     names = {name.lower() for name, _ in found}

@@ -142,7 +142,7 @@ def _kept_batch(kept: dict[str, Any], output_format: str) -> Any:
 
     def convert(name: str, values: Any) -> tuple[Any, Any]:
         if isinstance(values, np.ndarray):
-            return frames.record_batch({name: values}, ()).column(0), None
+            return frames.record_batch({name: values}, {}).column(0), None
         if not isinstance(values, list):
             raise InvalidArgumentError(f"{name!r} cannot be kept, since it is no list of rows")
         if output_format == "jsonl":
