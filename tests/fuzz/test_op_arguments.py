@@ -46,6 +46,10 @@ def test_calls_on_which_tensorflow_crashes_or_the_compiler_failed():
         (lambda x: ops.split(x, [[1], [3]], num=2), "sizes must have rank 1"),
         (lambda x: ops.transpose(x, [[0]]), "perm must have rank 1"),
         (
+            lambda x: ops.nn.conv2d(x[None, None, None], np.ones((0, 1, 4, 1)), 1, "SAME"),
+            "filters must have a height",
+        ),
+        (
             lambda x: ops.while_loop(lambda _: True, ops.sin, [x], maximum_iterations=[1, 2]),
             "maximum_iterations",
         ),

@@ -74,6 +74,15 @@ def _gather(attr: _Attr, params: Shape, indices: Shape, *axis: Shape) -> None:
         )
 
 
+@_guard("Conv2D")
+def _convolution(attr: _Attr, images: Shape, filters: Shape) -> None:
+    """Joined with a bias, its kernel divides by the size of the window."""
+    if filters is not None and 0 in filters[:2]:
+        raise InvalidArgumentError(
+            f"the filters must have a height and a width, got shape {format_shape(filters)}"
+        )
+
+
 @_guard("SplitV")
 def _split(attr: _Attr, value: Shape, sizes: Shape, axis: Shape) -> None:
     _require_rank("the sizes", sizes, 1)

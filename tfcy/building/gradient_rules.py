@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from tfcy import dtypes, ops
 from tfcy import raw_ops as raw
+from tfcy.building import empty_tensors
 from tfcy.building.indexing import MASKS
 from tfcy.building.values import is_kind, require_floats
 from tfcy.errors import InvalidArgumentError, UnimplementedError
@@ -138,10 +139,40 @@ def _stitch(op: Operation, grad: Any) -> Any:
     return [None] * len(indices) + data_grads
 
 
+def _pool_attrs(op: Operation) -> dict[str, Any]:
+    return _attrs(op, *(attr.name for attr in op.op_def.attr if attr.type != "type"))
+
+
 @RegisterGradient("MaxPool")
+@RegisterGradient("MaxPool3D")
 def _max_pool(op: Operation, grad: Any) -> Any:
-    attrs = _attrs(op, "ksize", "strides", "padding", "explicit_paddings", "data_format")
-    return raw.MaxPoolGrad(op.inputs[0], op.outputs[0], grad, **attrs)
+    """oneDNN's kernel aborts on an empty tensor.
+
+    It is fast only if it gets the places of the maxima from the op that found them. So where a
+    tensor may be empty, that op runs again on one that never is.
+    """
+    attrs, x = _pool_attrs(op), op.inputs[0]
+    pool, backward = getattr(raw, op.type), getattr(raw, f"{op.type}Grad")
+    if not empty_tensors.may_be_empty(op):
+        return backward(x, op.outputs[0], grad, **attrs)
+    if not empty_tensors.may_be_empty(op, from_axis=1):  # the usual case, which needs fewer ops
+        rows = ops.shape(x)[0]
+        widths = ops.maximum(1 - rows, 0) * ([[0, 1]] + [[0, 0]] * (len(attrs["ksize"]) - 1))
+        grown = ops.pad(x, widths)
+        return backward(grown, pool(grown, **attrs), ops.pad(grad, widths), **attrs)[:rows]
+    grown = empty_tensors.grown_if_empty(x, grad, attrs["ksize"])
+    y = pool(grown, **attrs)
+    result = backward(grown, y, empty_tensors.fitted(grad, y), **attrs)
+    return empty_tensors.zeros_if_empty(op, grad, [result])
+
+
+@RegisterGradient("AvgPool")
+def _average_pool(op: Operation, grad: Any) -> Any:
+    x, attrs = op.inputs[0], _pool_attrs(op)
+    if not empty_tensors.may_be_empty(op, from_axis=1):
+        return raw.AvgPoolGrad(ops.shape(x), grad, **attrs)
+    x, given = empty_tensors.without_rows_if_empty(x, grad)
+    return empty_tensors.zeros_if_empty(op, grad, [raw.AvgPoolGrad(ops.shape(x), given, **attrs)])
 
 
 @RegisterGradient("Erfc")
@@ -204,14 +235,20 @@ def _convolution(op: Operation, grad: Any) -> Any:
         dims = ops.shape(kernel) * [down, across, 1, 1]
         kernel = ops.reshape(ops.pad(kernel[:, None, :, None], gaps), dims)
         kernel = kernel[: dims[0] - down + 1, : dims[1] - across + 1]
-    images_grad = getattr(raw, f"{op.type}BackpropInput")(ops.shape(images), kernel, grad, **attrs)
-    output_shape = op.outputs[0].shape
-    if not output_shape or not all(output_shape[1:]):
-        # The next kernel crashes on an empty result, unless the batch is empty too.
-        rows = ops.shape(grad)[0] * ops.minimum(ops.size(grad), 1)
-        images, grad = images[:rows], grad[:rows]
-    kernel_grad = getattr(raw, f"{op.type}BackpropFilter")(images, ops.shape(kernel), grad, **attrs)
-    return images_grad, kernel_grad[::down, ::across] if is_dilated else kernel_grad
+    given = grad
+    has_sizes = not empty_tensors.may_be_empty(op, from_axis=1) and all(op.inputs[1].shape or ())
+    if not has_sizes:  # the kernels crash on empty images, unless the batch is empty too
+        images, given = empty_tensors.without_rows_if_empty(images, grad)
+    images_grad = getattr(raw, f"{op.type}BackpropInput")(ops.shape(images), kernel, given, **attrs)
+    kernel_grad = getattr(raw, f"{op.type}BackpropFilter")(
+        images, ops.shape(kernel), given, **attrs
+    )
+    kernel_grad = kernel_grad[::down, ::across] if is_dilated else kernel_grad
+    if not has_sizes:
+        return empty_tensors.zeros_if_empty(op, grad, [images_grad, kernel_grad])
+    if op.type != "Conv2D" and empty_tensors.may_be_empty(op):  # an empty batch leaves it unset
+        kernel_grad = ops.where(ops.size(grad, "int64") > 0, kernel_grad, 0)
+    return images_grad, kernel_grad
 
 
 @RegisterGradient("LRN")

@@ -12,7 +12,7 @@ from tfcy._ir.analysis import Port
 from tfcy._ir.op_effects import CALL_OPS
 from tfcy._libtf.graph import Node
 from tfcy._messages import format_shape
-from tfcy.building import gradient_rules, native_gradients, scopes
+from tfcy.building import empty_tensors, gradient_rules, native_gradients, scopes
 from tfcy.building.gradient_rules import RegisterGradient
 from tfcy.building.values import is_kind, with_shape
 from tfcy.building.variables import Variable
@@ -220,6 +220,8 @@ def _backpropagate(op: Operation, pending: dict[Port, list[Output]], reached: se
         )
     else:
         results = native_gradients.add(op, grads, wanted)
+        if op.type in empty_tensors.NATIVE_OPS:
+            results = empty_tensors.zeros_if_empty(op, grads[0], results)
     for x, result, is_wanted in zip(inputs, results, wanted, strict=True):
         if is_wanted and result is not None:
             pending[x._port].append(result)
