@@ -75,6 +75,12 @@ def _has(node: Node, effect: Effect) -> bool:
     return bool(effects_of_type(node.op) & effect)
 
 
+def _only_serves_gradient(node: Node) -> bool:
+    """Tell whether an op finds maxima only for a gradient, to which oneDNN hands their places."""
+    users = {user.op for user in node.successors()} - {"Shape", "Size"}
+    return node.op == "MaxPool" and users == {"MaxPoolGrad"}
+
+
 class _Partition:
     """Assigns the ops of an excerpt to levels, and makes a stage of each level."""
 
@@ -132,6 +138,7 @@ class _Partition:
             try:
                 expect(is_covered(node), "it is not covered")
                 expect(not is_resource(node) or identity(node) not in written, "the run writes it")
+                expect(not _only_serves_gradient(node), "its gradient is faster with it")
                 for x in node.inputs:
                     expect(
                         x in self._values or x.dtype != dtypes.resource,
@@ -148,6 +155,8 @@ class _Partition:
                     f"{node.op} ({own_name(node.name)!r}): "
                 )
                 self._stand_in(decomposer.builder, node.outputs.values())
+        # Each stage makes its own tensor arrays, and so would not know what another has cleared.
+        expect(not decomposer.compares_reads, "it may read an item of a tensor array twice")
 
     def _stand_in(self, b: Builder, outputs: Iterable[Value]) -> None:
         """Make values that come from outside the compiler inputs of the trial, where possible."""

@@ -44,6 +44,7 @@ class Decomposer:
         self.op_types: dict[str, str] = {}  # by the names that the primitives have
         self.iterations: list[Value] = []  # of the enclosing loops, outermost first
         self.counters: dict[Value, Counter] = {}
+        self.compares_reads = False  # whether a check compares two reads of a tensor array
         self._functions = functions
         self._callers = [""]  # the names of the enclosing calls
         self._ops_left = _MAX_OPS
