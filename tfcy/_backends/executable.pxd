@@ -1,6 +1,7 @@
 from libc.stdint cimport int64_t
 
-from tfcy._capi cimport TF_Buffer, TF_Status
+from tfcy._backends.caller cimport Caller
+from tfcy._capi cimport TF_Status
 from tfcy._values.feed cimport Feed
 from tfcy._values.fetch cimport Result, Target
 
@@ -18,14 +19,16 @@ cdef struct Run:
     Feed* feeds  # prepared. The caller discards them.
     Result* results  # empty. Whatever the outcome, the caller releases them.
     TF_Status* status
-    TF_Buffer* metadata  # NULL, or for the RunMetadata
+    Caller* caller  # NULL if no signal is to interrupt the run
     # NULL, or for each feed either NULL or the address of each of its rows, in place of its `data`.
     # Only for an executable that `reads_scattered_rows`.
     const char*** rows
     # NULL, or one for each result. An executable may write into all of them, if all fit, and then
     # leaves those results empty.
     const Target* targets
-    int64_t deadline  # 0, or when to stop at the latest. Only a run that has a timeout can.
+    # 0, or when to stop at the latest. Only a run that has a timeout can. An executable brings it
+    # forward to the end of its own timeout, so that one that goes on with the run gets the rest.
+    int64_t deadline
 
 
 cdef class Executable:
@@ -37,3 +40,8 @@ cdef class Executable:
     cdef Outcome run(self, Run* run) noexcept nogil
     # Run only if that takes no lock and no call of TensorFlow, so the caller may keep the GIL.
     cdef Outcome try_run(self, Run* run) noexcept nogil
+
+
+cdef inline void limit_run(Run* run, int64_t deadline) noexcept nogil:
+    if not 0 < run.deadline < deadline:
+        run.deadline = deadline

@@ -7,10 +7,20 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
 from tfcy cimport _capi as c
-from tfcy._backends.executable cimport DECLINED, DONE, FAILED, NO_MEMORY, Executable, Outcome, Run
+from tfcy._backends.executable cimport (
+    DECLINED,
+    DONE,
+    FAILED,
+    NO_MEMORY,
+    Executable,
+    Outcome,
+    Run,
+    limit_run,
+)
 from tfcy._libtf.status cimport Scratch
 from tfcy._platform.clock cimport now
 from tfcy._platform.stats cimport count_tensors
+from tfcy._platform.sync cimport atomic_add, atomic_load
 from tfcy._values.feed cimport Feed, close_feed, open_feed
 from tfcy._values.fetch cimport MAX_BLOCK_RANK, Result, release_result
 from tfcy._values.ownership cimport Layout, read_layout, tensor_on_block
@@ -41,6 +51,7 @@ cdef class MixedRun(Executable):
     cdef int stage_count, pure_count, computed_count, max_feeds
     cdef Executable whole
     cdef int64_t timeout  # in nanoseconds, or 0
+    cdef int64_t is_prepared  # not 0 once the first stage has run with a timeout
 
     def __cinit__(
         self, list stages not None, list results not None, int pure_count,
@@ -77,8 +88,9 @@ cdef class MixedRun(Executable):
         if values == NULL:
             return NO_MEMORY
         cdef Feed* loans = <Feed*>(values + self.computed_count)
-        cdef Run part = Run(loans, values, run.status, NULL, NULL, NULL, run.deadline)
-        cdef int64_t deadline = 0
+        if atomic_load(&self.is_prepared):
+            limit_run(run, now() + self.timeout)
+        cdef Run part = Run(loans, values, run.status, run.caller, NULL, NULL, run.deadline)
         cdef Outcome outcome = DONE
         cdef Stage* stage
         cdef int i, finished = 0
@@ -89,7 +101,7 @@ cdef class MixedRun(Executable):
                 break
             part.results += (<Executable>stage.executable).result_count
             finished += 1
-            if self.timeout and finished < self.stage_count and is_overdue(&deadline, self.timeout):
+            if self.timeout and finished < self.stage_count and self.is_overdue(&part):
                 c.TF_SetStatus(run.status, c.TSL_DEADLINE_EXCEEDED, TIMEOUT_MESSAGE)
                 outcome = FAILED
                 break
@@ -109,6 +121,17 @@ cdef class MixedRun(Executable):
                 c.TF_SetStatus(run.status, c.TSL_OK, b"")
                 return self.whole.run(run)
         return outcome
+
+    cdef bint is_overdue(self, Run* part) noexcept nogil:
+        """Tell whether the stages so far have used up the timeout, which they all share.
+
+        The first time, the clock may start only after the first stage, which prepares the run.
+        """
+        if not atomic_load(&self.is_prepared):
+            atomic_add(&self.is_prepared, 1)
+        cdef int64_t time = now()
+        limit_run(part, time + self.timeout)
+        return time > part.deadline
 
     cdef Outcome run_stage(
         self, Stage* stage, Feed* feeds, Result* values, Run* part
@@ -131,16 +154,6 @@ cdef class MixedRun(Executable):
 
 cdef inline bint was_interrupted(c.TF_Status* status) noexcept nogil:
     return c.TF_GetCode(status) in (c.TSL_DEADLINE_EXCEEDED, c.TSL_CANCELLED)
-
-
-cdef inline bint is_overdue(int64_t* deadline, int64_t timeout) noexcept nogil:
-    """Tell whether the stages together have outlasted the timeout, which each also has alone.
-
-    The clock starts after the first stage, since that one prepares the run.
-    """
-    if not deadline[0]:
-        deadline[0] = now() + timeout
-    return now() > deadline[0]
 
 
 cdef inline bint lend_feed(Feed* feed, Feed* loan, bint needs_tensor) noexcept nogil:

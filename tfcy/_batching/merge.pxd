@@ -1,6 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
+from tfcy._backends.caller cimport Caller
 from tfcy._backends.executable cimport Outcome
 from tfcy._batching.gather cimport Slice
 from tfcy._capi cimport TF_Status
@@ -52,6 +53,8 @@ cdef int check_mergeable(Plan plan) except -1
 cdef tuple open_ranks(Plan plan, Feed* feeds)
 cdef void describe_job(Job* job, Plan plan, Feed* feeds, const Policy* policy) noexcept nogil
 cdef bint jobs_join(Job* a, Job* b, Plan plan, const Policy* policy) noexcept nogil
-cdef void run_jobs(Plan plan, Job** jobs, int count, const Policy* policy) noexcept nogil
+cdef void run_jobs(
+    Plan plan, Job** jobs, int count, const Policy* policy, Caller* caller
+) noexcept nogil
 cdef object job_error(Plan plan, Job* job)
 cdef void release_job(Job* job) noexcept nogil

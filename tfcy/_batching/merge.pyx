@@ -6,11 +6,11 @@ from cpython.buffer cimport PyBuffer_FillInfo
 from libc.stdlib cimport calloc, free, qsort
 
 from tfcy cimport _capi as c
+from tfcy._backends.caller cimport check_signals, is_interrupted, raise_interruption
 from tfcy._backends.executable cimport DONE, FAILED, NEEDS_WHOLE_FEEDS, NO_MEMORY, Run
 from tfcy._batching.gather cimport can_join, count_rows, gather, locate_rows, shape_key
-from tfcy._platform.clock cimport check_signals
 from tfcy._platform.sync cimport atomic_add
-from tfcy._run.plan cimport Requests, at_index, first_signal_check
+from tfcy._run.plan cimport Requests, at_index
 from tfcy._values.feed cimport free_feed, close_feed
 from tfcy._values.fetch cimport (
     array_for,
@@ -125,13 +125,13 @@ cdef Outcome run_gathered(
 
 
 cdef Batch* run_rows(
-    Plan plan, Job** jobs, int count, int64_t rows, const Policy* policy
+    Plan plan, Job** jobs, int count, int64_t rows, const Policy* policy, Caller* caller
 ) noexcept nogil:
     """Run the jobs once, as a batch of `rows` rows. Return NULL if there is no memory."""
     cdef Batch* batch = new_batch(plan, rows)
     if batch == NULL:
         return NULL
-    cdef Run run = Run(jobs[0].rows.feeds, batch.results, batch.status, NULL, NULL, NULL, 0)
+    cdef Run run = Run(jobs[0].rows.feeds, batch.results, batch.status, caller, NULL, NULL, 0)
     cdef int i
     run.deadline = jobs[0].deadline
     for i in range(count):  # a shared run goes on for as long as any request waits for it
@@ -178,11 +178,15 @@ cdef bint should_retry_in_halves(Batch* batch) noexcept nogil:
     return batch.outcome == FAILED and code not in (c.TSL_CANCELLED, c.TSL_DEADLINE_EXCEEDED)
 
 
-cdef void run_jobs(Plan plan, Job** jobs, int count, const Policy* policy) noexcept nogil:
+cdef void run_jobs(
+    Plan plan, Job** jobs, int count, const Policy* policy, Caller* caller
+) noexcept nogil:
     """Run the jobs together, and set each job's `batch`.
 
     If the run fails, each half is run by itself, until the job that causes the failure is alone.
     """
+    if is_interrupted(caller):
+        return
     cdef int64_t rows = 0
     cdef int i
     for i in range(count):
@@ -190,11 +194,11 @@ cdef void run_jobs(Plan plan, Job** jobs, int count, const Policy* policy) noexc
         rows += jobs[i].rows.count
     if rows > 0:
         rows = next_allowed_size(policy, rows)
-    cdef Batch* batch = run_rows(plan, jobs, count, rows, policy)
+    cdef Batch* batch = run_rows(plan, jobs, count, rows, policy, caller)
     if count > 1 and should_retry_in_halves(batch):
         release_batch(batch)
-        run_jobs(plan, jobs, count // 2, policy)
-        run_jobs(plan, jobs + count // 2, count - count // 2, policy)
+        run_jobs(plan, jobs, count // 2, policy, caller)
+        run_jobs(plan, jobs + count // 2, count - count // 2, policy, caller)
         return
     if batch != NULL:
         batch.references = count
@@ -318,8 +322,8 @@ cdef int chunk_length(Plan plan, Job** jobs, size_t count, int64_t max_rows) noe
 
 
 cdef Job* run_all(
-    Plan plan, Job** jobs, size_t count, int64_t max_rows, int64_t due
-) except? NULL nogil:
+    Plan plan, Job** jobs, size_t count, int64_t max_rows, Caller* caller
+) noexcept nogil:
     """Run all jobs in batches. Stop at the first job that fails and return it, or return NULL."""
     cdef Policy policy = Policy(NULL, 0, NULL)
     cdef size_t i, length, start = 0
@@ -327,14 +331,13 @@ cdef Job* run_all(
         if jobs[i].key != jobs[0].key:
             qsort(jobs, count, sizeof(Job*), by_key)
             break
-    while start < count:
+    while start < count and not check_signals(caller):
         length = chunk_length(plan, jobs + start, count - start, max_rows)
-        run_jobs(plan, jobs + start, length, &policy)
+        run_jobs(plan, jobs + start, length, &policy, caller)
         for i in range(start, start + length):
             if not succeeded(jobs[i]):
                 return jobs[i]
         start += length
-        check_signals(&due)
     return NULL
 
 
@@ -357,7 +360,7 @@ def run_merged(Plan plan not None, requests, max_batch_size, bint assume_indepen
     cdef Job** order = <Job**>(jobs + count)
     cdef Job* failed
     cdef Policy policy = Policy(NULL, 0, NULL)
-    cdef int64_t due = first_signal_check()
+    cdef Caller caller = Caller(NULL, 0, NULL)
     cdef bint ranks_vary = bool(plan.merge_check.open_ranks)
     cdef bint merges = ranks_vary or may_merge(plan, (), assume_independent, count)
     try:
@@ -370,7 +373,8 @@ def run_merged(Plan plan not None, requests, max_batch_size, bint assume_indepen
                 )
             describe_job(&jobs[i], plan, feeds, &policy if merges else NULL)
         with nogil:
-            failed = run_all(plan, order, count, max_rows, due)
+            failed = run_all(plan, order, count, max_rows, &caller)
+        raise_interruption(&caller)
         if failed != NULL:
             error = job_error(plan, failed)
             is_unbatched = failed.batch != NULL and failed.batch.unbatched_result >= 0

@@ -3,6 +3,7 @@ from cpython.object cimport PyObject
 from cpython.pythread cimport PyThread_type_lock
 from libc.stdint cimport int64_t
 
+from tfcy._backends.caller cimport Caller
 from tfcy._batching.merge cimport Job, Policy
 from tfcy._libtf.status cimport Scratch
 from tfcy._platform.sync cimport pthread_cond_t, pthread_mutex_t
@@ -75,6 +76,7 @@ cdef class Queue:
     cdef pthread_cond_t has_work, has_reports
     cdef Entry head  # of a ring
     cdef int64_t queued_requests, queued_rows, runners, next_deadline
+    cdef int64_t main_runners  # those of `runners` that are on the main thread
     cdef bint closed
     cdef RequestState* unreported  # the finished requests that `take_finished` has yet to return
     cdef RequestState** unreported_end
@@ -82,6 +84,7 @@ cdef class Queue:
 
     cdef const Policy* policy_for(self, Feed* feeds) except? NULL
     cdef int put(self, RequestState* state, bint may_run_here) except -1
+    cdef int run_here(self, Entry* entry) except -1
     cdef bint withdraw(self, RequestState* state, EndReason reason, bint only_whole) noexcept nogil
     cdef bint has_begun(self, RequestState* state) noexcept nogil
     cdef bint abandon(self, RequestState* state) noexcept nogil
@@ -94,5 +97,5 @@ cdef class Queue:
     cdef bint has_batch(self) noexcept nogil
     cdef bint wait_for_batch(self) noexcept nogil
     cdef int take_batch(self, Entry** batch, RequestState** to_wake) noexcept nogil
-    cdef void run_batch(self, Entry** batch, int count) noexcept nogil
+    cdef void run_batch(self, Entry** batch, int count, Caller* caller) noexcept nogil
     cdef void record_wait(self, RequestState* state, int64_t time) noexcept nogil

@@ -5,6 +5,7 @@ cimport cython
 from cpython.pythread cimport PyThread_release_lock
 from cpython.ref cimport Py_DECREF, Py_INCREF
 
+from tfcy._backends.caller cimport handles_signals, raise_interruption
 from tfcy._batching.gather cimport count_rows
 from tfcy._batching.merge cimport check_mergeable, jobs_join, open_ranks, run_jobs
 from tfcy._capi cimport TF_TensorData
@@ -156,12 +157,7 @@ cdef class Queue:
             and self.runners < self.max_runners
         ):
             self.record_wait(state, state.arrival)
-            with nogil:
-                self.run_batch(&entry, 1)
-                if self.queued_requests or self.closed:
-                    pthread_cond_broadcast(&self.has_work)
-                pthread_mutex_unlock(&self.lock)
-            return 0
+            return self.run_here(entry)
         cdef bint was_empty = not self.queued_requests
         for i in range(state.entry_count):
             entry = &state.entries[i]
@@ -177,6 +173,22 @@ cdef class Queue:
         if has_work:
             pthread_cond_signal(&self.has_work)
         return 0
+
+    cdef int run_here(self, Entry* entry) except -1:
+        """Run one entry on the thread of its caller, and release the lock, which must be held."""
+        cdef Caller caller = Caller(NULL, 0, NULL)
+        cdef bint is_main = handles_signals()
+        with nogil:
+            self.main_runners += is_main
+            self.run_batch(&entry, 1, &caller)
+            if is_main and not self.main_runners:  # `close` has counted this run out already
+                self.runners += 1
+            else:
+                self.main_runners -= is_main
+            if self.queued_requests or self.closed:
+                pthread_cond_broadcast(&self.has_work)
+            pthread_mutex_unlock(&self.lock)
+        return raise_interruption(&caller)
 
     cdef bint withdraw(self, RequestState* state, EndReason reason, bint only_whole) noexcept nogil:
         """Remove a request's queued entries, and return whether none of its entries had begun.
@@ -236,7 +248,7 @@ cdef class Queue:
                 if self.queued_requests and self.runners + 1 < self.max_runners:
                     pthread_cond_signal(&self.has_work)
                 if count:
-                    self.run_batch(<Entry**>batch.ptr, count)
+                    self.run_batch(<Entry**>batch.ptr, count, NULL)
                 if self.run_limit is not None:
                     self.run_limit.release()
             pthread_cond_broadcast(&self.has_work)
@@ -290,6 +302,9 @@ cdef class Queue:
         with nogil:
             pthread_mutex_lock(&self.lock)
             self.closed = True
+            if handles_signals():  # A handler must not wait for the run that it has suspended.
+                self.runners -= self.main_runners
+                self.main_runners = 0
             while cancel and self.queued_requests:
                 self.drop(self.head.next.state, CANCELLED, &to_wake)
             pthread_cond_broadcast(&self.has_work)
@@ -365,7 +380,7 @@ cdef class Queue:
                 rows += entry.job.rows.count
         return count
 
-    cdef void run_batch(self, Entry** batch, int count) noexcept nogil:
+    cdef void run_batch(self, Entry** batch, int count, Caller* caller) noexcept nogil:
         """Run a batch and finish its entries. The lock is released during the run."""
         cdef RequestState* to_wake = NULL
         cdef int64_t rows = 0
@@ -376,7 +391,7 @@ cdef class Queue:
         (<int64_t*>self.size_counts.ptr)[max(rows, 0)] += 1
         self.runners += 1
         pthread_mutex_unlock(&self.lock)
-        run_jobs(self.plan, <Job**>batch, count, &self.policy)
+        run_jobs(self.plan, <Job**>batch, count, &self.policy, caller)
         pthread_mutex_lock(&self.lock)
         for i in range(count):
             self.finish(batch[i], &to_wake)

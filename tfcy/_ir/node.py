@@ -62,7 +62,7 @@ class Node:
 
     __slots__ = (
         *("changed_attrs", "controls", "dependents", "device", "inputs", "key"),
-        *("loop", "name", "op", "outputs", "params", "proto"),
+        *("loop", "name", "op", "outputs", "params", "proto", "written_in"),
     )
 
     def __init__(self, name: str, op: str, proto: Any = None) -> None:
@@ -75,9 +75,8 @@ class Node:
         self.changed_attrs: dict[str, Any] = {}  # an AttrValue, a Constant, or None if removed
         self.key: Hashable = None  # what identifies it across imports: see `Constant.key`
         self.params: Any = None  # what a primitive has in place of attributes
-        self.loop: Node | None = (
-            None  # the `Iteration` of the innermost loop that a primitive is in
-        )
+        self.loop: Node | None = None  # the `Iteration` of a primitive's innermost loop
+        self.written_in: Node | None = None  # the same for the op that it first came from
 
     def output(self, index: int = 0) -> Value:
         if index not in self.outputs:

@@ -27,7 +27,7 @@
 
 An `Iteration` is a loop's counter, and a `Carry` is a value that each iteration passes to the next.
 A primitive is in a loop if it depends on that loop's counter. So what is the same in every
-iteration is computed once, before the loop.
+iteration is computed once, before the loop, unless the compiler moves it back.
 
 Every value has a symbolic shape, whose symbolic dimensions are at least 1. A small integer tensor
 that follows from shapes and constants also has its elements in `known`, so that shape arithmetic
@@ -164,12 +164,6 @@ def base_of(value: Value) -> Value:
     return value
 
 
-def _item_behind(a: Value, b: Value) -> Node | None:
-    """Return the `Item` that `a` is, if `b` is the same in each iteration of that loop."""
-    node = a.producer.inputs[0].producer if a.producer.op == "Reshape" else a.producer
-    return node if node.op == "Item" and depth_of(b.producer.loop) < depth_of(node.loop) else None
-
-
 def _before_wrapping(indices: Value, length: Dim) -> Value | None:
     """Return `i` if `indices` is `i + length if i < 0 else i`, as in each of Keras's embeddings."""
     if (indices.producer.op, indices.producer.params) != ("Map", "select"):
@@ -196,6 +190,7 @@ class Builder:
         self.assumed_equal_sizes = False  # `dynamic_broadcast` would have made a difference
         self.scope = Scope()
         self.source = ""  # the op that is being decomposed, after which its primitives are named
+        self.iteration: Node | None = None  # of the innermost loop that this op is in
         self.conditions: dict[Dim, None] = {}  # each must be at least 0
         self.equalities: list[tuple[Dim, Dim]] = []  # those conditions that fix a symbol
         self.checks: list[Node] = []  # they may fail, so they run even if nothing uses them
@@ -256,7 +251,7 @@ class Builder:
                 if not isinstance(dim, int):
                     self.require(dim, 1, "its result is always empty")
             node = self.scope.add(self.source or op, op, inputs)
-            node.params, node.key = params, self.source
+            node.params, node.key, node.written_in = params, self.source, self.iteration
             node.loop = max((x.producer.loop for x in inputs), key=depth_of, default=None)
             value = self._added[key] = node.output()
             value.dtype, value.shape = dtype, shape
@@ -495,11 +490,6 @@ class Builder:
             self.require(1 << 24, product((*batch, m, k, n)), "it is a large product of integers")
             a, b = self.reshape(a, (*a.shape, 1)), self.reshape(b, (*b.shape[:-2], 1, k, n))
             result = self.reduce("add", self.map("multiply", a, b), [len(batch) + 1])
-        elif product(b.shape[:-2]) == 1 and (item := _item_behind(a, b)):
-            iteration, items = item.inputs  # one product before the loop serves all iterations
-            length = items.shape[0]
-            products = self.matmul(self.reshape(items, (length, *a.shape)), self.reshape(b, (k, n)))
-            result = self.add("Item", [iteration, products], FLOAT, products.shape[1:])
         elif product(b.shape[:-2]) == 1:
             rows = product(a.shape[:-1])
             a = self.reshape(a, (rows, k))

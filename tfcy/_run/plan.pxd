@@ -1,6 +1,5 @@
 cimport cython
 from cpython.object cimport PyObject
-from libc.stdint cimport int64_t
 
 from tfcy._backends.executable cimport Executable, Outcome
 from tfcy._capi cimport TF_Buffer, TF_Status
@@ -42,4 +41,3 @@ cdef class Requests:
 
 
 cdef object at_index(error, Py_ssize_t index, str whole)
-cdef int64_t first_signal_check() noexcept

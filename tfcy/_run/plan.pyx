@@ -2,21 +2,18 @@
 """A fixed set of feeds, fetches and targets, resolved once, and the loop that runs it."""
 
 cimport cython
-from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
 from tfcy cimport _capi as c
+from tfcy._backends.caller cimport Caller, check_signals, raise_interruption
 from tfcy._backends.executable cimport DECLINED, DONE, FAILED, NO_MEMORY, REFUSED, Run
 from tfcy._libtf.run_counter cimport closed_error
 from tfcy._libtf.status cimport Scratch, Status, error_from
-from tfcy._platform.clock cimport NEVER, check_signals
 from tfcy._platform.sync cimport atomic_swap_pointer
 from tfcy._values.feed cimport FeedSpec, discard, prepare
 from tfcy._values.fetch cimport Result, release_result
 from tfcy._values.ownership cimport release_arrays
-
-import threading
 
 from tfcy.errors import InvalidArgumentError, OpError, _explained, _in_context
 
@@ -24,13 +21,6 @@ from tfcy.errors import InvalidArgumentError, OpError, _explained, _in_context
 cdef enum:
     MAX_ON_STACK = 16  # A run with more feeds or results than this allocates their arrays.
     MAX_FEEDS_IN_ERROR = 8
-
-cdef unsigned long main_thread = threading.main_thread().ident
-
-
-cdef int64_t first_signal_check() noexcept:
-    """Return the first deadline for `check_signals`. Only the main thread handles signals."""
-    return 0 if <unsigned long>PyThread_get_thread_ident() == main_thread else NEVER
 
 
 def to_thread(function, /, *args, **kwargs):
@@ -180,7 +170,8 @@ cdef class Plan:
         cdef int i
         cdef Feed stack_feeds[MAX_ON_STACK]
         cdef Result stack_results[MAX_ON_STACK]
-        cdef Run run = Run(&stack_feeds[0], &stack_results[0], NULL, metadata, NULL, NULL, 0)
+        cdef Caller caller = Caller(metadata, 0, NULL)
+        cdef Run run = Run(&stack_feeds[0], &stack_results[0], NULL, NULL, NULL, NULL, 0)
         if self.feed_count > MAX_ON_STACK or self.result_count > MAX_ON_STACK:
             run.feeds = <Feed*>calloc(
                 1, self.feed_count * sizeof(Feed) + self.result_count * sizeof(Result)
@@ -206,8 +197,11 @@ cdef class Plan:
                 run.targets = destinations.targets(run.feeds, self.feed_count)
             outcome = executable.try_run(&run) if is_brief else DECLINED
             if outcome == DECLINED:
+                run.caller = &caller
                 with nogil:
                     outcome = executable.run(&run)
+                if caller.raised != NULL:
+                    raise_interruption(&caller)
             if outcome != DONE:
                 raise self.failure(outcome, executable, run.feeds, run.status)
             if destinations is not None:
@@ -235,18 +229,19 @@ cdef class Plan:
         cdef Scratch memory = Scratch(count * width, sizeof(Result))
         cdef Result* results = <Result*>memory.ptr
         cdef Status status = Status()
-        cdef Run run = Run(bound.feeds, results, status.ptr, NULL, NULL, NULL, 0)
+        cdef Caller caller = Caller(NULL, 0, NULL)
+        cdef Run run = Run(bound.feeds, results, status.ptr, &caller, NULL, NULL, 0)
         cdef Outcome outcome = DONE
-        cdef int64_t next_signal_check = first_signal_check()
         try:
             with nogil:
                 for i in range(count):
                     run.feeds = bound.feeds + i * self.feed_count
                     run.results = results + i * width
+                    run.deadline = 0
                     outcome = self.executable.run(&run)
-                    if outcome != DONE:
+                    if outcome != DONE or check_signals(&caller):
                         break
-                    check_signals(&next_signal_check)
+            raise_interruption(&caller)
             if outcome != DONE:
                 raise at_index(
                     self.failure(outcome, self.executable, run.feeds, status.ptr), i, "batch"

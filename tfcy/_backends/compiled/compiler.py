@@ -14,6 +14,7 @@ import numpy as np
 
 from tfcy import dtypes, specs
 from tfcy._backends.compiled.encoding import Encoded, encode
+from tfcy._backends.compiled.hoisting import block_products, place_invariants
 from tfcy._backends.compiled.linked import LinkedProgram
 from tfcy._backends.compiled.lowering import Lowering
 from tfcy._backends.compiled.program import Kernels, Program
@@ -129,11 +130,13 @@ class Compiler:
         """Lower, encode and link one decomposition. Return the program and its steps."""
         builder, inputs, results, _, _ = decomposition
         builder.prune(results)
-        _arrange_operands(builder, self.kernels)
-        roots = builder.prune(results)
-        ordered = in_order(roots)
-        weights = _find_weights(ordered, builder.checks)
         try:
+            block_products(builder.scope)
+            _arrange_operands(builder, self.kernels)
+            roots = builder.prune(results)
+            ordered = in_order(roots)
+            weights = _find_weights(ordered, builder.checks)
+            place_invariants(ordered, weights, builder.checks)
             lowering = Lowering(self.kernels, self.threads, in_order(roots, weights), weights)
             encoded = encode(
                 self.kernels, lowering, inputs, builder.conditions, has_independent_rows
@@ -259,8 +262,8 @@ def _source_key(node: Node) -> bytes:
 def _arrange_operands(builder: Builder, kernels: Kernels) -> None:
     """Put matrices and tables into the order that their kernels read, once if they are weights."""
     for node in builder.scope:
-        builder.source = str(node.key)
-        if node.op == "Product":
+        builder.source, builder.iteration = str(node.key), node.written_in
+        if node.op in ("Product", "ItemProduct"):
             matrices = node.inputs[1]
             *batch, depth, columns = matrices.shape
             shape = (*batch, depth * round_up(columns, kernels.lanes))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from tfcy._ir.symbols import Atom, Dim, Shape, divide_exactly, is_at_least, prod
 
 _ALIGNMENT = 64
 _CACHE_BYTES = 768 << 10  # weights that stay in a core's own cache while it runs chunks of rows
+_MAX_SLACK = 16  # the ratio of sizes from which two buffers do not share a slot
 _LOOPS = LIMITS["loops"]
 
 
@@ -164,7 +166,7 @@ def _resolve_jumps(encoded: dict[Step, list[Dim]], start: int) -> dict[Step, int
     for step, words in encoded.items():
         if step.partner:
             target = starts[step.partner]  # `repeat` goes to the start of its loop
-            if step.kernel == "leave":  # and `leave` goes past the end
+            if step.kernel != "repeat":  # and the others go past the end
                 target += len(encoded[step.partner])
             words[-len(step.parameters)] = target - starts[step]
     return starts
@@ -214,28 +216,39 @@ def _plan_arena(table: _Table, steps: list[Step]) -> tuple[int, dict[Buffer, int
     for buffer, (first, last) in _lifetimes(steps).items():
         born[first].append(buffer)
         dying[last].append(buffer)
-    slots: list[list[Dim]] = []  # the sizes of the buffers in each
+    slots: list[list[Dim]] = []  # the bytes of the buffers in each
     slot_of: dict[Buffer, int] = {}
     free: list[int] = []
     for new, old in zip(born, dying, strict=True):
         for buffer in new:
-            if not free:
-                free.append(len(slots))
-                slots.append([])
-            size = round_up(buffer.nbytes, _ALIGNMENT)
-            # Prefer a slot that was freed lately, since it is still in the cache. If its buffer had
-            # this size, each part is even in the cache of the thread that will write it.
-            recent = range(len(free) - 1, max(len(free) - 8, 0) - 1, -1)
-            alike = (i for i in recent if slots[free[i]][-1:] == [size])
-            slot_of[buffer] = free.pop(next(alike, -1))
-            slots[slot_of[buffer]].append(size)
+            slot_of[buffer] = _take_slot(slots, free, buffer.nbytes)
         free += map(slot_of.__getitem__, old)
     starts = [table.of(0)]
     for sizes in slots:
-        starts.append(
-            table.apply("add", starts[-1], table.combine("max", map(table.of, set(sizes))))
-        )
+        rounded = (table.of(round_up(size, _ALIGNMENT)) for size in dict.fromkeys(sizes))
+        starts.append(table.apply("add", starts[-1], table.combine("max", rounded)))
     return starts[-1], {buffer: starts[slot] for buffer, slot in slot_of.items()}
+
+
+def _take_slot(slots: list[list[Dim]], free: list[int], size: Dim) -> int:
+    """Put a buffer of `size` bytes into a free slot or a new one, and return which."""
+    # Prefer a slot that was freed lately, since it is still in the cache. If its buffer had this
+    # size, each part is even in the cache of the thread that will write it.
+    alike = (slot for slot in reversed(free[-8:]) if slots[slot][-1] == size)
+    # Small buffers that last would otherwise take the slots of large ones, and each force the next
+    # large one into a new slot.
+    fitting = (slot for slot in reversed(free) if not _differ_much(slots[slot][0], size))
+    slot = next(chain(alike, fitting), len(slots))
+    if slot == len(slots):
+        slots.append([])
+    else:
+        free.remove(slot)
+    slots[slot].append(size)
+    return slot
+
+
+def _differ_much(a: Dim, b: Dim) -> bool:
+    return is_at_least(a, b * _MAX_SLACK) or is_at_least(b, a * _MAX_SLACK)
 
 
 def _lifetimes(steps: list[Step]) -> dict[Buffer, list[int]]:
@@ -246,9 +259,17 @@ def _lifetimes(steps: list[Step]) -> dict[Buffer, list[int]]:
         for buffer in (operand.buffer.owner for operand in step.operands):
             if buffer.kind == "temporary":
                 spans.setdefault(buffer, [position, position])[1] = position
+    skipped: dict[Buffer, list[range]] = {}  # the steps that some iterations skip, by the counter
     for end, step in enumerate(steps):
-        if step.partner and step.kernel == "repeat":
+        if step.partner and step.kernel == "skip":
+            part = range(end, positions[step.partner] + 1)
+            skipped.setdefault(step.operands[0].buffer, []).append(part)
+        elif step.partner and step.kernel == "repeat":
             start = positions[step.partner]
+            for part in skipped.get(step.operands[0].buffer, ()):
+                for span in spans.values():  # what those leave behind serves later iterations too
+                    if span[0] in part and span[1] not in part:
+                        span[0] = start - 1
             for span in spans.values():  # a buffer that enters or leaves a loop spans all of it
                 if span[0] < start <= span[1] or span[0] <= end < span[1]:
                     span[:] = min(span[0], start), max(span[1], end)

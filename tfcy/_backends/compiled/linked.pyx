@@ -6,14 +6,17 @@ from libc.stdint cimport int64_t
 from libc.stdlib cimport calloc, free
 
 from tfcy cimport _capi as c
+from tfcy._backends.caller cimport Caller, is_interrupted, is_signal_check_due, run_signal_handlers
 from tfcy._backends.compiled.program cimport Program, Workspace, close_workspace
 from tfcy._backends.compiled.runner cimport (
     CANCELLED,
     CHECK_FAILED,
     FINISHED,
+    INTERRUPTED,
     TIMED_OUT,
     ExitStatus,
     Monitor,
+    bool,
 )
 from tfcy._backends.compiled.weights cimport Contents, Weight, WeightLock, item_at, release_contents
 from tfcy._backends.executable cimport (
@@ -25,6 +28,7 @@ from tfcy._backends.executable cimport (
     Executable,
     Outcome,
     Run,
+    limit_run,
 )
 from tfcy._libtf.run_counter cimport RunCounter, begin_run, end_run
 from tfcy._libtf.status cimport Scratch
@@ -53,6 +57,23 @@ cdef struct Context:  # a workspace, and the version of each weight that it poin
 cdef struct Slot:
     char padding[120]  # keeps other threads' slots out of this cache line
     void* idle
+
+
+cdef struct Watch:
+    Caller* caller
+    RunCounter* counter
+
+
+cdef bool watch_signals(void* context) noexcept nogil:
+    """Run the signal handlers if that is due, and tell whether one of them has raised."""
+    cdef Watch* watch = <Watch*>context
+    if is_signal_check_due(watch.caller):
+        # A handler that closes the session would wait for this run for ever. The run holds all
+        # that it reads, so it need not be counted meanwhile.
+        end_run(watch.counter)
+        run_signal_handlers(watch.caller)
+        atomic_add(&watch.counter.runs[thread_slot()].count, 1)
+    return is_interrupted(watch.caller)
 
 
 cdef void free_context(Context* context) noexcept nogil:
@@ -143,11 +164,14 @@ cdef class LinkedProgram:
             if context == NULL:
                 return CHECK_FAILED
         # As in TensorFlow, preparing a first run does not count against its timeout.
-        cdef int64_t deadline = now() + timeout if timeout else 0
-        if run.deadline:
-            deadline = min(deadline, run.deadline)
-        cdef RunCounter* counter = self.engine.run_counter
-        cdef Monitor monitor = Monitor(deadline, &counter.close_requests, nanoseconds)
+        if timeout:
+            limit_run(run, now() + timeout)
+        cdef Watch watch = Watch(run.caller, self.engine.run_counter)
+        cdef Monitor monitor = Monitor(
+            run.deadline if timeout else 0, &watch.counter.close_requests, nanoseconds, NULL, &watch
+        )
+        if run.caller != NULL:
+            monitor.is_interrupted = watch_signals
         cdef ExitStatus exit_status = self.program.run(
             &context.space, run.feeds, run.rows, run.results, run.targets, &monitor
         )
@@ -279,5 +303,8 @@ cdef class CompiledRun(Executable):
             return FAILED
         if exit_status == CANCELLED:
             c.TF_SetStatus(run.status, c.TSL_CANCELLED, b"the session was closed during the run")
+            return FAILED
+        if exit_status == INTERRUPTED:
+            c.TF_SetStatus(run.status, c.TSL_CANCELLED, b"a signal interrupted the run")
             return FAILED
         return DECLINED

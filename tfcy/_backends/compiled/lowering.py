@@ -7,7 +7,8 @@ absorbs the elementwise primitives that follow it.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from tfcy._backends.compiled.chains import find_chains, look_up, write_chain
@@ -21,6 +22,7 @@ from tfcy._ir.symbols import Dim, Shape, floordiv, is_at_least, minimum, product
 
 # Only a step that threads can share should wake them, however often a loop repeats a small one.
 _MAX_ITERATIONS_COUNTED = 5
+_NEVER_AGAIN = 2**62  # a period that no loop reaches
 _Fit = Callable[[Layout], Layout | None]
 
 
@@ -42,10 +44,12 @@ class Lowering:
         self._absorbed: dict[Node, Value] = {}  # the ends of epilogues, each with its tile
         self._finals: dict[Value, list[Layout]] = {}
         self._repeats: Dim = 1
+        self._repeats_outside: dict[Value, Dim] = {}  # those around each loop, by its iteration
         self._chains = find_chains([node for node in nodes if node not in weights])
         self._bodies: dict[Node | None, list[Node]] = {}
         for node in nodes:
             self._bodies.setdefault(node.loop, []).append(node)
+        self._firsts = {x.loop: nodes for x, nodes in self._bodies.items() if x and x.op == "First"}
         self._lower(self._bodies.get(None, []))
 
     def _lower(self, nodes: list[Node]) -> None:
@@ -321,6 +325,24 @@ class Lowering:
         )
         return result
 
+    def _itemproduct(
+        self, node: Node, value: Value, items: Value, packed: Value, iteration: Value
+    ) -> Layout:
+        """Multiply a block of items in the block's first iteration, and view this one's product."""
+        (length, depth), whole, (rows, columns) = node.params, self._layouts[items], value.shape
+        block = length, items.shape[0] - length
+        shape = length * rows, depth
+        products = Layout.of(Buffer("temporary", FLOAT, (length * rows, columns)))
+        blocks = minimum(ceil_div(items.shape[0], length), _MAX_ITERATIONS_COUNTED)
+        with self._only_every(length, iteration, blocks):
+            part = self._moving(iteration, whole.narrowed(0, 0, length), 0, whole.strides[0], block)
+            matrices = as_matrices(part, shape) or as_matrices(self._copied(part), shape)
+            assert matrices is not None
+            matrix = self._layouts[packed]
+            self._emit(product_step(self._kernels, self._threads, products, matrices, matrix))
+        size = rows * columns
+        return self._moving(iteration, products.narrowed(0, 0, rows), size, -size, block)
+
     def _window(self, node: Node, value: Value, *inputs: Value) -> Layout:
         kind, *axes = node.params
         layouts = [self._dense_from(len(x.shape) - 1, x) for x in inputs]
@@ -341,7 +363,7 @@ class Lowering:
             if length != max_iterations or condition.known is None:
                 self._emit(Step("clear", [stacks[-1]], 0, 0, [stacks[-1].buffer.nbytes], 0))
 
-        outside = self._repeats
+        outside = self._repeats_outside[iteration] = self._repeats
         self._repeats = outside * minimum(max_iterations, _MAX_ITERATIONS_COUNTED)
         exits = [self._emit(Step("leave", [counter], 0, 0, [0, max_iterations], 0))]
         body = [
@@ -356,6 +378,10 @@ class Lowering:
             self._node = node
             operands = [counter, self._layouts[condition]]
             exits.append(self._emit(Step("leave", operands, 0, 0, [0, max_iterations], 0)))
+        if invariants := self._firsts.get(iteration.producer):
+            self._node = node
+            with self._only_every(_NEVER_AGAIN, iteration, 1):
+                self._lower(invariants)
         self._lower(body[test:])
         self._node = node
         for stack, item in zip(stacks, items, strict=False):
@@ -366,6 +392,17 @@ class Lowering:
             step.partner = end
         self._repeats = outside
         self._finals[value] = [*(self._layouts[carry] for carry in carries), *stacks, counter]
+
+    @contextmanager
+    def _only_every(self, period: Dim, iteration: Value, times: Dim) -> Iterator[None]:
+        """Run the steps that the block emits only in each `period`th iteration, `times` in all."""
+        skip = self._emit(Step("skip", [self._layouts[iteration]], 0, 0, [0, period], 0))
+        inside, self._repeats = self._repeats, self._repeats_outside[iteration] * times
+        yield
+        self._repeats = inside
+        skip.partner = next(reversed(self.steps))
+        if skip.partner is skip:
+            del self.steps[skip]
 
     def _update_carries(self, carries: Sequence[Value], nexts: Sequence[Value]) -> None:
         """Copy each carry's next value into it, as if all were copied at once."""
@@ -380,12 +417,23 @@ class Lowering:
 
     def _at_iteration(self, iteration: Value, whole: Layout) -> Layout:
         """Return a layout that moves along the first axis of `whole` with each iteration."""
-        source = whole.buffer
-        alias = Buffer("alias", source.dtype, source.shape, source)
-        item = Layout(alias, whole.offset, whole.shape[1:], whole.strides[1:])
-        stride = whole.strides[0] * source.dtype.itemsize
-        self._emit(Step("point", [self._layouts[iteration], item, whole], 0, 0, [stride], 0))
-        return item
+        item = replace(whole, shape=whole.shape[1:], strides=whole.strides[1:])
+        return self._moving(iteration, item, whole.strides[0])
+
+    def _moving(
+        self,
+        iteration: Value,
+        first: Layout,
+        stride: Dim,
+        block_stride: Dim = 0,
+        block: tuple[Dim, Dim] = (1, 0),
+    ) -> Layout:
+        """Return a layout that moves on from `first`: see `PointParameters` in runner.h."""
+        source = first.buffer
+        moved = replace(first, buffer=Buffer("alias", source.dtype, source.shape, source))
+        parameters = stride * source.dtype.itemsize, block_stride * source.dtype.itemsize, *block
+        self._emit(Step("point", [self._layouts[iteration], moved, first], 0, 0, parameters, 0))
+        return moved
 
     def _item(self, node: Node, value: Value, iteration: Value, x: Value) -> Layout:
         return self._at_iteration(iteration, self._layouts[x])

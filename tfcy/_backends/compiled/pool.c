@@ -55,6 +55,7 @@ static void work_from(int own) {
         Worker *worker = &workers[(own + i) % job.threads];
         for (int64_t begin; (begin = atomic_fetch_add(&worker->next, job.piece)) < worker->end;) {
             int64_t end = worker->end - begin < job.piece ? worker->end : begin + job.piece;
+            if (job.has_failed) return;
             if (!job.work(job.context, own, begin, end)) job.has_failed = true;
         }
     }
@@ -118,7 +119,8 @@ void tfcy_pool_enter(void) { callers++; }
 
 void tfcy_pool_leave(void) { callers--; }
 
-bool tfcy_pool_run(Work *work, const void *context, int64_t units, int threads, int cores) {
+bool tfcy_pool_run(Work *work, const void *context, int64_t units, int threads, int cores,
+                   const Monitor *monitor) {
     int available = cores - callers + 1;
     if (threads > available) threads = available;
     if (threads > MAX_THREADS) threads = MAX_THREADS;
@@ -144,6 +146,9 @@ bool tfcy_pool_run(Work *work, const void *context, int64_t units, int threads, 
             relax();
         } else { /* the helper may be waiting for this core */
             sched_yield();
+            /* Only this thread can notice a signal, and the helpers learn of it from the monitor.
+             */
+            if (is_interrupted(monitor)) job.has_failed = true;
         }
     }
     bool succeeded = !job.has_failed;

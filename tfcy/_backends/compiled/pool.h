@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "monitor.h"
+
 enum { MAX_THREADS = 64 };
 
 /* Computes the units from `begin` to `end`. `thread` is below the `threads` asked for, and no two
@@ -15,5 +17,6 @@ void tfcy_pool_enter(void);
 void tfcy_pool_leave(void);
 
 /* Runs all units on up to `threads` threads, and on no more than the callers leave of `cores`.
- * False: some part returned false. */
-bool tfcy_pool_run(Work *work, const void *context, int64_t units, int threads, int cores);
+ * False: some part returned false, and the rest may have been left out. */
+bool tfcy_pool_run(Work *work, const void *context, int64_t units, int threads, int cores,
+                   const Monitor *monitor);

@@ -27,7 +27,12 @@ LIMITS = {
     "runs": runner.MAX_RUNS,
     "taps": runner.MAX_TAPS,
 }
-CONTROLS = {"leave": runner.LEAVE, "repeat": runner.REPEAT, "point": runner.POINT}
+CONTROLS = {
+    "leave": runner.LEAVE,
+    "repeat": runner.REPEAT,
+    "skip": runner.SKIP,
+    "point": runner.POINT,
+}
 ADJUSTMENTS = {
     "add": runner.PLUS,
     "subtract": runner.MINUS,

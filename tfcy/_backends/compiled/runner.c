@@ -14,6 +14,11 @@ enum {
     SHARE_CYCLES = 6000,
     WAKING_CYCLES = 50000,
     CHUNK_CYCLES = 10000, /* the least that makes the cost of starting a chunk's steps small */
+    /* The work between two looks at whether the run is interrupted, and what any step adds to it.
+     */
+    WATCH_CYCLES = 200000,
+    STEP_CYCLES = 50,
+    SLICE_CYCLES = 10000000, /* a longer step runs in slices, between which the run may end */
 };
 
 const InstructionSet *tfcy_instruction_set(int position) {
@@ -213,6 +218,23 @@ static bool run_units_backwards(const void *context, int thread, int64_t begin, 
     return end == begin;
 }
 
+typedef struct {
+    Work *work;
+    const Call *call;
+    const Monitor *monitor;
+    int64_t units; /* of one slice */
+} Slices;
+
+static bool run_slices(const void *context, int thread, int64_t begin, int64_t end) {
+    const Slices *slices = context;
+    for (int64_t stop; begin < end; begin = stop) {
+        stop = end - begin < slices->units ? end : begin + slices->units;
+        if (is_overdue(slices->monitor) || is_interrupted(slices->monitor)) return false;
+        if (!slices->work(slices->call, thread, begin, stop)) return false;
+    }
+    return true;
+}
+
 static bool run_step(const Pass *pass, const Step *step, bool is_odd_iteration) {
     const Code *code = pass->code;
     Rows rows = pass->rows;
@@ -237,10 +259,18 @@ static bool run_step(const Pass *pass, const Step *step, bool is_odd_iteration) 
     }
     Work *work = call.scattered_count ? run_scattered_units : run_units;
     if (is_odd_iteration && step->alternates) work = run_units_backwards;
+    const void *context = &call;
+    Slices slices;
+    if (step->cycles > SLICE_CYCLES) {
+        int64_t count = ceil_div(step->cycles, SLICE_CYCLES);
+        slices = (Slices){work, &call, pass->monitor, ceil_div(step->units, count)};
+        work = run_slices;
+        context = &slices;
+    }
     int64_t shares = step->cycles / SHARE_CYCLES;
-    if (!pass->may_share || shares < 2) return work(&call, 0, 0, step->units);
-    return tfcy_pool_run(work, &call, step->units, shares < code->threads ? shares : code->threads,
-                         code->cores);
+    if (!pass->may_share || shares < 2) return work(context, 0, 0, step->units);
+    int threads = shares < code->threads ? shares : code->threads;
+    return tfcy_pool_run(work, context, step->units, threads, code->cores, pass->monitor);
 }
 
 /* Under AddressSanitizer, a step may touch only its own operands' bytes of the arena. */
@@ -259,16 +289,20 @@ static void guard_operands(UNUSED const Pass *pass, UNUSED const Step *step, UNU
 #endif
 }
 
-static bool is_overdue(const Monitor *monitor) {
-    return monitor->deadline && tfcy_now() > monitor->deadline;
-}
-
-static bool is_closing(const Monitor *monitor) {
-    return monitor->close_requests && __atomic_load_n(monitor->close_requests, __ATOMIC_RELAXED);
-}
-
 static char *address_of(const Pass *pass, const Operand *operand) {
     return pass->buffers[operand->buffer] + operand->offset;
+}
+
+/* A division takes as long as a small step, and most loops end within their first block. */
+static int64_t block_start(int64_t iteration, int64_t block_length) {
+    return iteration < block_length ? 0 : iteration - iteration % block_length;
+}
+
+static int64_t place_at(int64_t iteration, const PointParameters *p) {
+    if (!p->block_stride) return iteration * p->stride;
+    int64_t start = block_start(iteration, p->block_length);
+    if (start > p->last_block_start) start = p->last_block_start;
+    return iteration * p->stride + start * p->block_stride;
 }
 
 /* Executes a Control step, and returns the distance in words to the next step. */
@@ -280,9 +314,11 @@ static int64_t run_control_step(const Pass *pass, const Step *step) {
         ++*iteration;
         return parameters[0];
     }
+    if (step->kernel == SKIP)
+        return block_start(*iteration, parameters[1]) == *iteration ? step->words : parameters[0];
     if (step->kernel == POINT) {
         pass->buffers[operands[1].buffer] =
-            pass->buffers[operands[2].buffer] + *iteration * parameters[0];
+            pass->buffers[operands[2].buffer] + place_at(*iteration, (PointParameters *)parameters);
         return step->words;
     }
     bool stays =
@@ -300,6 +336,7 @@ static bool run_pass(const Pass *pass) {
         temporaries[i] = pass->arena + specs[i].offset;
     tfcy_forbid_access(pass->arena, pass->header->arena_bytes);
     bool ok = true, is_odd_iteration = false;
+    int64_t unwatched_cycles = 0;
     const int64_t *next = (const int64_t *)(specs + code->temporary_count);
     while (ok && next < row_sizes(code, pass->header)) {
         const Step *step = (const Step *)next;
@@ -319,6 +356,11 @@ static bool run_pass(const Pass *pass) {
             __atomic_add_fetch(total, tfcy_now() - start, __ATOMIC_RELAXED); /* chunks share it */
         }
         ok = ok && !is_overdue(monitor);
+        unwatched_cycles += step->cycles + STEP_CYCLES;
+        if (unwatched_cycles > WATCH_CYCLES) {
+            unwatched_cycles = 0;
+            ok = ok && !is_interrupted(monitor);
+        }
     }
     tfcy_allow_access(pass->arena, pass->header->arena_bytes);
     return ok;
@@ -359,7 +401,7 @@ static bool run_chunks(const void *context, int thread, int64_t begin, int64_t e
             int64_t row_bytes = whole->header->results[i].nbytes / chunks->all_rows;
             pass.buffers[first_result + i] = whole->buffers[first_result + i] + row * row_bytes;
         }
-        if (!run_pass(&pass)) return false;
+        if (is_interrupted(pass.monitor) || !run_pass(&pass)) return false;
     }
     return true;
 }
@@ -375,12 +417,14 @@ ExitStatus tfcy_run(const Code *code, Frame *frame, char *arena, Rows rows,
     tfcy_set_float_mode(mode | TFCY_FLUSH_BITS);
     if (chunks->count) {
         ChunkedPass chunked = {&pass, chunks};
-        ok = tfcy_pool_run(run_chunks, &chunked, chunks->count, chunks->threads, code->cores);
+        ok = tfcy_pool_run(run_chunks, &chunked, chunks->count, chunks->threads, code->cores,
+                           monitor);
     } else {
         ok = run_pass(&pass);
     }
     tfcy_set_float_mode(mode);
     if (is_large) tfcy_pool_leave();
     if (ok) return FINISHED;
+    if (is_interrupted(monitor)) return INTERRUPTED;
     return is_overdue(monitor) ? TIMED_OUT : is_closing(monitor) ? CANCELLED : CHECK_FAILED;
 }

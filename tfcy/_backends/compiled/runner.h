@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/step.h"
+#include "monitor.h"
 
 typedef enum { DIMENSION, CONSTANT, ADD, MULTIPLY, FLOORDIV, MOD, MINIMUM, MAXIMUM, REQUIRE } Rule;
 
@@ -19,9 +20,16 @@ typedef struct {
  * of a loop, as an int64. Their first parameter is, for a jump, its distance in words.
  *
  * LEAVE jumps once the counter has reached the second parameter, or if it has a second operand that
- * is false. REPEAT adds 1 to the counter and jumps back. POINT moves the buffer of its second
- * operand to that of its third, plus the counter times the first parameter. */
-typedef enum { LEAVE = -1, REPEAT = -2, POINT = -3 } Control;
+ * is false. REPEAT adds 1 to the counter and jumps back. SKIP jumps unless the counter is a
+ * multiple of the second parameter. POINT moves the buffer of its second operand to a place in that
+ * of its third: see `PointParameters`. */
+typedef enum { LEAVE = -1, REPEAT = -2, SKIP = -3, POINT = -4 } Control;
+
+/* The place is the counter times `stride`, plus the first iteration of the counter's block times
+ * `block_stride`. All blocks are equally long, so the last may overlap the one before. */
+typedef struct {
+    int64_t stride, block_stride, block_length, last_block_start;
+} PointParameters;
 
 typedef struct {
     int64_t dtype, nbytes, is_copy, rank, dims[MAX_LOOPS];
@@ -76,14 +84,7 @@ typedef struct {
     int64_t count;
 } Rows;
 
-/* What may end a run early, and where its steps are timed. Each field may be 0. */
-typedef struct {
-    int64_t deadline;              /* in monotonic time */
-    const int64_t *close_requests; /* a loop ends once this is not 0 */
-    int64_t *nanoseconds; /* each step adds its time here, at the position of its first word */
-} Monitor;
-
-typedef enum { FINISHED, CHECK_FAILED, TIMED_OUT, CANCELLED } ExitStatus;
+typedef enum { FINISHED, CHECK_FAILED, TIMED_OUT, CANCELLED, INTERRUPTED } ExitStatus;
 
 /* Returns the set at `position`, from the narrowest up, or NULL if this CPU cannot run it. */
 const InstructionSet *tfcy_instruction_set(int position);

@@ -1,16 +1,20 @@
 from libc.stdint cimport int32_t, int64_t
 
 
+cdef extern from "<stdbool.h>":
+    ctypedef bint bool
+
+
 cdef extern from "tfcy/_backends/compiled/runner.h" nogil:
     enum:
         MAX_LOOPS, MAX_REGISTERS, GROUP_VECTORS, TILE_ROWS
         MAX_OPERANDS, MAX_BLOCK_ROWS, MAX_RUNS, MAX_TAPS
         PLUS, MINUS, TIMES, AT_MOST, RECTIFY, PLUS_MATRIX, WEIGH, TAKE_SUM, TAKE_GREATEST
-        LEAVE, REPEAT, POINT
+        LEAVE, REPEAT, SKIP, POINT
         DIMENSION, CONSTANT, ADD, MULTIPLY, FLOORDIV, MOD, MINIMUM, MAXIMUM, REQUIRE
 
     ctypedef enum ExitStatus:
-        FINISHED, CHECK_FAILED, TIMED_OUT, CANCELLED
+        FINISHED, CHECK_FAILED, TIMED_OUT, CANCELLED, INTERRUPTED
 
     ctypedef struct NamedKernel:
         const char* name
@@ -58,6 +62,8 @@ cdef extern from "tfcy/_backends/compiled/runner.h" nogil:
         int64_t deadline
         const int64_t* close_requests
         int64_t* nanoseconds
+        bool (*is_interrupted)(void* context) noexcept nogil
+        void* context
 
     const InstructionSet* tfcy_instruction_set(int position)
     bint tfcy_open_frame(const Code* code, Frame* frame)

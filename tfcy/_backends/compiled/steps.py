@@ -30,7 +30,7 @@ class Step:
     units_per_iteration: Dim = 1  # of the outer loops
     sources: list[str] = field(default_factory=list)  # the names of the ops that it computes
     repeats: Dim = 1  # how many times its cycles count, because of the loops around it
-    partner: Step | None = None  # for a jump, the step at the other end of its loop
+    partner: Step | None = None  # for a jump, the step at the other end of what it spans
 
     def fit(self, layout: Layout) -> Layout:
         """Turn a layout with the shape of the result into an operand."""

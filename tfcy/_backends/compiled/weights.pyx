@@ -159,7 +159,7 @@ cdef class Weight:
             return False
         for i in range(self.program.code.weight_count):
             space.weights[i] = (<Weight>item_at(<void*>self.sources, i)).contents.data
-        cdef Monitor monitor = Monitor(0, NULL, NULL)
+        cdef Monitor monitor = Monitor(0, NULL, NULL, NULL, NULL)
         cdef bint has_finished = (
             self.program.run(&space, NULL, NULL, &result, NULL, &monitor) == FINISHED
         )

@@ -158,6 +158,11 @@ cdef inline Outcome run_with(
     cdef const c.TF_Buffer* options = self.route.options
     if run.deadline and shorten_timeout(&shortened, options, self.route.timeout_ms, run.deadline):
         options = &shortened
+    cdef c.TF_Buffer* metadata = NULL
+    if self.trace is not None:
+        metadata = self.trace.ptr
+    elif run.caller != NULL:
+        metadata = run.caller.metadata
     if not begin_run(counter):
         return REFUSED
     cdef uint64_t mode = float_mode()
@@ -168,7 +173,7 @@ cdef inline Outcome run_with(
             <c.TF_Output*>self.feed_ports.ptr, inputs, self.input_count,
             <c.TF_Output*>self.fetch_ports.ptr, outputs, self.fetch_count,
             <const c.TF_Operation**>self.targets.ptr, self.target_count,
-            run.metadata if self.trace is None else self.trace.ptr, run.status,
+            metadata, run.status,
         )
     set_float_mode(mode)
     for i in range(self.write_count):  # even a run that failed may have written

@@ -32,9 +32,11 @@ def _new_loop(decomposer: Decomposer) -> Iterator[Value]:
     )
     iteration.producer.loop = iteration.producer
     decomposer.iterations.append(iteration)
+    outer, b.iteration = b.iteration, iteration.producer
     try:
         yield iteration
     finally:
+        b.iteration = outer
         decomposer.iterations.pop()
 
 
