@@ -29,7 +29,9 @@ RAW_CASES = [
     "raw.DynamicStitch([[0, 1, 1], [1, 3, 2]], [x, y])",
     "raw.GatherV2(cube, [[1, 0], [1, 1]], 2, -1)",
     "m.nn.max_pool2d(pics, 2, 1, [[0, 0], [1, 0], [0, 1], [0, 0]])",
-    "raw.MaxPool3D(m.cast(pics[None], 'float32'), [1, 2, 2, 2, 1], [1, 1, 2, 2, 1], 'SAME')",
+    # It has no float64, so its elements are set apart, and a large step changes no maximum's place.
+    "raw.MaxPool3D(m.cast(pics[None] + np.arange(7)[:, None] % 2 * 2, 'float32'), "
+    "[1, 1, 1, 2, 1], [1, 1, 2, 1, 1], 'SAME')",
     *(f"m.reduce_{name}(cube, np.int64(1))" for name in ("sum", "mean", "max", "prod")),
     "m.concat([x, y], np.int64(1))",
     "m.pad(m.slice(x, np.int64([1, 1]), np.int64([2, 2])), np.int64([[1, 0], [0, 1]]))",
