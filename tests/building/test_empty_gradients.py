@@ -58,6 +58,30 @@ def check_all():
                 assert_same([x.numpy() for x in function(empty, kernel)], [empty, kernel * 0])
 
 
+def check_loaded(folder):
+    """Save the ops that TensorFlow's own gradients leave in a model."""
+    for name, shape in (("MaxPool", [4, 6, 3]), ("MaxPool3D", [2, 4, 6, 3])):
+        window = [1, *[2] * (len(shape) - 1), 1]
+
+        def slope(x, name=name, window=window):
+            y = getattr(tfcy.raw_ops, name)(x, window, window, "VALID")
+            return {"y": getattr(tfcy.raw_ops, f"{name}Grad")(x, y, y, window, window, "VALID")}
+
+        function = tfcy.function(slope, [tfcy.TensorSpec([None, *shape])])
+        tfcy.save(function, path := f"{folder}/{name}")
+        images = np.random.default_rng(0).random((2, *shape), np.float32)
+        for options in ({}, {"backend": "tensorflow"}, {"freeze": True}):
+            model = tfcy.load(path, **options)
+            assert_same(model(images)["y"], function(images)["y"].numpy())
+            assert_same(model(images[:0])["y"], images[:0])
+
+
+@pytest.mark.slow
+def test_gradients_in_a_loaded_model(tmp_path):
+    code = f"from {__name__} import check_loaded; check_loaded(sys.argv[1])"
+    run_python(code, tmp_path, env={"TF_ENABLE_ONEDNN_OPTS": "1"})
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("onednn", ["0", "1"])
 def test_gradients_of_empty_images(onednn):

@@ -17,6 +17,7 @@ from tfcy import dtypes
 from tfcy._backends.tensorflow.eager import Handle
 from tfcy._tensor import Tensor
 from tfcy._values import nest
+from tfcy._values.convert import as_array
 from tfcy._values.operators import Operand
 from tfcy.building import scopes, tracing
 from tfcy.building.concrete import ConcreteFunction
@@ -231,7 +232,7 @@ class Function:
         leaves, layout = nest.flatten(tuple(bound.arguments.values()))
         plain = (np.ndarray, Operand, TensorSpec)
         leaves = [
-            np.asarray(x) if _is_tensor(x) and not isinstance(x, plain) else x for x in leaves
+            as_array(x, None) if _is_tensor(x) and not isinstance(x, plain) else x for x in leaves
         ]
         names = tuple(bound.arguments)
         return leaves, nest.Layout(dict, names, layout.children, names)

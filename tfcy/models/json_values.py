@@ -122,7 +122,7 @@ def decode_binary(item: dict[str, Any]) -> bytes:
     text = item.get("b64")
     if len(item) != 1 or not isinstance(text, str):
         raise InvalidArgumentError('expected a string or {"b64": "..."}, got another object')
-    text = "".join(text.split())
+    text = text.translate(dict.fromkeys(b" \t\n\r\f\v"))
     try:
         return base64.b64decode(text + "=" * (-len(text) % 4), b"-_", True)
     except ValueError as error:

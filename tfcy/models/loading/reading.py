@@ -15,6 +15,7 @@ from tfcy._ir.constant import Constant
 from tfcy._ir.graph import Graph
 from tfcy._ir.names import parse, producer_name
 from tfcy._ir.node import PLACEHOLDERS, Node
+from tfcy._ir.passes.pool_gradients import guard_pool_gradients
 from tfcy._libtf import op_libraries
 from tfcy.errors import DataLossError, NotFoundError
 from tfcy.models.definition import ASSET_MARK, NOTED_SHAPES, ModelDefinition
@@ -49,6 +50,7 @@ def read_definition(
     if not definition.signatures:
         definition.also_needed = init_ops.node_list(meta, "train_op")
     _plan_set_up(source, meta, definition)
+    guard_pool_gradients(graph)
     if is_local:
         _localize_devices(graph)
     return definition
