@@ -8,4 +8,4 @@ ENV PATH=/opt/tfcy/bin:$PATH MODEL_BASE_PATH=/models MODEL_NAME=model
 USER 65534:65534
 EXPOSE 8500 8501
 # The shell fills in the variables, and `exec` lets the server have the signals.
-ENTRYPOINT ["sh", "-c", "exec tfcy serve --host=0.0.0.0 --model_name=\"$MODEL_NAME\" --model_base_path=\"$MODEL_BASE_PATH/$MODEL_NAME\" \"$@\"", "tfcy"]
+ENTRYPOINT ["sh", "-c", "exec tfcy serve --host=:: --model_name=\"$MODEL_NAME\" --model_base_path=\"$MODEL_BASE_PATH/$MODEL_NAME\" \"$@\"", "tfcy"]

@@ -1,31 +1,33 @@
 """A real server's limits, with loads far past them, while its memory and time are capped."""
 
+import gzip
 import itertools
-import re
 import resource
 import socket
 from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 
 import grpc
 import numpy as np
 import pytest
 
 import tfcy
-from tests.serving.support import GRPC_PREDICT, PREDICT, add_version, predict_request, serving
+from tests.serving.support import (
+    GRPC_PREDICT,
+    PREDICT,
+    add_version,
+    memory_of,
+    predict_request,
+    serving,
+)
 from tests.support import const, op, placeholder, slow_product, wait_for
+from tfcy.serving import messages, wire
 
 pytestmark = pytest.mark.slow
 
 MEGABYTE = bytes(1 << 20)
 FEW_PENDING_BYTES = f"--max_pending_bytes={100 << 20}"
 OUTPUTS = [f"y{i}" for i in range(10)]
-
-
-def memory_of(process, figure):
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(re.search(rf"{figure}:\s*(\d+)", status)[1]) << 10
 
 
 @contextmanager
@@ -91,6 +93,58 @@ def test_many_bodies_at_once(server):
 def test_a_grpc_message(server, compression):
     with pytest.raises(grpc.RpcError, match="RESOURCE_EXHAUSTED"):
         server.channel.unary_unary(GRPC_PREDICT)(bytes(600 << 20), 60, compression=compression)
+
+
+@pytest.mark.parametrize(
+    ("path", "key", "item", "encoding"),
+    [
+        (PREDICT, "instances", "[]", "utf-8"),
+        (PREDICT, "instances", '"ab"', "utf-8"),
+        (PREDICT, "instances", '{"x":[1]}', "utf-8"),
+        (PREDICT, "instances", '"\u2200",{}', "utf-16"),  # That character has the byte of a quote.
+        ("/v1/models/default:classify", "examples", "{}", "utf-8"),
+        ("/v1/models/default:regress", "examples", '{"x":1.5}', "utf-8"),
+        ("/v2/models/default/infer", "inputs", "{}", "utf-8"),
+    ],
+)
+def test_a_small_body_that_stands_for_millions_of_objects(server, path, key, item, encoding):
+    text = f'{{"{key}":[{(item + ",") * (30_000_000 // (len(item) + 1))}0]}}'
+    body = gzip.compress(text.encode(encoding), 1)
+    status, answer = server.rest(path, body, {"Content-Encoding": "gzip"})
+    assert (status, "separate values" in answer["error"]) == (429, True), answer
+
+
+def test_bad_json_beside_a_long_array(server):
+    status, answer = server.rest(PREDICT, b'{"inputs": [%b1.5] x' % (b"1.5," * 12_000_000))
+    assert (status, answer["error"]) == (400, "invalid JSON: Expecting ',' delimiter")
+
+
+def test_a_long_string_among_numbers(server):
+    status, answer = server.rest(PREDICT, {"inputs": [1] * 20_000 + ["a" * 50_000]})
+    assert (status, "strings and numbers" in answer["error"]) == (400, True), answer
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "item"),
+    [
+        ("Regress", "input example_list", b"\x0a\0"),
+        ("Predict", "", b"\x12\0"),
+        ("Predict", "inputs value int64_val", b"\0\0"),
+        ("Predict", "inputs value", b"\x42\0"),
+    ],
+)
+def test_a_message_of_millions_of_fields(server, method, path, item):
+    service = messages.POOL.FindServiceByName("tensorflow.serving.PredictionService")
+
+    def wrap(message_type, names):
+        if not names:
+            return [item * 20_000_000]
+        inner = message_type.fields_by_name[names[0]].message_type
+        return wire.field(message_type, names[0], wrap(inner, names[1:]))
+
+    request = b"".join(wrap(service.methods_by_name[method].input_type, path.split()))
+    with pytest.raises(grpc.RpcError, match=r"RESOURCE_EXHAUSTED(?s:.*)separate values"):
+        server.channel.unary_unary(f"/{service.full_name}/{method}")(request, 60)
 
 
 def test_output_filters(server):

@@ -3,12 +3,14 @@
 import http.client
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
 
 import grpc
 import numpy as np
@@ -88,12 +90,12 @@ class Client:
 
 
 @contextmanager
-def serving(*arguments, is_up=None, program=None, status=0):
+def serving(*arguments, is_up=None, program=None, status=0, names_rest_port=True):
     """Run `tfcy serve`. At the end it gets SIGTERM, and must exit with `status`."""
     port, rest_port = free_ports(2)
     command = program or [sys.executable, "-X", "faulthandler", "-m", "tfcy", "serve"]
     command += ["--shutdown_delay_seconds=0", *map(str, arguments)]
-    command += [f"--port={port}", f"--rest_api_port={rest_port}"]
+    command += [f"--port={port}", *[f"--rest_api_port={rest_port}"] * names_rest_port]
     with (
         tempfile.TemporaryFile("a+b") as log,
         subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log) as process,
@@ -115,6 +117,23 @@ def serving(*arguments, is_up=None, program=None, status=0):
         finally:
             client.channel.close()
             process.kill()
+
+
+def memory_of(process, figure):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.search(rf"{figure}:\s*(\d+)", status)[1]) << 10
+
+
+def workers_of(client):
+    return [int(pid) for pid in re.findall(r"worker (\d+) serves", client.log())]
+
+
+def is_running(pid):
+    """A process that has ended, but that nobody has waited for, has an empty command line."""
+    try:
+        return bool(Path(f"/proc/{pid}/cmdline").read_bytes())
+    except OSError:
+        return False
 
 
 def predict_request(name="default", signature="", as_content=False, **arrays):

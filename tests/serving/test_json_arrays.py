@@ -36,6 +36,15 @@ def test_shapes_and_types():
     assert (kinds, as_lists(document)) == ([np.int64, np.float64, list, list], json.loads(text))
 
 
+def test_many_arrays_and_named_numbers():
+    rows = [{"x": [i, [float("nan"), -float("inf")][i % 2]], "n": [i]} for i in range(3000)]
+    text = json.dumps({"rows": rows})
+    marked, arrays = json_arrays.extract(text.encode())
+    document = json_text.parse_marked(text.encode(), marked, arrays)
+    assert len(arrays) == 6000
+    np.testing.assert_equal(as_lists(document), {"rows": rows})
+
+
 _TOKENS = [
     "[",
     "[",
@@ -54,6 +63,7 @@ _TOKENS = [
     "\\",
     ":",
     "9" * 18,
+    "Infinity",
 ]
 
 

@@ -11,11 +11,12 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 import tfcy
-from tests.serving.support import serving
+from tests.serving.support import serving, write_config
 from tests.support import DIGITS, assert_same, floats
 from tfcy.models.composite import spread_parts
 
 INFER = "/v2/models/{}/infer"
+HEADER_LENGTH = "Inference-Header-Content-Length"
 
 
 class Triton:
@@ -83,6 +84,8 @@ def test_inference(triton):
         ("float32", np.float32([[0.1, -np.inf]])),
         ("float32", floats(2, 0)),
         ("int64", np.int64([2**63 - 1, -5])),
+        ("int64", np.arange(100_000).reshape(2, -1)),
+        ("string", np.arange(120_000).astype("S").astype(object)),
         ("bool", np.array([True, False])),
         ("string", np.array([[b"a\0b", "é".encode()], [b"", b"c"]], object)),
     ],
@@ -160,6 +163,83 @@ def test_nested_data_and_the_limit_on_a_body(server):
         server.rest(INFER.format("float32"), b"{}", {"Inference-Header-Content-Length": "3"})[0]
         == 400
     )
+
+
+def test_a_number_beyond_float32_is_an_infinity(server):
+    for data in ([1e39, -1e300], [10**39, -(10**39)]):
+        [output] = server.ok(INFER.format("float32"), tensor(data=data))["outputs"]
+        assert output["data"] == [np.inf, -np.inf]
+
+
+@pytest.mark.parametrize(
+    ("name", "field", "value", "status", "code"),
+    [
+        ("sequence_id", "int64_param", 0, 200, "OK"),
+        ("sequence_id", "uint64_param", 0, 200, "OK"),
+        ("sequence_id", "string_param", "", 200, "OK"),
+        ("sequence_start", "bool_param", False, 200, "OK"),
+        ("sequence_end", "bool_param", False, 200, "OK"),
+        ("priority", "uint64_param", 0, 200, "OK"),
+        ("classification", "int64_param", 0, 200, "OK"),
+        ("sequence_id", "uint64_param", 7, 501, "UNIMPLEMENTED"),
+        ("sequence_id", "string_param", "0", 501, "UNIMPLEMENTED"),
+        ("classification", "int64_param", 2, 501, "UNIMPLEMENTED"),
+        ("sequence_start", "bool_param", True, 400, "INVALID_ARGUMENT"),
+    ],
+)
+def test_a_parameter_of_zero_asks_for_no_extension(server, name, field, value, status, code):
+    def with_parameter(given):
+        place = {"parameters": {name: given}}
+        return {"outputs": [{"name": "y", **place}]} if name == "classification" else place
+
+    assert server.rest(INFER.format("float32"), {**tensor(), **with_parameter(value)})[0] == status
+    item = {"name": "x", "datatype": "FP32", "shape": [1], "contents": {"fp32_contents": [1]}}
+    request = service_pb2.ModelInferRequest(
+        model_name="float32", inputs=[item], **with_parameter({field: value})
+    )
+    call = service_pb2_grpc.GRPCInferenceServiceStub(server.channel).ModelInfer.future(request, 60)
+    assert call.code().name == code
+
+
+@pytest.mark.slow
+def test_raw_binary_requests(tmp_path):
+    six = floats(6).tobytes()
+    cases = [  # The input's shape and dtype, the body, and the output's shape or the error's words.
+        ([2, 3], "float32", six, [2, 3]),
+        ([None, 2], "float32", six, [3, 2]),
+        ([None, None, 3], "float32", six, [1, 2, 3]),
+        (None, "int16", six, [12]),
+        ([None], "float32", b"", [0]),
+        ([None, 1], "string", b"\xff\0", [1, 1]),
+        ([], "string", b"", []),
+        ([None, 4], "float32", six, "it has 24 bytes"),
+        ([None, None, None], "float32", six, "several unknown sizes"),
+        ([2], "string", b"ab", "holds one string"),
+    ]
+    models = {}
+    for i, (shape, dtype, _, _) in enumerate(cases):
+        echo = tfcy.function(lambda x: {"y": tfcy.ops.identity(x)}, [tfcy.TensorSpec(shape, dtype)])
+        tfcy.save(echo, tmp_path / f"m{i}")
+        models[f"m{i}"] = f"base_path: 'm{i}'"
+    config = write_config(tmp_path / "config", **models)
+    with serving(f"--model_config_file={config}") as client, client.connect() as connection:
+        for name, (_, dtype, body, expected) in zip(models, cases, strict=True):
+            connection.request("POST", INFER.format(name), body, {HEADER_LENGTH: "0"})
+            response = connection.getresponse()
+            answer = response.read()
+            if isinstance(expected, str):
+                assert (response.status, expected in answer.decode()) == (400, True), answer
+                continue
+            result = tritonclient.http.InferResult.from_response_body(
+                answer, header_length=int(response.headers[HEADER_LENGTH])
+            )
+            assert result.get_output("y")["shape"] == expected
+            assert answer.endswith(len(body).to_bytes(4, "little") * (dtype == "string") + body)
+
+
+def test_a_raw_binary_request_for_several_inputs(server):
+    status, answer = server.rest(INFER.format("pair"), bytes(8), {HEADER_LENGTH: "0"})
+    assert (status, "one input, but this has 2" in answer["error"]) == (400, True)
 
 
 def test_typed_contents(server):

@@ -8,6 +8,7 @@ import shutil
 import signal
 import socket
 import ssl
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
@@ -28,9 +29,11 @@ from tests.serving.support import (
     GRPC_PREDICT,
     PREDICT,
     add_version,
+    is_running,
     predict_request,
     serving,
     spinning,
+    workers_of,
     write_config,
 )
 from tests.support import ROOT, wait_for
@@ -193,7 +196,25 @@ def test_tls_with_client_certificates_on_both_ports(tmp_path, authority):
                 rest_status(client, other)
 
 
-def test_an_ssl_config_is_for_grpc(tmp_path, authority):
+def listening_ports(pids):
+    sockets = {str(fd.resolve().name) for pid in pids for fd in Path(f"/proc/{pid}/fd").iterdir()}
+    tables = (Path("/proc/net", name).read_text() for name in ("tcp", "tcp6"))
+    rows = [line.split() for table in tables for line in table.splitlines()]
+    own = [row for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
+    return {int(row[1].rpartition(":")[2], 16) for row in own}
+
+
+def image_command(base, name):
+    entry_point = re.search("^ENTRYPOINT (.*)", (ROOT / "Dockerfile").read_text(), re.M)[1]
+    programs = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    variables = [f"MODEL_BASE_PATH={base}", f"MODEL_NAME={name}", f"PATH={programs}"]
+    return ["env", *variables, *json.loads(entry_point)]
+
+
+@pytest.mark.parametrize(("workers", "asks_for_rest"), [(1, False), (2, False), (1, True)])
+def test_an_ssl_config_is_for_grpc_and_opens_no_other_port(
+    tmp_path, authority, workers, asks_for_rest
+):
     add_version(tmp_path / "m", 1)
     own = authority.issue_cert("127.0.0.1")
     pems = {
@@ -203,9 +224,21 @@ def test_an_ssl_config_is_for_grpc(tmp_path, authority):
     }
     fields = {name: pem.bytes().decode() for name, pem in pems.items()}
     (tmp_path / "ssl").write_text(str(messages.SSLConfig(**fields, client_verify=True)))
-    with serving(tmp_path / "m", f"--ssl_config_file={tmp_path}/ssl") as client:
+    flags = "--host=127.0.0.1", "--model_name=default", f"--ssl_config_file={tmp_path}/ssl"
+    with serving(
+        *flags,
+        f"--workers={workers}",
+        f"--grpc_socket_path={tmp_path}/s",
+        program=image_command(tmp_path, "m"),
+        names_rest_port=asks_for_rest,
+        is_up=lambda client: client.log().count("gRPC on") == workers,
+    ) as client:
         assert grpc_code(client, authority, authority.issue_cert("client")) == "OK"
         assert grpc_code(client, authority) == "UNAVAILABLE"
+        with grpc.insecure_channel(f"unix:{tmp_path}/s", NO_PROXY) as channel:
+            assert channel.unary_unary(GRPC_PREDICT).future(REQUEST, 60).code().name != "OK"
+        expected = {client.port, *[client.rest_port] * asks_for_rest}
+        assert listening_ports([client.process.pid, *workers_of(client)]) == expected
 
 
 @pytest.mark.parametrize("log_format", ["text", "json"])
@@ -272,10 +305,6 @@ def test_on_sigterm_readiness_fails_first(tmp_path, workers):
         assert client.process.wait(60) == 0
 
 
-def workers_of(client):
-    return [int(pid) for pid in re.findall(r"worker (\d+) serves", client.log())]
-
-
 def test_workers_share_the_ports_and_their_metrics_add_up(tmp_path):
     add_version(tmp_path / "a", 1), add_version(tmp_path / "b", 2)
 
@@ -335,14 +364,6 @@ def test_killing_a_worker_fails_only_its_requests(tmp_path):
         assert set(own) <= {"200", '"OK"'}
         assert over_rest()
         assert over_grpc()
-
-
-def is_running(pid):
-    """A process that has ended, but that nobody has waited for, has an empty command line."""
-    try:
-        return bool(Path(f"/proc/{pid}/cmdline").read_bytes())
-    except OSError:
-        return False
 
 
 def test_workers_end_with_the_main_process(tmp_path):
@@ -406,10 +427,37 @@ def test_each_worker_gets_its_share_of_the_quota_and_the_limits(monkeypatch):
 
 def test_the_images_start_command(tmp_path):
     add_version(tmp_path / "adder", 1)
-    entry_point = json.loads(
-        re.search("^ENTRYPOINT (.*)", (ROOT / "Dockerfile").read_text(), re.M)[1]
-    )
-    programs = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    variables = [f"MODEL_BASE_PATH={tmp_path}", "MODEL_NAME=adder", f"PATH={programs}"]
-    with serving("--host=127.0.0.1", program=["env", *variables, *entry_point]) as client:
+    with serving("--host=127.0.0.1", program=image_command(tmp_path, "adder")) as client:
         assert client.ok("/v1/models/adder:predict", ONE) == {"outputs": [2]}
+
+
+IN_A_NETWORK_OF_ITS_OWN = """
+import fcntl, json, socket, struct, sys, grpc, http.client
+from pathlib import Path
+from tests.serving.support import serving
+
+with socket.socket() as control:  # This brings up the loopback interface, which is the only one.
+    fcntl.ioctl(control, 0x8914, struct.pack("16sH22x", b"lo", 1))
+hosts = sys.argv[2:]
+Path("/proc/sys/net/ipv6/bindv6only").write_text("1")
+Path("/proc/sys/net/ipv6/conf/all/disable_ipv6").write_text(str(int("[::1]" not in hosts)))
+with serving(program=json.loads(sys.argv[1])) as client:
+    for host in hosts:
+        connection = http.client.HTTPConnection(f"{host}:{client.rest_port}", timeout=60)
+        connection.request("GET", "/readyz")
+        assert connection.getresponse().status == 200
+        with grpc.insecure_channel(f"{host}:{client.port}", [("grpc.enable_http_proxy", 0)]) as to:
+            assert to.unary_unary("/inference.GRPCInferenceService/ServerLive")(b"", 60)
+"""
+
+
+@pytest.mark.parametrize("hosts", [["127.0.0.1", "[::1]"], ["127.0.0.1"]])
+def test_the_image_listens_on_every_address_that_the_machine_has(tmp_path, hosts):
+    apart = ["unshare", "--map-root-user", "--net"]
+    check = [*apart, "test", "-w", "/proc/sys/net/ipv6/bindv6only"]
+    if not shutil.which("unshare") or subprocess.run(check, capture_output=True).returncode:
+        pytest.skip("it needs a network namespace with IPv6")
+    add_version(tmp_path / "adder", 1)
+    program = json.dumps(image_command(tmp_path, "adder"))
+    command = [*apart, sys.executable, "-c", IN_A_NETWORK_OF_ITS_OWN, program, *hosts]
+    subprocess.run(command, cwd=ROOT, check=True, timeout=120)

@@ -93,9 +93,13 @@ def test_the_real_client(half_plus_two, server, real_client):
             echoed = tf.make_ndarray(stub.Predict(predict(value, name=name)).outputs["y"])
             assert echoed.tolist() == tf.constant(value).numpy().tolist()
 
+        texts = np.arange(70_000).astype("S").astype(object)
+        echoed = tf.make_ndarray(stub.Predict(predict(texts, name="string")).outputs["y"])
+        assert echoed.tolist() == texts.tolist()
+
         from tfcy import dtypes, protos
         from tfcy._values import tensor_protos
-        from tfcy.serving import tensors
+        from tfcy.serving import tensors, wire
         for name in set(dtypes._NAMES.values()) - {"resource", "variant", "string"}:
             dtype = dtypes.as_dtype(name)
             array = np.array([[1, 0], [1, 1]]).astype(dtype)
@@ -103,6 +107,10 @@ def test_the_real_client(half_plus_two, server, real_client):
                 tensor_protos.encode(array, ours := protos.TensorProto(), content)
                 parsed = tf.io.parse_tensor(ours.SerializeToString(), tf.as_dtype(ours.dtype))
                 assert parsed.numpy().tobytes() == array.tobytes(), name
+                large = np.tile(array, (20_000, 1)).T
+                pieces = wire.tensor_pieces(large, content)
+                parsed = tf.io.parse_tensor(b"".join(pieces), tf.as_dtype(ours.dtype)).numpy()
+                assert (parsed.shape, parsed.tobytes()) == (large.shape, large.tobytes()), name
                 assert tensors.decode_all({"x": ours})["x"].tobytes() == array.tobytes(), name
     """
     real_client(code, half_plus_two.port, server.port)
@@ -190,7 +198,6 @@ def test_classify_and_regress(half_plus_two, model):
         ({"examples": [{"x": [1.0, 2]}]}, "feature 'x'.*all integers, floats or strings"),
         ({"examples": [{"x": None}]}, "feature 'x'"),
         ({"examples": [{"x": 2**63}]}, "feature 'x'"),
-        ({"examples": [{"x": 1e300}]}, "feature 'x'.*overflows"),
         ({"examples": [{"\ud800": "\ud800"}]}, "feature"),
         ({"examples": [{"x": 1.0}], "signature_name": ""}, "cannot regress"),
         ({"examples": [{"x": 1.0}], "signature_name": "no"}, "'no' not found"),
@@ -201,6 +208,20 @@ def test_bad_examples(half_plus_two, body, words):
     status, answer = half_plus_two.rest("/v1/models/default:regress", body)
     assert status == 400
     assert re.search(words, answer["error"]), answer
+
+
+def test_a_feature_beyond_float32_is_an_infinity(half_plus_two):
+    body = {"signature_name": "regress_x_to_y", "examples": [{"x": 1e300}, {"x": [-1e39]}]}
+    assert half_plus_two.ok("/v1/models/default:regress", body) == {"results": [np.inf, -np.inf]}
+    body["signature_name"] = "classify_x_to_y"
+    answer = half_plus_two.ok("/v1/models/default:classify", body)
+    assert answer == {"results": [[["", np.inf]], [["", -np.inf]]]}
+
+
+def test_many_examples(half_plus_two):
+    body = {"signature_name": "classify_x_to_y", "examples": [{"x": 2.0 * i} for i in range(9000)]}
+    answer = half_plus_two.ok("/v1/models/default:classify", body)
+    assert answer == {"results": [[["", i + 2]] for i in range(9000)]}
 
 
 def test_a_context_counts_once_for_each_example(half_plus_two):

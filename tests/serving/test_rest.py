@@ -54,6 +54,40 @@ def test_values_come_back_as_they_went(server, model, text):
     assert answer == (200, f'{{"outputs":{text}}}'.encode())
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        '{"instances": [%s]}',
+        '{"inputs": {"x": [%s]}}',
+        '{"instances": [%s], "unused": NaN}',
+        '{"instances": [%s], "unused": "\\u0000"}',  # Its numbers are read one by one.
+    ],
+)
+def test_a_number_beyond_float32_is_an_infinity(server, body):
+    numbers = f"1.7976931348623157e308, -1e39, {10**39}, 1e999, 3.4028235677973366e38, 3.4028235e38"
+    expected = np.float32([np.inf, -np.inf, np.inf, np.inf, np.inf, 3.4028235e38])
+    for model in ("default", "default", "float32"):  # The second may take the fast path.
+        [answer] = server.ok(route(model), (body % numbers).encode()).values()
+        assert np.float32(answer).tolist() == expected.tolist()
+    rows = [{"x": 1e39}, {"x": -(10**39)}]
+    assert server.ok(PREDICT, {"instances": rows}) == {"predictions": [np.inf, -np.inf]}
+
+
+@pytest.mark.parametrize("shape", [(9_000,), (2, 9_000), (1, 1, 70_000), (3_000, 30)])
+def test_long_answers_are_whole(server, shape):
+    numbers = np.arange(np.prod(shape)).reshape(shape)
+    texts = numbers.astype(str).tolist()
+    assert server.ok(route("string"), {"inputs": texts}) == {"outputs": texts}
+    for model in ("int64", "float16"):
+        values = (numbers % 2000).tolist()
+        assert server.ok(route(model), {"inputs": values}) == {"outputs": values}
+    rows = [{"a": [i, 1], "b": str(i)} for i in range(shape[0])]
+    answer = server.ok(route("pair"), {"instances": rows})["predictions"]
+    assert [(row["negated"], row["text"]) for row in answer] == [
+        ([-i, -1], str(i)) for i in range(shape[0])
+    ]
+
+
 def test_several_inputs_and_outputs(server):
     rows = [{"a": [1, 2], "b": "é"}, {"a": [3, 4], "b": {"b64": "YQ==\n"}}]
     assert server.ok(route("pair"), {"instances": rows})["predictions"] == [
@@ -91,7 +125,9 @@ def test_a_saved_model_without_versions(server):
         (PREDICT, {"instances": [1, None]}, 400, "input 'x'"),
         (PREDICT, {"instances": ["1"]}, 400, "got strings"),
         (PREDICT, {"instances": [1, True]}, 400, "true or false"),
-        (PREDICT, {"instances": [1e39]}, 400, "overflows"),
+        (PREDICT, {"instances": [10**400]}, 400, "overflows"),
+        (route("float16"), {"instances": [1e5]}, 400, "overflows"),
+        (PREDICT, {"instances": [1, "a"]}, 400, "input 'x'.*both strings and numbers"),
         (PREDICT, {"instances": [{"x": 1, "z": 2}]}, 400, "unknown input 'z'"),
         (PREDICT, {"instances": [{"x": 1}, 2]}, 400, "row 1"),
         (PREDICT, {"inputs": {"z": [1]}}, 400, "missing input 'x'"),
@@ -235,6 +271,9 @@ def test_the_limit_on_a_body(server):
     assert server.rest(PREDICT, gzip.compress(b" " * 50_000_000, 1), compressed)[0] == 413
     body = gzip.compress(b'{"inputs": [1]}')
     assert server.rest(PREDICT, body[:-4], compressed)[0] == 400
+    assert server.rest(PREDICT, body + b"more", compressed)[0] == 400
+    stored = gzip.compress(b'{"inputs": [1]}' + b" " * 3_000_000, 0)  # It is unpacked in parts.
+    assert server.rest(PREDICT, stored, compressed) == (200, {"outputs": [2]})
     assert server.rest(PREDICT, body, compressed) == (200, {"outputs": [2]})
 
 

@@ -22,6 +22,7 @@ _log = logging.getLogger("tfcy.serving")
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _PORT, _COUNT, _SIZE = click.IntRange(0, 65535), click.IntRange(0), click.IntRange(1)
 _SECONDS = click.FloatRange(0)
+_REST_PORT = 8501
 _LIMITS = (
     "max_body_bytes",
     "max_tensor_bytes",
@@ -102,12 +103,17 @@ def _other_flags(command: _Command) -> _Command:
 
 @click.command(cls=_Flags)
 @click.argument("path", metavar="[MODEL]", required=False, type=click.Path())
-@_flag("host", str, "127.0.0.1", "The address of both ports. Anyone who reaches it may call.")
+@_flag(
+    "host",
+    str,
+    "127.0.0.1",
+    "The address of both ports; :: for all. Anyone who reaches it may call.",
+)
 @_flag("port", _PORT, 8500, "For gRPC; 0 for none.")
 @_flag("grpc_socket_path", str, None, "A Unix socket for gRPC, besides the port.")
 @_flag("grpc_channel_arguments", str, None, "Settings for gRPC, as KEY=VALUE,KEY=VALUE.")
 @_flag("enable_grpc_healthcheck_service", bool, False, "Answer grpc.health.v1.")
-@_flag("rest_api_port", _PORT, 8501, "For REST; 0 for none.")
+@_flag("rest_api_port", _PORT, None, "For REST; 0 for none.  [default: 8501; 0 with an SSLConfig]")
 @_flag("rest_api_timeout_in_ms", _COUNT, 30_000, "For each REST request; 0 for none.")
 @_flag("rest_api_enable_cors_support", bool, False, "Let any web page call the REST port.")
 @_flag("workers", click.IntRange(1, 1024), 1, "Processes that share both ports.")
@@ -170,9 +176,11 @@ def serve(**flags: Any) -> None:
     if flags["version"]:
         click.echo(f"tfcy {tfcy.__version__}\nTensorFlow Library: {tfcy.runtime_info().version}")
         return
+    if flags["rest_api_port"] is None:  # A plain port would be a way around the TLS for gRPC.
+        flags["rest_api_port"] = 0 if flags["ssl_config_file"] else _REST_PORT
     _check(flags)
     try:
-        from tfcy.serving import launch, listening, logs, supervisor
+        from tfcy.serving import launch, listening, logs, stopping, supervisor
     except ImportError as error:
         raise click.ClickException(str(error)) from None
 
@@ -195,9 +203,9 @@ def serve(**flags: Any) -> None:
     if workers > 1:
         supervisor.Supervisor(settings, workers).run()
         return
-    with settings.load() as server:
+    with stopping.Stop() as stop, settings.load() as server:
         ports.check_free()  # Another program may have taken a port during the load.
-        listening.listen(server, settings.ports)
+        listening.listen(server, settings.ports, stop)
 
 
 def _check(flags: dict[str, Any]) -> None:
@@ -206,10 +214,12 @@ def _check(flags: dict[str, Any]) -> None:
     # TensorFlow Serving's image always passes a base path, which a file overrides.
     if bool(flags["path"]) == bool(flags["model_config_file"] or flags["model_base_path"]):
         raise click.UsageError("Give one of MODEL, --model_base_path and --model_config_file.")
-    if flags["port"] == flags["rest_api_port"] and (flags["port"] or not flags["grpc_socket_path"]):
+    if not (flags["port"] or flags["rest_api_port"] or flags["grpc_socket_path"]):
+        raise click.UsageError("No port is open; give --port or --rest_api_port.")
+    if flags["port"] and flags["port"] == flags["rest_api_port"]:
         raise click.UsageError("--port and --rest_api_port must differ.")
     if not flags["host"]:
-        raise click.UsageError("--host is empty; give 0.0.0.0 to listen on every address.")
+        raise click.UsageError("--host is empty; give :: to listen on every address.")
     if flags["batching_parameters_file"] and not flags["enable_batching"]:
         raise click.UsageError("--batching_parameters_file needs --enable_batching.")
     files = [flags[f"tls_{name}_file"] for name in ("cert", "key", "client_ca")]
@@ -245,7 +255,7 @@ def _flags_by_model(flags: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 def _ports(flags: dict[str, Any]) -> Any:
     from tfcy.serving import config
-    from tfcy.serving.ports import Ports, TlsFiles, TlsText
+    from tfcy.serving.ports import Ports, TlsFiles, TlsText, usable_host
 
     arguments: dict[str, int | str] = {}
     for item in filter(None, (flags["grpc_channel_arguments"] or "").split(",")):
@@ -262,8 +272,10 @@ def _ports(flags: dict[str, Any]) -> Any:
         text = config.read_tls(flags["ssl_config_file"])
         if flags["rest_api_port"]:
             _log.warning("--ssl_config_file is for gRPC alone; --tls_cert_file also covers REST")
+        else:
+            _log.info("with --ssl_config_file, only --rest_api_port opens REST, probes and metrics")
     return Ports(
-        host=flags["host"],
+        host=usable_host(flags["host"]),
         grpc=flags["port"],
         rest=flags["rest_api_port"],
         grpc_socket=flags["grpc_socket_path"] or None,

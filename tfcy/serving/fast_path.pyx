@@ -16,7 +16,7 @@ from tfcy._run.plan cimport Plan
 import orjson
 
 from tfcy.errors import OpError
-from tfcy.serving import event_loop_runner, json_bodies, json_text
+from tfcy.serving import event_loop_runner, json_bodies, json_writing
 from tfcy.serving.json_arrays import extract
 
 cnp.import_array()
@@ -107,7 +107,7 @@ cdef class FastPath:
         if has_ordinary_digits(result):
             answer = dumps(document, option=WITH_ARRAYS)
         else:
-            answer = json_text.dump(document)
+            answer = json_writing.dump(document)
         runner.requests += 1
         self.sizes[array.shape[0]] += 1
         cdef double seconds = now() / 1e9 - start
@@ -130,7 +130,7 @@ cdef bint has_plain_dtype(cnp.ndarray array) noexcept:
 
 
 cdef bint has_ordinary_digits(cnp.ndarray array) noexcept:
-    """Tell whether orjson writes an array correctly without the help of `json_text`."""
+    """Tell whether orjson writes an array correctly without the help of `json_writing`."""
     cdef const float* values = <float*>cnp.PyArray_DATA(array)
     cdef Py_ssize_t i
     if not cnp.PyArray_IS_C_CONTIGUOUS(array):

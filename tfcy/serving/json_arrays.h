@@ -8,6 +8,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { JSON_MAX_RANK = 32, JSON_MAX_DIGITS = 19, JSON_MAX_POWER = 27 };
 
@@ -58,13 +59,37 @@ static inline bool json_scale(uint64_t digits, int64_t power, double *result) {
     return *result == (double)(wide * (1 + 0x1p-62L));
 }
 
+static inline void json_add_real(JsonArray *array, double value) {
+    for (int64_t i = 0; !array->is_real && i < array->count; i++) {
+        array->numbers[i].real = (double)array->numbers[i].integer;
+    }
+    array->is_real = true;
+    array->numbers[array->count++].real = value;
+}
+
+static bool json_read_named_number(JsonArray *array) {
+    static const char *const names[] = {"NaN", "Infinity", "-Infinity"};
+    static const double values[] = {NAN, INFINITY, -INFINITY};
+    for (int i = 0; i < 3; i++) {
+        if (strncmp(array->at, names[i], strlen(names[i])) == 0) {
+            array->at += strlen(names[i]);
+            json_add_real(array, values[i]);
+            return true;
+        }
+    }
+    return false;
+}
+
 static inline bool json_read_number(JsonArray *array) {
     const char *start = array->at, *first = start + (*start == '-');
     uint64_t digits = 0, exponent = 0;
     const char *at = json_add_digits(first, &digits), *whole_end = at;
     int64_t count = at - first, power = 0;
-    if (count == 0 || (count > 1 && *first == '0') || array->count == array->capacity) {
+    if ((count > 1 && *first == '0') || array->count == array->capacity) {
         return false;
+    }
+    if (count == 0) {
+        return json_read_named_number(array);
     }
     if (*at == '.') {
         at = json_add_digits(at + 1, &digits);
@@ -89,16 +114,12 @@ static inline bool json_read_number(JsonArray *array) {
         array->numbers[array->count++].integer = start == first ? digits : -digits;
         return count < JSON_MAX_DIGITS;
     }
-    for (int64_t i = 0; !array->is_real && i < array->count; i++) {
-        array->numbers[i].real = (double)array->numbers[i].integer;
-    }
-    array->is_real = true;
     double value;
     if (count > JSON_MAX_DIGITS || !json_scale(digits, power, &value)) {
         value = strtod_l(first, NULL, array->locale);
     }
-    array->numbers[array->count++].real = start == first ? value : -value;
-    return isfinite(value);
+    json_add_real(array, start == first ? value : -value);
+    return true;
 }
 
 /* `at` is at an opening bracket, and moves past the closing one. */

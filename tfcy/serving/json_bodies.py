@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 from google.protobuf import json_format
 
 from tfcy._messages import list_names
-from tfcy._values.convert import check_cast
-from tfcy.errors import InvalidArgumentError
+from tfcy.errors import InvalidArgumentError, _in_context
 from tfcy.models import json_values
-from tfcy.serving import inference, json_arrays, json_text, messages
+from tfcy.serving import (
+    inference,
+    json_arrays,
+    json_text,
+    json_writing,
+    messages,
+    parsed_size,
+    tensors,
+)
 from tfcy.serving.budget import Reservation
-from tfcy.serving.request import LARGE_BYTES, Request, in_thread_if_large, size_in_bytes
+from tfcy.serving.request import Request, size_in_bytes
 from tfcy.serving.servable import Servable
+from tfcy.serving.work_threads import LARGE_BYTES
 from tfcy.specs import TensorSpec
+
+Array = np.ndarray[Any, Any]
 
 _U, _L = b"ul"  # In any encoding, 'true' has the first of these bytes and 'false' the second.
 # The bodies that hold one array and nothing else, as `extract` leaves them. They need no parser.
@@ -32,30 +42,44 @@ _FEATURE_LISTS = {bytes: "bytes_list", float: "float_list", int: "int64_list"}
 
 
 async def predict(servable: Servable, body: bytes, reservation: Reservation) -> bytes:
-    if len(body) < LARGE_BYTES:
-        text, arrays = json_arrays.extract(body)
-    else:
-        text, arrays = await asyncio.to_thread(json_arrays.extract, body)
+    text, arrays = await json_text.extract_arrays(body, reservation)
     queue = servable.existing_queue("")
-    as_rows = PLAIN_BODIES.get(text)
-    if arrays and as_rows is not None and queue is not None and queue.only_float_input is not None:
+    as_rows = PLAIN_BODIES.get(text) if arrays else None
+    if as_rows is not None and queue is not None and queue.only_float_input is not None:
         key, itemsize = queue.only_float_input
         inputs = {key: arrays[0]}
         nbytes = arrays[0].size * itemsize
+        if itemsize == 4:
+            json_arrays.overflow_as_float32(arrays[0])
     else:
-        document = await in_thread_if_large(len(text), json_text.parse_marked, body, text, arrays)
-        queue = await servable.find_queue(_signature_name(document))
-        as_rows = "instances" in document
-        may_hold_bools = _U in text or _L in text
-        inputs = await in_thread_if_large(
-            len(body), read_inputs, document, queue.inputs, may_hold_bools
+        name, as_rows, inputs = await reservation.work(
+            len(body), _read_prediction, servable, body, text, arrays, reservation
         )
+        queue = await servable.find_queue(name)
         nbytes = _tensor_bytes(inputs, queue.inputs, len(body))
     reservation.add_tensors(nbytes)
     outputs = await Request(queue, inputs, as_rows).run(reservation)
-    if size_in_bytes(outputs) < LARGE_BYTES:
+    if (nbytes := size_in_bytes(outputs)) < LARGE_BYTES:
         return write_outputs(outputs, as_rows)
-    return await asyncio.to_thread(write_outputs, outputs, as_rows, is_large=True)
+    return await reservation.work(nbytes, write_outputs, outputs, as_rows)
+
+
+def _read_prediction(
+    servable: Servable, body: bytes, text: bytes, arrays: list[Array], reservation: Reservation
+) -> tuple[str, bool, dict[str, Any]]:
+    """Return the signature's name, whether the inputs are given by rows, and the inputs."""
+    reservation.time_left()
+    document = json_text.parse_marked(body, text, arrays)
+    name = _signature_name(document)
+    queue = servable.existing_queue(name)
+    specs = servable.signature(name).inputs if queue is None else queue.inputs
+    inputs = read_inputs(document, specs, _U in text or _L in text)
+    for key, value in inputs.items():
+        if key in specs and specs[key].dtype.char == "f":
+            while isinstance(value, tuple):  # It is sparse or ragged.
+                value = value.values  # type: ignore[attr-defined]
+            json_arrays.overflow_as_float32(value)
+    return name, "instances" in document, inputs
 
 
 def _tensor_bytes(inputs: dict[str, Any], specs: Mapping[str, TensorSpec], body_bytes: int) -> int:
@@ -69,16 +93,47 @@ def _tensor_bytes(inputs: dict[str, Any], specs: Mapping[str, TensorSpec], body_
 
 
 async def classify(servable: Servable, body: bytes, reservation: Reservation) -> bytes:
-    request = await in_thread_if_large(len(body), read_examples, body)
-    rows = (await inference.classify(servable, request, reservation)).result.classifications
-    results = [[[item.label, np.float32(item.score)] for item in row.classes] for row in rows]
-    return json_text.dump({"results": results})
+    outputs, count = await _run_examples(servable, inference.CLASSIFY, body, reservation)
+    nbytes = size_in_bytes(outputs) * inference.CLASS_WEIGHT
+    return await reservation.work(nbytes, _write_classes, outputs, count)
 
 
 async def regress(servable: Servable, body: bytes, reservation: Reservation) -> bytes:
-    request = await in_thread_if_large(len(body), read_examples, body)
-    rows = (await inference.regress(servable, request, reservation)).result.regressions
-    return json_text.dump({"results": np.array([item.value for item in rows], np.float32)})
+    outputs, count = await _run_examples(servable, inference.REGRESS, body, reservation)
+    values = inference.regressions(outputs, count)
+    document = {"results": json_writing.as_json_value(values)}
+    return await reservation.work(values.nbytes, json_writing.dump, document)
+
+
+async def _run_examples(
+    servable: Servable, method: str, body: bytes, reservation: Reservation
+) -> tuple[dict[str, Any], int]:
+    """Return the outputs for a body of examples, and the number of those."""
+    reservation.expect_parsed(await reservation.work(len(body), parsed_size.of_json, body))
+    request = await reservation.work(len(body), read_examples, body)
+    name = request.model_spec.signature_name
+    examples = await inference.serialize(request.input, reservation)
+    _, outputs = await inference.run_examples(servable, name, method, examples, reservation)
+    return outputs, len(examples)
+
+
+def _write_classes(outputs: dict[str, Any], count: int) -> bytes:
+    labels, scores = inference.classes(outputs, count)
+    weight = 2 * json_writing.OBJECT_WEIGHT
+
+    def pairs(row: int, some: slice) -> list[Any]:
+        texts = map(inference.label_text, labels[row, some])
+        return list(zip(texts, scores[row, some], strict=True))
+
+    def rows(some: slice) -> list[Any]:
+        width = scores.shape[1]
+        return [
+            json_writing.as_list(width, width * weight, partial(pairs, row))
+            for row in range(count)[some]
+        ]
+
+    results = json_writing.as_list(count, (count + scores.size) * weight, rows)
+    return json_writing.dump({"results": results})
 
 
 def _signature_name(document: dict[str, Any]) -> str:
@@ -98,34 +153,61 @@ def read_inputs(
         given = document["inputs"]
         if json_values.is_named(given):
             columns = {key: given[key] for key in specs if key in given}
-            return json_values.decode_all(columns, specs, may_hold_bools)
+            return _decode_all(columns, specs, may_hold_bools)
     else:
         given = document["instances"]
         if not isinstance(given, list | np.ndarray) or not len(given):
             raise InvalidArgumentError("'instances' must be a list with at least one row")
         if json_values.is_named(given[0]):
-            return json_values.decode_all(
-                json_values.rows_to_columns(list(given)), specs, may_hold_bools
-            )
+            tensors.check_count(given[0], "inputs")
+            return _decode_all(json_values.rows_to_columns(list(given)), specs, may_hold_bools)
     if len(specs) != 1:
         raise InvalidArgumentError(
             f"the values have no name, but the signature's inputs are {list_names(specs)}"
         )
-    return json_values.decode_all(dict.fromkeys(specs, given), specs, may_hold_bools)
+    return _decode_all(dict.fromkeys(specs, given), specs, may_hold_bools)
 
 
-def write_outputs(outputs: dict[str, Any], as_rows: bool, is_large: bool = False) -> bytes:
+def _decode_all(
+    columns: dict[str, Any], specs: Mapping[str, TensorSpec], may_hold_bools: bool
+) -> dict[str, Any]:
+    for key, column in columns.items():
+        try:
+            json_text.check_kinds(column)
+        except InvalidArgumentError as error:
+            raise _in_context(error, f"input {key!r}") from None
+    return json_values.decode_all(columns, specs, may_hold_bools)
+
+
+def write_outputs(outputs: dict[str, Any], as_rows: bool) -> bytes:
     if as_rows:
         _check_rows(outputs)
-    columns = {k: json_text.as_json_value(v, k.endswith("_bytes")) for k, v in outputs.items()}
-    answer: Any = columns
-    if len(columns) == 1:
-        [answer] = columns.values()
-    elif as_rows:
-        answer = [
-            dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
-        ]
-    return json_text.dump({"predictions" if as_rows else "outputs": answer}, is_large)
+    answer: Any
+    if as_rows and len(outputs) > 1:
+        answer = _as_rows(outputs)
+    else:
+        answer = _as_columns(outputs)
+        if len(answer) == 1:
+            [answer] = answer.values()
+    return json_writing.dump({"predictions" if as_rows else "outputs": answer})
+
+
+def _as_columns(outputs: dict[str, Any]) -> dict[str, Any]:
+    return {k: json_writing.as_json_value(v, k.endswith("_bytes")) for k, v in outputs.items()}
+
+
+def _as_rows(outputs: dict[str, Array]) -> Any:
+    def rows(some: slice) -> list[dict[str, Any]]:
+        parts = {key: value[some] for key, value in outputs.items()}
+        if len(range(count)[some]) == 1:  # The row may be long by itself.
+            return [_as_columns({key: part[0, ...] for key, part in parts.items()})]
+        columns = _as_columns(parts)
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    count, weight = len(next(iter(outputs.values()))), 0
+    for value in outputs.values():
+        weight += json_writing.weight_of(value) + count * json_writing.OBJECT_WEIGHT
+    return json_writing.as_list(count, weight, rows)
 
 
 def _check_rows(outputs: dict[str, Any]) -> None:
@@ -169,8 +251,6 @@ def _fill_example(example: Any, features: Any, subject: str) -> None:
             if "" in kinds or len(kinds) > 1:
                 raise InvalidArgumentError("its values must be all integers, floats or strings")
             feature = example.features.feature[name]
-            if kinds == {"float_list"}:
-                check_cast(np.array(values), np.dtype(np.float32))
             for kind in kinds:
                 getattr(feature, kind).value.extend(values)
         except ValueError as error:
@@ -186,13 +266,13 @@ def _feature_value(value: Any) -> Any:
 
 
 def write_status(response: Any) -> bytes:
-    return json_text.dump(_as_dict(response))
+    return json_writing.dump(_as_dict(response))
 
 
 def write_metadata(servable: Servable) -> bytes:
     spec = {"name": servable.name, "signature_name": "", "version": str(servable.version)}
     described = _as_dict(inference.signature_defs(servable))
-    return json_text.dump({"model_spec": spec, "metadata": {"signature_def": described}})
+    return json_writing.dump({"model_spec": spec, "metadata": {"signature_def": described}})
 
 
 def _as_dict(message: Any) -> Any:

@@ -1,37 +1,59 @@
-"""Parses and writes JSON whose arrays of numbers are NumPy arrays, for both protocols."""
+"""Parses the JSON of both protocols, in bounded memory and without holding up the event loop."""
 
 from __future__ import annotations
 
+import asyncio
 import json
+import math
 from typing import Any
 
 import numpy as np
 import orjson
 
-from tfcy._values.convert import plain_numbers
 from tfcy.errors import InvalidArgumentError
 from tfcy.models import json_values
-from tfcy.serving import json_arrays
+from tfcy.serving import json_arrays, parsed_size
+from tfcy.serving.budget import Reservation
+from tfcy.serving.work_threads import LARGE_BYTES
 
 Array = np.ndarray[Any, Any]
 
-_NUMBERS_AT_ONCE = 1 << 16  # orjson holds the GIL, so a large array is written in pieces.
-# The one float32 whose shortest digits give its neighbour when they are read as a float64 first.
-_MISREAD, _MISREAD_SAFELY = b"7.038531e-26", b"7.0385307e-26"
-_SPECIAL = {"nan": b"NaN", "inf": b"Infinity", "-inf": b"-Infinity"}
+SHORT_TEXT = 8 << 10  # Whatever it holds, such a text is parsed in a moment.
+_ARRAY_BYTES = 256  # What an extracted array takes besides its numbers.
+# orjson holds the GIL to its end, so it gets no text whose objects would take more than this.
+_MOST_FOR_ORJSON = 32 << 20
+_INTEGERS = range(-(2**63), 2**64)
+
+
+async def extract_arrays(body: bytes, reservation: Reservation) -> tuple[bytes, list[Array]]:
+    """Take the arrays out of a body, and reserve what they take and what parsing the rest will."""
+    if len(body) < SHORT_TEXT:
+        return json_arrays.extract(body)
+    if len(body) < LARGE_BYTES:
+        return _extract_within_limits(body, reservation)
+    return await asyncio.to_thread(_extract_within_limits, body, reservation)
+
+
+def _extract_within_limits(body: bytes, reservation: Reservation) -> tuple[bytes, list[Array]]:
+    if len(body) >= LARGE_BYTES:
+        reservation.add(parsed_size.of_json_arrays(body))
+    text, arrays = json_arrays.extract(body, lambda n: reservation.expect_parsed(n * _ARRAY_BYTES))
+    reservation.expect_parsed(len(arrays) * _ARRAY_BYTES + parsed_size.of_json(text))
+    return text, arrays
 
 
 def parse(text: bytes) -> dict[str, Any]:
-    document = _parse_if_plain(text)
+    is_long = len(text) >= LARGE_BYTES and parsed_size.of_json(text) > _MOST_FOR_ORJSON
+    document = None if is_long else _parse_if_plain(text)
     if document is None:
-        document = json_values.parse(text)
+        document = _parse_any(text)
     if not isinstance(document, dict):
         raise InvalidArgumentError("the body must be a JSON object")
     return document
 
 
 def parse_with_arrays(text: bytes) -> dict[str, Any]:
-    """Parse a JSON object. Each key's value that is a regular array of numbers is an ndarray."""
+    """Parse a short text. Each key's value that is a regular array of numbers is an ndarray."""
     return parse_marked(text, *json_arrays.extract(text))
 
 
@@ -39,7 +61,11 @@ def parse_marked(text: bytes, marked: bytes, arrays: list[Array]) -> dict[str, A
     """Parse the `marked` text that `extract` made of `text`, and put `arrays` at the marks."""
     try:
         document = parse(marked)
-    except InvalidArgumentError:
+    except InvalidArgumentError as error:
+        if not arrays:
+            raise
+        if len(text) >= LARGE_BYTES:  # The position is in the marked text, so it would mislead.
+            raise InvalidArgumentError(error.message.partition(": line ")[0]) from None
         return parse(text)  # This raises too, with the position in the client's own text.
     pending: list[Any] = [document] if arrays else []
     while pending:
@@ -74,71 +100,33 @@ def _parse_if_plain(text: bytes) -> dict[str, Any] | None:
     return None if uncounted else document
 
 
-def as_json_value(result: Any, binary: bool = False) -> Any:
-    """Convert an output to the form that `dump` takes. With `binary`, strings are base64."""
-    if isinstance(result, tuple):  # It is sparse or ragged.
-        return {key: as_json_value(part, binary) for key, part in result._asdict().items()}  # type: ignore[attr-defined]
-    if result.dtype.char not in "fdil?":
-        if result.dtype.kind in "Oc":
-            return json_values.encode(result, binary)
-        plain = plain_numbers(result)
-        result = _with_shortest_digits(result) if plain.dtype.kind == "f" else plain
-    return result if result.ndim else result[()]
-
-
-def _with_shortest_digits(narrow: Array) -> Array:
-    """Widen floats to float32 values that print with the fewest digits that round-trip."""
-    distinct, places = np.unique(narrow.view(f"u{narrow.itemsize}"), return_inverse=True)
-    exact = distinct.view(narrow.dtype).astype(np.float32)
-    shortest = exact.copy()
-    with np.errstate(all="ignore"):
-        for digits in range(5, 0, -1):
-            rounded = np.array([f"{number:.{digits}g}" for number in exact.tolist()], np.float32)
-            fits = rounded.astype(narrow.dtype).astype(np.float32) == exact
-            shortest[fits] = rounded[fits]
-    return np.asarray(shortest[places.reshape(-1)].reshape(narrow.shape))
-
-
-def dump(document: Any, is_large: bool = False) -> bytes:
-    """Write JSON. Each float gets the fewest digits that round-trip in its own type."""
-    if not is_large:
-        try:
-            text = orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
-            if b"null" not in text and _MISREAD not in text:  # orjson writes null for NaN
-                return text
-        except TypeError:  # An array is not contiguous, or a client's text is not Unicode.
-            pass
-    return orjson.dumps(_with_fragments(document))
-
-
-def _with_fragments(item: Any) -> Any:
-    """Replace each value that orjson might refuse or misspell by its finished text."""
-    if isinstance(item, dict):
-        return {key: _with_fragments(part) for key, part in item.items()}
-    if isinstance(item, list | tuple):
-        return list(map(_with_fragments, item))
-    if isinstance(item, np.ndarray | np.generic):
-        return orjson.Fragment(_numbers(np.asarray(item)))
-    return orjson.Fragment(json.dumps(item)) if isinstance(item, str | float) else item
-
-
-def _numbers(array: Array) -> bytes:
-    """Write an array of numbers as JSON, with NaN and the infinities by name."""
-    if not array.size:
-        return orjson.dumps(array.tolist())
-    if array.size > _NUMBERS_AT_ONCE:
-        step = _NUMBERS_AT_ONCE * len(array) // array.size
-        if not step:
-            return b"[%b]" % b",".join(map(_numbers, array))
-        parts = (
-            _numbers(array[start : start + step])[1:-1] for start in range(0, len(array), step)
+def _parse_any(text: bytes) -> Any:
+    """Parse with the standard parser. Other threads get the GIL whenever it calls a hook."""
+    try:
+        return json.loads(
+            text,
+            object_pairs_hook=json_values._without_duplicates,
+            parse_int=_integer,
+            parse_float=_real,
+            parse_constant=_real,
         )
-        return b"[%b]" % b",".join(parts)
-    plain = np.ascontiguousarray(array) if array.ndim else array[()]
-    text = orjson.dumps(plain, option=orjson.OPT_SERIALIZE_NUMPY)
-    if array.dtype == np.float32:
-        text = text.replace(_MISREAD, _MISREAD_SAFELY)
-    if b"null" not in text:
-        return text
-    specials = tuple(_SPECIAL[str(number)] for number in array[~np.isfinite(array)].tolist())
-    return text.replace(b"null", b"%b") % specials
+    except RecursionError:
+        raise InvalidArgumentError("the JSON is nested too deeply") from None
+    except ValueError as error:
+        raise InvalidArgumentError(f"invalid JSON: {error}") from None
+
+
+def _integer(digits: str) -> int | float:
+    """Read an integer beyond 64 bits as a float, as orjson and TensorFlow Serving do."""
+    number = int(digits)
+    return number if number in _INTEGERS or math.isinf(real := float(digits)) else real
+
+
+def _real(digits: str) -> float:
+    return float(digits)
+
+
+def check_kinds(item: Any) -> None:
+    """Refuse lists of strings and numbers. NumPy would widen each to the longest string."""
+    if json_arrays.mixes_strings_and_numbers(item):
+        raise InvalidArgumentError("a list has both strings and numbers")

@@ -8,7 +8,6 @@ import logging
 import math
 import resource
 import signal
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -17,7 +16,6 @@ import grpc
 import uvloop
 from granian.constants import HTTPModes, Interfaces, SSLProtocols
 from granian.http import HTTP1Settings
-from granian.server.embed import Server as HttpServer
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
@@ -28,35 +26,41 @@ from tfcy.serving.ports import Ports, TlsText
 from tfcy.serving.receiving import WINDOW_BYTES
 from tfcy.serving.rest import RestApp
 from tfcy.serving.server import ModelServer
+from tfcy.serving.stopping import Stop, seconds_to_stop
+from tfcy.serving.workarounds import HttpServer
 
 _log = logging.getLogger("tfcy.serving")
-_DEFAULT_GRACE_SECONDS = 30
 _BACKLOG = 2048
 _MAX_HEAD_BYTES = 64 << 10
 _GRPC_BACKLOG = 4096  # gRPC's default of 1000 would cancel calls for which our queue has room.
 _MAX_HANDSHAKE_SECONDS = 120
 # With Python's default, the requests under way alone would set off the collector again and again.
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
-_SIGNALS = signal.SIGTERM, signal.SIGINT
+_FOREVER = 1e8
 
 
-def listen(server: ModelServer, ports: Ports) -> None:
+def listen(server: ModelServer, ports: Ports, stop: Stop) -> None:
     """Serve until SIGTERM or SIGINT, and then finish the accepted requests.
 
-    The host must be an IP address, and not a name.
+    No wait here has a deadline, since `stop` ends the process when the time is over. The host
+    must be an IP address, and not a name.
     """
     # With a low limit, idle connections could leave no descriptor for the health route.
     _, max_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    uvloop.run(_serve(server, ports))
+    stop.before_event_loop()
+    uvloop.run(_serve(server, ports, stop))
 
 
 async def _start_grpc(server: ModelServer, ports: Ports, health_service: Any) -> Any:
     workarounds.hide_late_grpc_answers()
     grpc_server = grpc.aio.server(options=list(_grpc_arguments(server._options, ports).items()))
-    server.add_to_grpc_server(grpc_server)
+    services = rpc.Services(
+        server._repository, server._budget, server._metrics, server._reload, ports.grpc_socket
+    )
+    grpc_server.add_generic_rpc_handlers(services.handlers())
     names = [*rpc.SERVICES, reflection.SERVICE_NAME]
     if ports.grpc_health:
         health_pb2_grpc.add_HealthServicer_to_server(health_service, grpc_server)
@@ -102,22 +106,21 @@ def _add_grpc_port(grpc_server: Any, address: str, tls: TlsText | None) -> None:
 
 def _http_server(server: ModelServer, ports: Ports) -> HttpServer:
     tls = ports.rest_tls
-    timeout_ms = int(server._options.timeout * 1000)
+    timeout = server._options.timeout and max(server._options.timeout, 1)
     return HttpServer(
-        RestApp(server._repository, server._budget, server._metrics, drains=True).answer,
-        ports.host,
-        ports.rest,
+        RestApp(server._repository, server._budget, server._metrics, on_granian=True).answer,
+        ports.rest_socket(timeout),
         interface=Interfaces.RSGI,
         http=HTTPModes.http1,
         websockets=False,
         backlog=_BACKLOG,
         backpressure=1 << 20,  # This limits connections, so idle ones could keep others out.
         http1_settings=HTTP1Settings(
-            header_read_timeout=max(timeout_ms, 1000) if timeout_ms else 24 * 3600 * 1000,
+            header_read_timeout=int((timeout or 24 * 3600) * 1000),
             max_buffer_size=_MAX_HEAD_BYTES,
         ),
         log_dictconfig=workarounds.granian_log_config(),
-        log_level="error",  # type: ignore[arg-type]
+        log_level="error",
         ssl_cert=tls.cert if tls else None,
         ssl_key=tls.key if tls else None,
         ssl_protocol_min=SSLProtocols.tls12,
@@ -134,38 +137,26 @@ async def _report_health(server: ModelServer, health_service: Any) -> None:
         await health_service.set(name, state)
 
 
-async def _serve(server: ModelServer, ports: Ports) -> None:
-    stop_signal = _first_signal()
+async def _serve(server: ModelServer, ports: Ports, stop: Stop) -> None:
+    loop = asyncio.get_running_loop()
+    stop_signal: asyncio.Future[int] = loop.create_future()
+
+    def on_signal(number: int) -> float:
+        with suppress(RuntimeError):  # The loop has ended with an error.
+            loop.call_soon_threadsafe(stop_signal.set_result, number)
+        return seconds_to_stop(number, ports.shutdown_delay, server._options.timeout)
+
+    stop.begin_serving(on_signal)
     listeners = _Listeners(server, ports)
     await listeners.start()
     await listeners.serve_until(stop_signal)
     await listeners.fail_readiness()
-    if not ports.is_shared:  # The supervisor handles a second signal for its workers.
-        _let_signals_end_the_process()
-    if stop_signal.done() and stop_signal.result() == signal.SIGTERM:
+    if not stop_signal.done():  # The HTTP server has ended by itself.
+        stop.request(signal.SIGINT)
+    if await stop_signal == signal.SIGTERM:
         await asyncio.sleep(ports.shutdown_delay)  # A load balancer needs time to notice.
     await listeners.drain()
     await asyncio.to_thread(server.close)
-
-
-def _first_signal() -> asyncio.Future[int]:
-    """Return a future for the number of the first SIGTERM or SIGINT."""
-    loop = asyncio.get_running_loop()
-    first: asyncio.Future[int] = loop.create_future()
-
-    def on_signal(number: int) -> None:
-        if not first.done():
-            first.set_result(number)
-
-    for number in _SIGNALS:
-        loop.add_signal_handler(number, on_signal, number)
-    return first
-
-
-def _let_signals_end_the_process() -> None:
-    for number in _SIGNALS:
-        asyncio.get_running_loop().remove_signal_handler(number)
-        signal.signal(number, signal.SIG_DFL)
 
 
 class _Listeners:
@@ -205,34 +196,33 @@ class _Listeners:
     async def drain(self) -> None:
         """Close the ports, and wait for the last answers to be sent."""
         budget = self._server._budget
-        deadline = time.monotonic() + max(budget.options.timeout, _DEFAULT_GRACE_SECONDS)
         # The ports stay open for the requests that are under way, so that probes are answered.
         accepted = budget.begun
-        await _wait_until(lambda: budget.ended >= accepted, deadline)
+        await _wait_until(lambda: budget.ended >= accepted)
         if self._http is not None:
             self._http.stop()  # type: ignore[no-untyped-call]
         if self._grpc is not None:
-            self._tasks.append(asyncio.create_task(_stop_grpc(self._grpc, self._server, deadline)))
+            self._tasks.append(asyncio.create_task(_stop_grpc(self._grpc, self._server)))
         await asyncio.gather(*self._tasks)
         if self._http is not None:
-            await _wait_until(lambda: not workarounds.has_connection_on(self._ports.rest), deadline)
-        await _wait_until(lambda: budget.ended == budget.begun, deadline)
+            await _wait_until(lambda: not workarounds.has_connection_on(self._ports.rest))
+        await _wait_until(lambda: budget.ended == budget.begun)
 
 
-async def _stop_grpc(grpc_server: Any, server: ModelServer, deadline: float) -> None:
+async def _stop_grpc(grpc_server: Any, server: ModelServer) -> None:
     """Stop a gRPC server once its last call has been answered.
 
     A stream that watches the health never ends by itself, so a graceful stop alone would not
     return.
     """
-    stopping = asyncio.create_task(grpc_server.stop(max(deadline - time.monotonic(), 0)))
+    stopping = asyncio.create_task(grpc_server.stop(_FOREVER))
     await asyncio.wait([stopping], timeout=0.5)
-    await _wait_until(lambda: server._budget.ended == server._budget.begun, deadline)
+    await _wait_until(lambda: server._budget.ended == server._budget.begun)
     await asyncio.wait([stopping], timeout=2)
     await grpc_server.stop(0)
     await stopping
 
 
-async def _wait_until(condition: Callable[[], bool], deadline: float) -> None:
-    while not condition() and time.monotonic() < deadline:
+async def _wait_until(condition: Callable[[], bool]) -> None:
+    while not condition():
         await asyncio.sleep(0.01)

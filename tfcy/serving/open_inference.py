@@ -15,10 +15,10 @@ from tfcy._messages import list_names
 from tfcy._values.convert import storage_dtype
 from tfcy.errors import InvalidArgumentError, OpError, UnimplementedError, _in_context
 from tfcy.models import composite
-from tfcy.serving import tensors
+from tfcy.serving import tensors, wire
 from tfcy.serving.budget import Reservation
 from tfcy.serving.repository import Repository
-from tfcy.serving.request import Request, in_thread_if_large
+from tfcy.serving.request import Request
 from tfcy.serving.servable import Servable
 from tfcy.specs import TensorSpec
 
@@ -39,6 +39,8 @@ _DATATYPES = {name: datatype for datatype, name in _DTYPES.items()}
 _LENGTH = struct.Struct("<I")
 # Triton's extensions that would change what a request means.
 _UNSUPPORTED = ("classification", "shared_memory_region", "sequence_id")
+_SEQUENCE_FLAGS = ("sequence_start", "sequence_end")
+_STRING_BYTES_AT_ONCE = 1 << 20
 
 
 class Input(NamedTuple):
@@ -72,12 +74,12 @@ def model_metadata(
         "name": servable.name,
         "versions": list(map(str, sorted(versions))),
         "platform": "tensorflow_savedmodel",
-        "inputs": list(_describe(signature.inputs)),
-        "outputs": list(_describe(signature.outputs)),
+        "inputs": list(describe(signature.inputs)),
+        "outputs": list(describe(signature.outputs)),
     }
 
 
-def _describe(specs: Mapping[str, TensorSpec]) -> Iterator[dict[str, Any]]:
+def describe(specs: Mapping[str, TensorSpec]) -> Iterator[dict[str, Any]]:
     for name, spec in composite.spread_parts({k: _parts(v) for k, v in specs.items()}).items():
         sizes = (None,) if spec.shape is None else spec.shape
         shape = [-1 if size is None else size for size in sizes]
@@ -97,9 +99,15 @@ def _parts(spec: TensorSpec) -> Any:
     return spec
 
 
-def check_parameters(parameters: Mapping[str, Any]) -> None:
-    if found := [name for name in _UNSUPPORTED if name in parameters]:
-        raise UnimplementedError(f"the parameter {list_names(found)} is not supported")
+def check_parameters(parameters: Mapping[str, Any], is_set: Callable[[Any], bool]) -> None:
+    """Refuse the extensions that tfcy lacks. A value of 0, "" or false does not ask for one."""
+    if not parameters:
+        return
+    given = [n for n in _UNSUPPORTED + _SEQUENCE_FLAGS if n in parameters and is_set(parameters[n])]
+    if unsupported := [name for name in given if name in _UNSUPPORTED]:
+        raise UnimplementedError(f"the parameter {list_names(unsupported)} is not supported")
+    if given:
+        raise InvalidArgumentError(f"the parameter {given[0]!r} needs a sequence_id")
 
 
 async def run(
@@ -117,7 +125,7 @@ async def run(
     queue = await servable.find_queue(signature_name, list(dict.fromkeys(wholes)))
     nbytes = sum(map(_size_in_bytes, inputs))
     reservation.add_tensors(nbytes)
-    arrays = await in_thread_if_large(nbytes, _decode_all, inputs)
+    arrays = await reservation.work(nbytes, _decode_all, inputs)
     result = await Request(queue, composite.gather_parts(arrays, queue.inputs)).run(reservation)
     parts = composite.spread_parts(result)
     if unknown := [name for name in wanted if name not in parts]:
@@ -135,7 +143,7 @@ def _whole_of(name: str, outputs: Iterable[str]) -> str:
     raise InvalidArgumentError(f"there is no output {name!r}; there are {list_names(outputs)}")
 
 
-def _dtype(item: Input) -> np.dtype[Any]:
+def dtype_of(item: Input) -> np.dtype[Any]:
     if not isinstance(item.datatype, str) or item.datatype not in _DTYPES:
         raise InvalidArgumentError(
             f"input {item.name!r}: the datatype must be one of {list_names(_DTYPES)}"
@@ -150,7 +158,7 @@ def _size_in_bytes(item: Input) -> int:
         )
     # A size of 0 counts as 1, because an empty input can still have large results.
     count = math.prod([size or 1 for size in item.shape])
-    dtype = _dtype(item)
+    dtype = dtype_of(item)
     if dtype.hasobject:
         return count * tensors.STRING_BYTES + len(item.raw or b"")
     return count * dtype.itemsize
@@ -162,7 +170,7 @@ def _decode_all(inputs: Sequence[Input]) -> dict[str, Array]:
         if item.name in arrays:
             raise InvalidArgumentError(f"the request has the input {item.name!r} twice")
         try:
-            arrays[item.name] = _decode(item, _dtype(item), tuple(item.shape))
+            arrays[item.name] = _decode(item, dtype_of(item), tuple(item.shape))
         except OpError as error:
             raise _in_context(error, f"input {item.name!r}") from None
     return arrays
@@ -208,7 +216,15 @@ def datatype_of(name: str, array: Array) -> str:
     return _DATATYPES[kind]
 
 
-def as_raw(array: Array) -> bytes:
+def raw_pieces(array: Array) -> list[bytes]:
+    """Return the raw form of a tensor, in pieces between which other threads get the GIL."""
     if not array.dtype.hasobject:
-        return array.tobytes()
-    return b"".join(part for item in array.flat for part in (_LENGTH.pack(len(item)), item))
+        return wire.raw_pieces(array)
+    pieces, piece = [], bytearray()
+    for item in array.flat:
+        piece += _LENGTH.pack(len(item))
+        piece += item
+        if len(piece) >= _STRING_BYTES_AT_ONCE:
+            pieces.append(bytes(piece))
+            piece.clear()
+    return [*pieces, bytes(piece)]

@@ -10,11 +10,12 @@ import numpy as np
 from tfcy._values import tensor_protos
 from tfcy._values.convert import check_cast
 from tfcy.errors import InvalidArgumentError
-from tfcy.serving import messages
+from tfcy.serving import messages, tensors, wire
 from tfcy.serving import open_inference as v2
 from tfcy.serving.budget import Reservation
 from tfcy.serving.repository import Repository
-from tfcy.serving.request import in_thread_if_large, size_in_bytes
+from tfcy.serving.request import size_in_bytes
+from tfcy.serving.work_threads import LARGE_BYTES
 
 SERVICE = "inference.GRPCInferenceService"
 _CONTENTS = {  # For each datatype, the field that holds its values, and that field's dtype.
@@ -66,8 +67,10 @@ class OpenInference:
 
     async def model_infer(self, request: Any, reservation: Reservation) -> Any:
         reservation.request_id = request.id
+        tensors.check_count(request.inputs, "inputs")
+        tensors.check_count(request.outputs, "outputs")
         for item in (request, *request.inputs, *request.outputs):
-            v2.check_parameters(item.parameters)
+            v2.check_parameters(item.parameters, _is_set)
         inputs = _inputs(request)
         chosen = request.parameters.get("signature_name")
         name = chosen.string_param if chosen else ""
@@ -82,8 +85,17 @@ class OpenInference:
             model_version=str(servable.version),
             id=request.id,
         )
-        await in_thread_if_large(size_in_bytes(outputs), _add_outputs, response, outputs)
+        for name, array in outputs.items():
+            response.outputs.add(name=name, datatype=v2.datatype_of(name, array), shape=array.shape)
+        if (nbytes := size_in_bytes(outputs)) >= LARGE_BYTES:
+            return await reservation.work(nbytes, _with_large_outputs, response, outputs)
+        for array in outputs.values():
+            response.raw_output_contents.append(b"".join(v2.raw_pieces(array)))
         return response
+
+
+def _is_set(parameter: Any) -> bool:
+    return any(value for _, value in parameter.ListFields())
 
 
 def _inputs(request: Any) -> list[v2.Input]:
@@ -111,7 +123,8 @@ def _values(item: Any, dtype: np.dtype[Any]) -> v2.Array:
     return values if values.dtype == dtype else check_cast(values, dtype).astype(dtype)
 
 
-def _add_outputs(response: Any, outputs: dict[str, v2.Array]) -> None:
-    for name, array in outputs.items():
-        response.outputs.add(name=name, datatype=v2.datatype_of(name, array), shape=array.shape)
-        response.raw_output_contents.append(v2.as_raw(array))
+def _with_large_outputs(response: Any, outputs: dict[str, v2.Array]) -> bytes:
+    pieces = [response.SerializeToString()]
+    for array in outputs.values():
+        pieces += wire.field(response.DESCRIPTOR, "raw_output_contents", v2.raw_pieces(array))
+    return b"".join(pieces)

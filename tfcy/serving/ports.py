@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import socket
 import ssl
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfcy.errors import InvalidArgumentError, UnavailableError
+
+
+def usable_host(host: str) -> str:
+    """Return the host to listen on. '::' is every address, also on a machine without IPv6."""
+    return "0.0.0.0" if host == "::" and not socket.has_dualstack_ipv6() else host
 
 
 @dataclass(frozen=True)
@@ -79,14 +85,34 @@ class Ports:
 
         granian and gRPC would silently share a port with another program.
         """
-        family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
         ip_address = self.host
         for port in filter(None, (self.grpc, self.rest)):
-            try:
-                with socket.socket(family) as probe:  # It does not listen, so no client connects.
-                    probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-                    probe.bind((self.host, port))
-                    ip_address = probe.getsockname()[0]
-            except OSError as error:
-                raise UnavailableError(f"cannot listen on {self.address(port)}: {error}") from None
+            with self._socket_for(port) as probe:  # It does not listen, so no client connects.
+                probe.bind((self.host, port))
+                ip_address = probe.getsockname()[0]
         return ip_address
+
+    def rest_socket(self, timeout: float) -> socket.socket:
+        """Return a socket that is bound to the REST port.
+
+        Its connections end once a client has taken nothing of an answer for `timeout` seconds.
+        """
+        with self._socket_for(self.rest) as listener:
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, self.is_shared)
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            milliseconds = min(int(timeout * 1000), 2**31 - 1)
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+            listener.bind((self.host, self.rest))
+            return listener.dup()
+
+    @contextmanager
+    def _socket_for(self, port: int) -> Iterator[socket.socket]:
+        """Make a socket to bind to a port, and turn any failure into an error for the user."""
+        try:
+            with socket.socket(socket.AF_INET6 if ":" in self.host else socket.AF_INET) as made:
+                made.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                if made.family == socket.AF_INET6:
+                    made.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+                yield made
+        except OSError as error:
+            raise UnavailableError(f"cannot listen on {self.address(port)}: {error}") from None

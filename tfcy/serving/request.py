@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Callable
 from time import monotonic
-from typing import Any, TypeVar
-
-import numpy as np
+from typing import Any
 
 from tfcy._tables import scores
 from tfcy._tables.joining import join_runs
@@ -15,11 +11,11 @@ from tfcy._values.nested import Dense
 from tfcy.errors import InvalidArgumentError
 from tfcy.serving.budget import Reservation
 from tfcy.serving.signature_queue import SignatureQueue
+from tfcy.serving.work_threads import LARGE_BYTES
 
 Values = dict[str, Any]
-_Result = TypeVar("_Result")
 
-LARGE_BYTES = 128 << 10  # Work on this much goes to a thread, to keep the event loop free.
+_STRING_OBJECT_BYTES = 64
 _MAX_SINGLE_RUNS = 1024
 
 
@@ -81,12 +77,14 @@ class Request:
 
 
 def size_in_bytes(values: Values) -> int:
-    """Return the size of some values. A sparse or a ragged one always counts as large."""
+    """Return the size of some values, as a measure of the work that it takes to encode them."""
     total = 0
     for value in values.values():
-        total += value.nbytes if type(value) is np.ndarray else LARGE_BYTES
+        if isinstance(value, tuple):  # It is sparse or ragged.
+            total += size_in_bytes(value._asdict())  # type: ignore[attr-defined]
+        elif value.dtype.hasobject:
+            total += value.size * _STRING_OBJECT_BYTES
+            total += sum(map(len, value.flat)) if total < LARGE_BYTES else 0
+        else:
+            total += value.nbytes
     return total
-
-
-async def in_thread_if_large(nbytes: int, work: Callable[..., _Result], *arguments: Any) -> _Result:
-    return work(*arguments) if nbytes < LARGE_BYTES else await asyncio.to_thread(work, *arguments)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from time import monotonic
@@ -12,8 +11,15 @@ from typing import Any
 from granian.rsgi import ProtocolClosed, ProtocolError  # type: ignore[attr-defined]
 
 from tfcy import errors
-from tfcy.errors import InvalidArgumentError
-from tfcy.serving import json_bodies, json_text, logs, metrics, open_inference_http, routes
+from tfcy.serving import (
+    compression,
+    json_bodies,
+    json_writing,
+    logs,
+    metrics,
+    open_inference_http,
+    routes,
+)
 from tfcy.serving import open_inference as v2
 from tfcy.serving.budget import Budget, Reservation
 from tfcy.serving.failures import as_op_error, short_message
@@ -26,6 +32,7 @@ Headers = list[tuple[str, str]]
 Answer = tuple[int, Headers, bytes]
 
 _SMALL_BODY = 64 << 10  # Such a body is read in one step, and reserved afterwards.
+_COPIED_AT_ONCE = 4 << 20  # A longer copy would hold up the event loop.
 _MAX_KNOWN_ROUTES = 256
 _JSON = [("content-type", "application/json")]
 _CORS = [
@@ -34,7 +41,6 @@ _CORS = [
     ("access-control-allow-headers", "Content-Type, Inference-Header-Content-Length"),
 ]
 _CLIENT_HAS_GONE = (ProtocolClosed, ProtocolError)
-_WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
 _METHODS: dict[str, Callable[..., Awaitable[Any]]] = {
     "predict": json_bodies.predict,
     "classify": json_bodies.classify,
@@ -66,14 +72,18 @@ _HTTP_STATUSES = {
 class RestApp:
     """Answers HTTP requests. `answer` is the RSGI application.
 
-    With `drains`, the rest of a refused body is read, so that a client that is still sending gets
-    to see the answer.
+    With `on_granian`, the rest of a refused body is read, so that a client that is still sending
+    gets to see the answer, and a large answer is handed over in parts. An ASGI server sees to both.
     """
 
     def __init__(
-        self, repository: Repository, budget: Budget, figures: metrics.Metrics, drains: bool = False
+        self,
+        repository: Repository,
+        budget: Budget,
+        figures: metrics.Metrics,
+        on_granian: bool = False,
     ) -> None:
-        self._drains = drains
+        self._on_granian = on_granian
         self._repository, self._budget, self._metrics = repository, budget, figures
         self._options = options = repository.options
         self._stalls = StallWatch(options.timeout)
@@ -131,20 +141,24 @@ class RestApp:
             reservation.release()
         if route is not None:
             self._metrics.record(route.name, "rest", route.method, code, reservation)
-        self._send(exchange, *answer)
+        if len(answer[2]) > _COPIED_AT_ONCE and self._on_granian:
+            await self._send_in_parts(exchange, *answer)
+        else:
+            self._send(exchange, *answer)
         if options.access_log:
             call = f"{verb} {path}"
             logs.log_access("rest", call, answer[0], scope.client, headers.get, reservation)
         elif not code and route is not None and route.method == "predict":
             self._prepare_fast_path(path, route)
-        if parts is not None and self._drains:
+        if parts is not None and self._on_granian:
             await self._discard(parts, start)
 
     async def _run_model(
         self, route: Route, headers: Any, body: bytes, reservation: Reservation
     ) -> Answer:
-        if (encoding := headers.get("content-encoding")) is not None:
-            body = await self._decode_content(body, encoding, reservation)
+        encoding = headers.get("content-encoding")
+        if encoding is not None and (coding := compression.coding_of(encoding)):
+            body = await asyncio.to_thread(self._unpack, body, coding, reservation)
         name, version, label, method = route
         with self._repository.acquire(name, version, label) as servable:
             reservation.version = servable.version
@@ -159,6 +173,17 @@ class RestApp:
             exchange.response_bytes(status, headers, body)
         except _CLIENT_HAS_GONE:
             return
+
+    async def _send_in_parts(
+        self, exchange: Any, status: int, headers: Headers, body: bytes
+    ) -> None:
+        """Send a large answer. granian copies what it is given, and never makes this wait."""
+        headers = [*headers, ("content-length", str(len(body)))]
+        with suppress(*_CLIENT_HAS_GONE):
+            stream = exchange.response_stream(status, headers + _CORS * self._options.cors)
+            for start in range(0, len(body), _COPIED_AT_ONCE):
+                await stream.send_bytes(body[start : start + _COPIED_AT_ONCE])
+                await asyncio.sleep(0)
 
     def _prepare_fast_path(self, path: str, route: Route) -> None:
         """Make the fast path for a route, unless it has one for the present models."""
@@ -187,9 +212,9 @@ class RestApp:
             if path in ("/healthz", "/readyz"):
                 return 200, _JSON, b"{}"
             if path in ("/v2/health/live", "/v2/health/ready"):
-                return 200, _JSON, json_text.dump({path.rpartition("/")[2]: True})
+                return 200, _JSON, json_writing.dump({path.rpartition("/")[2]: True})
             if path in ("/v2", "/v2/"):
-                return 200, _JSON, json_text.dump(v2.server_metadata())
+                return 200, _JSON, json_writing.dump(v2.server_metadata())
             if path == self._options.metrics_path:
                 page = await asyncio.to_thread(self._metrics.render)
                 return 200, [("content-type", metrics.CONTENT_TYPE)], page
@@ -207,14 +232,14 @@ class RestApp:
             return 200, _JSON, json_bodies.write_status(status)
         if method == "ready" and name in self._repository.models:
             is_ready = v2.is_ready(self._repository, name, version)
-            body = json_text.dump({"name": name, "ready": is_ready})
+            body = json_writing.dump({"name": name, "ready": is_ready})
             return 200 if is_ready else 503, _JSON, body
         with self._repository.acquire(name, version, label) as servable:
             reservation.version = servable.version
             if method == "metadata":
                 return 200, _JSON, json_bodies.write_metadata(servable)
             metadata = v2.model_metadata(self._repository, servable, version)
-            return 200, _JSON, json_text.dump(metadata)
+            return 200, _JSON, json_writing.dump(metadata)
 
     async def _read_small_body(
         self, exchange: Any, received: bytes | Exception | None, reservation: Reservation
@@ -242,6 +267,8 @@ class RestApp:
                 self._check_size(size)
                 reservation.add(len(part))
                 received.append(part)
+        if size > _COPIED_AT_ONCE:
+            return await asyncio.to_thread(b"".join, received)
         return b"".join(received)
 
     async def _discard(self, parts: AsyncIterator[bytes], start: float) -> None:
@@ -257,18 +284,14 @@ class RestApp:
                 if allowed < 0:
                     return
 
-    async def _decode_content(self, body: bytes, encoding: str, reservation: Reservation) -> bytes:
-        codings = [name.strip() for name in encoding.lower().split(",")]
-        codings = [name for name in codings if name not in ("", "identity")]
-        if not codings:
-            return body
-        if len(codings) > 1 or codings[0] not in _WINDOW_BITS:
-            raise InvalidArgumentError("the Content-Encoding must be gzip or deflate")
-        max_bytes = self._options.max_body_bytes + 1
-        body = await asyncio.to_thread(_decompress, body, codings[0], max_bytes)
-        self._check_size(len(body))
-        reservation.add(len(body))
-        return body
+    def _unpack(self, body: bytes, coding: str, reservation: Reservation) -> bytes:
+        parts, size = [], 0
+        for part in compression.unpack(body, coding):
+            size += len(part)
+            self._check_size(size)
+            reservation.add(len(part))
+            parts.append(part)
+        return b"".join(parts)
 
     def _check_size(self, size: int) -> None:
         if size > (limit := self._options.max_body_bytes):
@@ -291,15 +314,4 @@ def _answer_for_error(cause: Exception) -> tuple[int, Answer]:
 
 
 def _error(message: str) -> bytes:
-    return json_text.dump({"error": message})
-
-
-def _decompress(body: bytes, coding: str, max_bytes: int) -> bytes:
-    stream = zlib.decompressobj(_WINDOW_BITS[coding])
-    try:
-        data = stream.decompress(body, max_bytes)
-    except zlib.error as error:
-        raise InvalidArgumentError(f"the body is not {coding}: {error}") from None
-    if len(data) < max_bytes and (not stream.eof or stream.unused_data):
-        raise InvalidArgumentError(f"the body is not one whole {coding} stream")
-    return data
+    return json_writing.dump({"error": message})

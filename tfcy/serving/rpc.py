@@ -17,17 +17,19 @@ from tfcy.errors import (
     OpError,
     PermissionDeniedError,
 )
-from tfcy.serving import config, inference, logs, messages
+from tfcy.serving import config, inference, logs, messages, parsed_size
 from tfcy.serving.budget import Budget, Reservation
 from tfcy.serving.failures import as_op_error, fill_status, short_message
 from tfcy.serving.metrics import Metrics
 from tfcy.serving.open_inference_grpc import SERVICE, OpenInference
 from tfcy.serving.receiving import MessageReceiver
 from tfcy.serving.repository import Repository
+from tfcy.serving.unread import UnreadAnswers
 
-_Method = Callable[[Any, Reservation], Awaitable[Any]]
+_Method = Callable[[Any, Reservation], Awaitable[Any]]  # It returns a message, or its bytes.
 _STATUS_CODES = {code.value[0]: code for code in grpc.StatusCode}
 SERVICES = (f"{messages.PACKAGE}.PredictionService", f"{messages.PACKAGE}.ModelService", SERVICE)
+_PARSED_ON_THE_LOOP = 4 << 20  # Copying this many bytes is over before a thread is worth it.
 _PROBES = ("live", "server_ready", "ready")  # These must not wait behind large messages.
 
 
@@ -59,7 +61,10 @@ def _log_call(call: str, code: int, context: Any, reservation: Reservation) -> N
 
 
 class Services:
-    """Makes the gRPC handlers of both protocols. `reload` applies a new configuration."""
+    """Makes the gRPC handlers of both protocols.
+
+    `reload` applies a new configuration, and `socket_path` is the server's Unix socket, if known.
+    """
 
     def __init__(
         self,
@@ -67,10 +72,12 @@ class Services:
         budget: Budget,
         metrics: Metrics,
         reload: Callable[[list[config.ModelConfig]], None],
+        socket_path: str | None = None,
     ) -> None:
         self._repository, self._budget, self._metrics = repository, budget, metrics
         self._configure = reload
         self._receiver = MessageReceiver(budget)
+        self._unread = UnreadAnswers(budget, socket_path)
 
     def handlers(self) -> list[Any]:
         v2 = OpenInference(self._repository)
@@ -104,6 +111,7 @@ class Services:
         """Wrap a method in the parsing, the limits and the records that all calls share."""
         request_type = descriptor.input_type
         parse = messages.find(request_type.full_name).FromString
+        size_of = parsed_size.MessageSchema(request_type).parsed_size
         is_probe = label in _PROBES
 
         async def handle(message: Any, context: Any) -> bytes:
@@ -112,12 +120,16 @@ class Services:
             try:
                 data = message if is_probe else await self._receiver.receive(context)
                 reservation.add(0 if is_probe else len(data))
+                is_huge = len(data) > _PARSED_ON_THE_LOOP
+                size = await asyncio.to_thread(size_of, data) if is_huge else size_of(data)
+                reservation.expect_parsed(size)
                 try:
-                    request = parse(data)
+                    request = await reservation.work(len(data) * is_huge, parse, data)
                 except (DecodeError, UnicodeDecodeError):
                     raise InvalidArgumentError(f"the bytes are no {request_type.name}") from None
                 model = _model_of(request)[0]
-                answer = (await method(request, reservation)).SerializeToString()
+                response = await method(request, reservation)
+                answer = response if type(response) is bytes else response.SerializeToString()
             except asyncio.CancelledError:  # The client has gone, or its deadline has passed.
                 is_late = context.time_remaining() == 0
                 code = DeadlineExceededError.error_code if is_late else CancelledError.error_code
@@ -129,6 +141,7 @@ class Services:
                 self._metrics.record(model, "grpc", label, code, reservation)
                 if self._repository.options.access_log:
                     _log_call(f"{descriptor.name} {model}", code, context, reservation)
+            self._unread.watch(context)
             return answer
 
         if is_probe:

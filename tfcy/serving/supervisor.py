@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from tfcy.errors import InternalError, OpError
-from tfcy.serving import metrics
+from tfcy.serving import metrics, stopping
 from tfcy.serving.channel import Channel
 from tfcy.serving.config import ModelConfig
 from tfcy.serving.launch import Launch
@@ -82,7 +82,7 @@ class Supervisor:
 
     def run(self) -> None:
         """Serve until a signal comes. An error before all workers have loaded is raised."""
-        for number in (signal.SIGTERM, signal.SIGINT):
+        for number in stopping.SIGNALS:
             signal.signal(number, lambda number, _: self.events.put(number))
         stop: int = signal.SIGTERM
         self._due = dict.fromkeys(range(self._count), 0.0)
@@ -134,15 +134,25 @@ class Supervisor:
         _log.warning("worker %d has ended with %s, and is replaced", worker.process.pid, cause)
 
     def _stop(self, number: int) -> None:
-        """Pass a signal to the workers, and wait for them. A second signal kills them."""
+        """Pass a signal to the workers, and wait for them.
+
+        They are killed on a second signal, or if they fail to end by themselves in time.
+        """
+        launch = self._launch
+        seconds = stopping.seconds_to_stop(
+            number, launch.ports.shutdown_delay, launch.options.timeout
+        )
+        deadline = time.monotonic() + seconds - stopping.EXIT_SECONDS / 2
         workers = list(self._workers.values())
         for worker in workers:
             worker.process.send_signal(number if self._all_loaded.is_set() else signal.SIGKILL)
         while any(worker.process.poll() is None for worker in workers):
             with suppress(queue.Empty):
                 if isinstance(self.events.get(timeout=0.05), int):
-                    for worker in workers:
-                        worker.process.kill()
+                    deadline = 0
+            if time.monotonic() >= deadline:
+                for worker in workers:
+                    worker.process.kill()
 
     def admit(self, worker: _Worker) -> None:
         """Wait until a loaded worker may listen. At the start, all workers begin together."""

@@ -6,7 +6,7 @@ A few bytes can declare any shape, so the size is computed and checked before an
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any
 
 from tfcy import dtypes
@@ -15,10 +15,18 @@ from tfcy._values.tensor_protos import Array
 from tfcy.errors import InvalidArgumentError, OpError, _in_context
 
 MAX_RANK = 32
+MAX_TENSORS = 1 << 14
 STRING_BYTES = 32  # TensorFlow's string object, and the pointer in our array.
 
 
+def check_count(items: Sized, what: str) -> None:
+    """Refuse more names than any signature has, since the event loop looks at each."""
+    if len(items) > MAX_TENSORS:
+        raise InvalidArgumentError(f"the request names more than {MAX_TENSORS} {what}")
+
+
 def decoded_size(protos: Mapping[str, Any]) -> int:
+    check_count(protos, "inputs")
     total = 0
     for key, proto in protos.items():
         try:
@@ -30,7 +38,7 @@ def decoded_size(protos: Mapping[str, Any]) -> int:
         if dtype != dtypes.string:
             total += count * dtype.itemsize
         elif strings := proto.string_val:
-            total += count * STRING_BYTES + sum(map(len, strings))
+            total += count * STRING_BYTES + sum(len(item) for item in strings)
             total += max(count - len(strings), 0) * len(strings[-1])  # The last one is repeated.
         else:
             total += count * STRING_BYTES + len(proto.tensor_content)

@@ -8,10 +8,29 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import socket
+import struct
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
+
+from granian.net import SocketHolder  # type: ignore[attr-defined]
+from granian.server.embed import Server
+
+
+class HttpServer(Server):
+    """granian's server on a socket of ours, since it has no way to set a socket's options."""
+
+    def __init__(self, target: Any, listener: socket.socket, **settings: Any) -> None:
+        super().__init__(target, *listener.getsockname()[:2], **settings)
+        self._listener = listener
+
+    def _init_shared_socket(self) -> None:
+        self._sfd = self._listener.detach()
+        self._ssp, self._shd = None, SocketHolder(self._sfd, False, self.backlog)
 
 
 def granian_log_config() -> dict[str, Any]:
@@ -28,12 +47,43 @@ def has_connection_on(port: int) -> bool:
     A stopping granian closes each connection after its last answer, but does not report when it has
     closed them all. So this looks through the open file descriptors.
     """
+    return any(type(own) is tuple and own[1] == port for _, own, _ in _connections())
+
+
+def close_grpc_connections(peers: Collection[str], socket_path: str | None) -> int:
+    """Close the connections of the clients that gRPC knows as `peers`, and return their number.
+
+    grpcio cannot cancel a call whose answer waits to be sent. It gives the clients of a Unix socket
+    no names, so they all count as one.
+    """
+    addresses = {re.sub(r"^ipv.:|%[^]]*", "", unquote(peer)) for peer in peers}  # less any zone
+    has_unix_peer = any(peer.startswith("unix") for peer in peers)
+    count = 0
+    for connection, own, peer in _connections():
+        if type(peer) is tuple:
+            is_meant = _grpc_address(*peer[:2]) in addresses
+        else:
+            is_meant = has_unix_peer and own == socket_path
+        if is_meant:
+            with suppress(OSError):
+                # Without lingering, the system drops the unsent bytes too.
+                connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                connection.shutdown(socket.SHUT_RDWR)
+                count += 1
+    return count
+
+
+def _grpc_address(host: str, port: int) -> str:
+    host = host.removeprefix("::ffff:") if "." in host else host.partition("%")[0]
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _connections() -> Iterator[tuple[socket.socket, Any, Any]]:
+    """Yield a copy of each connected socket of this process, with the addresses of both ends."""
     for entry in Path("/dev/fd").iterdir():
-        # A descriptor may have been closed, or be a file or the listener, which has no peer.
+        # A descriptor may have been closed, or be a file or a listener, which has no peer.
         with suppress(OSError), _copy_socket(int(entry.name)) as copy:
-            if copy.family != socket.AF_UNIX and copy.getsockname()[1] == port:
-                return bool(copy.getpeername())
-    return False
+            yield copy, copy.getsockname(), copy.getpeername()
 
 
 def _copy_socket(descriptor: int) -> socket.socket:

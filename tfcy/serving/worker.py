@@ -10,10 +10,16 @@ from typing import Any
 from tfcy.errors import OpError
 from tfcy.serving import listening, logs
 from tfcy.serving.channel import Channel
+from tfcy.serving.stopping import Stop
 
 
 def main(descriptor: int) -> int:
     """Serve, and return the exit status. `descriptor` is the channel to the supervisor."""
+    with Stop(is_worker=True) as stop:
+        return _serve(descriptor, stop)
+
+
+def _serve(descriptor: int, stop: Stop) -> int:
     functions: dict[str, Callable[..., Any]] = {}
     channel = Channel(descriptor, functions, on_end=lambda: os.kill(os.getpid(), signal.SIGTERM))
     launch = channel.call("launch").result()
@@ -26,7 +32,7 @@ def main(descriptor: int) -> int:
             server._metrics.gather = lambda: channel.call("gather").result()
             server._reload = lambda configs: channel.call("reload", configs).result()
             channel.call("loaded").result()
-            listening.listen(server, launch.ports)
+            listening.listen(server, launch.ports, stop)
     except OpError as error:
         channel.call("failed", error).exception()
         return 1
