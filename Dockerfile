@@ -7,5 +7,6 @@ COPY --from=build /opt/tfcy /opt/tfcy
 ENV PATH=/opt/tfcy/bin:$PATH MODEL_BASE_PATH=/models MODEL_NAME=model
 USER 65534:65534
 EXPOSE 8500 8501
-# The shell fills in the variables, and `exec` lets the server have the signals.
-ENTRYPOINT ["sh", "-c", "exec tfcy serve --host=:: --model_name=\"$MODEL_NAME\" --model_base_path=\"$MODEL_BASE_PATH/$MODEL_NAME\" \"$@\"", "tfcy"]
+# The shell fills in the variables, and `exec` lets the server have the signals. A container's first
+# process loses a SIGTERM that comes before its handler, unless the signal is blocked until then.
+ENTRYPOINT ["sh", "-c", "exec env --block-signal=TERM tfcy serve --host=:: --model_name=\"$MODEL_NAME\" --model_base_path=\"$MODEL_BASE_PATH/$MODEL_NAME\" \"$@\"", "tfcy"]

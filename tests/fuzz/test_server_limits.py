@@ -16,6 +16,7 @@ from tests.serving.support import (
     GRPC_PREDICT,
     PREDICT,
     add_version,
+    adder,
     memory_of,
     predict_request,
     serving,
@@ -58,6 +59,13 @@ def server(base):
     for name in OUTPUTS:
         op("Neg", x, name=name)
     with capped(base, graph, FEW_PENDING_BYTES, "--file_system_poll_wait_seconds=0.05") as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def parser(tmp_path_factory):
+    """A server of its own, since the allocator keeps some memory from each kind of load."""
+    with capped(tmp_path_factory.mktemp("parser"), adder(1)) as client:
         yield client
 
 
@@ -107,20 +115,20 @@ def test_a_grpc_message(server, compression):
         ("/v2/models/default/infer", "inputs", "{}", "utf-8"),
     ],
 )
-def test_a_small_body_that_stands_for_millions_of_objects(server, path, key, item, encoding):
+def test_a_small_body_that_stands_for_millions_of_objects(parser, path, key, item, encoding):
     text = f'{{"{key}":[{(item + ",") * (30_000_000 // (len(item) + 1))}0]}}'
     body = gzip.compress(text.encode(encoding), 1)
-    status, answer = server.rest(path, body, {"Content-Encoding": "gzip"})
+    status, answer = parser.rest(path, body, {"Content-Encoding": "gzip"})
     assert (status, "separate values" in answer["error"]) == (429, True), answer
 
 
-def test_bad_json_beside_a_long_array(server):
-    status, answer = server.rest(PREDICT, b'{"inputs": [%b1.5] x' % (b"1.5," * 12_000_000))
+def test_bad_json_beside_a_long_array(parser):
+    status, answer = parser.rest(PREDICT, b'{"inputs": [%b1.5] x' % (b"1.5," * 12_000_000))
     assert (status, answer["error"]) == (400, "invalid JSON: Expecting ',' delimiter")
 
 
-def test_a_long_string_among_numbers(server):
-    status, answer = server.rest(PREDICT, {"inputs": [1] * 20_000 + ["a" * 50_000]})
+def test_a_long_string_among_numbers(parser):
+    status, answer = parser.rest(PREDICT, {"inputs": [1] * 20_000 + ["a" * 50_000]})
     assert (status, "strings and numbers" in answer["error"]) == (400, True), answer
 
 

@@ -461,3 +461,15 @@ def test_the_image_listens_on_every_address_that_the_machine_has(tmp_path, hosts
     program = json.dumps(image_command(tmp_path, "adder"))
     command = [*apart, sys.executable, "-c", IN_A_NETWORK_OF_ITS_OWN, program, *hosts]
     subprocess.run(command, cwd=ROOT, check=True, timeout=120)
+
+
+def test_the_image_keeps_a_signal_that_comes_before_its_handlers(tmp_path):
+    add_version(tmp_path / "adder", 1)
+    flags = "--host=127.0.0.1", "--rest_api_port=0", "--port=0", f"--grpc_socket_path={tmp_path}/s"
+    with subprocess.Popen([*image_command(tmp_path, "adder"), *flags], cwd=ROOT) as process:
+        try:
+            wait_for(lambda: "python" in Path(f"/proc/{process.pid}/exe").resolve().name)
+            process.terminate()
+            assert process.wait(60) == 0
+        finally:
+            process.kill()

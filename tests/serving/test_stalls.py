@@ -14,14 +14,13 @@ import numpy as np
 import pytest
 
 import tfcy
+from tests.serving import support
 from tests.serving.support import (
     GRPC_PREDICT,
     PREDICT,
-    is_running,
     predict_request,
     serving,
     spinning,
-    workers_of,
     write_config,
 )
 from tests.support import wait_for
@@ -137,17 +136,19 @@ def test_a_signal_ends_the_server_in_time_whatever_its_clients_do(models):
             for data in ("", "POST /", HEAD % (PREDICT, 9), "GET /healthz HTTP/1.1\r\n\r\n"):
                 stack.enter_context(sent(client.rest_port, data))
             stack.enter_context(sent(client.port, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"))
-            workers += workers_of(client)
+            workers += support.workers_of(client)
         head = HEAD % ("/v1/models/spin:predict", len(endless))
         stack.enter_context(sent(clients[0].rest_port, head + endless))
         wait_for(lambda: clients[0].figure("tfcy_batch_size_count", model="spin"))
         os.kill(workers[0], signal.SIGSTOP)
-        stack.callback(lambda: is_running(workers[0]) and os.kill(workers[0], signal.SIGKILL))
+        stack.callback(
+            lambda: support.is_running(workers[0]) and os.kill(workers[0], signal.SIGKILL)
+        )
         for client, (_, number) in zip(clients, cases, strict=True):
             client.process.send_signal(number)
         deadline = time.monotonic() + GRACE_SECONDS + 10
         assert [client.process.wait(deadline - time.monotonic()) for client in clients] == [0] * 4
-        assert not any(map(is_running, workers))
+        assert not any(map(support.is_running, workers))
 
 
 def test_a_second_signal_ends_the_server_at_once(models):

@@ -33,7 +33,10 @@ def _fill_model_spec(spec: Any, servable: Servable, signature_name: str = "") ->
 async def predict(servable: Servable, request: Any, reservation: Reservation) -> bytes:
     tensors.check_count(request.output_filter, "outputs")
     queue = await servable.find_queue(request.model_spec.signature_name, request.output_filter)
-    nbytes = await reservation.work(0, tensors.decoded_size, request.inputs)
+    if reservation.nbytes < LARGE_BYTES:
+        nbytes = tensors.decoded_size(request.inputs)
+    else:
+        nbytes = await reservation.work(0, tensors.decoded_size, request.inputs)
     reservation.add_tensors(nbytes)
     arrays = await reservation.work(nbytes, tensors.decode_all, request.inputs)
     outputs = await Request(queue, composite.gather_parts(arrays, queue.inputs)).run(reservation)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
+from io import BytesIO
 from typing import Any
 
 import numpy as np
@@ -90,7 +91,10 @@ def dump(document: Any) -> bytes:
             return text
     except TypeError:  # A list is long, an array not contiguous, or a client's text not Unicode.
         pass
-    return b"".join(_pieces(document))
+    written = BytesIO()  # Unlike a list of pieces, it needs no second copy at the end.
+    for piece in _pieces(document):
+        written.write(piece)
+    return written.getvalue()
 
 
 def _pieces(item: Any) -> Iterator[bytes]:

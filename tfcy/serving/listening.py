@@ -54,12 +54,11 @@ def listen(server: ModelServer, ports: Ports, stop: Stop) -> None:
     uvloop.run(_serve(server, ports, stop))
 
 
-async def _start_grpc(server: ModelServer, ports: Ports, health_service: Any) -> Any:
+async def _start_grpc(
+    server: ModelServer, ports: Ports, services: rpc.Services, health_service: Any
+) -> Any:
     workarounds.hide_late_grpc_answers()
     grpc_server = grpc.aio.server(options=list(_grpc_arguments(server._options, ports).items()))
-    services = rpc.Services(
-        server._repository, server._budget, server._metrics, server._reload, ports.grpc_socket
-    )
     grpc_server.add_generic_rpc_handlers(services.handlers())
     names = [*rpc.SERVICES, reflection.SERVICE_NAME]
     if ports.grpc_health:
@@ -165,6 +164,9 @@ class _Listeners:
     def __init__(self, server: ModelServer, ports: Ports) -> None:
         self._server, self._ports = server, ports
         self._health_service = health.aio.HealthServicer()
+        self._services = rpc.Services(
+            server._repository, server._budget, server._metrics, server._reload, ports.grpc_socket
+        )
         self._grpc: Any = None
         self._http: HttpServer | None = None
         self._tasks: list[asyncio.Future[Any]] = []
@@ -174,7 +176,7 @@ class _Listeners:
         await _report_health(server, self._health_service)
         # gRPC opens first, so that an answer on the REST port shows that both are open.
         if ports.grpc_addresses():
-            self._grpc = await _start_grpc(server, ports, self._health_service)
+            self._grpc = await _start_grpc(server, ports, self._services, self._health_service)
         if ports.rest:
             self._http = _http_server(server, ports)
             self._tasks.append(asyncio.create_task(self._http.serve()))
@@ -202,14 +204,18 @@ class _Listeners:
         if self._http is not None:
             self._http.stop()  # type: ignore[no-untyped-call]
         if self._grpc is not None:
-            self._tasks.append(asyncio.create_task(_stop_grpc(self._grpc, self._server)))
+            self._tasks.append(asyncio.create_task(_stop_grpc(self._grpc, self._is_idle)))
         await asyncio.gather(*self._tasks)
         if self._http is not None:
             await _wait_until(lambda: not workarounds.has_connection_on(self._ports.rest))
-        await _wait_until(lambda: budget.ended == budget.begun)
+        await _wait_until(self._is_idle)
+
+    def _is_idle(self) -> bool:
+        budget = self._server._budget
+        return budget.ended == budget.begun and self._services.unread.are_all_sent()
 
 
-async def _stop_grpc(grpc_server: Any, server: ModelServer) -> None:
+async def _stop_grpc(grpc_server: Any, is_idle: Callable[[], bool]) -> None:
     """Stop a gRPC server once its last call has been answered.
 
     A stream that watches the health never ends by itself, so a graceful stop alone would not
@@ -217,7 +223,7 @@ async def _stop_grpc(grpc_server: Any, server: ModelServer) -> None:
     """
     stopping = asyncio.create_task(grpc_server.stop(_FOREVER))
     await asyncio.wait([stopping], timeout=0.5)
-    await _wait_until(lambda: server._budget.ended == server._budget.begun)
+    await _wait_until(is_idle)
     await asyncio.wait([stopping], timeout=2)
     await grpc_server.stop(0)
     await stopping

@@ -51,7 +51,7 @@ class Input(NamedTuple):
     shape: Sequence[int]
     raw: Any
     """Its bytes, or None if `read_values` gives its elements."""
-    read_values: Callable[[np.dtype[Any]], Array]
+    read_values: Callable[[np.dtype[Any]], Array] | None
 
 
 def server_metadata() -> dict[str, Any]:
@@ -143,7 +143,7 @@ def _whole_of(name: str, outputs: Iterable[str]) -> str:
     raise InvalidArgumentError(f"there is no output {name!r}; there are {list_names(outputs)}")
 
 
-def dtype_of(item: Input) -> np.dtype[Any]:
+def _dtype(item: Input) -> np.dtype[Any]:
     if not isinstance(item.datatype, str) or item.datatype not in _DTYPES:
         raise InvalidArgumentError(
             f"input {item.name!r}: the datatype must be one of {list_names(_DTYPES)}"
@@ -158,7 +158,7 @@ def _size_in_bytes(item: Input) -> int:
         )
     # A size of 0 counts as 1, because an empty input can still have large results.
     count = math.prod([size or 1 for size in item.shape])
-    dtype = dtype_of(item)
+    dtype = _dtype(item)
     if dtype.hasobject:
         return count * tensors.STRING_BYTES + len(item.raw or b"")
     return count * dtype.itemsize
@@ -170,7 +170,7 @@ def _decode_all(inputs: Sequence[Input]) -> dict[str, Array]:
         if item.name in arrays:
             raise InvalidArgumentError(f"the request has the input {item.name!r} twice")
         try:
-            arrays[item.name] = _decode(item, dtype_of(item), tuple(item.shape))
+            arrays[item.name] = _decode(item, _dtype(item), tuple(item.shape))
         except OpError as error:
             raise _in_context(error, f"input {item.name!r}") from None
     return arrays
@@ -178,7 +178,7 @@ def _decode_all(inputs: Sequence[Input]) -> dict[str, Array]:
 
 def _decode(item: Input, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
     count = math.prod(shape)
-    if item.raw is None:
+    if item.raw is None and item.read_values is not None:
         values = item.read_values(dtype)
         if values.size != count or (values.ndim > 1 and count and values.shape != shape):
             raise InvalidArgumentError(f"data of shape {values.shape} do not fit the shape {shape}")

@@ -78,7 +78,8 @@ def _json_length(body: bytes, headers: Any) -> int | None:
 
 def _raw_input(servable: Servable, body: bytes) -> v2.Input:
     """Return the input of a raw request, whose body is the bytes of the model's only input."""
-    described = list(v2.describe(servable.signature("").inputs))
+    specs = servable.signature("").inputs
+    described = list(v2.describe(specs))
     if len(described) != 1:
         raise InvalidArgumentError(
             f"a raw binary request is for a model with one input, but this has {len(described)}"
@@ -96,11 +97,10 @@ def _raw_input(servable: Servable, body: bytes) -> v2.Input:
             f"input {name!r}: the size of a raw binary request does not tell its shape, because "
             "a row has several unknown sizes"
         )
-    item = v2.Input(name, datatype, shape, body, partial(_values, None))
     if -1 in shape:  # If the bytes do not divide evenly, decoding refuses them.
-        known_bytes = -math.prod(shape) * v2.dtype_of(item).itemsize
+        known_bytes = -math.prod(shape) * specs[name].dtype.itemsize
         shape[shape.index(-1)] = len(body) // known_bytes if known_bytes else 0
-    return item
+    return v2.Input(name, datatype, shape, body, None)
 
 
 def _get(item: dict[str, Any], key: str, kind: type, default: Any = None) -> Any:

@@ -41,8 +41,9 @@ class Options:
     warm_up : bool, default True
         Whether to run each version, also on its recorded warm-up requests, before it is served.
     timeout : float, default 30
-        The time that a REST request may take, and that a client may take to send a gRPC message.
-        It also ends a run whose graph could loop or block forever. 0 means no limit.
+        The time that a REST request may take, and that a client may take to send a gRPC message or
+        to read its answer. It also ends a run whose graph could loop or block forever. 0 means no
+        limit.
     poll_interval : float, default 1
         The time between looks for new versions. 0 means never.
     retry_interval : float, default 60
@@ -61,7 +62,7 @@ class Options:
     max_body_bytes : int, default 64 MiB
         The limit on the body of a REST request. ``tfcy serve`` applies it to gRPC messages too.
     max_tensor_bytes : int, default 256 MiB
-        The limit on the decoded tensors of one request.
+        The limit on the decoded tensors of one request, and on the objects that parsing it makes.
     max_pending_bytes : int, default 1 GiB
         The limit on all the requests under way together.
     max_queue : int, default 1024

@@ -40,24 +40,24 @@ static int64_t json_parsed_size(const char *at, int64_t length) {
     int64_t size = 0, keys = 0;
     for (const char *end = at + length; at < end;) {
         switch (*at++) {
-        case '{':
-            keys = 0;
-            size += CONTAINER_BYTES;
-            break;
-        case '[':
-            size += CONTAINER_BYTES;
-            break;
-        case ',':
-            size += OBJECT_BYTES;
-            break;
-        case ':':
-            size += ++keys > MANY_KEYS ? SURPLUS_KEY_BYTES : OBJECT_BYTES;
-            break;
-        case '"':
-            if (knows_strings) {
-                at = skip_json_string(at);
-                size += *at == ':' ? 0 : STRING_COPY_BYTES;
-            }
+            case '{':
+                keys = 0;
+                size += CONTAINER_BYTES;
+                break;
+            case '[':
+                size += CONTAINER_BYTES;
+                break;
+            case ',':
+                size += OBJECT_BYTES;
+                break;
+            case ':':
+                size += ++keys > MANY_KEYS ? SURPLUS_KEY_BYTES : OBJECT_BYTES;
+                break;
+            case '"':
+                if (knows_strings) {
+                    at = skip_json_string(at);
+                    size += *at == ':' ? 0 : STRING_COPY_BYTES;
+                }
         }
     }
     return size;

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from io import BytesIO
 from time import monotonic
 from typing import Any
 
@@ -285,13 +286,12 @@ class RestApp:
                     return
 
     def _unpack(self, body: bytes, coding: str, reservation: Reservation) -> bytes:
-        parts, size = [], 0
+        content = BytesIO()  # Unlike a list of parts, it needs no second copy at the end.
         for part in compression.unpack(body, coding):
-            size += len(part)
-            self._check_size(size)
+            self._check_size(content.tell() + len(part))
             reservation.add(len(part))
-            parts.append(part)
-        return b"".join(parts)
+            content.write(part)
+        return content.getvalue()
 
     def _check_size(self, size: int) -> None:
         if size > (limit := self._options.max_body_bytes):

@@ -29,6 +29,7 @@ from tfcy.serving.unread import UnreadAnswers
 _Method = Callable[[Any, Reservation], Awaitable[Any]]  # It returns a message, or its bytes.
 _STATUS_CODES = {code.value[0]: code for code in grpc.StatusCode}
 SERVICES = (f"{messages.PACKAGE}.PredictionService", f"{messages.PACKAGE}.ModelService", SERVICE)
+_SHORT_MESSAGE = 8 << 10  # Whatever it holds, such a message is parsed in a moment.
 _PARSED_ON_THE_LOOP = 4 << 20  # Copying this many bytes is over before a thread is worth it.
 _PROBES = ("live", "server_ready", "ready")  # These must not wait behind large messages.
 
@@ -45,6 +46,16 @@ def _model_of(request: Any) -> tuple[str, int | None, str | None]:
         spec.version.value if choice == "version" else None,
         spec.version_label if choice == "version_label" else None,
     )
+
+
+async def _parse_within_limits(
+    data: bytes, schema: parsed_size.MessageSchema, parse: Any, reservation: Reservation
+) -> Any:
+    if len(data) <= _PARSED_ON_THE_LOOP:
+        reservation.expect_parsed(schema.parsed_size(data))
+        return await reservation.work(0, parse, data)
+    reservation.expect_parsed(await asyncio.to_thread(schema.parsed_size, data))
+    return await reservation.work(len(data), parse, data)
 
 
 def _set_status(context: Any, error: OpError) -> int:
@@ -77,7 +88,7 @@ class Services:
         self._repository, self._budget, self._metrics = repository, budget, metrics
         self._configure = reload
         self._receiver = MessageReceiver(budget)
-        self._unread = UnreadAnswers(budget, socket_path)
+        self.unread = UnreadAnswers(budget.options.timeout, socket_path)
 
     def handlers(self) -> list[Any]:
         v2 = OpenInference(self._repository)
@@ -111,7 +122,7 @@ class Services:
         """Wrap a method in the parsing, the limits and the records that all calls share."""
         request_type = descriptor.input_type
         parse = messages.find(request_type.full_name).FromString
-        size_of = parsed_size.MessageSchema(request_type).parsed_size
+        schema = parsed_size.MessageSchema(request_type)
         is_probe = label in _PROBES
 
         async def handle(message: Any, context: Any) -> bytes:
@@ -120,11 +131,11 @@ class Services:
             try:
                 data = message if is_probe else await self._receiver.receive(context)
                 reservation.add(0 if is_probe else len(data))
-                is_huge = len(data) > _PARSED_ON_THE_LOOP
-                size = await asyncio.to_thread(size_of, data) if is_huge else size_of(data)
-                reservation.expect_parsed(size)
                 try:
-                    request = await reservation.work(len(data) * is_huge, parse, data)
+                    if len(data) < _SHORT_MESSAGE:
+                        request = parse(data)
+                    else:
+                        request = await _parse_within_limits(data, schema, parse, reservation)
                 except (DecodeError, UnicodeDecodeError):
                     raise InvalidArgumentError(f"the bytes are no {request_type.name}") from None
                 model = _model_of(request)[0]
@@ -141,7 +152,7 @@ class Services:
                 self._metrics.record(model, "grpc", label, code, reservation)
                 if self._repository.options.access_log:
                     _log_call(f"{descriptor.name} {model}", code, context, reservation)
-            self._unread.watch(context)
+            self.unread.watch(context)
             return answer
 
         if is_probe:

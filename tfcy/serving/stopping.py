@@ -25,6 +25,11 @@ def seconds_to_stop(number: int, shutdown_delay: float, timeout: float) -> float
     return (shutdown_delay if number == signal.SIGTERM else 0) + max(timeout, _LEAST_GRACE_SECONDS)
 
 
+def accept_signals() -> None:
+    """Unblock the signals, which the image's start command holds back until they have handlers."""
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+
+
 class Stop:
     """Takes SIGTERM and SIGINT while its `with` block lasts, and after one until the process ends.
 
@@ -47,6 +52,7 @@ class Stop:
         # Python runs a handler only once the main thread has left compiled code.
         signal.set_wakeup_fd(self._writer)
         threading.Thread(target=self._watch, name="tfcy stop", daemon=True).start()
+        accept_signals()
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -84,6 +84,7 @@ class Supervisor:
         """Serve until a signal comes. An error before all workers have loaded is raised."""
         for number in stopping.SIGNALS:
             signal.signal(number, lambda number, _: self.events.put(number))
+        stopping.accept_signals()
         stop: int = signal.SIGTERM
         self._due = dict.fromkeys(range(self._count), 0.0)
         try:

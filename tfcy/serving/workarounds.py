@@ -29,8 +29,8 @@ class HttpServer(Server):
         self._listener = listener
 
     def _init_shared_socket(self) -> None:
-        self._sfd = self._listener.detach()
-        self._ssp, self._shd = None, SocketHolder(self._sfd, False, self.backlog)
+        holder = SocketHolder(self._listener.detach(), False, self.backlog)  # type: ignore[call-arg]
+        self._ssp, self._shd = None, holder  # type: ignore[assignment]
 
 
 def granian_log_config() -> dict[str, Any]:
