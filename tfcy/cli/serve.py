@@ -22,7 +22,6 @@ _log = logging.getLogger("tfcy.serving")
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _PORT, _COUNT, _SIZE = click.IntRange(0, 65535), click.IntRange(0), click.IntRange(1)
 _SECONDS = click.FloatRange(0)
-_REST_PORT = 8501
 _LIMITS = (
     "max_body_bytes",
     "max_tensor_bytes",
@@ -113,7 +112,7 @@ def _other_flags(command: _Command) -> _Command:
 @_flag("grpc_socket_path", str, None, "A Unix socket for gRPC, besides the port.")
 @_flag("grpc_channel_arguments", str, None, "Settings for gRPC, as KEY=VALUE,KEY=VALUE.")
 @_flag("enable_grpc_healthcheck_service", bool, False, "Answer grpc.health.v1.")
-@_flag("rest_api_port", _PORT, None, "For REST; 0 for none.  [default: 8501; 0 with an SSLConfig]")
+@_flag("rest_api_port", _PORT, 8501, "For REST; 0 for none, as with an SSLConfig unless given.")
 @_flag("rest_api_timeout_in_ms", _COUNT, 30_000, "For each REST request; 0 for none.")
 @_flag("rest_api_enable_cors_support", bool, False, "Let any web page call the REST port.")
 @_flag("workers", click.IntRange(1, 1024), 1, "Processes that share both ports.")
@@ -176,8 +175,9 @@ def serve(**flags: Any) -> None:
     if flags["version"]:
         click.echo(f"tfcy {tfcy.__version__}\nTensorFlow Library: {tfcy.runtime_info().version}")
         return
-    if flags["rest_api_port"] is None:  # A plain port would be a way around the TLS for gRPC.
-        flags["rest_api_port"] = 0 if flags["ssl_config_file"] else _REST_PORT
+    source = click.get_current_context().get_parameter_source("rest_api_port")
+    if flags["ssl_config_file"] and source is ParameterSource.DEFAULT:
+        flags["rest_api_port"] = 0  # A plain port would be a way around the TLS for gRPC.
     _check(flags)
     try:
         from tfcy.serving import launch, listening, logs, stopping, supervisor
