@@ -5,6 +5,7 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import tfcy
@@ -330,3 +331,8 @@ def test_seeds_repeat_and_streams_differ():
         assert len(set(draws())) == 6
     finally:
         ops.random.set_seed(None)
+
+
+def test_a_null_is_refused():
+    with invalid("row 1 is null"):
+        tfcy.function(lambda x: x * 2)(pd.Series([1, None], dtype="Int64"))

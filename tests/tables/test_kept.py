@@ -6,6 +6,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -37,6 +38,7 @@ def exact_lines(path):
         ([str(2**53 + 1), "0.5"], str),
         (["1", str(2**64 + 1)], str),
         (["1", "true"], str),
+        (["0.012", "12E-3"], str),
         ([str(2**53 + 1), "-1"], int),
         (["1", "2.5"], float),
         (["1.0", "0.30000000000000004", "1.2345678901234568e-05", "1e+22"], float),
@@ -85,6 +87,54 @@ def test_json_stays_the_same_json():
     assert json.dumps(kept) == json.dumps([*values, [None, None]])
 
 
+@pytest.mark.parametrize("on_error", ["raise", "null"])
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ([['{"zip":12}', '{"zip":"A1"}']], [{"zip": "12"}, {"zip": "A1"}]),
+        ([['{"id":1}', '{"ID":2}']], ['{"id":1}', '{"ID":2}']),
+        ([["[]"], ["[1]"]], ["[]", "[1]"]),
+        ([[f"[{LONG}]"], ["[0.5]"]], [f"[{LONG}]", "[0.5]"]),
+    ],
+)
+def test_nested_json_without_one_type(files, expected, on_error):
+    for number, values in enumerate(files):
+        Path(f"{number}.jsonl").write_text("".join(f'{{"x":1,"k":{k}}}\n' for k in values))
+    assert scored(doubling(), "?.jsonl", on_error=on_error)["k"] == expected
+
+
+def test_a_bool_among_numbers_from_standard_input():
+    run(doubling(), "-", "-o", "out.parquet", stdin='{"x":1,"k":2.5}\n{"x":1,"k":true}')
+    assert pq.read_table("out.parquet")["k"].to_pylist() == ["2.5", "true"]
+
+
+@pytest.mark.parametrize("output", ["out.parquet", "out.arrow"])
+def test_categories_that_begin_with_nulls_or_are_nested(output):
+    names = [None, "a", "b"]
+    for number, name in enumerate(names):
+        frame = pl.DataFrame({"x": [1], "k": pl.Series([name], dtype=pl.Categorical)})
+        frame.with_columns(nested=pl.struct("k")).write_ipc(f"{number}.arrow")
+    run(doubling(), "?.arrow", "-o", output)
+    table = pq.read_table(output) if "parquet" in output else pa.ipc.open_file(output).read_all()
+    assert table["k"].to_pylist() == names
+    assert table["nested"].to_pylist() == [{"k": name} for name in names]
+
+
+def test_a_value_that_the_output_cannot_hold_is_refused():
+    endless = written("arrow", {"x": [1], "k": pa.array([2**63 - 1], pa.timestamp("us"))})
+    for output in ("out.csv", "out.jsonl", "out.json"):
+        assert "Parquet" in run(doubling(), endless, "--keep", "k", "-o", output, status=1).stderr
+    months = written("arrow", {"x": [1], "k": pa.array([(1, 2, 3)], pa.month_day_nano_interval())})
+    with invalid("cannot be written as parquet"):
+        scored(doubling(), months)
+
+
+def test_decimals_and_integers_share_a_type():
+    columns = [Decimal("0.12")], [2**62]
+    parts = [written("parquet", {"x": [1], "k": k}, str(i)) for i, k in enumerate(columns)]
+    assert scored(doubling(), parts)["k"] == [Decimal("0.12"), 2**62]
+
+
 def test_a_json_column_that_feeds_an_input_and_is_kept():
     Path("in.jsonl").write_text('{"x": 1}\n{"x": 2.0}\n')
     assert scored(doubling(dtype="int32"), "in.jsonl", keep=["x"]) == {"x": [1, 2], "y": [2, 4]}
@@ -123,7 +173,7 @@ def test_npz_takes_a_decimal_only_if_a_float_holds_it():
     for value, status in [("1.25", 0), (LONG, 1)]:
         path = written("parquet", {"x": [1], "k": [Decimal(value)]})
         result = run(doubling(), path, "--keep", "k", "-o", "out.npz", status=status)
-    assert "round the decimals of 'k'" in result.stderr
+    assert "round the numbers of 'k'" in result.stderr
 
 
 def test_int96_timestamps_keep_their_years_and_their_nanoseconds():

@@ -107,6 +107,21 @@ def test_an_earlier_output_is_not_scored_again(folder, source):
     assert scored(model, source.replace("link", "in").replace("in", "copy"), keep=[]) == {"y": [4]}
 
 
+def test_an_earlier_output_beside_named_files_or_in_a_subfolder(folder):
+    predictor = tfcy.Predictor(doubling(), keep=["x"])
+    for _ in range(2):  # A shell expands the pattern.
+        assert predictor.score_files(sorted(folder.glob("*.csv")), "in/scores.csv").rows == 2
+    predictor.score_files("in/a.csv", "in/scores.csv")
+    written("csv", {"x": [3.0]}, "in/more/c")
+    assert predictor.score_files("in", "in/more/scores.csv").rows == 3
+    assert predictor.score_files("in/more", "out.csv").rows == 1
+
+
+def test_a_part_without_rows_needs_no_columns(folder):
+    pd.DataFrame().to_csv("in/c.csv")
+    assert scored(doubling(), "in", keep=[]) == {"y": [2, 4]}
+
+
 def test_an_earlier_output_is_an_input_when_it_is_asked_for_or_has_changed(folder):
     predictor = tfcy.Predictor(doubling(), keep=["x"])
     (folder / "out").mkdir()

@@ -185,7 +185,10 @@ def test_lists_as_pandas_writes_them(dtype, rows, as_cell):
     [
         (str(np.zeros(2000)), "NumPy has shortened"),
         ("[1, None]", "null"),
-        *((cell, "is not a list") for cell in ("[1 2", "[1] [2]", "[1)", "[exit(1)]", "(5)")),
+        *(
+            (cell, "is not a list")
+            for cell in ("[1 2", "[1] [2]", "[1)", "[exit(1)]", "[1,5 2,5]", "(5)")
+        ),
     ],
 )
 def test_a_bad_list_is_a_bad_row(cell, words):
@@ -217,6 +220,43 @@ def test_a_repeated_name():
 )
 def test_a_matrix_with_any_header(head):
     assert scored(weighing(), file(f"{head}1.0;2;3\n4;TRUE;false\n")) == {"y": [321, 14]}
+
+
+@pytest.mark.parametrize(
+    ("first", "expected"),
+    [("inf,0,0", np.inf), ("True,0.0,0", 1), (",1.0,1", 110), (",,", 0), ("0.5", None)],
+)
+def test_the_first_row_of_a_matrix_without_a_header_is_data(first, expected):
+    text = f"{first}\n" + "1.0,2,3\n" * 3
+    result = scored(weighing(), file(text), fill={"x": 0}, on_error="null")
+    assert result["y"] == [expected, 321, 321, 321]
+
+
+def test_other_files_without_a_plain_header(caplog):
+    assert scored(weighing(), file("1,0;2,0;3,0\n" * 2), {"decimal": ","}) == {"y": [321, 321]}
+    assert scored(summing(), file('"[1,2]"\n"[3]"\n')) == {"y": [3, 3]}
+    assert scored(doubling(), file("# x,k\n1,2\n")) == {"k": [2], "y": [2]}
+    assert scored(weighing(), file("id,2021,2022,2023\na,1.0,2,3\n"))["y"] == [321]
+    assert scored(echo(), file(",review\n0,x\n1,good\n"))["y"] == ["x", "good"]
+    with invalid("could be a header or data"):
+        scored(weighing(), file("a,1.0,2.0,3.0\nb,1.0,2.0,3.0\n"))
+    assert not caplog.text
+    scored(doubling(), file("Report\n\nid,x\n1,2\n"))
+    assert "1 row(s) above the header" in caplog.text
+
+
+def test_quotes_do_not_join_rows_in_silence():
+    assert scored(echo(), file('x,k\n"55\\"",a\nb,c\nd,", e"\n'))["y"] == ['55"', "b", "d"]
+    with invalid("could each be a row"):
+        scored(echo(), file('k\tx\n1\t"Nice TV\n2\tb\n3\tscreen 55"\n', "in.tsv"))
+    with pytest.raises(tfcy.errors.DataLossError, match="cut short"):
+        scored(echo(), file('k\tx\n1\t"say ""hi"""\n2\t"a ""b', "in.tsv"))
+
+
+def test_a_json_array_with_a_byte_order_mark_or_a_cut():
+    assert scored(doubling(), file('\ufeff[{"x": 1}, {"x": 2}]', "in.json")) == {"y": [2, 4]}
+    with pytest.raises(tfcy.errors.DataLossError, match="cut short"):
+        scored(doubling(), file('[{"x": 1},\n{"x": 2},\n', "in.json"))
 
 
 def test_a_matrix_beside_pandas_index_or_under_a_doubtful_header():

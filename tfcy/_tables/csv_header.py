@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple
 from tfcy._tables import csv_syntax, duckdb_queries
 from tfcy._tables.csv_syntax import Dialect
 from tfcy._tables.readers import Settings
-from tfcy._tables.text import is_number
+from tfcy._tables.text import is_number, is_value
 from tfcy.errors import InvalidArgumentError
 from tfcy.models.column_rule import fold
 
@@ -34,6 +34,8 @@ class Header(NamedTuple):
     data_start: int
     """The number of characters before the data."""
     data_line: int
+    title_rows: int
+    """How many rows above the header are skipped."""
     empty_rows: int
     """How many rows of empty cells between the header and the data are left out."""
     sample: list[Any]
@@ -53,14 +55,15 @@ def find_header(text: IO[str], settings: Settings) -> Header:
     """Choose the first row with the most of the model's names, or else the first full row."""
     head = _Head(text, settings)
     if not head.filled:
-        return Header([], _NO_SEPARATOR, False, 0, 1, 0, [])
-    at, separator, (cells, *sample) = _by_names(head) or _by_shape(head)
-    names = [cell.strip() for cell in cells]
+        return Header([], _NO_SEPARATOR, False, 0, 1, 0, 0, [])
+    named = _by_names(head)
+    at, separator, (cells, *sample) = named or _by_shape(head)
+    names = [head.name_in(cell) for cell in cells]
     start = at + 1
-    if all(map(is_number, names)) and not {*names} & {*settings.expected}:
-        if not _is_numbered_header(names):
-            start, sample = at, [cells, *sample]
-        names = list(map(str, range(len(names))))
+    if named is None and not _is_header(names, sample, settings):
+        while at and all(is_value(word) or not word for word in head.words(head.rows[at - 1])):
+            at -= 1  # A damaged or an empty row is no title.
+        start, sample, names = at, [cells, *sample], list(map(str, range(len(names))))
     empty = []
     if len(names) > 1 and not settings.scores_empty_rows:
         empty = list(takewhile(lambda row: not row.strip(f"\r\n \t{separator}"), head.rows[start:]))
@@ -71,6 +74,7 @@ def find_header(text: IO[str], settings: Settings) -> Header:
         is_spaced=len(cells) > 1 and all(cell[:1] == " " for cell in cells[1:]),
         data_start=len(above),
         data_line=len(re.findall(r"\r\n?|\n", above)) + 1,
+        title_rows=sum(any(head.words(row)) for row in head.rows[:at]),
         empty_rows=sum(separator in row for row in empty),
         sample=[[row[column] for row in sample] for column in range(len(names))],
     )
@@ -81,7 +85,7 @@ class _Head:
 
     def __init__(self, text: IO[str], settings: Settings) -> None:
         self.expected = {str(fold(name)) for name in settings.expected if isinstance(name, str)}
-        self._separator = settings.separator
+        self._separator, self._decimal = settings.separator, settings.decimal
         self._marks = re.escape(settings.separator or _SEPARATORS)
         quoted = rf'(?<![^{self._marks}\r\n])"{csv_syntax.DOUBLED_QUOTES}"'
         row = re.compile(rf'(?=[\s\S])(?:[^"\r\n]+|{quoted}|")*(?:\r\n?|\n)?')
@@ -91,7 +95,12 @@ class _Head:
 
     def words(self, text: str) -> list[str]:
         """Split text at everything that might be a separator."""
-        return [word.strip(' "\r\n') for word in re.split(f"[{self._marks}]", text)]
+        return [word.strip(' "#\r\n') for word in re.split(f"[{self._marks}]", text)]
+
+    def name_in(self, cell: str) -> str:
+        """Return the name in a header's cell. NumPy writes '# ' before the first."""
+        name = cell.strip()
+        return name[2:] if name[:2] == "# " and fold(name[2:]) in self.expected else name
 
     def cells(self, rows: Sequence[str], separator: str, width: int) -> list[list[str]]:
         """Parse the rows, and return those that have `width` cells."""
@@ -120,6 +129,8 @@ class _Head:
             if mark in outside_quotes
         }
         best = [mark for mark, count in names.items() if count == max(names.values())]
+        if self._decimal in best and (len(best) > 1 or is_value(outside_quotes.strip())):
+            best.remove(self._decimal)
         if len(best) > 1:
             return duckdb_queries.sniff_separator(rows[:_SNIFFED_ROWS])
         return best[0] if best else None
@@ -146,7 +157,7 @@ def _by_names(head: _Head) -> _Layout | None:
         return None
     best = [at for at, count in counts.items() if count == most]
     layout = (len(best) > 1 and head.first_table(best)) or head.layout(best[0])
-    names = [cell.strip() for cell in layout.rows[0] if fold(cell) in head.expected]
+    names = [name for name in map(head.name_in, layout.rows[0]) if fold(name) in head.expected]
     if len(names) > 1 or (names and not _is_data(head, layout, names[0])):
         return layout
     return None
@@ -155,7 +166,8 @@ def _by_names(head: _Head) -> _Layout | None:
 def _by_shape(head: _Head) -> _Layout:
     """Return the layout under the first row that is mostly filled, and as wide as the others."""
     words = {at: head.words(head.rows[at]) for at in head.filled}
-    full = [at for at, cells in words.items() if 2 * sum(map(bool, cells)) > len(cells)]
+    # The first cell does not count, since the index of pandas has no name.
+    full = [at for at, cells in words.items() if 2 * sum(map(bool, cells[1:])) >= len(cells) - 1]
     return head.first_table(full) or head.layout(head.filled[0])
 
 
@@ -163,7 +175,7 @@ def _is_data(head: _Head, layout: _Layout, name: str) -> bool:
     """Tell whether a row that holds one of the model's names is data below the real header."""
     at, separator, (cells, *below) = layout
     above = head.cells([row for row in head.rows[:at] if row.strip()], separator, len(cells))
-    if not any(all(map(str.strip, row)) for row in above):
+    if not any(all(map(str.strip, row[1:] or row)) for row in above):  # An index has no name.
         return False
     are_numbers, neighbour = (
         [is_number(cell.strip()) for cell in row]
@@ -181,13 +193,22 @@ def _is_data(head: _Head, layout: _Layout, name: str) -> bool:
     )
 
 
-def _is_numbered_header(cells: Sequence[str]) -> bool:
-    """Tell whether a first row of numbers is the header that pandas writes for a matrix."""
-    if cells == list(map(str, range(len(cells)))):
+def _is_header(cells: Sequence[str], below: Sequence[Sequence[str]], settings: Settings) -> bool:
+    """Tell whether a first row without the model's names is a header, and not data."""
+    values = {at: cell for at, cell in enumerate(cells) if is_value(cell)}
+    words = [at for at, cell in enumerate(cells) if cell and at not in values]
+    if not values or any(is_value(row[at].strip()) for at in words for row in below):
         return True
-    if all(cell.isdigit() for cell in cells):
-        raise InvalidArgumentError(
-            f"its first row, which begins with {cells[0]}, could be a header or data; put a header "
-            "with names above the data"
-        )
-    return False
+    if [*values.values()] == list(map(str, range(len(values)))):  # pandas numbers a matrix so.
+        if len(cells) < 3:
+            settings.warn(f"a first row of {', '.join(cells)} is taken for a header, not for data")
+        return True
+    if not all(map(str.isdigit, values.values())):
+        if not words:
+            return False
+    elif len(values) < len(cells) and any("." in row[at] for at in values for row in below):
+        return True  # These are years or the like, beside an index.
+    raise InvalidArgumentError(
+        f"its first row, which begins with {cells[0][:50]!r}, could be a header or data; put a "
+        "header with names above the data"
+    )

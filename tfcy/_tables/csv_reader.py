@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import IO, Any
+from contextlib import contextmanager, suppress
+from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,6 +19,15 @@ from tfcy._tables.readers import Batch, Reader, Settings
 from tfcy.errors import DataLossError, InvalidArgumentError
 
 _REST_OF_LINE = re.compile(r"[^\r\n]*(\r\n?|\n)?")
+
+
+class _Blocks(NamedTuple):
+    """What a first pass over a file finds."""
+
+    sizes: list[int]
+    empty_rows: int
+    """How many rows are left out."""
+    has_escaped_quote: bool
 
 
 class CsvReader(Reader):
@@ -35,14 +44,53 @@ class CsvReader(Reader):
         self.index = [name for name, own in zip(names, header.names, strict=True) if not own]
         self.schema = pa.schema([(name, pa.string()) for name in names])
         self.sample = header.sample
-        errors = []
-        for dialect in csv_syntax.dialects(header.separator, file.format == "tsv"):
+        self._dialect, blocks = self._choose_dialect()
+        self._block_sizes = blocks.sizes
+        if not blocks.sizes:
+            self.rows = 0
+        if header.title_rows:
+            settings.warn(f"{file.path}: {header.title_rows} row(s) above the header are left out")
+        if blocks.empty_rows:
+            settings.warn(
+                f"{file.path}: {blocks.empty_rows} empty row(s) above or below the data are left "
+                "out; with `fill` or `on_error`, they are rows of nulls"
+            )
+
+    def _choose_dialect(self) -> tuple[Dialect, _Blocks]:
+        """Return the first dialect that fits all of the file's quotes."""
+        separator = self._header.separator
+        dialects = csv_syntax.dialects(separator, separator == "\t" or self.file.format == "tsv")
+        errors: list[csv_syntax.QuoteError] = []
+        for dialect in dialects:
+            if dialect is dialects.typed and errors[0].is_cut:
+                raise DataLossError(f"it is cut short: {errors[0]}")
             try:
-                self._dialect, self._block_sizes = dialect, self._find_blocks(dialect)
-                return
+                blocks = self._find_blocks(dialect)
             except csv_syntax.QuoteError as error:
                 errors.append(error)
+                continue
+            if dialect is dialects.standard and separator == "\t":
+                self._check_joined_lines(blocks.sizes)
+            if dialect is dialects.standard and blocks.has_escaped_quote:
+                # A file of Spark's can fit the standard by chance, with its rows joined.
+                with suppress(csv_syntax.QuoteError):
+                    return dialects.only_escapes, self._find_blocks(dialects.only_escapes)
+            return dialect, blocks
         raise InvalidArgumentError(str(max(errors, key=lambda error: error.line)))
+
+    def _check_joined_lines(self, block_sizes: Sequence[int]) -> None:
+        """Raise if quotes join lines of a TSV file that might as well have no quoted cells."""
+        tabs = len(self.schema) - 1
+        with self._opened() as text:
+            blocks = map(text.read, block_sizes)
+            if not tabs or not any(csv_syntax.joins_lines(block, "\t") for block in blocks):
+                return
+        with self._opened() as text:
+            if all(line.count("\t") == tabs for line in text if line.strip("\r\n")):
+                raise InvalidArgumentError(
+                    "two quotes enclose lines that could each be a row; if the quotes are only "
+                    "text, remove them or save the file as CSV"
+                )
 
     @contextmanager
     def _opened(self) -> Iterator[IO[str]]:
@@ -51,8 +99,8 @@ class CsvReader(Reader):
             text.read(self._header.data_start)
             yield text
 
-    def _find_blocks(self, dialect: Dialect) -> list[int]:
-        """Read the whole file, and return the sizes of blocks that end where a row does.
+    def _find_blocks(self, dialect: Dialect) -> _Blocks:
+        """Read the whole file, and divide it into blocks that end where a row does.
 
         Spreadsheets add rows of empty cells below the data. Those are left out, unless the options
         say what to do with nulls.
@@ -61,22 +109,20 @@ class CsvReader(Reader):
         blank = "\r\n" if is_one_column else f"\r\n \t{dialect.separator}"
         sizes: list[int] = []
         filled_blocks = last_size = empty_rows = 0
+        has_escaped_quote = False
         with self._opened() as text:
             for block in csv_syntax.blocks(text, dialect, self._header.data_line):
                 sizes.append(len(block))
+                has_escaped_quote = has_escaped_quote or '\\"' in block
                 if end := len(block.rstrip(blank)):
                     end = _REST_OF_LINE.match(block, end).end()  # type: ignore[union-attr]
                     filled_blocks, last_size, empty_rows = len(sizes), end, 0
                 lines = block[end:].splitlines()
                 empty_rows += sum(is_one_column or dialect.separator in line for line in lines)
         if self.settings.scores_empty_rows:
-            return sizes
-        if empty_rows := empty_rows + self._header.empty_rows:
-            self.settings.warn(
-                f"{self.file.path}: {empty_rows} empty row(s) above or below the data are left "
-                "out; with `fill` or `on_error`, they are rows of nulls"
-            )
-        return [*sizes[: filled_blocks - 1], last_size] if filled_blocks else []
+            return _Blocks(sizes, 0, has_escaped_quote)
+        sizes = [*sizes[: filled_blocks - 1], last_size] if filled_blocks else []
+        return _Blocks(sizes, empty_rows + self._header.empty_rows, has_escaped_quote)
 
     def is_filler(self, name: str) -> bool:
         """A separator at the end of each line makes a column with neither a name nor values."""

@@ -60,17 +60,29 @@ class Dialect(NamedTuple):
         return rf"(?:{cell}[{self.end}])*" + (cell if is_closed else f'"{self.quoted}')
 
 
-def dialects(separator: str, is_tsv: bool) -> list[Dialect]:
-    """List the dialects to try: the standard, Spark's, and quotes that were typed as text."""
+class Dialects(NamedTuple):
+    """The ways to quote cells, in the order in which they are tried."""
+
+    standard: Dialect
+    only_escapes: Dialect
+    """Spark's, where each backslash is an escape. The parser reads that faster by itself."""
+    spark: Dialect
+    typed: Dialect
+    """For quotes that were typed as text."""
+
+
+def dialects(separator: str, is_tsv: bool) -> Dialects:
     standard = Dialect(separator)
-    if is_tsv or separator == "\t":  # Many programs never quote between tabs.
+    if is_tsv:  # Many programs never quote between tabs.
         typed = Dialect(separator, _NOTHING, "", _from_typed)
     else:
         typed = Dialect(separator, DOUBLED_QUOTES, f'[^"{standard.end}]*"', _from_typed)
-    # The parser is faster, but it would also drop a backslash that escapes nothing.
-    only_escapes = Dialect(separator, r'[^"\\]*(?:\\["\\][^"\\]*)*', escape="\\")
-    spark = Dialect(separator, r'[^"\\]*(?:\\[\s\S][^"\\]*)*', as_standard=_from_spark)
-    return [standard, only_escapes, spark, typed]
+    return Dialects(
+        standard,
+        Dialect(separator, r'[^"\\]*(?:\\["\\][^"\\]*)*', escape="\\"),
+        Dialect(separator, r'[^"\\]*(?:\\[\s\S][^"\\]*)*', as_standard=_from_spark),
+        typed,
+    )
 
 
 def _from_spark(match: re.Match[str]) -> str:
@@ -85,9 +97,9 @@ def _from_typed(match: re.Match[str]) -> str:
 class QuoteError(Exception):
     """The quotes of a file do not fit a dialect."""
 
-    def __init__(self, line: int, message: str) -> None:
+    def __init__(self, line: int, message: str, is_cut: bool = False) -> None:
         super().__init__(message)
-        self.line = line
+        self.line, self.is_cut = line, is_cut
 
 
 def read_line(text: IO[str]) -> str:
@@ -151,7 +163,14 @@ def _completed(block: str, text: IO[str], dialect: Dialect, first_line: int) -> 
             return "".join(lines)
         if opened_in and size > len(block) + MAX_ROW_SIZE:
             raise QuoteError(opened_in, f"the quoted cell in line {opened_in} is {_TOO_LONG}")
-    raise QuoteError(opened_in or 0, f"a quote is never closed, from line {opened_in} on")
+    is_cut = not lines[-1].endswith(("\r", "\n"))
+    raise QuoteError(opened_in or 0, f"a quote is never closed, from line {opened_in} on", is_cut)
+
+
+def joins_lines(block: str, separator: str) -> bool:
+    """Tell whether a quoted cell of the standard dialect spans lines."""
+    one_line = Dialect(separator, r'[^"\r\n]*(?:""[^"\r\n]*)*')
+    return '"' in block and not _matches(block, f"^{one_line.grammar(is_closed=True)}$")
 
 
 def parse(

@@ -255,7 +255,11 @@ class Dataset:
                 table.column(_index(table.schema, column_ids[at])) if column is None else column
             )
             is_csv = isinstance(reader, CsvReader)
-            yield kept.from_text(column, field.type) if is_csv else kept.cast(column, field)
+            yield (
+                kept.from_text(column, field.type)
+                if is_csv
+                else kept.cast(column, field, reader.file.format)
+            )
 
     def _with_all_columns(
         self, table: Any, reader: Reader, column_ids: dict[int, _ColumnId], needed: set[int]

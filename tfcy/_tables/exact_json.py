@@ -24,7 +24,9 @@ def exceeds_floats(value: Any) -> bool:
     """Tell whether a value holds a number that a column of floats would round."""
     if isinstance(value, list | dict):
         return any(map(exceeds_floats, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, Decimal) or (type(value) is int and abs(value) > _MAX_EXACT_INTEGER)
+    if isinstance(value, Decimal):
+        return Decimal(repr(float(value))) != value
+    return type(value) is int and abs(value) > _MAX_EXACT_INTEGER
 
 
 def dumps(value: Any) -> str:

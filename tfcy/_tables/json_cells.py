@@ -13,6 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfcy.errors import InvalidArgumentError
+
 _TEXT = pa.large_string()
 _NOT_FINITE = r"-?(?:nan|inf(?:inity)?)"
 _STRING_OR_NOT_FINITE = re.compile(rf'"[^"\\]*(?:\\.[^"\\]*)*"|({_NOT_FINITE})', re.IGNORECASE)
@@ -143,6 +145,12 @@ def plain(column: Any) -> Any:
         return plain(pc.run_end_decode(column))
     if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
         return column.cast(pa.string() if pa.types.is_string_view(kind) else pa.binary())
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        extremes = pa.array(pc.min_max(column).values(), kind)
+        if pc.any(pc.starts_with(extremes.cast(_TEXT), "<")).as_py():  # Arrow prints an apology.
+            raise InvalidArgumentError(
+                "a kept date is too far off for text; write Parquet or Arrow"
+            )
     return column.cast(pa.float32()) if kind == pa.float16() else column
 
 

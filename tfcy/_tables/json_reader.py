@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import codecs
 import glob
 import json
 import re
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfcy._messages import list_names
 from tfcy._tables import duckdb_queries, exact_json, text
-from tfcy._tables.compression import open_text, unpacked
+from tfcy._tables.compression import open_bytes, open_text, unpacked
+from tfcy._tables.json_keys import SKIP_DAMAGE, describe
 from tfcy._tables.paths import TableFile
 from tfcy._tables.readers import Batch, Reader, Settings
 from tfcy.errors import DataLossError, InvalidArgumentError
@@ -28,9 +28,9 @@ _BLOCK_SIZE, _MAX_LINE_SIZE = 1 << 20, 16 << 20
 _ARRAY_OF_ROWS = re.compile(r"\s*\[\s*[]{]")
 # A number with at most 15 digits and a usual exponent comes back from a float64 as it went in.
 _LONG_NUMBER = r"\s*-?([0-9][0-9.]{15,}([eE][-+]?[0-9]+)?|[0-9.]+[eE][-+]?[0-9]{3,})"
-# The types that DuckDB guesses for strings, which must stay text. A field's name could look like
-# one, but it is in quotes, or has a space after it.
-_GUESSED = re.compile(r'("[^"]*")|\bJSON(?=(\[\])*$)|\b(TIME\w*|DATE|UUID)(?=[,)[]|$)')
+# The types that DuckDB guesses for strings and mixed values, which must be text. A field's name
+# could look like one, but it is in quotes, or has a space after it.
+_GUESSED = re.compile(r'("[^"]*")|\b(JSON|TIME\w*|DATE|UUID)(?=[,)[]|$)')
 
 
 class JsonReader(Reader):
@@ -41,18 +41,28 @@ class JsonReader(Reader):
     def __init__(self, file: TableFile, settings: Settings) -> None:
         super().__init__(file, settings)
         self._is_array = self._check_text()
+        self._encoding = settings.encoding
+        with open_bytes(file) as stream:  # DuckDB finds no array after a byte order mark.
+            if self._is_array and stream.read(3) == codecs.BOM_UTF8:
+                self._encoding = "utf-8-sig"
         with self._opened() as (connection, arguments):
             objects = f"FROM read_json_objects({arguments}) LIMIT {_SAMPLE_ROWS}"
             sizes = f"SELECT count(*), sum(strlen(json)) FROM ({objects})"
             [(rows, nbytes)] = connection.sql(sizes).fetchall()
             self._batch_rows = self.batch_rows(rows, nbytes or 0)
-            self._guessed = dict(_describe(connection, arguments) if rows else [])
+            found, self._has_clashing_keys = (
+                describe(connection, arguments, self._warn_of_empty_key) if rows else ([], False)
+            )
+            self._guessed = dict(found)
             if rows and not self._guessed:
                 raise InvalidArgumentError("none of its rows has a key")
             self._input_types = {name: self._input_type(name) for name in self._guessed}
             self._kept_types = {name: _kept_type(kind) for name, kind in self._guessed.items()}
             self.schema = _schema(connection, arguments, self._input_types)
         self._inexact: Collection[str] = ()
+
+    def _warn_of_empty_key(self) -> None:
+        self.settings.warn(f"{self.file.path}: the values under an empty key are left out")
 
     def _check_text(self) -> bool:
         """Raise if the file is cut or damaged, and tell whether it is one array of rows.
@@ -61,9 +71,13 @@ class JsonReader(Reader):
         """
         with open_text(self.file, self.settings.encoding) as stream:
             last_line = stream.read(4096)
+            last_mark = last_line.rstrip()[-1:]
             is_array = bool(_ARRAY_OF_ROWS.match(last_line))
             while block := stream.read(_BLOCK_SIZE):
                 last_line = (block if "\n" in block else last_line + block)[-_MAX_LINE_SIZE:]
+                last_mark = block.rstrip()[-1:] or last_mark
+        if is_array and last_mark != "]":
+            raise DataLossError("it is cut short, since its array is not closed")
         last_line = last_line.rpartition("\n")[2]
         if last_line.strip() and not is_array and not self.settings.raises:
             try:
@@ -88,7 +102,7 @@ class JsonReader(Reader):
     def _opened(self) -> Iterator[tuple[Any, str]]:
         """Yield a connection, and the SQL arguments with which DuckDB's functions read the file."""
         with (
-            unpacked(self.file, ("gzip", "zstd"), self.settings.encoding) as (path, compression),
+            unpacked(self.file, ("gzip", "zstd"), self._encoding) as (path, compression),
             duckdb_queries.connect() as connection,
         ):
             arguments = [
@@ -97,7 +111,7 @@ class JsonReader(Reader):
                 "hive_partitioning=false",
             ]
             if not self.settings.raises and not self._is_array:
-                arguments.append("format='newline_delimited', ignore_errors=true")
+                arguments.append(f"format='newline_delimited', {SKIP_DAMAGE}")
             yield connection, ", ".join(arguments)
 
     def kept_types(self, names: Sequence[str]) -> Mapping[str, Any]:
@@ -107,7 +121,10 @@ class JsonReader(Reader):
             if self.settings.output_format == "jsonl":
                 self._kept_types = dict.fromkeys(names, "JSON")
             else:
-                self._kept_types.update(dict.fromkeys(self._inexact, "VARCHAR"))
+                structs = (
+                    n for n in names if self._has_clashing_keys and "STRUCT" in self._guessed[n]
+                )
+                self._kept_types.update(dict.fromkeys([*self._inexact, *structs], "VARCHAR"))
             schema = _schema(
                 connection, arguments, {name: self._kept_types[name] for name in names}
             )
@@ -211,50 +228,3 @@ def _schema(connection: Any, arguments: str, types: Mapping[str, str]) -> Any:
     query = f"SELECT {', '.join(_structs(types))} FROM read_json_objects({arguments}) LIMIT 0"
     structs = connection.sql(query).to_arrow_reader().schema.types
     return pa.schema(field for struct in structs for field in struct)
-
-
-def _describe(connection: Any, arguments: str) -> list[tuple[str, str]]:
-    """List each key with its type. All lines are read, so that no key or fraction is missed."""
-    found = _guess(connection, arguments)
-    # DuckDB 1 names an empty key after its position, and DuckDB 2 then finds no keys.
-    is_invented = (re.fullmatch(rf"C{at}(_\d+)*", name) for at, (name, _) in enumerate(found))
-    if found == [("json", "JSON")] or any(is_invented):
-        found = _guess_from_objects(connection, arguments)
-    # DuckDB adds a number to a key that differs from another only in letter case.
-    names = {name.lower() for name, _ in found}
-    stems = {name: re.sub(r"(_\d+)+$", "", name) for name, _ in found}
-    stems = {name: stem for name, stem in stems.items() if stem != name and stem.lower() in names}
-    if stems or found == [("json", "JSON")]:
-        query = f"SELECT DISTINCT unnest(json_keys(json)) FROM read_json_objects({arguments})"
-        keys = {key for (key,) in connection.sql(query).fetchall()}
-        found = [(name if name in keys else stems.get(name, name), kind) for name, kind in found]
-        if lost := keys - {"", *(name for name, _ in found)}:
-            raise InvalidArgumentError(f"the key {list_names(sorted(lost))} cannot be a column")
-    return found
-
-
-def _guess(connection: Any, arguments: str) -> list[tuple[str, str]]:
-    query = f"""
-        DESCRIBE FROM read_json({arguments}, sample_size=-1, dateformat='none',
-            timestampformat='none', map_inference_threshold=-1, field_appearance_threshold=0)
-    """
-    return [(name, kind) for name, kind, *_ in connection.sql(query).fetchall()]
-
-
-def _guess_from_objects(connection: Any, arguments: str) -> list[tuple[str, str]]:
-    """Guess the types from a copy without the empty keys and the lines that are no objects.
-
-    With either of those, DuckDB finds no keys at all.
-    """
-    with tempfile.NamedTemporaryFile(prefix="tfcy-") as copy:
-        objects = f"""
-            SELECT CASE WHEN list_contains(json_keys(json), '')
-                THEN json_merge_patch(json, '{{"": null}}') ELSE json END
-            FROM read_json_objects({arguments}) WHERE json_type(json) = 'OBJECT'
-        """
-        for batch in connection.sql(objects).to_arrow_reader(_SAMPLE_ROWS):
-            copy.writelines(f"{line}\n".encode() for line in batch.column(0).to_pylist())
-        if not copy.tell():
-            raise InvalidArgumentError("none of its lines is a JSON object")
-        copy.flush()
-        return _guess(connection, duckdb_queries.literal(copy.name))

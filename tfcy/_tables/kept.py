@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfcy._tables import json_cells
 from tfcy._tables.paths import TableFile
 from tfcy.errors import InvalidArgumentError
 
 _WITHOUT_VIEWS = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
 _PATTERNS = {
     pa.int64(): r"^(0|-?[1-9]\d{0,17})$",
-    pa.float64(): r"^-?(0|[1-9]\d{0,14})(\.0|\.\d*[1-9])?([eE][-+]\d{1,2})?$",
+    pa.float64(): r"^-?((0|[1-9]\d{0,14})(\.0|\.\d*[1-9])?|[1-9](\.0|\.\d*[1-9])?[eE][-+]\d{1,2})$",
     pa.bool_(): r"^(?i)(true|false)$",
 }
 _DIGITS_OF_A_FLOAT = 15  # Any number of this many digits comes back from a float64.
@@ -87,13 +88,31 @@ def from_text(cells: Any, kind: Any) -> Any:
 
 
 def writable(kind: Any, has_more_files: bool) -> Any:
-    """Return a categorical type that the writers take, with room for the values of all files."""
-    if pa.types.is_large_list(kind):  # Polars writes its lists with this type.
-        return pa.large_list(kind.value_field.with_type(writable(kind.value_type, has_more_files)))
+    """Return a type that the writers take. A categorical one has room for all files' values.
+
+    Only a whole column stays categorical, since Arrow's files cannot extend a nested dictionary.
+    """
+    if pa.types.is_run_end_encoded(kind):
+        return writable(kind.value_type, has_more_files)
     if not pa.types.is_dictionary(kind):
-        return kind
+        return _with_dictionaries(kind, _decoded)
     is_narrow = has_more_files and kind.index_type.bit_width < 32
     return pa.dictionary(pa.int32() if is_narrow else kind.index_type, _decoded(kind), kind.ordered)
+
+
+def _with_dictionaries(kind: Any, replace: Callable[[Any], Any]) -> Any:
+    """Return a type in which each dictionary type is replaced, at any depth."""
+    if pa.types.is_dictionary(kind):
+        return replace(kind)
+    own = map(kind.field, range(kind.num_fields))
+    fields = [field.with_type(_with_dictionaries(field.type, replace)) for field in own]
+    if pa.types.is_struct(kind):
+        return pa.struct(fields)
+    if pa.types.is_large_list(kind):
+        return pa.large_list(*fields)
+    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.list_(*fields, getattr(kind, "list_size", -1))
+    return kind
 
 
 def _decoded(kind: Any) -> Any:
@@ -109,27 +128,38 @@ def common_type(name: str, found: Mapping[Any, TableFile]) -> Any:
         found = {k if pa.types.is_list(k) else pa.list_(k): v for k, v in found.items()}
     if len(found.keys() - {pa.null()}) > 1:
         found = {_decoded(kind): file for kind, file in found.items()}
+    if any(map(pa.types.is_decimal, found)):  # Arrow would leave no room for an integer's digits.
+        found = {pa.decimal128(20) if pa.types.is_integer(k) else k: v for k, v in found.items()}
     try:
         schemas = [pa.schema([("column", kind)]) for kind in found]
         common = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
     except pa.ArrowException:
-        if source != "jsonl" or any(map(pa.types.is_nested, found)):
+        if source != "jsonl":
             kinds = " and ".join(f"{kind} in {file.path}" for kind, file in found.items())
             raise InvalidArgumentError(f"the column {name!r} has the type {kinds}") from None
         return pa.string()
     return pa.string() if source == "jsonl" and common == pa.null() else common
 
 
-def cast(column: Any, field: Any) -> Any:
-    """Cast a batch to the type that its column has in the output, or raise if a value changes."""
+def cast(column: Any, field: Any, source: str) -> Any:
+    """Cast a batch to the type that its column has in the output, or raise if a value changes.
+
+    `source` is the format of its file.
+    """
     if column.type == field.type:
         return column
-    if pa.types.is_list(column.type) and not pa.types.is_nested(field.type):
+    if pa.types.is_run_end_encoded(column.type):
+        column = pc.run_end_decode(column)
+    if pa.types.is_nested(column.type) and not pa.types.is_nested(field.type):
+        if source == "jsonl":
+            return json_cells.Encoder(is_strict=False).encode(column).cast(field.type)
         column = only_values(column)
-    if pa.types.is_dictionary(column.type):
-        values = column.dictionary.cast(_decoded(column.type))
-        column = pa.DictionaryArray.from_arrays(column.indices, values, ordered=column.type.ordered)
+    # Arrow cannot decode a dictionary of views in one step.
+    without_views = _with_dictionaries(
+        column.type, lambda kind: pa.dictionary(kind.index_type, _decoded(kind), kind.ordered)
+    )
     try:
+        column = column.cast(without_views)
         result = column.cast(field.type)
         # Arrow's checks cover every cast but that of a decimal to a float.
         if "decimal" not in str(column.type) or result.cast(column.type).equals(column):

@@ -26,8 +26,9 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE,
 )
+_DECIMAL_COMMAS = re.compile(r"[^'\"]*\d,\d+\s+[-\d]")  # as in [1,5 2,5]
 _WORDS = {
-    **dict.fromkeys(("None", "null", "<NA>")),
+    **dict.fromkeys(("None", "null", "NULL", "<NA>")),
     **dict.fromkeys(("True", "true", "np.True_"), True),
     **dict.fromkeys(("False", "false", "np.False_"), False),
 }
@@ -42,6 +43,8 @@ def parse(cell: str, parse_float: Callable[[str], Any]) -> Any:
     """Return the value in a cell, or raise a ValueError."""
     with suppress(ValueError):
         return json.loads(cell, parse_float=parse_float)
+    if _DECIMAL_COMMAS.match(cell):
+        raise ValueError(cell)
     items: list[Any] = []
     outer: list[tuple[str, list[Any]]] = []
     for token in _TOKEN.finditer(cell):

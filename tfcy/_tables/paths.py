@@ -93,7 +93,7 @@ class Found(NamedTuple):
 
     files: list[TableFile]
     beside_output: Path | None
-    """A file from a folder or a pattern that will also take in the output, if there is one."""
+    """The input that lies nearest to the output, if a later job could take that for an input."""
 
     def mark_output(self, output: Path) -> None:
         """Note that the output is complete, so that the next job does not take it for an input."""
@@ -105,24 +105,40 @@ def find(source: Location | Iterable[Location], format: str | None, output: Path
     """List the files in the order in which they are read, and check that none is the output."""
     if format is not None and format.lower() not in FORMATS:
         raise InvalidArgumentError(f"format must be one of {list_names(FORMATS)}, got {format!r}")
-    files, beside_output = [], None
-    for location in [source] if isinstance(source, str | os.PathLike) else source:
-        path = sources.as_path(location)
-        root, found = _expand(path)
-        for file in found:
+    given = [source] if isinstance(source, str | os.PathLike) else source
+    locations = list(map(sources.as_path, given))
+    listed = [(file, location) for location in locations for file in _expand(location)]
+    real = {_real_folder(file) for file, _ in listed}
+    files = []
+    for file, location in listed:
+        made_from = earlier_outputs.source_of(file)
+        if not made_from or not (made_from in real or _takes_in(location, made_from)):
             check_not_replaced(file, output)
-            files.append(_table_file(file, root, format and format.lower()))
-        if output and _takes_in(path, _real_folder(output)):
-            beside_output = _real_folder(found[0])
+            files.append(_table_file(file, _root(location), format and format.lower()))
     if not files:
-        raise InvalidArgumentError("no file is given to read")
+        raise InvalidArgumentError(
+            "no file is given to read" + ", but earlier outputs" * bool(listed)
+        )
     by_format = {file.format: str(file.path) for file in files}
     if len(by_format) > 1:
         raise InvalidArgumentError(
             f"the files have different formats, as {list_names(by_format.values())} show; choose "
             "those of one with a pattern such as '*.parquet'"
         )
-    return Found(files, beside_output)
+    return Found(files, output and _beside(_real_folder(output), locations, files))
+
+
+def _beside(output: Path, locations: list[Path], files: list[TableFile]) -> Path | None:
+    """Return the input that lies nearest to an output, if that lies among the inputs."""
+    inputs = [_real_folder(file.path) for file in files]
+    is_one_file = locations == [files[0].path]
+    if (
+        any(_takes_in(location, output) for location in locations)
+        or (not is_one_file and any(path.parent == output.parent for path in inputs))
+        or earlier_outputs.source_of(output)
+    ):
+        return max(inputs, key=lambda path: len(os.path.commonpath([path, output])))
+    return None
 
 
 def check_not_replaced(path: Path, output: Path | None) -> None:
@@ -130,29 +146,24 @@ def check_not_replaced(path: Path, output: Path | None) -> None:
         raise InvalidArgumentError(f"{path}: the output would replace the input")
 
 
-def _expand(path: Path) -> tuple[Path, list[Path]]:
-    """Return the folder at which a location begins, and its files without earlier outputs."""
-    found: Iterable[Path]
-    if is_pattern(str(path)):
-        root = _root(path)
-        matches = glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
-        found = (file for match in sorted(matches, key=_order) for file in _match(root, match))
-    elif path.is_dir():
-        root, found = path, _walk(path)
+def _expand(location: Path) -> list[Path]:
+    """List the files of a pattern, a folder or a file."""
+    if is_pattern(str(location)):
+        root = _root(location)
+        matches = glob.glob(str(location.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
+        files = [file for match in sorted(matches, key=_order) for file in _match(root, match)]
     else:
-        return path.parent, [path]
-    files = [
-        file
-        for file in dict.fromkeys(found)
-        if not ((source := earlier_outputs.source_of(file)) and _takes_in(path, source))
-    ]
+        files = list(_walk(location))
     if not files:
-        raise NotFoundError(f"{str(path)!r} has no file to score")
-    return root, files
+        raise NotFoundError(f"{str(location)!r} has no file to score")
+    return list(dict.fromkeys(files))
 
 
-def _root(pattern: Path) -> Path:
-    return next(parent for parent in pattern.parents if not is_pattern(str(parent)))
+def _root(location: Path) -> Path:
+    """Return the folder at which a pattern, a folder or a file begins."""
+    if location.is_dir():
+        return location
+    return next(parent for parent in location.parents if not is_pattern(str(parent)))
 
 
 def _real_folder(path: Path) -> Path:

@@ -38,6 +38,14 @@ def is_number(cell: str) -> bool:
     return re.match(_NUMBER, cell, re.ASCII) is not None
 
 
+def is_value(cell: str) -> bool:
+    """Tell whether a cell holds a number, a bool or a list, and so is hardly a name."""
+    is_word = cell.lower().lstrip("+-") in (*_TRUTH, "nan", "inf")
+    return (
+        is_word or is_number(cell.replace(",", ".")) or re.match(r"\[[-\s\d.[]", cell) is not None
+    )
+
+
 def holds(cells: Iterable[str | None]) -> Holds:
     """Say whether most of the cells are lists or numbers, or else strings."""
     filled = [cell.strip() for cell in cells if cell and cell.strip().lower() not in _NULL_WORDS]

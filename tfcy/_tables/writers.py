@@ -20,6 +20,7 @@ from tfcy._tables import json_cells, paths, text
 from tfcy.errors import InvalidArgumentError
 
 ROW_GROUP_BYTES, ROW_GROUP_ROWS = 8 << 20, 1 << 17
+_MAX_WAITING_BYTES = 64 << 20
 _FORMULA = r"^([\t\r]|\s*[-+=@])"
 _NUMBER = r"^\s*[-+](\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?$"
 
@@ -48,6 +49,7 @@ def opened(
     """
     kind, compression = format_for(path)
     with ExitStack() as stack:
+        stack.enter_context(_explaining_types(kind))
         # Some writers close their stream, so they get a second descriptor of the file.
         sink: Any = stack.enter_context(os.fdopen(os.dup(stream.fileno()), "wb"))
         if compression == "xz" and kind != "parquet":
@@ -64,6 +66,16 @@ def opened(
         else:
             separator = "\t" if kind == "tsv" else ","
             yield stack.enter_context(_csv(sink, schema, separator, raw_csv, warn))
+
+
+@contextmanager
+def _explaining_types(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+        raise InvalidArgumentError(
+            f"a column cannot be written as {kind}; leave it out of `keep`: {error}"
+        ) from None
 
 
 @contextmanager
@@ -96,8 +108,12 @@ def _parquet(sink: Any, schema: Any, codec: str) -> Iterator[Write]:
 
 @contextmanager
 def _arrow(sink: Any, schema: Any, is_stream: bool) -> Iterator[Write]:
-    """Write Arrow IPC. A column has one dictionary, which later batches may only extend."""
+    """Write Arrow IPC. A column has one dictionary, which later batches may only extend.
+
+    Arrow cannot extend an empty one, so the first batches wait until each dictionary has a value.
+    """
     dictionaries: dict[int, Any] = {}
+    waiting: list[Any] = []
 
     def extended(position: int, column: Any) -> Any:
         if not pa.types.is_dictionary(column.type):
@@ -112,14 +128,25 @@ def _arrow(sink: Any, schema: Any, is_stream: bool) -> Iterator[Write]:
             indices.cast(column.type.index_type), known, ordered=column.type.ordered
         )
 
+    def with_dictionaries(batch: Any) -> Any:
+        return pa.record_batch([extended(*item) for item in enumerate(batch.columns)], schema)
+
+    def flush() -> None:
+        for batch in waiting:
+            writer.write_batch(with_dictionaries(batch))
+        waiting.clear()
+
     def write(batch: Any) -> None:
-        columns = [extended(position, column) for position, column in enumerate(batch.columns)]
-        writer.write_batch(pa.record_batch(columns, schema))
+        waiting.append(with_dictionaries(batch))
+        is_ready = all(map(len, dictionaries.values()))
+        if is_ready or sum(batch.nbytes for batch in waiting) > _MAX_WAITING_BYTES:
+            flush()
 
     options = pa.ipc.IpcWriteOptions(emit_dictionary_deltas=True)
     new = pa.ipc.new_stream if is_stream else pa.ipc.new_file
     with new(sink, schema, options=options) as writer:
         yield write
+        flush()
 
 
 @contextmanager

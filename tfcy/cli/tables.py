@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -148,7 +147,9 @@ def _kept_batch(kept: dict[str, Any], output_format: str) -> Any:
         if output_format == "jsonl":
             return pa.array(map(exact_json.dumps, values), pa.string()), text.HOLDS_JSON
         with suppress(pa.ArrowException, OverflowError):
-            return pa.array(values), None
+            array = pa.array(values)
+            if "double" not in str(array.type) or not json_values.holds_bools(values):
+                return array, None
         return pa.array(map(exact_json.as_text, values), pa.string()), None
 
     columns = {name: convert(name, values) for name, values in kept.items()}
@@ -225,20 +226,21 @@ def _document(
 
 
 def _kept_values(name: str, column: Any, as_array: bool) -> Any:
-    if not as_array:
+    def as_objects() -> Any:
         return column.to_pylist() if column_readers.is_column(column) else column
+
     try:
-        values = scores.as_array(column_readers.read(column))
-    except InvalidArgumentError:
+        if not as_array:
+            return as_objects()
+        read = column_readers.read(column)
+    except (InvalidArgumentError, OverflowError):
         raise InvalidArgumentError(
-            f"the column {name!r} has a type that .npz cannot hold; write Parquet or JSON"
+            f"the column {name!r} has values that {'.npz' if as_array else 'JSON'} cannot hold; "
+            "write Parquet"
         ) from None
-    is_decimal = "decimal" in str(getattr(column, "type", "")) and values.dtype.kind == "f"
-    if (
-        is_decimal
-        and json.loads(json.dumps(values.tolist()), parse_float=Decimal) != column.to_pylist()
-    ):
-        raise InvalidArgumentError(f".npz would round the decimals of {name!r}; write Parquet")
+    if read.leaves.values.dtype.kind == "f" and exact_json.exceeds_floats(as_objects()):
+        raise InvalidArgumentError(f".npz would round the numbers of {name!r}; write Parquet")
+    values = scores.as_array(read)
     if values.dtype == object:
         values[...] = np.frompyfunc(_as_bytes, 1, 1)(values)
     return values

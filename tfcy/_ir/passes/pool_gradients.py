@@ -30,7 +30,7 @@ def _guard(scope: Scope, node: Node) -> None:
     rank, dtype, int32 = _RANKS[node.op], node.attr("T").type, dtypes._to_code(np.dtype(np.int32))
 
     def add(op: str, *inputs: Value, **types: int) -> Value:
-        return scope.add(f"{node.name}/{op}", op, inputs, **types).output()
+        return scope.add(f"{node.name}/{op}", op, inputs, (), **types).output()
 
     def constant(values: object) -> Value:
         value = scope.add_constant(f"{node.name}/Const", np.array(values, np.int32))
