@@ -107,6 +107,7 @@ def judge_rows(
     effects: Effect,
     inputs: Sequence[Operand],
     outputs: Sequence[Operand],
+    for_table: bool = False,
 ) -> Verdict:
     """Decide whether the rows are independent in a run of these feeds, fetches and targets."""
     try:
@@ -117,8 +118,9 @@ def judge_rows(
         if Effect.DRAWS in effects:
             culprit = find_op_with(Effect.DRAWS, excerpt)
             return Verdict(RowStatus.DEPENDENT, f"each run draws from a seed, in {culprit}")
-        verdict = prove(excerpt, inputs, outputs)
-        if verdict.status is RowStatus.INDEPENDENT and Effect.UNKNOWN in effects:
+        verdict = prove(excerpt, inputs, outputs, for_table)
+        is_proven = verdict.status in (RowStatus.INDEPENDENT, RowStatus.PADDED)
+        if is_proven and Effect.UNKNOWN in effects:
             culprit = find_op_with(Effect.UNKNOWN, excerpt)
             return Verdict(RowStatus.UNPROVEN, f"{culprit} has a state that tfcy does not know")
         return verdict

@@ -56,9 +56,11 @@ def whole_values(signature: Signature, inputs: Inputs, splitter: Splitter) -> li
 def _holds_signals(item: Input, inputs: Inputs, splitter: Splitter) -> bool:
     """Tell whether lists for an input of shape (None,) are whole values, and no batch of scalars.
 
-    Lists of one value are scalars, as a TFRecord file stores them.
+    Lists of one value are scalars, as a TFRecord file stores them, and a few others among them are
+    bad rows.
     """
-    if nested.longest(item.column)[0] <= 1:
+    lengths = nested.as_lists(item.column).lengths
+    if np.count_nonzero(lengths > 1) <= np.count_nonzero(lengths == 1):
         return False
     return splitter.verdict(inputs.layout()).status is not RowStatus.INDEPENDENT
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tfcy._tables.batches import FEWEST_ROWS
-from tfcy._tables.inputs import Inputs, check_rows
+from tfcy._tables.inputs import Inputs, check_rows, is_composite
 from tfcy._tables.scores import Scores, row_count
 from tfcy._tables.scoring import Scorer
 from tfcy._values.columns import Table, is_column
@@ -89,8 +89,7 @@ def _read(scorer: Scorer, table: Table, match: Match, kept: Mapping[Any, int]) -
 
 def _normalized(name: Any, value: Any, spec: TensorSpec) -> Any:
     """Convert a value that holds an array, such as a torch tensor, to a NumPy array."""
-    is_composite = hasattr(value, "row_splits") or hasattr(value, "dense_shape")
-    if is_composite or is_column(value) or isinstance(value, np.ndarray | list | tuple):
+    if is_composite(value) or is_column(value) or isinstance(value, np.ndarray | list | tuple):
         return value
     if (
         spec.shape == ()

@@ -78,11 +78,12 @@ class Inputs:
     whole_values: Sequence[str] = ()
     """The inputs for which earlier rows of the table have shown that each row is a whole value."""
 
-    def layout(self) -> Layout:
-        return Layout(
-            tuple((key, 1 + len(item.column.row_shape)) for key, item in self.columns.items()),
-            tuple((key, _rank(value)) for key, value in self.shared.items()),
-        )
+    def layout(self, whole_values: Sequence[str] = ()) -> Layout:
+        """Return the inputs' ranks. Those in `whole_values` go to a run without a batch axis."""
+        ranks = {key: len(item.column.row_shape) for key, item in self.columns.items()}
+        shared = [(key, ranks.pop(key)) for key in whole_values]
+        shared += ((key, _rank(value)) for key, value in self.shared.items())
+        return Layout(tuple((key, 1 + rank) for key, rank in ranks.items()), tuple(shared))
 
     def size_in_bytes(self) -> int:
         return sum(nested.size_in_bytes(item.column) for item in self.columns.values())
@@ -90,7 +91,11 @@ class Inputs:
 
 def _rank(value: Any) -> int:
     """Return the rank of a dense value. That of a sparse or a ragged one does not matter."""
-    return 0 if isinstance(value, tuple) else np.ndim(value)
+    return 0 if is_composite(value) else np.ndim(value)
+
+
+def is_composite(value: Any) -> bool:
+    return hasattr(value, "row_splits") or hasattr(value, "dense_shape")
 
 
 def join(parts: Sequence[Inputs]) -> Inputs:

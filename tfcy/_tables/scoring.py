@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tfcy._ir.op_effects import CHANGES
+from tfcy._ir.rows.proof import RowStatus
 from tfcy._messages import list_names, positive_integer
 from tfcy._tables import batches, scores
 from tfcy._tables.inputs import BadRows, Input, Inputs
@@ -185,6 +186,7 @@ class Scorer:
         if not inputs.rows:
             return job.scores
         if whole_values := self._whole_values(inputs):
+            self._check_whole_values(inputs, whole_values)
             job.run_each(whole_values)
             return job.scores
         groups = batches.group_by_shape(inputs, self._pad)
@@ -215,6 +217,19 @@ class Scorer:
 
     def _whole_values(self, inputs: Inputs) -> Sequence[str]:
         return inputs.whole_values or batches.whole_values(self.signature, inputs, self._splitter)
+
+    def _check_whole_values(self, inputs: Inputs, keys: Sequence[str]) -> None:
+        """Raise if a run for each row would take apart other inputs, which do have a batch."""
+        others = [item.spec for key, item in inputs.columns.items() if key not in keys]
+        if inputs.rows == 1 or not others or batches.fixed_size(others) == 1:
+            return
+        layout = inputs.layout(keys)
+        status = self._splitter.verdict(layout).status
+        # A model of one signal or one file has no other way to run, but a number is only a setting.
+        specs = (inputs.columns[key].spec for key in keys)
+        are_settings = all(spec.shape == () and not spec.dtype.hasobject for spec in specs)
+        if status is RowStatus.DEPENDENT or (are_settings and status is RowStatus.UNPROVEN):
+            self._splitter.require(layout, f"each row has its own {list_names(keys)}")
 
     def _may_run_apart(self, inputs: Inputs) -> bool:
         # A model that takes one row has no other way to run them.

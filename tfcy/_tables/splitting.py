@@ -50,7 +50,7 @@ class Splitter:
 
     def allows(self, layout: Layout) -> bool:
         status = self.verdict(layout).status
-        if status is RowStatus.UNPROVEN:
+        if status in (RowStatus.UNPROVEN, RowStatus.PADDED):
             return self._assume_independent or bool(self._batch_size)
         if status is RowStatus.DEPENDENT:
             return self._assume_independent
@@ -58,9 +58,7 @@ class Splitter:
 
     def allows_dropping(self, layout: Layout) -> bool:
         """Tell whether one run may leave out the bad rows, since it only pads its outputs."""
-        shapes = (spec.shape or () for spec in self._signature.outputs.values())
-        is_padded = any(None in shape[1:] for shape in shapes)
-        return is_padded and self.verdict(layout).status is RowStatus.UNPROVEN
+        return self.verdict(layout).status is RowStatus.PADDED
 
     def why_not(self, layout: Layout) -> str:
         """Say why the rows may not run apart, and what the caller can do about it."""
@@ -127,6 +125,7 @@ def _judge(signature: Signature, layout: Layout) -> Verdict:
         signature._effects,
         inputs,
         outputs,
+        for_table=True,
     )
 
 

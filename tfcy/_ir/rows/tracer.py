@@ -3,73 +3,104 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 from tfcy._ir import symbols
+from tfcy._ir.decompose.rules import expect
 from tfcy._ir.node import Value
-from tfcy._ir.primitives import FLOAT, TYPE_NAMES, Builder, sizes_in
-from tfcy._ir.symbols import Dim, Shape, divide_exactly, product
+from tfcy._ir.primitives import (
+    FLOAT,
+    TYPE_NAMES,
+    Builder,
+    Unsupported,
+    base_of,
+    object_array,
+    sizes_in,
+)
+from tfcy._ir.rows import bounds, roles, sizes
+from tfcy._ir.rows.bounds import FALSE, TRUE, Bounds
+from tfcy._ir.rows.roles import AxisMap, Dependence, Role, Rows, strongest
+from tfcy._ir.rows.sizes import ROWS, counts_in, is_count, is_width, varies, widths_in
+from tfcy._ir.symbols import Dim, Shape
 
-ROWS = symbols.symbol("rows")
-AxisMap = Mapping[int, int]
-"""The axis of the result that each axis of an input becomes. Along any other, elements mix."""
-
-
-class Rows(NamedTuple):
-    """The role of a value in which each row has its own part, which no other row affects."""
-
-    axis: int
-    outer: Dim | None
-    """The axis holds the batch this many times. None: the value is the same all along it."""
-
-
-class Dependence(NamedTuple):
-    """The role of a value that may depend on other rows, and does if `is_certain`."""
-
-    reason: str
-    is_certain: bool = False
-    reduction: str = ""
-    """'and', 'maximum' or 'minimum', if the value is just that reduction over the rows."""
-
-
-Role = Rows | Dependence | None
-"""How a value relates to the rows. None: all rows share it, and none affects it."""
-
-_ORDER_KEEPING_CASTS = ("to_i64", "to_f32")
-
-
-def has_rows(dim: Dim) -> bool:
-    return ROWS in symbols.symbols_in(dim)
-
-
-def strongest(roles: Sequence[Role]) -> Dependence | None:
-    """Return the first certain dependence among `roles`, or else the first of any kind."""
-    dependences = [role for role in roles if isinstance(role, Dependence)]
-    return max(dependences, key=lambda dependence: dependence.is_certain, default=None)
+_MAX_SIZES = 17
+_NEUTRAL = {"add": FALSE, "or": FALSE, "multiply": TRUE, "and": TRUE}
 
 
 class Tracer(Builder):
-    """A builder that gives each value a `Role`. It takes any dtype, since nothing is run."""
+    """A builder that gives each value a `Role`. It takes any dtype, since nothing is run.
 
-    def __init__(self) -> None:
+    A value may also have an axis that is as wide as the longest row. It then still follows the
+    rows if a wider batch only adds elements at the end of that axis. Those are its padding.
+
+    A table's runs need only give one run's results, or fail. With `for_table`, the tracer accepts
+    that. Without it, a row must also fail in a batch wherever it fails alone.
+    """
+
+    def __init__(self, for_table: bool) -> None:
         super().__init__()
+        self.for_table = for_table
         self.roles: dict[Value, Role] = {}
+        self.widths: dict[Value, Role] = {}
+        """Where the padded axis is, in the terms of a role."""
+        self.bounds: dict[Value, Bounds] = {}
+        self.paddings: dict[Value, Bounds] = {}
+        """The bounds of the padding, or of all elements if there is none."""
+        self.sources: dict[Dim, str] = {}
+        """The op that gave rise to each condition, count and width."""
+        self.origins: dict[Dim, Dependence] = {}
+        """For a width that a graph computes, the role that it has as a number."""
+        self.unpaired: set[Dim] = set()
+        """The counts of items that may equal another by chance."""
+        self._equal_counts: dict[Dim, Dim] = {}
+        self._as_sizes: dict[Value, Value] = {}
         self._numbers = itertools.count()
+        # With floats, one row's NaN could hide the greatest value of the others from a check.
+        self._checked_kinds = "bif" if for_table else "bi"
 
     def new_size(self) -> Dim:
         """Return a symbol for a size that is not known, but does not depend on the rows."""
         return symbols.symbol(f"size {next(self._numbers)}")
 
+    def new_count(self) -> Dim:
+        return self._made_here(sizes.item_count(next(self._numbers)))
+
+    def new_width(self, least: int = 0) -> Dim:
+        return self._made_here(sizes.width(next(self._numbers), least))
+
+    def _made_here(self, dim: Dim) -> Dim:
+        self.sources[dim] = self.source
+        return dim
+
     def new_shape(self, shape: Sequence[int | None]) -> Shape:
         """Return `shape` with a new symbol for each size that is None."""
         return tuple(self.new_size() if size is None else size for size in shape)
 
-    def given(self, dtype: Any, shape: Shape) -> Value:
-        """Add a value without inputs. If its shape has the rows, each has its own elements."""
-        value = self.opaque([], [], dtype, shape)
-        if axes := _row_axes(shape):
-            self.roles[value] = Rows(axes[0], 1) if _is_multiple(shape, axes) else self.lost()
+    def as_sizes(self, x: Value) -> Value:
+        """Make the elements of a few shared integers known, as symbols, so that rules take them."""
+        count = symbols.product(x.shape)
+        if x.known is not None or x.dtype.kind != "i" or count not in range(1, _MAX_SIZES):
+            return x
+        if x.producer.op == "Concat":
+            return self.concat(list(map(self.as_sizes, x.producer.inputs)), x.producer.params)
+        if x.producer.op == "Reshape":
+            return self.reshape(self.as_sizes(x.producer.inputs[0]), x.shape)
+        if x not in self._as_sizes and self.is_shared(x) and isinstance(count, int):
+            items = [sizes.unknown_integer(next(self._numbers)) for _ in range(count)]
+            self._as_sizes[x] = self.from_known(object_array(items, x.shape), x.dtype)
+        return self._as_sizes.get(x, x)
+
+    def given(self, dtype: Any, shape: Shape, key: Hashable = None, within: Bounds = None) -> Value:
+        """Add a value that follows the rows if its shape has them. The caller vouches for that.
+
+        Values with the same `key` are the same.
+        """
+        key = next(self._numbers) if key is None else key
+        value = self._add("Given", [], dtype, shape, key)
+        if within is not None:
+            self.bounds[value] = self.paddings[value] = within
         return value
 
     def opaque(
@@ -79,6 +110,80 @@ class Tracer(Builder):
         maps = tuple(tuple(own.items()) for own in axes)
         return self._add("Opaque", inputs, dtype, shape, (next(self._numbers), maps))
 
+    def like(self, x: Value, axes: AxisMap, shape: Shape) -> Value:
+        """Add a value with the role of `x`. The caller vouches for how the padded axis changes."""
+        value = self.given(x.dtype, shape)
+        role = self.roles[x]
+        self.roles[value] = Rows(axes[role.axis], role.outer) if isinstance(role, Rows) else role
+        return value
+
+    def lost(self) -> Dependence:
+        """Return the role of a value whose rows cannot be followed through the current op."""
+        return Dependence(f"the rows cannot be followed through {self.source}")
+
+    def mixed(self) -> Dependence:
+        return Dependence(f"{self.source} combines rows", is_certain=True)
+
+    def is_shared(self, x: Value) -> bool:
+        return self.roles[x] is None and not varies(*x.shape)
+
+    def leads(self, x: Value) -> bool:
+        """Tell whether the first axis of `x` has each row's part in turn."""
+        return self.roles[x] in (Rows(0, 1), Rows(0, None))
+
+    def expect_rows(self, x: Value, *first: Dim) -> None:
+        """Refuse `x` unless it leads with the rows, has no padding, and begins with these sizes."""
+        expect(self.leads(x) and self.widths[x] is None, "its input does not follow the rows")
+        expect(len(first) <= len(x.shape), "its input has too few axes")
+        for wanted, dim in zip(first, x.shape, strict=False):
+            self.unify(wanted, dim)
+
+    def expect_shared(self, *values: Value) -> None:
+        expect(all(map(self.is_shared, values)), "a setting depends on the rows")
+
+    def are_same(self, a: Dim, b: Dim) -> bool:
+        """Tell whether two sizes are equal in every run that succeeds."""
+        return self._representative(a) == self._representative(b)
+
+    def _representative(self, dim: Dim) -> Dim:
+        while dim in self._equal_counts:
+            dim = self._equal_counts[dim]
+        return dim
+
+    def unify(self, a: Dim, b: Dim) -> Dim:
+        if self.for_table and all(
+            roles.by_shape((dim,), counts_in) is roles.LOST for dim in (a, b)
+        ):
+            return a  # No value of such a size follows the rows, so only a check can use it.
+        # Two features that pair up in each run, as ids and weights do, pair up as in one run.
+        pairs_up = self.for_table and all(
+            is_count(dim) and dim != ROWS and dim not in self.unpaired for dim in (a, b)
+        )
+        if not pairs_up:
+            return super().unify(a, b)
+        if not self.are_same(a, b):
+            self._equal_counts[self._representative(b)] = self._representative(a)
+        return a
+
+    def require(self, greater: Dim, lesser: Dim, reason: str) -> None:
+        super().require(greater, lesser, reason)
+        self.sources.setdefault(greater - lesser, self.source)
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Take back the conditions and the checks of a block that raises `Unsupported`."""
+        conditions, checks = len(self.conditions), len(self.checks)
+        try:
+            yield
+        except Unsupported:
+            self._keep_conditions(conditions)
+            del self.checks[checks:]
+            raise
+
+    def _keep_conditions(self, count: int) -> None:
+        while len(self.conditions) > count:
+            self.conditions.popitem()
+
     def cast(self, x: Value, dtype: Any) -> Value:
         if dtype in TYPE_NAMES and x.dtype in TYPE_NAMES:
             return super().cast(x, dtype)
@@ -87,140 +192,78 @@ class Tracer(Builder):
     def matmul(self, a: Value, b: Value) -> Value:
         return self.cast(super().matmul(self.cast(a, FLOAT), self.cast(b, FLOAT)), a.dtype)
 
+    def reduce(self, operation: str, x: Value, axes: Sequence[int]) -> Value:
+        for axis in axes:
+            if is_width(x.shape[axis]) and self.paddings[x] == _NEUTRAL.get(operation, ()):
+                shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+                x = self.like(x, roles.same_axes(len(shape)), shape)
+        conditions = len(self.conditions)
+        result = super().reduce(operation, x, axes)
+        self._keep_conditions(conditions)  # Only tfcy's kernels need an axis that is not empty.
+        return result
+
     def _check_dtype(self, dtype: Any) -> None:
         pass
 
     def _add(
         self, op: str, inputs: Sequence[Value], dtype: Any, shape: Shape, params: Hashable
     ) -> Value:
+        conditions = len(self.conditions)
         value = super()._add(op, inputs, dtype, shape, params)
+        self._keep_conditions(conditions)  # An empty value follows the rows as any other does.
         if value not in self.roles:
-            self.roles[value] = self._role(op, inputs, shape, params)
+            self._describe(value, op, inputs, params)
         return value
 
-    def lost(self) -> Dependence:
-        """Return the role of a value whose rows cannot be followed through the current op."""
-        return Dependence(f"the rows cannot be followed through {self.source}")
+    def _describe(self, value: Value, op: str, inputs: Sequence[Value], params: Any) -> None:
+        role = self._role(op, inputs, value, params)
+        width = None
+        if op == "Given":
+            width = roles.by_shape(value.shape, widths_in)
+        elif not isinstance(role, Dependence):
+            given = [self.widths[x] for x in inputs]
+            width = roles.follow(op, params, inputs, given, value.shape, widths_in)
+        if isinstance(width, Dependence):
+            role, width = Dependence(f"{self.source} sees the padding to the longest row"), None
+        self.roles[value], self.widths[value] = role, width
 
-    def _role(self, op: str, inputs: Sequence[Value], shape: Shape, params: Any) -> Role:
-        roles = [self.roles[x] for x in inputs]
-        if dependence := strongest(roles):
-            return dependence._replace(reduction=_reduction_after(op, params, inputs[0], roles))
-        role = self._follow(op, inputs, shape, params)
-        is_certain = isinstance(role, Dependence) and role.is_certain
-        if not is_certain and any(map(has_rows, sizes_in(op, params))):
-            return Dependence(f"{self.source} uses the number of rows")
-        return role
+        whole = [self.bounds[x] for x in inputs]
+        padding = self.bounds[value] = bounds.of_primitive(op, params, inputs, whole, value.dtype)
+        if width is not None:
+            paddings = [self.paddings[x] for x in inputs]
+            padding = bounds.of_primitive(op, params, inputs, paddings, value.dtype)
+            is_product = (op, params) == ("Map", "multiply")
+            if is_product and FALSE in paddings and all(map(self._has_finite_padding, inputs)):
+                padding = FALSE
+        self.paddings[value] = padding
 
-    def _follow(self, op: str, inputs: Sequence[Value], shape: Shape, params: Any) -> Role:
-        """Return the role of a primitive's value, if no input depends on other rows."""
-        roles = [self.roles[x] for x in inputs]
-        axes = _row_axes(shape)
-        traced = [(i, role) for i, role in enumerate(roles) if isinstance(role, Rows)]
-        if op == "Broadcast" and axes and not traced:
-            return Rows(axes[0], None) if _is_multiple(shape, axes) else self.lost()
-        if not traced:
-            return self.lost() if axes else None
-        if op == "Reshape":
-            return self._reshaped(inputs[0].shape, traced[0][1], shape, axes)
+    def _has_finite_padding(self, x: Value) -> bool:
+        """Tell whether the padding is within bounds, or is an embedding, whose weights are."""
+        node = base_of(x).producer
+        return bool(self.paddings[x]) or (node.op == "Gather" and self.is_shared(node.inputs[0]))
 
-        targets = {_axis_map(op, params, inputs, i, shape).get(role.axis) for i, role in traced}
-        outers = {role.outer for _, role in traced} - {None}
-        if None in targets or len(targets) > 1 or len(outers) > 1 or len(axes) > 1:
-            # To count the rows, or to stack two batches, need not mix them.
-            if not outers or op == "Concat":
-                return self.lost()
-            return Dependence(
-                f"{self.source} combines rows", True, _reduction_of(op, params, inputs[0])
+    def _role(self, op: str, inputs: Sequence[Value], value: Value, params: Any) -> Role:
+        given = [self.roles[x] for x in inputs]
+        is_integer = value.dtype.kind in "biu"
+        if dependence := strongest(given):
+            return dependence._replace(
+                reduction=roles.reduction_after(op, params, inputs[0], given, self._checked_kinds),
+                may_be_size=dependence.may_be_size and is_integer,
             )
-        if set(axes) != targets or not _is_multiple(shape, axes):
-            return self.lost()
-        return Rows(axes[0], next(iter(outers), None))
-
-    def _reshaped(self, old: Shape, role: Rows, shape: Shape, axes: list[int]) -> Role:
-        """Return where the rows are after a reshape. `axes` are the new axes that have rows."""
-        before = product(old[: role.axis]) * (role.outer or 1)
-        outer = divide_exactly(before, product(shape[: axes[0]])) if axes else None
-        if outer is None or not _is_multiple(shape, axes):
-            return self.lost()
-        if divide_exactly(shape[axes[0]], outer * ROWS) is None:
-            return self.lost()
-        is_uniform = role.outer is None and old[role.axis] == shape[axes[0]] and outer == 1
-        return Rows(axes[0], None if is_uniform else outer)
-
-
-def _row_axes(shape: Shape) -> list[int]:
-    return [axis for axis, dim in enumerate(shape) if has_rows(dim)]
-
-
-def _is_multiple(shape: Shape, axes: list[int]) -> bool:
-    """Tell whether one axis has the rows, and has the same number of elements for each."""
-    each = divide_exactly(shape[axes[0]], ROWS)
-    return len(axes) == 1 and each is not None and not has_rows(each)
-
-
-def _axis_map(op: str, params: Any, inputs: Sequence[Value], i: int, shape: Shape) -> AxisMap:
-    """Return the `AxisMap` of a primitive's input `i`."""
-    own = inputs[i].shape
-    aligned = {axis: axis + len(shape) - len(own) for axis in range(len(own))}
-    match op:
-        case "Map" | "Broadcast":
-            return aligned
-        case "Transpose":
-            return {source: axis for axis, source in enumerate(params)}
-        case "Slice":
-            return {a: a for a in aligned if params[1][a] == 1 and own[a] == shape[a]}
-        case "Concat":
-            return {axis: axis for axis in aligned if axis != params}
-        case "Pad":
-            return {axis: axis for axis in aligned if params[axis] == (0, 0)}
-        case "Bucketize":
-            return {} if i else aligned
-        case "Patches" | "Window":
-            return {} if i else {0: 0}
-        case "Rows":
-            return {0: 0}
-        case "Columns":
-            return {0: 0, 2: 1}
-        case "Product":
-            return {axis: to for axis, to in aligned.items() if axis != len(own) - 1 - i}
-        case "Gather":
-            return {0: 0, 1: 2} if i else {0: 0, 1: 1, 3: 3}
-    return dict(params[1][i])
-
-
-def _reduction_of(op: str, params: Any, x: Value) -> str:
-    """Return the name of a primitive's reduction if a check may look through it, or else ''.
-
-    Floats do not count, since one row's NaN could hide the greatest value of the others.
-    """
-    if op == "Rows":
-        name = params[0]
-    elif op == "Columns":
-        name = params
-    else:
-        return ""
-    return name if name in ("and", "maximum", "minimum") and x.dtype.kind in "bi" else ""
-
-
-def _reduction_after(op: str, params: Any, x: Value, roles: Sequence[Role]) -> str:
-    """Follow a reduction over the batch through a primitive, as far as the condition of a check.
-
-    A check such as `max(ids) < size` holds for a batch only if it holds for each row, so it is no
-    reason to keep requests apart.
-    """
-    reductions: list[str | None] = []
-    for role in roles:
-        if isinstance(role, Dependence):
-            reductions.append(role.reduction)
+        if op == "Given":
+            role = roles.by_shape(value.shape, counts_in)
         else:
-            reductions.append(None if role is None else "rows")
-    if op in ("Reshape", "Broadcast") or _reduction_of(op, params, x) == reductions[0]:
-        return reductions[0] or ""
-    if op != "Map":
-        return ""
-    if params in _ORDER_KEEPING_CASTS and x.dtype.kind == "i":
-        return reductions[0] or ""
-    if params in ("less", "less_equal") and reductions in (["maximum", None], [None, "minimum"]):
-        return "and"
-    return "and" if params in ("and", "check") and set(reductions) <= {"and", None} else ""
+            role = roles.follow(op, params, inputs, given, value.shape, counts_in)
+        if role is roles.MIXED:
+            reduction = roles.reduction_of(op, params, inputs[0], self._checked_kinds)
+            is_offset = op == "Rows" and params[0] == "cumsum"
+            may_be_size = is_integer and (reduction not in ("", "or") or is_offset)
+            return self.mixed()._replace(reduction=reduction, may_be_size=may_be_size)
+        for dim in sizes_in(op, params):
+            if found := widths_in(dim):
+                unknown = Dependence(f"{self.source} uses the length of the longest row")
+                return self.origins.get(found[0], unknown)
+            if found := counts_in(dim):
+                what = "rows" if ROWS in found else "values in the batch"
+                return Dependence(f"{self.source} uses the number of {what}")
+        return self.lost() if role is roles.LOST else role
