@@ -86,7 +86,8 @@ class CsvReader(Reader):
             if not tabs or not any(csv_syntax.joins_lines(block, "\t") for block in blocks):
                 return
         with self._opened() as text:
-            if all(line.count("\t") == tabs for line in text if line.strip("\r\n")):
+            lines = (line for line in text if line.strip("\r\n"))
+            if all(line.count("\t") == tabs and '""' not in line for line in lines):
                 raise InvalidArgumentError(
                     "two quotes enclose lines that could each be a row; if the quotes are only "
                     "text, remove them or save the file as CSV"

@@ -37,7 +37,7 @@ class Dialect(NamedTuple):
     as_standard: Callable[[re.Match[str]], str] | None = None
     """Rewrites a match of `after_quote` as RFC 4180 has it."""
     escape: str = ""
-    """A character that the parser takes for an escape wherever it stands."""
+    """The parser takes this for an escape anywhere. Only quoted cells may have it, or a quote."""
 
     @property
     def end(self) -> str:
@@ -55,7 +55,7 @@ class Dialect(NamedTuple):
 
     def grammar(self, is_closed: bool) -> str:
         """Return a pattern for whole rows, or for those whose last quoted cell goes on."""
-        special = self.end + re.escape(self.escape)
+        special = self.end + (f'"{re.escape(self.escape)}' if self.escape else "")
         cell = rf'(?:"{self.after_quote}|[^"{special}][^{special}]*|)'
         return rf"(?:{cell}[{self.end}])*" + (cell if is_closed else f'"{self.quoted}')
 
