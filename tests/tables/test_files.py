@@ -129,6 +129,9 @@ def test_compressed_parts_that_were_joined_are_all_read(kind, ending):
     data, pack = Path(written(kind, ROWS)).read_bytes(), PACKERS[ending]
     Path(f"in.{kind}{ending}").write_bytes(pack(data[:50]) + pack(data[50:]))
     assert scored(shop(), f"in.{kind}{ending}") == EXPECTED
+    Path(f"in.{kind}{ending}").write_bytes(pack(data) + b"X" + pack(data)[1:])
+    with pytest.raises(tfcy.errors.DataLossError):
+        scored(shop(), f"in.{kind}{ending}", on_error="null")
 
 
 def test_an_arrow_stream_must_end_where_its_file_does():

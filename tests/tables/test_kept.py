@@ -129,6 +129,13 @@ def test_a_value_that_the_output_cannot_hold_is_refused():
         scored(doubling(), months)
 
 
+def test_an_extension_type_that_pyarrow_does_not_know():
+    field = pa.field("k", pa.int64(), metadata={"ARROW:extension:name": "shop.month"})
+    pq.write_table(pa.table([[600], [1]], pa.schema([field, ("x", pa.int64())])), "in.parquet")
+    scored(doubling(), "in.parquet")
+    assert pq.read_schema("out.parquet").field("k").equals(field, check_metadata=True)
+
+
 def test_decimals_and_integers_share_a_type():
     columns = [Decimal("0.12")], [2**62]
     parts = [written("parquet", {"x": [1], "k": k}, str(i)) for i, k in enumerate(columns)]

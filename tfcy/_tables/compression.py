@@ -15,7 +15,18 @@ from typing import IO, Any
 import pyarrow as pa
 
 from tfcy._tables.paths import TableFile
-from tfcy.errors import InvalidArgumentError
+from tfcy.errors import DataLossError, InvalidArgumentError
+
+
+class _WatchedFile(io.FileIO):
+    """A file that knows whether its reader has come to its end."""
+
+    has_ended = False
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        data = super().read(size)
+        self.has_ended = not data
+        return data
 
 
 @contextmanager
@@ -25,8 +36,11 @@ def open_bytes(file: TableFile) -> Iterator[Any]:
         with zipfile.ZipFile(file.path) as archive, archive.open(_only_member(archive)) as member:
             yield member
     elif file.compression == "xz":
-        with lzma.open(file.path) as stream:
+        with _WatchedFile(file.path) as packed, lzma.open(packed) as stream:
             yield stream
+            # Python takes a part that does not begin as it should for the end of the file.
+            if not stream.peek(1) and not packed.has_ended:
+                raise DataLossError("its compressed data is damaged where a later part begins")
     else:
         with pa.input_stream(file.path, file.compression) as stream:
             yield stream

@@ -192,11 +192,19 @@ class Dataset:
             if not self._writes_text:
                 spelled[at].add(pa.array(values, pa.string()))
             kind = kept.common_type(name, found) if found else spelled[at].type
-            is_json = (
-                found and self._readers[0].file.format == self._settings.output_format == "jsonl"
-            )
-            fields.append(pa.field(name, kind, metadata=text.HOLDS_JSON if is_json else None))
+            fields.append(pa.field(name, kind, metadata=self._metadata(at) if found else None))
         return pa.schema(fields)
+
+    def _metadata(self, position: int) -> Any:
+        """Return a kept field's metadata, which may name a type such as pandas's periods."""
+        if self._readers[0].file.format == self._settings.output_format == "jsonl":
+            return text.HOLDS_JSON
+        first, *others = (
+            reader.schema.field(_index(reader.schema, column_id)).metadata or {}
+            for reader, column_id in self._files_with(position)
+        )
+        is_shared = all(other == first for other in others)
+        return first if is_shared and b"ARROW:extension:name" in first else None
 
     @property
     def _writes_text(self) -> bool:
