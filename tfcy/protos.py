@@ -15,6 +15,7 @@ from tfcy.errors import InvalidArgumentError
 _DESCRIPTORS = Path(__file__).with_name("_descriptors.pb")
 _lock = threading.RLock()
 _descriptor_pool: Any = None
+_classes: dict[str, Any] = {}
 
 
 def _pool() -> Any:
@@ -45,16 +46,21 @@ def __getattr__(name: str) -> Any:
 def _class_for(descriptor: Any) -> Any:
     """Return the class of a message, with its nested classes as attributes.
 
-    In pure-Python protobuf, `GetMessageClass` is not thread-safe, and leaves out nested classes.
+    The classes of its fields are made now too, and kept. protobuf would make each on demand and let
+    it be collected, and it crashes if two threads make the same one. In pure-Python protobuf,
+    `GetMessageClass` leaves out nested classes.
     """
     from google.protobuf import message_factory
 
     with _lock:
-        cls = message_factory.GetMessageClass(descriptor)
-        for nested in descriptor.nested_types:
-            if not hasattr(cls, nested.name):
+        if descriptor.full_name not in _classes:
+            cls = _classes[descriptor.full_name] = message_factory.GetMessageClass(descriptor)
+            for field in descriptor.fields:
+                if field.message_type is not None:
+                    _class_for(field.message_type)
+            for nested in descriptor.nested_types:
                 setattr(cls, nested.name, _class_for(nested))
-        return cls
+        return _classes[descriptor.full_name]
 
 
 def __dir__() -> list[str]:

@@ -50,6 +50,32 @@ def test_the_first_use_of_the_library():
     """)
 
 
+def test_threads_that_read_nested_messages_while_the_collector_runs():
+    run_python("""
+        import gc, threading, time
+        node = tfcy.protos.NodeDef(attr={"a": {"tensor": {"tensor_shape": {"dim": [{"size": 1}]}}}})
+        data, sizes = node.SerializeToString(), []
+        del node
+        gc.collect()
+        gc.freeze()
+        gc.callbacks.append(lambda *_: time.sleep(0.0001))  # Another thread then gets the GIL.
+
+        def read():
+            barrier.wait()
+            shape = tfcy.protos.NodeDef.FromString(data).attr["a"].tensor.tensor_shape
+            sizes.extend(dim.size for dim in shape.dim)
+
+        for turn in range(300):
+            gc.set_threshold(1 + turn % 40, 2, 2)
+            barrier = threading.Barrier(3)
+            threads = [threading.Thread(target=read) for _ in range(3)]
+            for step in (threading.Thread.start, threading.Thread.join):
+                list(map(step, threads))
+            gc.collect()
+        assert sizes == [1] * 900
+    """)
+
+
 def test_the_first_call_of_a_signature():
     signature = tfcy.load(DIGITS).default_signature
     images = np.random.default_rng(0).random((THREADS, 1, 8, 8), np.float32) * 16
