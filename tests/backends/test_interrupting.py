@@ -83,6 +83,19 @@ def use_the_model_from_handlers():
         run(row, -1)
     assert seen == [((1, 64), True)] * 2
 
+    fetches, feeds = built(lambda x: [turn(x, ops.cast(x[0, 0], "int64"))], ("f4", [None, 64]))
+    run = tfcy.Session(feeds[0].graph, backend="compiled").make_callable(fetches, feeds)
+    with tfcy.Batcher(run, assume_independent=True) as batcher:
+
+        def call_the_batcher(*_):
+            assert np.array_equal(batcher.submit(row).result(10), run(row))
+            assert np.array_equal(batcher(row), run(row))
+            raise ZeroDivisionError
+
+        for _ in range(2):
+            with pytest.raises(ZeroDivisionError), signalled(call_the_batcher):
+                batcher(-row)
+
     session, endless = endless_for_any_rows()
     batcher = tfcy.Batcher(endless)
 

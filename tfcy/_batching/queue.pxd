@@ -93,6 +93,7 @@ cdef class Queue:
     cdef void drop(
         self, RequestState* state, EndReason reason, RequestState** to_wake
     ) noexcept nogil
+    cdef bint count_out_suspended_runs(self) noexcept nogil
     cdef int64_t rows_occupied(self, Entry* entry) noexcept nogil
     cdef bint has_batch(self) noexcept nogil
     cdef bint wait_for_batch(self) noexcept nogil

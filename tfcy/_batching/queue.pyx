@@ -142,6 +142,8 @@ cdef class Queue:
             if closed:
                 raise UnusableSessionError("the batcher is closed")
             raise UnavailableError(f"the queue is full: {self.max_requests} requests are waiting")
+        if self.count_out_suspended_runs():
+            pthread_cond_signal(&self.has_work)
         state.unfinished = state.entry_count
         if state.finished == NULL:
             Py_INCREF(<object>state.owner)
@@ -181,7 +183,7 @@ cdef class Queue:
         with nogil:
             self.main_runners += is_main
             self.run_batch(&entry, 1, &caller)
-            if is_main and not self.main_runners:  # `close` has counted this run out already
+            if is_main and not self.main_runners:  # a handler has counted this run out already
                 self.runners += 1
             else:
                 self.main_runners -= is_main
@@ -302,9 +304,7 @@ cdef class Queue:
         with nogil:
             pthread_mutex_lock(&self.lock)
             self.closed = True
-            if handles_signals():  # A handler must not wait for the run that it has suspended.
-                self.runners -= self.main_runners
-                self.main_runners = 0
+            self.count_out_suspended_runs()
             while cancel and self.queued_requests:
                 self.drop(self.head.next.state, CANCELLED, &to_wake)
             pthread_cond_broadcast(&self.has_work)
@@ -328,6 +328,14 @@ cdef class Queue:
         return totals, queued, sizes
 
     # The remaining methods are called with the lock held.
+
+    cdef bint count_out_suspended_runs(self) noexcept nogil:
+        """Keep a signal handler from waiting for the run that it has suspended, if there is one."""
+        if not self.main_runners or not handles_signals():
+            return False
+        self.runners -= self.main_runners
+        self.main_runners = 0
+        return True
 
     cdef int64_t rows_occupied(self, Entry* entry) noexcept nogil:
         """Return how much of a batch an entry fills. One that must run alone fills all of it."""
