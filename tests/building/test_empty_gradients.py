@@ -6,6 +6,7 @@ import pytest
 import tfcy
 from tests.building.test_ops import evaluate
 from tests.support import assert_same, run_python
+from tfcy import ops
 
 # `x` has images, and `w` is a kernel.
 WINDOWS = [
@@ -21,7 +22,13 @@ OTHERS = [
     *(f"m.image.resize(x, [3, 9], '{how}')" for how in ("bilinear", "nearest", "bicubic")),
     "raw.LRN(x, 2)",
     *(
-        f"raw.FusedBatchNormV3(x, w[0, 0, 0], w[0, 0, 1], *[[1.0] * 3] * 2, is_training={flag})[0]"
+        f"raw.FusedBatchNormV3({x}, w[0, 0, 0], w[0, 0, 1], *[[1.0] * 3] * 2, "
+        f"data_format={layout!r}, is_training={flag})[0]"
+        for x, layout in (
+            ("x", "NHWC"),
+            ("x[:, None]", "NDHWC"),
+            ("m.transpose(x[:, None], [0, 4, 1, 2, 3])", "NCDHW"),
+        )
         for flag in (True, False)
     ),
     "m.nn.softmax_cross_entropy_with_logits(x, m.nn.bias_add(x, w[0, 0, 0]))",
@@ -56,6 +63,34 @@ def check_all():
                 assert_same(found, expected, rtol=1e-4, atol=1e-3)
             for empty in empties:
                 assert_same([x.numpy() for x in function(empty, kernel)], [empty, kernel * 0])
+
+
+@pytest.mark.parametrize("is_training", [False, True])
+@pytest.mark.parametrize("layout", ["NDHWC", "NCDHW"])
+def test_the_batch_norm_of_volumes_has_the_gradient_of_its_formula(layout, is_training):
+    random = np.random.default_rng(0)
+    order = [0, 1, 2, 3, 4] if layout == "NDHWC" else [0, 4, 1, 2, 3]
+    x, weights = random.normal(size=(2, 2, 4, 5, 6, 3)).astype(np.float32)
+    scale, offset, *statistics = random.random((4, 3), np.float32) + 1
+
+    def both(x, scale, offset):
+        mean, variance = statistics
+        fused = tfcy.raw_ops.FusedBatchNormV3(
+            ops.transpose(x, order),
+            *(scale, offset, mean, variance),
+            epsilon=0.1,
+            data_format=layout,
+            is_training=is_training,
+        )[0]
+        if is_training:
+            mean = ops.reduce_mean(x, [0, 1, 2, 3])
+            variance = ops.reduce_mean((x - mean) ** 2, [0, 1, 2, 3])
+        plain = ops.transpose((x - mean) * (variance + 0.1) ** -0.5 * scale + offset, order)
+        losses = [y * weights.transpose(order) for y in (fused, plain)]
+        return [tfcy.gradients(loss, [x, scale, offset]) for loss in losses]
+
+    found, expected = ([g.numpy() for g in some] for some in tfcy.function(both)(x, scale, offset))
+    assert_same(found, expected, rtol=1e-4, atol=1e-4)
 
 
 def check_loaded(folder):

@@ -12,6 +12,7 @@ from functools import reduce
 from typing import Any
 
 from tfcy import ops
+from tfcy import raw_ops as raw
 from tfcy.building.values import with_shape
 from tfcy.graph import Operation
 
@@ -47,6 +48,38 @@ def zeros_if_empty(op: Operation, grad: Any, results: Sequence[Any]) -> list[Any
         else with_shape(_filled_up(result, ops.size(x, "int64") * are_set, x), x.shape)
         for x, result in zip(op.inputs, results, strict=True)
     ]
+
+
+def is_norm_of_volumes(op: Operation) -> bool:
+    return op.type == "FusedBatchNormV3" and len(op.get_attr("data_format")) == 5
+
+
+def gradients_of_volume_norm(op: Operation, grad: Any) -> list[Any]:
+    """Return the gradients of a batch norm's 5-D input, of its scale and of its offset.
+
+    The kernels give an empty volume only four axes, and the optimizer would drop a reshape that
+    mends this, since it trusts the declared shapes. So the kernel gets four axes from the start.
+    """
+    x, scale, _, *statistics = op.inputs
+    is_training, dims = op.get_attr("is_training"), ops.shape(x, "int64")
+    layout = "NHWC" if op.get_attr("data_format").endswith(b"C") else "NCHW"
+    merged = ops.stack([dims[0], dims[1], dims[2] * dims[3], dims[4]])
+    images = [ops.reshape(value, merged) for value in (grad, x)]
+    must_transpose = layout == "NCHW" and not is_training  # That kernel knows only NHWC.
+    if must_transpose:
+        images, layout = [ops.transpose(value, [0, 2, 3, 1]) for value in images], "NHWC"
+    x_grad, scale_grad, offset_grad, _, _ = raw.FusedBatchNormGradV3(
+        *images,
+        scale,
+        *(op.outputs[3:5] if is_training else statistics),
+        op.outputs[5],
+        epsilon=op.get_attr("epsilon"),
+        data_format=layout,
+        is_training=is_training,
+    )
+    if must_transpose:
+        x_grad = ops.transpose(x_grad, [0, 3, 1, 2])
+    return [with_shape(ops.reshape(x_grad, dims), x.shape), scale_grad, offset_grad, None, None]
 
 
 def without_rows_if_empty(x: Any, grad: Any) -> tuple[Any, Any]:

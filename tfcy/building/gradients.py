@@ -218,6 +218,8 @@ def _backpropagate(op: Operation, pending: dict[Port, list[Output]], reached: se
             f"there is no gradient through the function call {op.name!r}. Load the model with "
             "freeze=True, or call it in a tfcy.function; both inline calls."
         )
+    elif empty_tensors.is_norm_of_volumes(op) and grads[0] is not None and not any(wanted[3:]):
+        results = empty_tensors.gradients_of_volume_norm(op, grads[0])
     else:
         results = native_gradients.add(op, grads, wanted)
         if op.type in empty_tensors.NATIVE_OPS:
