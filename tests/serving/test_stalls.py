@@ -95,6 +95,18 @@ def test_probes_are_answered_while_a_body_is_parsed(models):
         assert np.diff(moments).max() < (moments[-1] - start) / 4
 
 
+@pytest.mark.watches_memory
+def test_rows_of_the_wrong_kind_do_not_become_objects(models):
+    """As objects, these numbers would take 200 MB more."""
+    body = b'{"signature_name": "%b", "instances": [{"%b": [%b1.5]}]}'
+    with serving(models) as client:
+        resident = support.memory_of(client.process, "VmRSS")
+        for names in (b"count", b"inputs"), (b"serving_default", b"x"):
+            status, answer = client.rest(PREDICT, body % (*names, b"1," * MANY))
+            assert (status, "got float64" in answer["error"]) == (400, True), answer
+        assert support.memory_of(client.process, "VmHWM") - resident < 170 << 20
+
+
 def test_unread_answers_time_out(models, tmp_path):
     flags = "--rest_api_timeout_in_ms=3000", f"--grpc_socket_path={tmp_path}/s"
     with serving(models, *flags) as client, ExitStack() as stack:
@@ -106,6 +118,68 @@ def test_unread_answers_time_out(models, tmp_path):
         own = f":{client.rest_port:04X} 0100007F:{connection.getsockname()[1]:04X} "
         wait_for(lambda: own not in Path("/proc/net/tcp").read_text())
         assert len(client.ok(PREDICT, {"inputs": [MANY]})["outputs"]) == MANY
+
+
+@contextmanager
+def slow_link(port, bytes_per_second):
+    """Yield a port that passes one connection on to `port`, and the answers at this rate."""
+
+    def pump(source, target, pause):
+        with suppress(OSError):
+            while data := source.recv(32 << 10):
+                target.sendall(data)
+                time.sleep(len(data) * pause)
+        with suppress(OSError):
+            target.shutdown(socket.SHUT_RDWR)
+
+    def link(listener):
+        with listener.accept()[0] as near, socket.socket() as far:
+            far.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 128 << 10)
+            far.connect(("127.0.0.1", port))
+            requests = pool.submit(pump, near, far, 0)
+            pump(far, near, 1 / bytes_per_second)
+            requests.result()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(2) as pool:
+        listener.settimeout(60)
+        pool.submit(link, listener)
+        yield listener.getsockname()[1]
+
+
+def test_a_grpc_answer_may_be_read_slowly_but_not_left_among_others(models):
+    options = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
+    large, small = (predict_request(x=np.int32([n])).SerializeToString() for n in (MANY, 100_000))
+    with serving(models, "--rest_api_timeout_in_ms=1500") as client:
+        with (
+            slow_link(client.port, MANY) as port,
+            grpc.insecure_channel(f"127.0.0.1:{port}", options) as channel,
+        ):
+            assert len(channel.unary_unary(GRPC_PREDICT)(large, 60)) > 4 * MANY
+        options.append(("grpc.http2.bdp_probe", 0))
+        with grpc.insecure_channel(f"127.0.0.1:{client.port}", options) as channel:
+            unread = channel.unary_stream(GRPC_PREDICT)(large)
+            unread.initial_metadata()
+            deadline = time.monotonic() + 60
+            while not unread.done():
+                assert time.monotonic() < deadline
+                channel.unary_unary(GRPC_PREDICT).future(small, 60).exception()
+            assert unread.code().name == "UNAVAILABLE"
+
+
+def test_a_batch_of_images_as_listed_integers(tmp_path):
+    """Clients that have no NumPy send pixels in `int_val`."""
+    shape = 128, 224, 224, 3
+    total = tfcy.function(
+        lambda x: {"y": tfcy.ops.reduce_sum(tfcy.ops.cast(x, "int32"))},
+        [tfcy.TensorSpec(shape, "uint8")],
+    )
+    tfcy.save(total, tmp_path / "1")
+    request, dims = predict_request(), [{"size": size} for size in shape]
+    head = tfcy.protos.TensorProto(dtype="DT_UINT8", tensor_shape={"dim": dims})
+    row = tfcy.protos.TensorProto(int_val=[1] * (224 * 224 * 3))
+    request.inputs["x"].ParseFromString(head.SerializeToString() + row.SerializeToString() * 128)
+    with serving(f"--model_base_path={tmp_path}") as client:
+        assert list(client.predict(request).outputs["y"].int_val) == [np.prod(shape)]
 
 
 def test_a_stopping_server_waits_for_slow_readers(models):

@@ -38,6 +38,7 @@ PLAIN_BODIES = {
     for space in (b"", b" ")
     for end in (b"", b"\n")
 }
+_WRONG_KINDS = {"O": "if", "i": "f", "u": "f"}  # of parsed arrays, by the kind of their input
 _FEATURE_LISTS = {bytes: "bytes_list", float: "float_list", int: "int64_list"}
 
 
@@ -160,12 +161,24 @@ def read_inputs(
             raise InvalidArgumentError("'instances' must be a list with at least one row")
         if json_values.is_named(given[0]):
             tensors.check_count(given[0], "inputs")
-            return _decode_all(json_values.rows_to_columns(list(given)), specs, may_hold_bools)
+            columns = json_values.rows_to_columns(list(given))
+            for key in columns.keys() & specs.keys():
+                _check_array_rows(key, columns[key], specs[key])
+            return _decode_all(columns, specs, may_hold_bools)
     if len(specs) != 1:
         raise InvalidArgumentError(
             f"the values have no name, but the signature's inputs are {list_names(specs)}"
         )
     return _decode_all(dict.fromkeys(specs, given), specs, may_hold_bools)
+
+
+def _check_array_rows(key: str, rows: list[Any], spec: TensorSpec) -> None:
+    """Refuse numbers of the wrong kind by one row. A list of rows would become an object each."""
+    wrong_kinds = _WRONG_KINDS.get(spec.dtype.kind)
+    if wrong_kinds and np.ndarray in map(type, rows):
+        for row in rows:
+            if type(row) is np.ndarray and row.dtype.kind in wrong_kinds and row.size:
+                json_values.decode_all({key: row}, {key: spec})
 
 
 def _decode_all(

@@ -42,8 +42,8 @@ class Options:
         Whether to run each version, also on its recorded warm-up requests, before it is served.
     timeout : float, default 30
         The time that a REST request may take, and that a client may take to send a gRPC message or
-        to read its answer. It also ends a run whose graph could loop or block forever. 0 means no
-        limit.
+        leave an answer unread. It also ends a run whose graph could loop or block forever. 0 means
+        no limit.
     poll_interval : float, default 1
         The time between looks for new versions. 0 means never.
     retry_interval : float, default 60

@@ -67,7 +67,8 @@ static int64_t json_parsed_size(const char *at, int64_t length) {
 typedef struct {
     int16_t extra_bytes;  /* what each occurrence takes beyond an ordinary object */
     int16_t message_type; /* or 0 if it holds no message */
-    bool holds_varints, is_map;
+    uint8_t varint_bytes; /* what each packed integer takes, or 0 if it holds none */
+    bool is_map;
 } Field;
 
 enum { FIELDS = 1024 };
@@ -114,8 +115,8 @@ static int64_t message_parsed_size(const uint8_t *at, const uint8_t *end, const 
             Field field = schema[type * FIELDS + number];
             size += field.extra_bytes;
             size += field.is_map && ++keys > MANY_KEYS ? SURPLUS_KEY_BYTES : 0;
-            if (field.holds_varints) {
-                size += count_varints(at, length) * NUMBER_BYTES;
+            if (field.varint_bytes) {
+                size += count_varints(at, length) * field.varint_bytes;
             } else if (field.message_type) {
                 size += message_parsed_size(at, at + length, schema, field.message_type, depth + 1);
             }

@@ -10,11 +10,12 @@ from libc.stdlib cimport calloc, free
 
 
 cdef extern from "tfcy/serving/parsed_size.h" nogil:
-    enum: FIELDS, STRING_COPY_BYTES
+    enum: FIELDS, NUMBER_BYTES, STRING_COPY_BYTES
 
     ctypedef struct Field:
         short extra_bytes, message_type
-        bint holds_varints, is_map
+        uint8_t varint_bytes
+        bint is_map
 
     int64_t count_commas(const char* text, int64_t length)
     int64_t json_parsed_size(const char* text, int64_t length)
@@ -77,7 +78,7 @@ cdef class MessageSchema:
 
 
 cdef Field describe(field, list types) except *:
-    cdef Field entry = Field(0, 0, False, False)
+    cdef Field entry = Field(0, 0, 0, False)
     message = field.message_type
     if message is not None:
         entry.message_type, entry.is_map = types.index(message), message.GetOptions().map_entry
@@ -86,8 +87,7 @@ cdef Field describe(field, list types) except *:
         entry.extra_bytes = 16 * max(len(message.fields) - 4, 0)  # An ordinary one has four slots.
     elif field.type == field.TYPE_BYTES:
         entry.extra_bytes = STRING_COPY_BYTES
-    else:
-        entry.holds_varints = field.type not in (
-            field.TYPE_STRING, field.TYPE_FLOAT, field.TYPE_DOUBLE
-        )
+    elif field.type not in (field.TYPE_STRING, field.TYPE_FLOAT, field.TYPE_DOUBLE):
+        is_wide = field.cpp_type in (field.CPPTYPE_INT64, field.CPPTYPE_UINT64)
+        entry.varint_bytes = NUMBER_BYTES if is_wide else NUMBER_BYTES // 2
     return entry

@@ -152,7 +152,7 @@ class Services:
                 self._metrics.record(model, "grpc", label, code, reservation)
                 if self._repository.options.access_log:
                     _log_call(f"{descriptor.name} {model}", code, context, reservation)
-            self.unread.watch(context)
+            self.unread.watch(context, len(answer))
             return answer
 
         if is_probe:

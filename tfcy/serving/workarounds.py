@@ -20,6 +20,8 @@ from urllib.parse import unquote
 from granian.net import SocketHolder  # type: ignore[attr-defined]
 from granian.server.embed import Server
 
+_BYTES_ACKED = struct.Struct("120xQ")  # `tcpi_bytes_acked` in Linux's `struct tcp_info`
+
 
 class HttpServer(Server):
     """granian's server on a socket of ours, since it has no way to set a socket's options."""
@@ -56,7 +58,7 @@ def close_grpc_connections(peers: Collection[str], socket_path: str | None) -> i
     grpcio cannot cancel a call whose answer waits to be sent. It gives the clients of a Unix socket
     no names, so they all count as one.
     """
-    addresses = {re.sub(r"^ipv.:|%[^]]*", "", unquote(peer)) for peer in peers}  # less any zone
+    addresses = set(map(_address_of, peers))
     has_unix_peer = any(peer.startswith("unix") for peer in peers)
     count = 0
     for connection, own, peer in _connections():
@@ -71,6 +73,21 @@ def close_grpc_connections(peers: Collection[str], socket_path: str | None) -> i
                 connection.shutdown(socket.SHUT_RDWR)
                 count += 1
     return count
+
+
+def bytes_sent_to(peers: Collection[str]) -> dict[str, int]:
+    """Return how many bytes each TCP client among `peers` has taken. grpcio does not tell."""
+    by_address, counts = {_address_of(peer): peer for peer in peers}, {}
+    for connection, _, address in _connections():
+        if type(address) is tuple and (peer := by_address.get(_grpc_address(*address[:2]))):
+            with suppress(OSError, struct.error):
+                info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _BYTES_ACKED.size)
+                [counts[peer]] = _BYTES_ACKED.unpack(info)
+    return counts
+
+
+def _address_of(peer: str) -> str:
+    return re.sub(r"^ipv.:|%[^]]*", "", unquote(peer))  # less any zone
 
 
 def _grpc_address(host: str, port: int) -> str:
