@@ -52,27 +52,31 @@ def test_the_first_use_of_the_library():
 
 def test_threads_that_read_nested_messages_while_the_collector_runs():
     run_python("""
-        import gc, threading, time
+        import gc, threading, time, weakref
         node = tfcy.protos.NodeDef(attr={"a": {"tensor": {"tensor_shape": {"dim": [{"size": 1}]}}}})
         data, sizes = node.SerializeToString(), []
+        shape_class = weakref.ref(type(node.attr["a"].tensor.tensor_shape))
         del node
-        gc.collect()
+        for _ in range(3):  # A class goes only after the classes that refer to it.
+            gc.collect()
+        assert shape_class() is not None
         gc.freeze()
         gc.callbacks.append(lambda *_: time.sleep(0.0001))  # Another thread then gets the GIL.
 
         def read():
             barrier.wait()
-            shape = tfcy.protos.NodeDef.FromString(data).attr["a"].tensor.tensor_shape
-            sizes.extend(dim.size for dim in shape.dim)
+            for _ in range(2):
+                tensor = tfcy.protos.NodeDef.FromString(data).attr["a"].tensor
+                sizes.extend([dim.size for dim in tensor.tensor_shape.dim])
 
-        for turn in range(300):
+        for turn in range(600):
             gc.set_threshold(1 + turn % 40, 2, 2)
             barrier = threading.Barrier(3)
             threads = [threading.Thread(target=read) for _ in range(3)]
             for step in (threading.Thread.start, threading.Thread.join):
                 list(map(step, threads))
             gc.collect()
-        assert sizes == [1] * 900
+        assert sizes == [1] * 3600
     """)
 
 
