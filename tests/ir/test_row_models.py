@@ -48,6 +48,7 @@ TABLES = {
     "loops": lambda: {"x": X, "png": pictures()},
     "frames": lambda: {"x": X, "png": pictures()},
     "sequences": lambda: {"x": X, "length": [1, 2, 0, 4, 3, 1, 1, 2]},
+    "algebra": lambda: {"x": X, "group": [0, 0, 1, 1, 2, 3, 3, 4]},
     "fixed": lambda: {"x": X[:4]},
 }
 

@@ -90,7 +90,15 @@ def texts(text):
         missing = tf.maximum(0, 3 - tf.shape(padded)[1])
         return tf.pad(padded, [[0, 0], [0, missing]], constant_values=filler)
 
+    def appended(filler):
+        return tf.concat([cut, tf.fill([tf.shape(cut)[0], 3 - width], np.int64(filler))], 1)
+
+    def masked_sum(table):
+        return tf.reduce_sum(tf.gather(table, padded) * mask, 1)
+
     own = {
+        "appended": appended(0),
+        "mapped": tf.map_fn(tf.reduce_sum, ids, fn_output_signature=tf.int64),
         "words": words,
         "letters": tf.strings.bytes_split(words),
         "characters": tf.strings.unicode_split(text, "UTF-8"),
@@ -121,7 +129,12 @@ def texts(text):
     }
     frequency = tf.math.unsorted_segment_sum(tf.ones_like(places), places, tf.size(unique))
     lengths = ids.row_lengths()
+    spectrum = tf.signal.fft(tf.cast(tf.pad(mask, [[0, 0], [0, 1]]), tf.complex64))
     mixed = {
+        "appended": appended(7),
+        "infinite_weight": masked_sum(np.float32([-np.inf, *range(8)])),
+        "computed_weights": masked_sum(tf.math.log(tf.range(9.0))),
+        "frequencies": lengths + tf.shape(spectrum, tf.int64)[1],
         "padded": padded,
         "padded_sum": tf.reduce_sum(ids.to_tensor(1), 1),
         "padded_min": tf.reduce_min(padded, 1),
@@ -247,6 +260,44 @@ def loops(x, png):
     return named(own, mixed)
 
 
+def algebra(x, group):
+    rows, weights = tf.shape(x)[0], np.tril(np.ones((4, 4), np.float32))
+    matrices = tf.linalg.diag(tf.exp(x)) + weights
+    stacked = tf.tanh(tf.concat([x, x * x], 0) @ weights)
+    images, boxes = tf.reshape(x, [-1, 2, 2, 1]), tf.tile([[0.0, 0.0, 1.0, 1.0]], [rows, 1])
+    by_column = tf.transpose(x)
+
+    def quantized(limit, **options):
+        return tf.quantization.quantize_and_dequantize_v2(x, -limit, limit, num_bits=3, **options)
+
+    own = {
+        "solved": tf.linalg.solve(matrices, x[..., None]),
+        "fitted": tf.linalg.lstsq(matrices, x[..., None], fast=False),
+        "distance": tf.norm(tf.linalg.triangular_solve(weights, by_column), axis=0),
+        "twins": tf.subtract(*tf.split(stacked, 2)),
+        "second": stacked[rows:],
+        "averaged": tf.reduce_mean(tf.reshape(stacked, [2, -1, 4]), 0),
+        "quantized": quantized(1.0, range_given=True),
+        "quantized_by_row": quantized(tf.zeros([rows]), axis=0),
+        "searched": tf.searchsorted([0.0, 1.0], x[:, 0]),
+        "classes": tf.transpose(tf.math.segment_sum(by_column, [0, 0, 1, 1])),
+        "crops": tf.image.crop_and_resize(images, boxes, tf.range(rows), [3, 3]),
+    }
+    kernel = tf.matmul(x, x, transpose_b=True) + tf.eye(rows)
+    mixed = {
+        "solved": tf.linalg.solve(kernel, x),
+        "neighbours": tf.reshape(stacked, [-1, 8]),
+        "shifted": stacked[1 : rows + 1],
+        "alternate": stacked[::2],
+        "quantized": quantized(0.0),
+        "quantized_by_column": quantized(tf.zeros([4]), axis=1),
+        "searched": tf.searchsorted(tf.sort(x[:, 1]), x[:, 0]),
+        "crops": tf.image.crop_and_resize(images, boxes, tf.zeros([rows], tf.int32), [3, 3]),
+        "groups": group + tf.shape(tf.math.segment_sum(x, group))[0],
+    }
+    return named(own, mixed)
+
+
 def sequences(x, length):
     steps = x[:, :, None]
 
@@ -288,6 +339,7 @@ def main(folder):
         sparse=lambda: v1.sparse_placeholder(tf.int64, [None, None]),
     )
     save_graph(folder / "loops", loops, x=dense(tf.float32, 4), png=dense(tf.string))
+    save_graph(folder / "algebra", algebra, x=dense(tf.float32, 4), group=dense(tf.int32))
     v1.disable_control_flow_v2()
     save_graph(folder / "frames", loops, x=dense(tf.float32, 4), png=dense(tf.string))
     save_graph(folder / "sequences", sequences, x=dense(tf.float32, 4), length=dense(tf.int32))

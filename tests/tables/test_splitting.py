@@ -172,6 +172,26 @@ def test_a_column_for_a_scalar_input_does_not_split_unproven_rows():
         tfcy.Predictor(model).score(pa.table({"x": [1, 1], "scale": [2, 2]}))
 
 
+def squeezed(x, scale=1.0):
+    """Alone, a row would lose its batch dimension, and the sum would go along another axis."""
+    return {"y": ops.cumsum(ops.squeeze(x), 1) * scale}
+
+
+@each_table
+def test_a_squeeze_of_all_axes_never_gets_a_single_row(score):
+    model = saved(squeezed, x=[None, 1, 2, 2])
+    row, result = [[[1.0, 2.0], [3.0, 4.0]]], [[1, 2], [4, 6]]
+    assert score(model, [row] * 3, batch_size=2) == [result] * 3
+    assert score(model, [row, None], on_error="null") == [result, None]
+
+
+def test_a_squeeze_of_all_axes_is_no_proof_where_a_row_may_run_alone():
+    model = saved(lambda x, scale: squeezed(x, scale), x=[None, 2, 2], scale=[])
+    assert "Requests are not merged" in tfcy.Predictor(model).signature.explain()
+    with invalid("each row has its own 'scale'.*Squeeze.*from a single row"):
+        tfcy.Predictor(model).score(pa.table({"x": np.ones((2, 2, 2)).tolist(), "scale": [2, 2]}))
+
+
 def test_an_input_that_goes_whole_to_every_run_has_no_rows():
     model = saved(lambda x, table: {"y": ops.gather(table, x)}, x=([None], "int32"), table=None)
     result = tfcy.Predictor(model, batch_size=2)({"x": [0, 1, 1], "table": np.float32([5, 7])})

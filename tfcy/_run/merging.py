@@ -19,6 +19,7 @@ from tfcy.errors import OpError
 
 # A server's clients choose the ranks of their inputs, and each new set of ranks takes a proof.
 _MAX_VERDICTS = 64
+_PROVEN = (RowStatus.INDEPENDENT, RowStatus.PADDED, RowStatus.NEEDS_TWO_ROWS)
 
 
 class MergeCheck:
@@ -119,7 +120,7 @@ def judge_rows(
             culprit = find_op_with(Effect.DRAWS, excerpt)
             return Verdict(RowStatus.DEPENDENT, f"each run draws from a seed, in {culprit}")
         verdict = prove(excerpt, inputs, outputs, for_table)
-        is_proven = verdict.status in (RowStatus.INDEPENDENT, RowStatus.PADDED)
+        is_proven = verdict.status in _PROVEN
         if is_proven and Effect.UNKNOWN in effects:
             culprit = find_op_with(Effect.UNKNOWN, excerpt)
             return Verdict(RowStatus.UNPROVEN, f"{culprit} has a state that tfcy does not know")

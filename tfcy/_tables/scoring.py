@@ -199,6 +199,8 @@ class Scorer:
                 cause = f"row {row}: {inputs.bad.reasons[row]}"
             if len(groups) > 1 or not self._splitter.allows_dropping(inputs.layout()):
                 self._splitter.require(inputs.layout(), cause)
+        if splits or inputs.rows > 1:
+            job.needs_two_rows = lambda: self._splitter.needs_two_rows(inputs.layout())
         size = job.fixed_size or inputs.rows
         if not job.fixed_size and (splits or self.batch_size):
             nbytes = inputs.size_in_bytes()
@@ -223,7 +225,7 @@ class Scorer:
         others = [item.spec for key, item in inputs.columns.items() if key not in keys]
         if inputs.rows == 1 or not others or batches.fixed_size(others) == 1:
             return
-        layout = inputs.layout(keys)
+        layout = inputs.layout(keys)._replace(is_row_by_row=True)
         status = self._splitter.verdict(layout).status
         # A model of one signal or one file has no other way to run, but a number is only a setting.
         specs = (inputs.columns[key].spec for key in keys)
@@ -262,6 +264,7 @@ class _Job:
         self._may_split = may_split
         self.scores = Scores(inputs.rows, inputs.bad.reasons, [])
         self.fixed_size: int | None = None
+        self.needs_two_rows: Callable[[], bool] = lambda: False
 
     def run(self, rows: Array) -> None:
         """Run some rows together. If that fails, try each half, to find the rows at fault."""
@@ -311,10 +314,13 @@ class _Job:
                     outputs[key] = scores.as_one_row(value)
             self.scores.pieces.append((np.array([row]), scores.as_columns(outputs, 1)))
 
+    def _size_of_run(self, rows: int) -> int:
+        return self.fixed_size or (2 if rows == 1 and self.needs_two_rows() else rows)
+
     def _request(self, rows: Array) -> dict[str, Any]:
         chosen: Rows = rows
-        if self.fixed_size and len(rows) < self.fixed_size:  # Repeat the last row to fill it.
-            chosen = np.pad(rows, (0, self.fixed_size - len(rows)), "edge")
+        if missing := self._size_of_run(len(rows)) - len(rows):  # Repeat the last row to fill it.
+            chosen = np.pad(rows, (0, missing), "edge")
         elif rows[-1] - rows[0] == len(rows) - 1:
             chosen = slice(rows[0], rows[-1] + 1)
         request = dict(self._inputs.shared)
@@ -336,9 +342,9 @@ class _Job:
             raise _in_context(error, item.subject) from None
 
     def _keep(self, rows: Array, outputs: dict[str, Any]) -> None:
-        """Add a run's outputs to the scores, without the rows that only filled a fixed size."""
+        """Add a run's outputs to the scores, without the rows that only filled it up."""
         count = len(rows)
-        size = self.fixed_size or count
+        size = self._size_of_run(count)
         if count == size == self._inputs.rows:
             self.scores.whole = outputs
             return

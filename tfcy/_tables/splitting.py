@@ -26,6 +26,8 @@ class Layout(NamedTuple):
     with_rows: tuple[tuple[str, int], ...]
     shared: tuple[tuple[str, int], ...]
     """The inputs that go whole to every run."""
+    is_row_by_row: bool = False
+    """Every run has a single row."""
 
 
 class Splitter:
@@ -54,7 +56,11 @@ class Splitter:
             return self._assume_independent or bool(self._batch_size)
         if status is RowStatus.DEPENDENT:
             return self._assume_independent
-        return status is RowStatus.INDEPENDENT
+        return status in (RowStatus.INDEPENDENT, RowStatus.NEEDS_TWO_ROWS)
+
+    def needs_two_rows(self, layout: Layout) -> bool:
+        """Tell whether a single row must run beside a copy of itself."""
+        return self.verdict(layout).status is RowStatus.NEEDS_TWO_ROWS
 
     def allows_dropping(self, layout: Layout) -> bool:
         """Tell whether one run may leave out the bad rows, since it only pads its outputs."""
@@ -119,7 +125,7 @@ def _judge(signature: Signature, layout: Layout) -> Verdict:
         if spec.shape is not None and not first_sizes.intersection(spec.shape[:1]):
             return Verdict(RowStatus.SHAPE_MISMATCH, f"output {key!r} has no batch dimension")
     outputs = [_operand(f"output {key!r}", item) for key, item in signature._outputs.items()]
-    return judge_rows(
+    verdict = judge_rows(
         signature._context.session.graph._handle,
         (_ports(fed), _ports(signature._outputs), []),
         signature._effects,
@@ -127,6 +133,9 @@ def _judge(signature: Signature, layout: Layout) -> Verdict:
         outputs,
         for_table=True,
     )
+    if layout.is_row_by_row and verdict.status is RowStatus.NEEDS_TWO_ROWS:
+        return verdict._replace(status=RowStatus.UNPROVEN)
+    return verdict
 
 
 def _operand(label: str, item: Binding, rank: int = 0, has_rows: bool = True) -> Operand:

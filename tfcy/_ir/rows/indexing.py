@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tfcy._ir import symbols
-from tfcy._ir.decompose.rules import expect, size, sizes, static_int
+from tfcy._ir.decompose.rules import axis_in, expect, size, sizes, static_int
 from tfcy._ir.node import Node, Value
-from tfcy._ir.primitives import BOOL, INT64, Unsupported
+from tfcy._ir.primitives import BOOL, INT64, Unsupported, base_of
 from tfcy._ir.rows.bounds import CASTS, COUNT, FALSE, TRUE
 from tfcy._ir.rows.facts import Positions
 from tfcy._ir.rows.positions import PositionTracer
@@ -80,6 +80,18 @@ def _gather_nd(b: PositionTracer, node: Node, x: Value, indices: Value) -> Value
     return b.given(x.dtype, indices.shape[:-1] + x.shape[len(columns) :])
 
 
+@rule("CropAndResize")
+def _crop(
+    b: PositionTracer, node: Node, images: Value, boxes: Value, owners: Value, wanted: Value
+) -> Value:
+    expect(len(images.shape) == 4 and len(owners.shape) == 1, "its inputs do not fit")
+    b.expect_rows(images)
+    expect_own_rows(b, [owners], images.shape)
+    b.expect_rows(boxes, *owners.shape)
+    b.expect_shared(wanted)
+    return b.given(output_dtype(node), (*owners.shape, *sizes(wanted), images.shape[3]))
+
+
 @rule("ScatterNd")
 def _scatter(b: PositionTracer, node: Node, indices: Value, updates: Value, shape: Value) -> Value:
     dims = tuple(sizes(shape))
@@ -103,10 +115,13 @@ def _update(b: PositionTracer, node: Node, x: Value, indices: Value, updates: Va
 @rule("UnsortedSegmentJoin SegmentSumV2 SegmentProdV2 SegmentMaxV2 SegmentMinV2")
 @rule("SegmentSum SegmentProd SegmentMax SegmentMin SegmentMean")
 def _segments(b: PositionTracer, node: Node, x: Value, ids: Value, *count: Value) -> Value:
-    b.expect_rows(x, *ids.shape)
     rest = x.shape[len(ids.shape) :]
+    if all(map(b.is_shared, (ids, *count))) and not varies(*x.shape[: len(ids.shape)]):
+        axes = {len(ids.shape) + i: 1 + i for i in range(len(rest))}  # It groups columns.
+        return b.opaque([x], [axes], x.dtype, (size(count[0]) if count else b.new_size(), *rest))
+    b.expect_rows(x, *ids.shape)
     if isinstance(b.roles[ids], Rows) and all(map(b.is_shared, count)):  # It groups by value.
-        result = b.given(x.dtype, (size(count[0]) if count else b.new_size(), *rest))
+        result = b.given(x.dtype, (size(count[0]) if count else b.new_varying_size(), *rest))
         b.roles[result] = b.mixed()
         return result
     fact = b.fact(ids, Positions)
@@ -199,11 +214,27 @@ def _stitch(b: PositionTracer, node: Node, *inputs: Value) -> Value:
 
 @first_rule("Pad PadV2")
 def _fill_up(b: PositionTracer, node: Node, x: Value, widths: Value, *filler: Value) -> Value:
-    """Follow a padded axis that is filled up to a size, before or after it is cut to that."""
     numbers = sizes(widths, 2)
     grown = [i for i, number in enumerate(numbers) if number != 0]
     expect(len(grown) == 1 and grown[0] % 2 and len(numbers) == 2 * len(x.shape), "it is ordinary")
-    axis, added = grown[0] // 2, numbers[grown[0]]
+    value = filler[0] if filler else b.scalar(0, x.dtype)
+    return _filled_up(b, x, grown[0] // 2, numbers[grown[0]], value)
+
+
+@first_rule("ConcatV2")
+def _append_filler(b: PositionTracer, node: Node, *inputs: Value) -> Value:
+    expect(len(inputs) == 3, "it is ordinary")
+    x, filler, along = inputs
+    axis = axis_in(size(along), len(x.shape))
+    is_uniform = filler.producer.op == "Broadcast" and not base_of(filler).shape
+    expect(is_uniform and len(filler.shape) == len(x.shape), "it is ordinary")
+    pairs = enumerate(zip(x.shape, filler.shape, strict=True))
+    expect(all(own == other for i, (own, other) in pairs if i != axis), "its sizes differ")
+    return _filled_up(b, x, axis, filler.shape[axis], base_of(filler))
+
+
+def _filled_up(b: PositionTracer, x: Value, axis: int, added: Dim, filler: Value) -> Value:
+    """Follow a padded axis that is filled up to a size, before or after it is cut to that."""
     own = x.shape[axis]
     expect(widths_in(own), "its axis is not padded")
     fixed = _at_zero(own + added)
@@ -223,7 +254,7 @@ def _fill_up(b: PositionTracer, node: Node, x: Value, widths: Value, *filler: Va
         )
         expect(x.shape == cut and set(starts) == {0} and set(steps) == {1}, "it is no prefix")
         x = whole
-    result = b.fitted(x, axis, length, filler[0] if filler else b.scalar(0, x.dtype))
+    result = b.fitted(x, axis, length, filler)
     if result is None:
         raise Unsupported("it pads with another value")
     return result

@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 
 from tfcy import specs
-from tfcy._ir.decompose.rules import RULES, axis_in, dtype_attr, expect, sizes
+from tfcy._ir.decompose.rules import RULES, axis_in, dtype_attr, expect, size, sizes
 from tfcy._ir.exporting import current_versions
 from tfcy._ir.graph import Graph
 from tfcy._ir.node import Node, Value
 from tfcy._ir.primitives import Unsupported, is_static, static_shape
 from tfcy._ir.rows.roles import same_axes
-from tfcy._ir.rows.rules import output_dtype, rule
-from tfcy._ir.rows.sizes import counts_in, varies
+from tfcy._ir.rows.rules import first_rule, output_dtype, rule
+from tfcy._ir.rows.sizes import ROWS, counts_in, varies
 from tfcy._ir.rows.tracer import Tracer
-from tfcy._ir.symbols import Shape
+from tfcy._ir.symbols import Shape, is_at_least
 from tfcy._libtf.graph import GraphHandle
 from tfcy.errors import OpError
 
@@ -111,8 +111,63 @@ def _on_last_axes(b: Tracer, node: Node, x: Value, *others: Value) -> list[Value
             outputs.append(None)
         else:
             dims = x.shape[:count] + shape[count:]
+            if varies(*x.shape[count:]) or not all(map(b.is_shared, others)):
+                # A size that inference left open would pass for the same in every batch.
+                own = (d if isinstance(d, int) else b.new_varying_size() for d in shape[count:])
+                dims = (*x.shape[:count], *own)
             outputs.append(b.opaque(inputs, axes, output_dtype(node, i), dims))
     return outputs
+
+
+@rule("MatrixDiagV2 MatrixDiagV3")
+def _from_diagonal(b: Tracer, node: Node, x: Value, *others: Value) -> Value:
+    b.expect_shared(*others)
+    is_plain = list(map(size, others[:3])) == [0, -1, -1]
+    expect(x.shape and is_plain, "it makes no square matrix from its main diagonal")
+    return b.opaque([x], [same_axes(len(x.shape) - 1)], x.dtype, (*x.shape, x.shape[-1]))
+
+
+@rule("MatrixSolve MatrixTriangularSolve MatrixSolveLs")
+def _solve(b: Tracer, node: Node, matrix: Value, sides: Value, *others: Value) -> Value:
+    """Each matrix has its own solutions, and each column of the right-hand sides has its own."""
+    b.expect_shared(*others)
+    expect(min(len(matrix.shape), len(sides.shape)) >= 2, "its inputs are no matrices")
+    b.unify(matrix.shape[-2], sides.shape[-2])
+    batch = b.broadcast_shape([matrix.shape[:-2], sides.shape[:-2]])
+    inputs = [b.broadcast(x, batch + x.shape[-2:]) for x in (matrix, sides)]
+    outer, last = same_axes(len(batch)), len(batch) + 1
+    shape = (*batch, matrix.shape[-1], sides.shape[-1])
+    return b.opaque(inputs, [outer, outer | {last: last}], sides.dtype, shape)
+
+
+@rule("QuantizeAndDequantizeV2 QuantizeAndDequantizeV4")
+def _quantize(b: Tracer, node: Node, x: Value, *limits: Value) -> Value:
+    """Each index of `axis` has its own range. Unless that is given, it comes from the values."""
+    axis, is_given = node.attr("axis").i, node.attr("range_given").b
+    along = {} if axis == -1 else {0: axis_in(axis, len(x.shape))}
+    for limit in limits if along else ():
+        expect(len(limit.shape) == 1, "its limits are no vectors")
+        b.unify(limit.shape[0], x.shape[axis])
+    axes = {i: i for i in range(len(x.shape)) if is_given or i == axis}
+    return b.opaque([x, *limits], [axes, along, along], x.dtype, x.shape)
+
+
+@first_rule("LowerBound UpperBound")
+def _search_shared(b: Tracer, node: Node, boundaries: Value, x: Value) -> Value:
+    b.expect_shared(boundaries)
+    expect(len(x.shape) == len(boundaries.shape) == 2, "its inputs are no matrices")
+    b.unify(boundaries.shape[0], x.shape[0])
+    return b.opaque([x], [{1: 1}], output_dtype(node), x.shape)
+
+
+@rule("Squeeze")
+def _squeeze_all(b: Tracer, node: Node, x: Value) -> Value:
+    """Follow a squeeze that names no axis, which takes the batch's axis too if it has one row."""
+    expect(b.for_table and not node.attr("squeeze_dims").list.i, "a request may have one row")
+    dims = [dim for dim in x.shape if dim != 1]
+    expect(all(dim == ROWS or is_at_least(dim, 2) for dim in dims), "its rank depends on the call")
+    b.needs_two_rows = b.source
+    return b.reshape(x, dims)
 
 
 @rule(" ".join(_STAND_INS))

@@ -42,6 +42,8 @@ class RowStatus(enum.Enum):
     """An output does not have one row for each row of the inputs."""
     PADDED = enum.auto()
     """A table's rows affect each other only by how far an output is padded."""
+    NEEDS_TWO_ROWS = enum.auto()
+    """A table's rows are independent, provided that no run has just one."""
 
 
 class Verdict(NamedTuple):
@@ -123,6 +125,10 @@ def _verdict(b: PositionTracer, misfits: list[Verdict], dependence: Dependence |
         return Verdict(status, dependence.reason)
     if uneven:
         return Verdict(RowStatus.UNPROVEN, f"{b.sources[uneven[0]]} fits only some batches")
+    if b.needs_two_rows:
+        reason = f"{b.needs_two_rows} takes the batch dimension from a single row"
+        status = RowStatus.UNPROVEN if misfits else RowStatus.NEEDS_TWO_ROWS
+        misfits.append(Verdict(status, reason))
     misfits.sort(key=lambda misfit: misfit.status is RowStatus.PADDED)
     return misfits[0] if misfits else Verdict(RowStatus.INDEPENDENT)
 
@@ -170,6 +176,9 @@ def _holds_for_any_rows(b: PositionTracer, condition: Dim) -> bool:
     if not varies(condition) or symbols.terms_of(condition).get((), 0) >= _MIN_SIZE_LIMIT:
         return True
     least = -symbols.terms_of(condition).get((), 0)
+    widths = widths_in(condition)
+    if widths and condition == -least - symbols.minimum(-least, widths[0]):
+        return True  # It is what a padded axis lacks after it has been cut to a size.
     if b.for_table and (is_count(condition + 1) or is_width(condition + least)):
         return True  # An op fails on a batch of only empty or short rows.
     # The condition may only say that some size per row is at least 0, or at least 1.

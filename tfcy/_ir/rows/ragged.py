@@ -70,6 +70,13 @@ def _to_sparse(b: PositionTracer, node: Node, *inputs: Value) -> list[Value]:
     return [indices, b.reshape(values, (count,)), b.vector((rows, *inner))]
 
 
+@rule("RaggedTensorToVariant")
+def _to_variants(b: PositionTracer, node: Node, *inputs: Value) -> Value:
+    """Follow a `map_fn` over lists, which first wraps each in a value of its own."""
+    expect(node.attr("batched_input").b, "it wraps the whole batch")
+    return b.given(output_dtype(node), read_ragged(b, inputs[:-1], inputs[-1])[0].shape)
+
+
 @rule("RaggedRange")
 def _ranges(
     b: PositionTracer, node: Node, starts: Value, limits: Value, step: Value

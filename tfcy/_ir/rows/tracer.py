@@ -7,6 +7,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from tfcy._ir import symbols
 from tfcy._ir.decompose.rules import expect
 from tfcy._ir.node import Value
@@ -54,6 +56,8 @@ class Tracer(Builder):
         """For a width that a graph computes, the role that it has as a number."""
         self.unpaired: set[Dim] = set()
         """The counts of items that may equal another by chance."""
+        self.needs_two_rows = ""
+        """The op, if any, whose rule holds only for a batch of several rows."""
         self._equal_counts: dict[Dim, Dim] = {}
         self._as_sizes: dict[Value, Value] = {}
         self._numbers = itertools.count()
@@ -69,6 +73,11 @@ class Tracer(Builder):
 
     def new_width(self, least: int = 0) -> Dim:
         return self._made_here(sizes.width(next(self._numbers), least))
+
+    def new_varying_size(self) -> Dim:
+        """Return a symbol for a size that depends on the batch in a way that is not known."""
+        self.origins[size := self.new_width()] = self.lost()
+        return size
 
     def _made_here(self, dim: Dim) -> Dim:
         self.sources[dim] = self.source
@@ -192,6 +201,34 @@ class Tracer(Builder):
     def matmul(self, a: Value, b: Value) -> Value:
         return self.cast(super().matmul(self.cast(a, FLOAT), self.cast(b, FLOAT)), a.dtype)
 
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        shape = parts[0].shape
+        # Batches are stacked to share layers. The rules for ragged values need the plain form.
+        is_stack = parts[0].dtype.kind == "f" and all(part.shape == shape for part in parts)
+        if not is_stack or shape[axis] != ROWS:
+            return super().concat(parts, axis)
+        before, after = shape[:axis], shape[axis + 1 :]
+        apart = [self.reshape(part, (*before, 1, ROWS, *after)) for part in parts]
+        return self.reshape(super().concat(apart, axis), (*before, len(parts) * ROWS, *after))
+
+    def slice(self, x: Value, starts: Shape, steps: tuple[int, ...], shape: Shape) -> Value:
+        role = self.roles[x]
+        if isinstance(role, Rows) and shape[role.axis] != x.shape[role.axis]:
+            axis = role.axis
+            given = starts[axis], shape[axis], x.shape[axis]
+            first, taken, batches = (symbols.divide_exactly(dim, ROWS) for dim in given)
+            is_whole = isinstance(first, int) and isinstance(taken, int)
+            if is_whole and isinstance(batches, int) and steps[axis] == 1:
+                # It takes some of the batches of a stack.
+                part = super().slice(
+                    self.reshape(x, _with_axes(x.shape, axis, batches, ROWS)),
+                    _with_axes(starts, axis, first, 0),
+                    _with_axes(steps, axis, 1, 1),
+                    _with_axes(shape, axis, taken, ROWS),
+                )
+                return self.reshape(part, shape)
+        return super().slice(x, starts, steps, shape)
+
     def reduce(self, operation: str, x: Value, axes: Sequence[int]) -> Value:
         for axis in axes:
             if is_width(x.shape[axis]) and self.paddings[x] == _NEUTRAL.get(operation, ()):
@@ -240,7 +277,10 @@ class Tracer(Builder):
     def _has_finite_padding(self, x: Value) -> bool:
         """Tell whether the padding is within bounds, or is an embedding, whose weights are."""
         node = base_of(x).producer
-        return bool(self.paddings[x]) or (node.op == "Gather" and self.is_shared(node.inputs[0]))
+        is_embedding = node.op == "Gather" and self.is_shared(node.inputs[0])
+        if self.paddings[x] or x.dtype.kind in "biu":
+            return True
+        return is_embedding and _is_finite(node.inputs[0])
 
     def _role(self, op: str, inputs: Sequence[Value], value: Value, params: Any) -> Role:
         given = [self.roles[x] for x in inputs]
@@ -267,3 +307,20 @@ class Tracer(Builder):
                 what = "rows" if ROWS in found else "values in the batch"
                 return Dependence(f"{self.source} uses the number of {what}")
         return self.lost() if role is roles.LOST else role
+
+
+def _with_axes(items: tuple[Any, ...], axis: int, *new: Any) -> tuple[Any, ...]:
+    return (*items[:axis], *new, *items[axis + 1 :])
+
+
+def _is_finite(weights: Value) -> bool:
+    """Tell whether a table has no infinity or NaN, such as the logarithm of a count of 0.
+
+    A variable is taken to have none, since the graph does not show its value.
+    """
+    node = base_of(weights).producer
+    if node.op == "Constant":
+        return bool(np.isfinite(node.params.read()).all())
+    if node.op in ("Concat", "Pad"):
+        return all(map(_is_finite, node.inputs))
+    return node.op == "Given"
