@@ -195,7 +195,9 @@ def test_a_parameter_of_zero_asks_for_no_extension(server, name, field, value, s
     assert server.rest(INFER.format("float32"), {**tensor(), **with_parameter(value)})[0] == status
     item = {"name": "x", "datatype": "FP32", "shape": [1], "contents": {"fp32_contents": [1]}}
     request = service_pb2.ModelInferRequest(
-        model_name="float32", inputs=[item], **with_parameter({field: value})
+        model_name="float32",
+        inputs=[item],
+        **with_parameter(service_pb2.InferParameter(**{field: value})),
     )
     call = service_pb2_grpc.GRPCInferenceServiceStub(server.channel).ModelInfer.future(request, 60)
     assert call.code().name == code
