@@ -1,8 +1,8 @@
 """Parses CSV text with pyarrow, in blocks whose quotes are known to be sound.
 
-Neither pyarrow nor DuckDB can be trusted with a quote that is not closed: the first joins the rows
-after it into one cell, and the second drops them, both without an error. So each block is first
-matched against the grammar of its dialect.
+pyarrow joins the rows after a stray quote into one cell, without an error, so each block is first
+matched against the grammar of its dialect. DuckDB's reader would not do instead. In each mode that
+goes on after a damaged row, it drops all the rows after an unclosed quote, also without an error.
 """
 
 from __future__ import annotations
