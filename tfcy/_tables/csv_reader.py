@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfcy._tables import csv_syntax
+from tfcy._tables.ahead import map_ahead
 from tfcy._tables.compression import open_text
 from tfcy._tables.csv_header import find_header
 from tfcy._tables.csv_syntax import Dialect
@@ -132,13 +133,21 @@ class CsvReader(Reader):
             for batch in self.batches([name])
         )
 
+    def _blocks(self) -> Generator[str]:
+        """Yield each block, while another thread reads and unpacks the next."""
+        with self._opened() as text:
+            if len(self._block_sizes) < 2:
+                yield from map(text.read, self._block_sizes)
+            else:
+                yield from map_ahead(text.read, zip(self._block_sizes, strict=True), 1, 1)
+
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
         wanted = set(names)
         positions = [at for at, name in enumerate(self.schema.names) if name in wanted] or [0]
         schema = pa.schema(map(self.schema.field, positions))
         width, size = len(self.schema), self.settings.max_rows
-        with self._opened() as text:
-            for block in map(text.read, self._block_sizes):
+        with closing(self._blocks()) as blocks:
+            for block in blocks:
                 columns, uneven = csv_syntax.parse(block, self._dialect, width, positions)
                 if self._header.is_spaced:
                     pairs = zip(positions, columns, strict=True)

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import codecs
 import sys
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, nullcontext
 from functools import partial
 from itertools import repeat
 from pathlib import Path
 from threading import Event
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import click
 import pyarrow as pa
@@ -20,6 +19,7 @@ import pyarrow as pa
 from tfcy._formats import files
 from tfcy._ir.op_effects import MAY_CHANGE
 from tfcy._tables import batches, frames, inputs, writers
+from tfcy._tables.ahead import map_ahead
 from tfcy._tables.dataset import Dataset, naming
 from tfcy._tables.paths import TableFile
 from tfcy._tables.readers import BATCH_BYTES, BATCH_ROWS, Settings
@@ -28,7 +28,6 @@ from tfcy._tables.scoring import Scorer
 from tfcy._values import nested
 from tfcy.errors import InvalidArgumentError
 
-_Item = TypeVar("_Item")
 _BATCHES_AHEAD = 2
 _MAX_BYTES_UNTYPED = 64 << 20
 
@@ -105,8 +104,8 @@ def score(scorer: Scorer, dataset: Dataset, progress: bool) -> Generator[Scored]
         bar,
         # The reading thread gives None after the last batch.
         closing(_in_whole_batches(scorer, iter(dataset))) as parts,
-        closing(_map_ahead(partial(next, parts, None), repeat(()), 1, _BATCHES_AHEAD)) as read,
-        closing(_map_ahead(run, iter(read.__next__, None), runners, runners, stop)) as results,
+        closing(map_ahead(partial(next, parts, None), repeat(()), 1, _BATCHES_AHEAD)) as read,
+        closing(map_ahead(run, iter(read.__next__, None), runners, runners, stop)) as results,
     ):
         for scored in results:
             bar.update(scored.scores.rows)
@@ -124,32 +123,6 @@ def _in_whole_batches(
         read_from, read, kept = zip(*group, strict=True)
         file = read_from[0] if read_from[0] == read_from[-1] else None
         yield file, inputs.join(read), [pa.concat_arrays(c) for c in zip(*kept, strict=True)]
-
-
-def _map_ahead(
-    function: Callable[..., _Item],
-    arguments: Iterable[Any],
-    threads: int,
-    count: int,
-    stop: Event | None = None,
-) -> Generator[_Item]:
-    """Yield the result of each call in order, while other threads make the next `count`.
-
-    At the end, `stop` is set, so that an error or Ctrl-C need not wait for calls that take long.
-    """
-    pending: deque[Future[_Item]] = deque()
-    pool = ThreadPoolExecutor(threads, "tfcy tables")
-    try:
-        for items in arguments:
-            pending.append(pool.submit(function, *items))
-            if len(pending) > count:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        if stop is not None:
-            stop.set()
-        pool.shutdown(cancel_futures=True)
 
 
 def write(
