@@ -146,7 +146,7 @@ HUNGRY = {
 }
 
 
-@pytest.mark.slow
+@pytest.mark.watches_memory
 def test_a_loop_needs_memory_for_few_iterations():
     code = """
         from pathlib import Path
