@@ -82,8 +82,7 @@ class CsvReader(Reader):
     def _check_joined_lines(self, block_sizes: Sequence[int]) -> None:
         """Raise if quotes join lines of a TSV file that might as well have no quoted cells."""
         tabs = len(self.schema) - 1
-        with self._opened() as text:
-            blocks = map(text.read, block_sizes)
+        with closing(self._blocks(block_sizes)) as blocks:
             if not tabs or not any(csv_syntax.joins_lines(block, "\t") for block in blocks):
                 return
         with self._opened() as text:
@@ -133,20 +132,20 @@ class CsvReader(Reader):
             for batch in self.batches([name])
         )
 
-    def _blocks(self) -> Generator[str]:
+    def _blocks(self, sizes: Sequence[int]) -> Generator[str]:
         """Yield each block, while another thread reads and unpacks the next."""
         with self._opened() as text:
-            if len(self._block_sizes) < 2:
-                yield from map(text.read, self._block_sizes)
+            if len(sizes) < 2:
+                yield from map(text.read, sizes)
             else:
-                yield from map_ahead(text.read, zip(self._block_sizes, strict=True), 1, 1)
+                yield from map_ahead(text.read, zip(sizes, strict=True), 1, 1)
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
         wanted = set(names)
         positions = [at for at, name in enumerate(self.schema.names) if name in wanted] or [0]
         schema = pa.schema(map(self.schema.field, positions))
         width, size = len(self.schema), self.settings.max_rows
-        with closing(self._blocks()) as blocks:
+        with closing(self._blocks(self._block_sizes)) as blocks:
             for block in blocks:
                 columns, uneven = csv_syntax.parse(block, self._dialect, width, positions)
                 if self._header.is_spaced:

@@ -42,9 +42,8 @@ class JsonReader(Reader):
         super().__init__(file, settings)
         self._is_array = self._check_text()
         self._encoding = settings.encoding
-        with open_bytes(file) as stream:  # DuckDB finds no array after a byte order mark.
-            if self._is_array and stream.read(3) == codecs.BOM_UTF8:
-                self._encoding = "utf-8-sig"
+        if self._is_array and _has_byte_order_mark(file):  # DuckDB finds no array after one.
+            self._encoding = "utf-8-sig"
         with self._opened() as (connection, arguments):
             objects = f"FROM read_json_objects({arguments}) LIMIT {_SAMPLE_ROWS}"
             sizes = f"SELECT count(*), sum(strlen(json)) FROM ({objects})"
@@ -190,6 +189,11 @@ class JsonReader(Reader):
             name: pa.array([write(row.get(name)) for row in rows], pa.string())
             for name in self._inexact
         }
+
+
+def _has_byte_order_mark(file: TableFile) -> bool:
+    with open_bytes(file) as stream:
+        return bool(stream.read(3) == codecs.BOM_UTF8)
 
 
 def _exact_row(line: str | None) -> dict[str, Any]:

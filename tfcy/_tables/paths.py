@@ -115,10 +115,10 @@ def find(source: Location | Iterable[Location], format: str | None, output: Path
         if not made_from or not (made_from in real or _takes_in(location, made_from)):
             check_not_replaced(file, output)
             files.append(_table_file(file, _root(location), format and format.lower()))
+    if not listed:
+        raise InvalidArgumentError("no file is given to read")
     if not files:
-        raise InvalidArgumentError(
-            "no file is given to read" + ", but earlier outputs" * bool(listed)
-        )
+        raise InvalidArgumentError("no file is given to read, but earlier outputs")
     by_format = {file.format: str(file.path) for file in files}
     if len(by_format) > 1:
         raise InvalidArgumentError(
