@@ -15,7 +15,7 @@ DIRECTIVES = {
 }
 
 
-COMPILED = Path("tfcy/_backends/compiled")
+COMPILED = Path("tfcy/_cpu")
 KERNEL_FLAGS = [
     "-ffp-contract=off",  # a product and a sum from two ops are rounded twice, as in TensorFlow
     "-fno-math-errno",

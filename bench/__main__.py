@@ -10,7 +10,7 @@ from pathlib import Path
 
 import tfcy
 from bench import chart, report, workloads
-from tfcy._backends.compiled.program import chosen_instruction_set
+from tfcy._cpu.program import chosen_instruction_set
 
 SUITES = (
     "models",

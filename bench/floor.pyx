@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t
 
 from tfcy cimport _capi as c
-from tfcy._backends.tensorflow.session_run cimport SessionRun
+from tfcy._tensorflow.session_run cimport SessionRun
 
 
 cdef void keep(void* data, size_t length, void* argument) noexcept nogil:

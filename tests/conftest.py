@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import tfcy
-from tfcy._backends.compiled.program import instruction_sets
+from tfcy._cpu.program import instruction_sets
 
 pytest.register_assert_rewrite("tests.support", "tests.serving.support")
 

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import tfcy
-from tfcy._libtf import locate
+from tfcy._tensorflow import locate
 
 ROOT = Path(__file__).parent.parent
 SHARED_MODELS = Path(os.environ.get("TFCY_TEST_MODELS", ROOT.parent / "shared" / "models"))

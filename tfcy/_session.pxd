@@ -1,14 +1,16 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from tfcy._capi cimport TF_Buffer
-from tfcy._libtf.graph cimport GraphHandle
-from tfcy._libtf.run_counter cimport RunCounter
+from tfcy._capi cimport TF_Buffer, TF_Session
+from tfcy._core.run_counter cimport RunCounter
+from tfcy._tensorflow.graph cimport GraphHandle
 
 
 @cython.final
 cdef class Engine:
     cdef RunCounter* run_counter
+    cdef TF_Session* session
+    cdef int64_t waits_for_threads  # not 0 if closing must call `wait_for_threads`
     cdef readonly GraphHandle graph
 
 

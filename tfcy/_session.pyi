@@ -1,6 +1,6 @@
 from typing import final
 
-from tfcy._libtf.graph import GraphHandle
+from tfcy._tensorflow.graph import GraphHandle
 
 @final
 class Engine:

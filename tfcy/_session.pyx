@@ -3,18 +3,34 @@
 cimport cython
 
 from tfcy cimport _capi as c
-from tfcy._libtf.run_counter cimport (
+from tfcy._core.run_counter cimport (
     begin_run,
-    close_session,
+    close_run_counter,
     closed_error,
     end_run,
     free_run_counter,
     new_run_counter,
 )
-from tfcy._libtf.status cimport Status, borrow_buffer, c_string
 from tfcy._platform.stats cimport count_handles
-from tfcy._platform.sync cimport atomic_add
+from tfcy._platform.sync cimport atomic_add, atomic_load
+from tfcy._platform.thread_wait cimport wait_for_threads
+from tfcy._tensorflow.status cimport Status, borrow_buffer, c_string
 from tfcy._values.ownership cimport release_arrays
+
+
+cdef void cancel_runs(void* engine) noexcept nogil:
+    cdef c.TF_Status* ignored = c.TF_NewStatus()
+    c.TF_CloseSession((<Engine>engine).session, ignored)
+    c.TF_DeleteStatus(ignored)
+
+
+cdef void delete_session(void* engine) noexcept nogil:
+    if atomic_load(&(<Engine>engine).waits_for_threads):
+        wait_for_threads()
+    cdef c.TF_Status* ignored = c.TF_NewStatus()
+    c.TF_DeleteSession((<Engine>engine).session, ignored)
+    c.TF_DeleteStatus(ignored)
+    count_handles(-1)
 
 
 @cython.final
@@ -29,13 +45,15 @@ cdef class Engine:
             c.TF_SetTarget(options, c_target)
             c.TF_SetConfig(options, <const char*>config, len(config), status.ptr)
             status.check()
-            self.run_counter = new_run_counter()
+            self.run_counter = new_run_counter(True)
             with nogil:
-                self.run_counter.session = c.TF_NewSession(graph.ptr, options, status.ptr)
+                self.session = c.TF_NewSession(graph.ptr, options, status.ptr)
             status.check()
         finally:
             c.TF_DeleteSessionOptions(options)
         count_handles(1)
+        self.run_counter.cancel, self.run_counter.destroy = cancel_runs, delete_session
+        self.run_counter.resource = <void*>self
         self.graph = graph
 
     def __dealloc__(self):
@@ -44,12 +62,12 @@ cdef class Engine:
 
     def close(self):
         with nogil:
-            close_session(self.run_counter)
+            close_run_counter(self.run_counter)
         release_arrays()
 
     def wait_for_threads_on_close(self):
         """Make `close` wait for threads that may still be in a kernel after their run has ended."""
-        atomic_add(&self.run_counter.waits_for_threads, 1)
+        atomic_add(&self.waits_for_threads, 1)
 
     def devices(self):
         """Return the name, type and memory limit of each device."""
@@ -58,7 +76,7 @@ cdef class Engine:
             raise closed_error()
         cdef c.TF_DeviceList* devices
         with nogil:
-            devices = c.TF_SessionListDevices(self.run_counter.session, status.ptr)
+            devices = c.TF_SessionListDevices(self.session, status.ptr)
             end_run(self.run_counter)
         try:
             status.check()

@@ -8,8 +8,8 @@ from libc.string cimport memset
 cimport numpy as cnp
 
 from tfcy._capi cimport TF_STRING, TF_Tensor, TF_TensorData
-from tfcy._libtf.runtime cimport ensure_runtime
-from tfcy._libtf.status cimport TensorHandle
+from tfcy._tensorflow.runtime cimport ensure_runtime
+from tfcy._tensorflow.status cimport TensorHandle
 from tfcy._values.feed cimport (
     AS_LONG_AS_NEEDED,
     Feed,

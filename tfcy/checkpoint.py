@@ -13,8 +13,8 @@ import numpy as np
 from tfcy import dtypes
 from tfcy._formats import checkpoints, sources
 from tfcy._formats.checkpoints import Prefix
-from tfcy._libtf.checkpoint import CheckpointReader
 from tfcy._messages import NamedItems
+from tfcy._tensorflow.checkpoint import CheckpointReader
 from tfcy._values.fetch import take_array
 from tfcy.errors import InvalidArgumentError, NotFoundError, OpError, _in_context
 from tfcy.lazy import LazyTensor

@@ -13,14 +13,13 @@ import numpy as np
 
 from tfcy import dtypes, protos
 from tfcy._formats import content, sources
-from tfcy._ir import attrs as _attrs
 from tfcy._ir import graph as ir
-from tfcy._ir import graph_text, guards, live
 from tfcy._ir import names as _names
 from tfcy._ir.registry import registered_op
-from tfcy._libtf import op_libraries
-from tfcy._libtf.graph import GraphHandle, Node
 from tfcy._messages import format_shape, list_names
+from tfcy._tensorflow import attrs as _attrs
+from tfcy._tensorflow import graph_text, guards, op_libraries, reading
+from tfcy._tensorflow.graph import GraphHandle, Node
 from tfcy._values import nest
 from tfcy._values.operators import Operand
 from tfcy.errors import (
@@ -96,7 +95,7 @@ class Operation:
     @property
     def node_def(self) -> Any:
         """A copy of the op as a `tfcy.protos.NodeDef`."""
-        return live.read_node_def(self._node)
+        return reading.read_node_def(self._node)
 
     @property
     def op_def(self) -> Any:
@@ -418,7 +417,7 @@ class Graph:
         tfcy.protos.GraphDef
             The graph's ops and functions.
         """
-        return live.read_graph_def(self._handle)
+        return reading.read_graph_def(self._handle)
 
     def import_graph_def(
         self,

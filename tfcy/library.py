@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-from tfcy._libtf import runtime
+from tfcy._tensorflow import runtime
 
 
 class RuntimeInfo(NamedTuple):

@@ -5,6 +5,7 @@ from libc.stdlib cimport calloc, free
 
 from tfcy cimport _capi as c
 from tfcy._backends.executable cimport DONE, Outcome, Run
+from tfcy._core.status cimport Status, clear_status
 from tfcy._platform.sync cimport atomic_swap_pointer
 from tfcy._run.plan cimport Plan, Requests
 from tfcy._tensor cimport Tensor
@@ -24,7 +25,7 @@ cdef struct State:
     Feed* running  # Copies of `prepared`, because a run changes its feeds.
     c.TF_Tensor** lent  # The tensor behind each input, or NULL if a run must copy that input.
     Result* results
-    c.TF_Status* status
+    Status status
     Outcome outcome
     bint has_run
     void* in_use  # A lock: it is not NULL while a thread is in `run` or `result`.
@@ -104,7 +105,7 @@ cdef class Call:
             release_results(state)
             for i in range(state.feed_count):
                 discard(&state.prepared[i])
-            c.TF_DeleteStatus(state.status)
+            clear_status(&state.status)
             free(state)
 
     cdef void* input(self, int i) noexcept nogil:
@@ -122,7 +123,8 @@ cdef class Call:
             state.running[i].memory_use = PRIVATE
             state.running[i].tensor = state.lent[i]
             state.running[i].borrowed = state.lent[i] != NULL
-        cdef Run run = Run(state.running, state.results, state.status, NULL, NULL, NULL, 0)
+        clear_status(&state.status)
+        cdef Run run = Run(state.running, state.results, &state.status, NULL, NULL, NULL, 0)
         cdef Outcome outcome = (<Plan>self._plan).executable.run(&run)
         for i in range(state.feed_count):
             close_feed(&state.running[i])
@@ -166,7 +168,7 @@ cdef class Call:
                 raise FailedPreconditionError("this Call has not run since its last result")
             state.has_run = False
             if state.outcome != DONE:
-                raise plan.failure(state.outcome, plan.executable, state.prepared, state.status)
+                raise plan.failure(state.outcome, plan.executable, state.prepared, &state.status)
             return plan.nest.pack(state.results, None)
         finally:
             atomic_swap_pointer(&state.in_use, NULL)
@@ -184,7 +186,6 @@ cdef State* new_state(int feed_count, int result_count) except NULL:
     state.running = state.prepared + feed_count
     state.lent = <c.TF_Tensor**>(state.running + feed_count)
     state.results = <Result*>(state.lent + feed_count)
-    state.status = c.TF_NewStatus()
     return state
 
 

@@ -14,10 +14,10 @@ from typing import Any
 
 from tfcy import _tables
 from tfcy._formats import sources
-from tfcy._libtf import op_libraries as _op_libraries
 from tfcy._tables import frames, in_memory, paths, scoring
 from tfcy._tables.inputs import check_rows
 from tfcy._tables.scores import Scores, Summary, reason_name
+from tfcy._tensorflow import op_libraries as _op_libraries
 from tfcy._values.columns import Table
 from tfcy.errors import InvalidArgumentError
 from tfcy.models.loader import load, picklable_options

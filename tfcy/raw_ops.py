@@ -9,8 +9,8 @@ from __future__ import annotations
 import typing  # 'Any' is also the name of an op
 
 from tfcy import protos
-from tfcy._libtf import registry
 from tfcy._messages import NamedItems
+from tfcy._tensorflow import registry
 from tfcy.building import dispatch
 from tfcy.building.registration import register_op
 

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 
 from tfcy import dtypes, protos
 from tfcy._batching.methods import BatchMethods
-from tfcy._ir.analysis import Analyser, Port, inside_loop
 from tfcy._ir.op_effects import MAY_WRITE, Effect
-from tfcy._libtf import threads
 from tfcy._messages import list_names
 from tfcy._run import executors
 from tfcy._run.callable import CallableBase, SessionBase
 from tfcy._run.choice import Backends, Choice, Subgraph, check_backend
 from tfcy._run.merging import MergeCheck
 from tfcy._run.plan import Plan
+from tfcy._tensorflow import threads
+from tfcy._tensorflow.analysis import Analyser, Port, inside_loop
 from tfcy._values.feed import FeedSpec
 from tfcy._values.nest import Nest, leaves
 from tfcy.errors import InvalidArgumentError

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from copies import CORE_TESTS, build_in_copy, generated_models, run
 
-from tfcy._backends.compiled.program import instruction_sets
+from tfcy._cpu.program import instruction_sets
 
 _THREADED = (
     "batching/test_batcher",

@@ -27,8 +27,8 @@ from tests.support import (
     write_graph,
 )
 from tfcy import errors, protos
-from tfcy._backends.compiled import compiler
-from tfcy._backends.compiled.program import instruction_sets
+from tfcy._compiler import compiler
+from tfcy._cpu.program import instruction_sets
 
 RANDOM = np.random.default_rng(0)
 

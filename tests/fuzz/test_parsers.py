@@ -26,7 +26,7 @@ from tests.support import const, op, placeholder
 from tfcy import dtypes, errors, protos
 from tfcy._formats import sources
 from tfcy._ir import names
-from tfcy._libtf.graph import GraphHandle
+from tfcy._tensorflow.graph import GraphHandle
 from tfcy._values import tensor_protos
 from tfcy._values.fetch import take_array
 from tfcy.data import _damage

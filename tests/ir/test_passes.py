@@ -4,6 +4,7 @@ import numpy as np
 from google.protobuf import text_format
 
 from tfcy import protos
+from tfcy._compiler.builder import FLOAT, INT32, Builder, object_array
 from tfcy._ir.constant import Constant
 from tfcy._ir.graph import Graph
 from tfcy._ir.node import in_order
@@ -12,7 +13,6 @@ from tfcy._ir.passes.constants import Freezer
 from tfcy._ir.passes.inlining import inline_calls
 from tfcy._ir.passes.pruning import prune
 from tfcy._ir.passes.scoping import add_scope
-from tfcy._ir.primitives import FLOAT, INT32, Builder, object_array
 from tfcy._ir.symbols import symbol
 
 LIBRARY = """

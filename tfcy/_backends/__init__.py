@@ -1,1 +1,1 @@
-"""What runs a plan. It may use `_ir` and all below that."""
+"""What a plan asks of a back end. `_cpu` and `_tensorflow` both provide it."""

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from tfcy._backends.caller cimport Caller
-from tfcy._capi cimport TF_Status
+from tfcy._core.status cimport Status
 from tfcy._values.feed cimport Feed
 from tfcy._values.fetch cimport Result, Target
 
@@ -18,7 +18,7 @@ cdef enum Outcome:
 cdef struct Run:
     Feed* feeds  # prepared. The caller discards them.
     Result* results  # empty. Whatever the outcome, the caller releases them.
-    TF_Status* status
+    Status* status
     Caller* caller  # NULL if no signal is to interrupt the run
     # NULL, or for each feed either NULL or the address of each of its rows, in place of its `data`.
     # Only for an executable that `reads_scattered_rows`.

@@ -4,8 +4,8 @@ from libc.stdint cimport int64_t, uint64_t
 from tfcy._backends.caller cimport Caller
 from tfcy._backends.executable cimport Outcome
 from tfcy._batching.gather cimport Slice
-from tfcy._capi cimport TF_Status
-from tfcy._libtf.status cimport Scratch
+from tfcy._core.scratch cimport Scratch
+from tfcy._core.status cimport Status
 from tfcy._run.plan cimport Plan
 from tfcy._values.feed cimport Feed
 from tfcy._values.fetch cimport Result
@@ -20,7 +20,7 @@ cdef struct Policy:  # how batches are filled up and padded
 cdef struct Batch:  # one run, shared by its jobs and then by their results
     int64_t references
     Outcome outcome
-    TF_Status* status
+    Status status
     int64_t rows
     int unbatched_result  # the index of a result whose first dimension is not `rows`, or -1
     int feed_count, result_count

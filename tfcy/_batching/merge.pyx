@@ -9,6 +9,7 @@ from tfcy cimport _capi as c
 from tfcy._backends.caller cimport check_signals, is_interrupted, raise_interruption
 from tfcy._backends.executable cimport DONE, FAILED, NEEDS_WHOLE_FEEDS, NO_MEMORY, Run
 from tfcy._batching.gather cimport can_join, count_rows, gather, locate_rows, shape_key
+from tfcy._core.status cimport clear_status, was_interrupted
 from tfcy._platform.sync cimport atomic_add
 from tfcy._run.plan cimport Requests, at_index
 from tfcy._values.feed cimport free_feed, close_feed
@@ -22,7 +23,7 @@ from tfcy._values.fetch cimport (
 )
 from tfcy._values.ownership cimport MAX_RANK, Layout
 
-from tfcy._ir.rows.proof import RowStatus
+from tfcy._compiler.rows.proof import RowStatus
 from tfcy._messages import positive_integer
 from tfcy.errors import InvalidArgumentError
 
@@ -77,7 +78,6 @@ cdef Batch* new_batch(Plan plan, int64_t rows) noexcept nogil:
         batch.feed_count, batch.result_count = plan.feed_count, plan.result_count
         batch.feeds = <Feed*>(batch + 1)
         batch.results = <Result*>(batch.feeds + plan.feed_count)
-        batch.status = c.TF_NewStatus()
     return batch
 
 
@@ -89,7 +89,7 @@ cdef void release_batch(Batch* batch) noexcept nogil:
         release_result(&batch.results[i])
     for i in range(batch.feed_count):
         free_feed(&batch.feeds[i])
-    c.TF_DeleteStatus(batch.status)
+    clear_status(&batch.status)
     free(batch)
 
 
@@ -131,7 +131,7 @@ cdef Batch* run_rows(
     cdef Batch* batch = new_batch(plan, rows)
     if batch == NULL:
         return NULL
-    cdef Run run = Run(jobs[0].rows.feeds, batch.results, batch.status, caller, NULL, NULL, 0)
+    cdef Run run = Run(jobs[0].rows.feeds, batch.results, &batch.status, caller, NULL, NULL, 0)
     cdef int i
     run.deadline = jobs[0].deadline
     for i in range(count):  # a shared run goes on for as long as any request waits for it
@@ -174,8 +174,7 @@ cdef inline int64_t next_allowed_size(const Policy* policy, int64_t rows) noexce
 cdef bint should_retry_in_halves(Batch* batch) noexcept nogil:
     if batch == NULL or batch.outcome == NO_MEMORY:
         return True
-    cdef c.TF_Code code = c.TF_GetCode(batch.status)
-    return batch.outcome == FAILED and code not in (c.TSL_CANCELLED, c.TSL_DEADLINE_EXCEEDED)
+    return batch.outcome == FAILED and not was_interrupted(&batch.status)
 
 
 cdef void run_jobs(
@@ -225,7 +224,7 @@ cdef object job_error(Plan plan, Job* job):
             f"{plan.outputs[batch.unbatched_result][0]} has shape {shape} for {batch.rows} row(s), "
             "so it does not follow the batch dimension",
         )
-    return plan.failure(batch.outcome, plan.executable, job.rows.feeds, batch.status)
+    return plan.failure(batch.outcome, plan.executable, job.rows.feeds, &batch.status)
 
 
 cdef struct Rows:  # one result of a batch

@@ -18,7 +18,7 @@ from libc.stdlib cimport calloc, free
 from tfcy._batching.gather cimport Slice
 from tfcy._batching.merge cimport Job, Splitter, describe_job, job_error, release_job
 from tfcy._batching.queue cimport CANCELLED, EXPIRED, Entry, Queue, RequestState
-from tfcy._libtf.run_counter cimport closed_error, forked_without_threads
+from tfcy._core.run_counter cimport closed_error, forked_without_threads
 from tfcy._platform.clock cimport NEVER, now
 from tfcy._platform.stats cimport count_copy
 from tfcy._run.plan cimport Plan

@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t
 
 from tfcy._backends.caller cimport Caller
 from tfcy._batching.merge cimport Job, Policy
-from tfcy._libtf.status cimport Scratch
+from tfcy._core.scratch cimport Scratch
 from tfcy._platform.sync cimport pthread_cond_t, pthread_mutex_t
 from tfcy._run.plan cimport Plan
 from tfcy._values.feed cimport Feed

@@ -9,7 +9,7 @@ from tfcy._backends.caller cimport handles_signals, raise_interruption
 from tfcy._batching.gather cimport count_rows
 from tfcy._batching.merge cimport check_mergeable, jobs_join, open_ranks, run_jobs
 from tfcy._capi cimport TF_TensorData
-from tfcy._libtf.run_counter cimport closed_error, forked_without_threads
+from tfcy._core.run_counter cimport closed_error, forked_without_threads
 from tfcy._platform.clock cimport NEVER, now
 from tfcy._platform.sync cimport (
     init_condition,

@@ -11,7 +11,7 @@ from tfcy._ir import names
 from tfcy._ir.constant import Array, Constant
 from tfcy._ir.node import Node, Value, in_order, upstream
 from tfcy._ir.registry import registered_op
-from tfcy._libtf import op_libraries
+from tfcy._tensorflow import op_libraries
 from tfcy._values import tensor_protos
 from tfcy.errors import InvalidArgumentError, UnknownNameError
 

@@ -28,7 +28,7 @@ class Value:
         self.users: dict[tuple[Node, int], None] = {}
         self.label = ""  # its name in a function's body, needed if the op is not registered
         self._dtype: np.dtype[Any] | None = None
-        self.shape: Shape  # only primitives have `shape` and `known`: see `_ir.primitives`
+        self.shape: Shape  # only primitives have `shape` and `known`: see `_compiler.builder`
         self.known: np.ndarray[Any, Any] | None = None
 
     @property

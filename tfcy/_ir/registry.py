@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tfcy import protos
-from tfcy._libtf.graph import GraphHandle
+from tfcy._tensorflow.graph import GraphHandle
 from tfcy.errors import NotFoundError
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])

@@ -3,13 +3,13 @@
 from cpython.object cimport PyObject
 
 from tfcy._backends.executable cimport Executable
-from tfcy._libtf.status cimport Buffer
 from tfcy._platform.vectorcall cimport (
     PyVectorcall_NARGS,
     call_by_tuple,
     enable_vectorcall,
     is_overridden,
 )
+from tfcy._tensorflow.status cimport Buffer
 from tfcy._values.nest cimport add_fingerprint
 
 from collections.abc import Mapping

@@ -12,19 +12,15 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tfcy import protos, specs
-from tfcy._backends.compiled.compiler import Compiler
-from tfcy._backends.compiled.program import Kernels, chosen_instruction_set
-from tfcy._backends.deferred import Deferred
 from tfcy._backends.executable import Executable
-from tfcy._backends.tensorflow.session_run import SessionRun
-from tfcy._ir import live
-from tfcy._ir.analysis import Analyser, Port, Traits
-from tfcy._ir.exporting import add_hidden
+from tfcy._compiler.builder import Unsupported
+from tfcy._compiler.compiler import Compiler
+from tfcy._compiler.partition import Stage, partition
+from tfcy._cpu.program import Kernels, chosen_instruction_set
+from tfcy._ir.excerpt import Excerpt
 from tfcy._ir.op_effects import MAY_WRITE, Effect, effects_of_type
-from tfcy._ir.partition import Stage, partition
 from tfcy._ir.passes.inlining import inline_calls
-from tfcy._ir.primitives import Unsupported
-from tfcy._libtf.graph import Node
+from tfcy._run.deferred import Deferred
 from tfcy._run.executors import Router
 from tfcy._run.profiles import OpTime
 from tfcy._run.regions import (
@@ -39,6 +35,11 @@ from tfcy._run.regions import (
 )
 from tfcy._session import Route, WriteCount
 from tfcy._tensor import Tensor
+from tfcy._tensorflow import reading
+from tfcy._tensorflow.analysis import Analyser, Port, Traits
+from tfcy._tensorflow.exporting import add_hidden
+from tfcy._tensorflow.graph import Node
+from tfcy._tensorflow.session_run import SessionRun
 from tfcy._values.ownership import TensorOwner
 from tfcy.errors import InvalidArgumentError, OpError, UnimplementedError
 
@@ -150,10 +151,10 @@ class Backends:
             warnings.warn(f"{reason_text}; TensorFlow runs the graph", RuntimeWarning, stacklevel=2)
             return reason_text
 
-    def _read(self, subgraph: Subgraph) -> live.Excerpt:
+    def _read(self, subgraph: Subgraph) -> Excerpt:
         """Copy the subgraph's ops into the IR, and refuse those that ask for another device."""
         handle = self.router.engine.graph
-        excerpt = live.read_excerpt(handle, subgraph.feeds, subgraph.results, subgraph.targets)
+        excerpt = reading.read_excerpt(handle, subgraph.feeds, subgraph.results, subgraph.targets)
         if self._allows_soft_placement:
             return excerpt
         for node in excerpt.graph.with_bodies(excerpt.graph):
@@ -258,7 +259,7 @@ def _why_not_compile(backend: str, router: Router, config: Any) -> str:
 
 def _make_reader(router: Router, analyser: Analyser, variables: list[Node]) -> SessionRun:
     """Return a run that fetches the values of variables, without a timeout or a copy."""
-    ports = [port for variable in variables for port in live.read_ports(variable)]
+    ports = [port for variable in variables for port in reading.read_ports(variable)]
     route = router.route(analyser.traits([], ports, []), None, math.inf)
     return SessionRun(route, [], ports, [], [], "borrowed", [], [])
 
@@ -308,7 +309,7 @@ def _session_run(
     constants = [((node, 0), tensors[node.name]) for node in withheld]
     # TensorFlow will neither fetch nor run what is fed.
     fetches = [
-        live.read_ports(port[0])[0] if port[0] in subgraph.traits.withheld else port
+        reading.read_ports(port[0])[0] if port[0] in subgraph.traits.withheld else port
         for port in subgraph.fetches
     ]
     targets = [node for node in subgraph.targets if node not in subgraph.traits.withheld]

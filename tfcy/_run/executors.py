@@ -16,11 +16,11 @@ import warnings
 from typing import Any
 
 from tfcy import protos
-from tfcy._ir.analysis import HEAVY_SIZE, Traits
 from tfcy._ir.op_effects import Effect
-from tfcy._libtf import threads
-from tfcy._libtf.graph import GraphHandle
 from tfcy._session import Engine, Route, WriteCounts
+from tfcy._tensorflow import threads
+from tfcy._tensorflow.analysis import HEAVY_SIZE, Traits
+from tfcy._tensorflow.graph import GraphHandle
 from tfcy.errors import FailedPreconditionError, InvalidArgumentError, UnusableSessionError
 
 EXECUTORS = ("auto", "single", "inline", "pool")  # The three are in order of their overhead.

@@ -6,15 +6,15 @@ import warnings
 from collections.abc import Sequence
 
 from tfcy import specs
-from tfcy._ir import live
-from tfcy._ir.analysis import Port
+from tfcy._compiler.rows.operands import Operand, dense_input
+from tfcy._compiler.rows.proof import RowStatus, Verdict, prove
+from tfcy._compiler.rows.state import find_op_with
 from tfcy._ir.op_effects import CHANGES, Effect
-from tfcy._ir.rows.operands import Operand, dense_input
-from tfcy._ir.rows.proof import RowStatus, Verdict, prove
-from tfcy._ir.rows.state import find_op_with
-from tfcy._libtf.graph import GraphHandle, Node
 from tfcy._messages import format_shape
 from tfcy._run.choice import Subgraph
+from tfcy._tensorflow import reading
+from tfcy._tensorflow.analysis import Port
+from tfcy._tensorflow.graph import GraphHandle, Node
 from tfcy.errors import OpError
 
 # A server's clients choose the ranks of their inputs, and each new set of ranks takes a proof.
@@ -112,7 +112,7 @@ def judge_rows(
 ) -> Verdict:
     """Decide whether the rows are independent in a run of these feeds, fetches and targets."""
     try:
-        excerpt = live.read_excerpt(handle, *run)
+        excerpt = reading.read_excerpt(handle, *run)
         if Effect.WRITES in effects:
             culprit = find_op_with(Effect.WRITES, excerpt)
             return Verdict(RowStatus.DEPENDENT, f"each run changes its state, in {culprit}")

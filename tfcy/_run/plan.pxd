@@ -2,7 +2,8 @@ cimport cython
 from cpython.object cimport PyObject
 
 from tfcy._backends.executable cimport Executable, Outcome
-from tfcy._capi cimport TF_Buffer, TF_Status
+from tfcy._capi cimport TF_Buffer
+from tfcy._core.status cimport Status
 from tfcy._values.destinations cimport Destinations
 from tfcy._values.feed cimport Feed
 from tfcy._values.nest cimport Nest
@@ -16,16 +17,13 @@ cdef class Plan:
     cdef int feed_count, result_count
     cdef str context
     cdef list explainers
-    cdef void* idle_status  # A TF_Status that the next run may reuse, or NULL.
     cdef tuple outputs  # The label and the static shape of each result.
     cdef readonly object effects  # The effects of a run that a caller could notice.
     cdef readonly object merge_check
 
     cpdef request(self, tuple args, dict inputs)
     cdef int bind(self, request, Feed* feeds) except -1
-    cdef object failure(
-        self, Outcome outcome, Executable executable, Feed* feeds, TF_Status* status
-    )
+    cdef object failure(self, Outcome outcome, Executable executable, Feed* feeds, Status* status)
     cdef object run(
         self, request, PyObject** values, Executable executable, TF_Buffer* metadata,
         Destinations destinations=*, bint is_brief=*,

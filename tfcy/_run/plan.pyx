@@ -5,12 +5,11 @@ cimport cython
 from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
-from tfcy cimport _capi as c
 from tfcy._backends.caller cimport Caller, check_signals, raise_interruption
-from tfcy._backends.executable cimport DECLINED, DONE, FAILED, NO_MEMORY, REFUSED, Run
-from tfcy._libtf.run_counter cimport closed_error
-from tfcy._libtf.status cimport Scratch, Status, error_from
-from tfcy._platform.sync cimport atomic_swap_pointer
+from tfcy._backends.executable cimport DECLINED, DONE, NO_MEMORY, REFUSED, Run
+from tfcy._core.run_counter cimport closed_error
+from tfcy._core.scratch cimport Scratch
+from tfcy._core.status cimport CODE_OK, clear_status, status_error
 from tfcy._values.feed cimport FeedSpec, discard, prepare
 from tfcy._values.fetch cimport Result, release_result
 from tfcy._values.ownership cimport release_arrays
@@ -100,10 +99,6 @@ cdef class Plan:
         self.explainers = explainers
         self.outputs = tuple([outputs[i] for i in range(self.result_count)])
 
-    def __dealloc__(self):
-        if self.idle_status != NULL:
-            c.TF_DeleteStatus(<TF_Status*>self.idle_status)
-
     def _describe(self):
         return f"{self.choice.explain()}\n{self.merge_check.explain()}"
 
@@ -136,16 +131,13 @@ cdef class Plan:
             prepare(&feeds[i], values[i], <FeedSpec>self.specs[i])
         return 0
 
-    cdef object failure(
-        self, Outcome outcome, Executable executable, Feed* feeds, TF_Status* status
-    ):
-
+    cdef object failure(self, Outcome outcome, Executable executable, Feed* feeds, Status* status):
         """Return the exception for a run that did not end with `DONE`."""
         if outcome == REFUSED:
             return closed_error()
         if outcome == NO_MEMORY:
             return MemoryError("no memory for a copy of an input or a result")
-        error = _explained(error_from(status), self.explainers)
+        error = _explained(status_error(status), self.explainers)
         if executable.executor == "single" and "{{node" not in error.message:
             error = type(error)(f"{error} (with executor='inline', the error also names the op)")
         if not self.context:
@@ -171,7 +163,8 @@ cdef class Plan:
         cdef Feed stack_feeds[MAX_ON_STACK]
         cdef Result stack_results[MAX_ON_STACK]
         cdef Caller caller = Caller(metadata, 0, NULL)
-        cdef Run run = Run(&stack_feeds[0], &stack_results[0], NULL, NULL, NULL, NULL, 0)
+        cdef Status status = Status(CODE_OK, NULL)
+        cdef Run run = Run(&stack_feeds[0], &stack_results[0], &status, NULL, NULL, NULL, 0)
         if self.feed_count > MAX_ON_STACK or self.result_count > MAX_ON_STACK:
             run.feeds = <Feed*>calloc(
                 1, self.feed_count * sizeof(Feed) + self.result_count * sizeof(Result)
@@ -184,9 +177,6 @@ cdef class Plan:
             for i in range(self.result_count):
                 stack_results[i].tensor, stack_results[i].block = NULL, NULL
         cdef Outcome outcome = DONE
-        run.status = <TF_Status*>atomic_swap_pointer(&self.idle_status, NULL)
-        if run.status == NULL:
-            run.status = c.TF_NewStatus()
         try:
             if values == NULL:
                 self.bind(request, run.feeds)
@@ -213,10 +203,7 @@ cdef class Plan:
             for i in range(self.feed_count):
                 discard(&run.feeds[i])
             release_arrays()
-            if outcome != FAILED:  # The status is still OK, so the next run can reuse it.
-                run.status = <TF_Status*>atomic_swap_pointer(&self.idle_status, run.status)
-            if run.status != NULL:
-                c.TF_DeleteStatus(run.status)
+            clear_status(&status)
             if run.feeds != stack_feeds:
                 free(run.feeds)
 
@@ -228,9 +215,9 @@ cdef class Plan:
         cdef size_t width = self.result_count
         cdef Scratch memory = Scratch(count * width, sizeof(Result))
         cdef Result* results = <Result*>memory.ptr
-        cdef Status status = Status()
+        cdef Status status = Status(CODE_OK, NULL)
         cdef Caller caller = Caller(NULL, 0, NULL)
-        cdef Run run = Run(bound.feeds, results, status.ptr, &caller, NULL, NULL, 0)
+        cdef Run run = Run(bound.feeds, results, &status, &caller, NULL, NULL, 0)
         cdef Outcome outcome = DONE
         try:
             with nogil:
@@ -244,9 +231,10 @@ cdef class Plan:
             raise_interruption(&caller)
             if outcome != DONE:
                 raise at_index(
-                    self.failure(outcome, self.executable, run.feeds, status.ptr), i, "batch"
+                    self.failure(outcome, self.executable, run.feeds, &status), i, "batch"
                 )
             return [self.nest.pack(results + i * width, None) for i in range(count)]
         finally:
+            clear_status(&status)
             for i in range(count * width):
                 release_result(&results[i])

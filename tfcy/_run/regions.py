@@ -11,15 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from tfcy import protos
-from tfcy._backends.compiled.compiler import Compiled, StepSummary
-from tfcy._backends.compiled.linked import CompiledRun
-from tfcy._backends.deferred import Deferred
 from tfcy._backends.executable import Executable
-from tfcy._backends.mixed import MixedRun
-from tfcy._backends.tensorflow.session_run import SessionRun
+from tfcy._compiler.compiler import Compiled, StepSummary
+from tfcy._cpu.linked import CompiledRun
 from tfcy._messages import list_names
+from tfcy._run.deferred import Deferred
 from tfcy._run.executors import EXECUTORS
+from tfcy._run.mixed import MixedRun
 from tfcy._run.profiles import OpTime, read_step_stats
+from tfcy._tensorflow.session_run import SessionRun
 
 _MAX_LINES = 200  # An explanation has at most this many lines of detail for each region.
 

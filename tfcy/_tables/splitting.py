@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfcy._ir.analysis import Port
-from tfcy._ir.rows.operands import Kind, Operand
-from tfcy._ir.rows.proof import RowStatus, Verdict
+from tfcy._compiler.rows.operands import Kind, Operand
+from tfcy._compiler.rows.proof import RowStatus, Verdict
 from tfcy._run.merging import judge_rows
+from tfcy._tensorflow.analysis import Port
 from tfcy.errors import InvalidArgumentError
 from tfcy.models.composite import RaggedSpec, SparseSpec
 from tfcy.models.signature import Binding, Signature

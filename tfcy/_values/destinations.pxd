@@ -1,6 +1,6 @@
 cimport cython
 
-from tfcy._libtf.status cimport Scratch
+from tfcy._core.scratch cimport Scratch
 from tfcy._values.feed cimport Feed
 from tfcy._values.fetch cimport Result, Target
 from tfcy._values.nest cimport Nest

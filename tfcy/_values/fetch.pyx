@@ -13,8 +13,8 @@ from tfcy._capi cimport (
     TF_TensorElementCount,
     TF_TensorMaybeMove,
 )
-from tfcy._libtf.status cimport TensorHandle
 from tfcy._platform.stats cimport count_tensors
+from tfcy._tensorflow.status cimport TensorHandle
 from tfcy._values.ownership cimport (
     MAX_RANK,
     Layout,

@@ -9,13 +9,12 @@ from functools import cached_property
 from typing import Any
 
 from tfcy import dtypes, protos
-from tfcy._backends.tensorflow.eager import Handle, Kernel
-from tfcy._ir import attrs as _attrs
-from tfcy._ir import guards
 from tfcy._ir import names as _names
 from tfcy._ir.op_effects import Effect, effects_of, function_attrs
-from tfcy._libtf import registry
 from tfcy._tensor import Tensor
+from tfcy._tensorflow import attrs as _attrs
+from tfcy._tensorflow import guards, registry
+from tfcy._tensorflow.eager import Handle, Kernel
 from tfcy._values.feed import FeedSpec
 from tfcy.building import scopes
 from tfcy.building.type_inference import Argument, is_list

@@ -8,9 +8,9 @@ from typing import Any
 
 from tfcy import dtypes, protos
 from tfcy import raw_ops as raw
-from tfcy._backends.tensorflow.eager import Kernel
 from tfcy._ir import graph as ir
 from tfcy._tensor import Tensor
+from tfcy._tensorflow.eager import Kernel
 from tfcy._values.feed import FeedSpec
 from tfcy.building import scopes, tracing
 from tfcy.building.tracing import Trace

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from tfcy import dtypes
-from tfcy._backends.tensorflow.eager import Handle
 from tfcy._ir.registry import registered_op
 from tfcy._tensor import Tensor
+from tfcy._tensorflow.eager import Handle
 from tfcy._values.operators import Operand
 from tfcy.building import scopes
 from tfcy.building.bound_op import BoundOp

@@ -14,8 +14,8 @@ from typing import Any, overload
 import numpy as np
 
 from tfcy import dtypes
-from tfcy._backends.tensorflow.eager import Handle
 from tfcy._tensor import Tensor
+from tfcy._tensorflow.eager import Handle
 from tfcy._values import nest
 from tfcy._values.convert import as_array
 from tfcy._values.operators import Operand

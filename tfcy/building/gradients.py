@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfcy import dtypes, ops
-from tfcy._ir.analysis import Port
 from tfcy._ir.op_effects import CALL_OPS
-from tfcy._libtf.graph import Node
 from tfcy._messages import format_shape
+from tfcy._tensorflow.analysis import Port
+from tfcy._tensorflow.graph import Node
 from tfcy.building import empty_tensors, gradient_rules, native_gradients, scopes
 from tfcy.building.gradient_rules import RegisterGradient
 from tfcy.building.values import is_kind, with_shape

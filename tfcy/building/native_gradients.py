@@ -11,9 +11,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from tfcy import dtypes, ops, protos
-from tfcy._ir.analysis import Port
 from tfcy._ir.registry import registered_op
-from tfcy._libtf.graph import Node
+from tfcy._tensorflow.analysis import Port
+from tfcy._tensorflow.graph import Node
 from tfcy.building import scopes
 from tfcy.building.bound_op import _grouped
 from tfcy.errors import NotFoundError, OpError, UnimplementedError, _in_context

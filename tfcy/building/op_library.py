@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tfcy._libtf import op_libraries
 from tfcy._messages import NamedItems, list_names
+from tfcy._tensorflow import op_libraries
 from tfcy.building.dispatch import OpFunction
 from tfcy.building.op_signature import snake_case
 

@@ -9,7 +9,7 @@ import re
 from typing import Any
 
 from tfcy import dtypes
-from tfcy._ir import attrs as _attrs
+from tfcy._tensorflow import attrs as _attrs
 from tfcy.errors import OpError
 
 

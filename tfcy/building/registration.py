@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tfcy._ir.registry import registered_op
-from tfcy._libtf import registry
+from tfcy._tensorflow import registry
 from tfcy.building import bound_op, dispatch
 from tfcy.errors import AlreadyExistsError, InvalidArgumentError
 from tfcy.library import runtime_info
@@ -23,7 +23,7 @@ resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 folder, library, definition = json.load(sys.stdin)
 sys.path.insert(0, folder)
 from tfcy.library import load_runtime
-from tfcy._libtf import registry
+from tfcy._tensorflow import registry
 load_runtime(library)
 registry.all_ops()
 registry.register_op(*definition)

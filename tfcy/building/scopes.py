@@ -8,10 +8,10 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
-from tfcy._backends.tensorflow.eager import Context
 from tfcy._ir import names
-from tfcy._libtf import threads
 from tfcy._tensor import Tensor
+from tfcy._tensorflow import threads
+from tfcy._tensorflow.eager import Context
 from tfcy._values.operators import Operand
 from tfcy.errors import InvalidArgumentError
 from tfcy.graph import Graph, Operation, Output, _default_graph

@@ -13,8 +13,8 @@ from tfcy import protos
 from tfcy import raw_ops as raw
 from tfcy._ir.op_effects import ASSUMED, MAY_WRITE, Effect, effects_of
 from tfcy._ir.registry import registered_op
-from tfcy._libtf.graph import Node
 from tfcy._run.signature import call_in_trace
+from tfcy._tensorflow.graph import Node
 from tfcy._values import nest
 from tfcy.building import model_calls, scopes
 from tfcy.building.values import Value, convert_to_tensor

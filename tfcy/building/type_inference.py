@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfcy import dtypes, protos
-from tfcy._backends.tensorflow.eager import Handle
 from tfcy._messages import list_names
 from tfcy._tensor import Tensor
+from tfcy._tensorflow.eager import Handle
 from tfcy._values.convert import as_array, check_cast
 from tfcy.errors import InvalidArgumentError, _in_context
 from tfcy.graph import Output

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any, TypeAlias
 
 from tfcy import dtypes
-from tfcy._backends.tensorflow.eager import Handle
 from tfcy._ir import names
 from tfcy._tensor import Tensor
+from tfcy._tensorflow.eager import Handle
 from tfcy._values.convert import _kind
 from tfcy._values.operators import Operand
 from tfcy.building import scopes

@@ -11,9 +11,9 @@ import click
 
 import tfcy
 from tfcy._formats import sources
-from tfcy._libtf import threads as _threads
 from tfcy._messages import list_names
 from tfcy._run.executors import EXECUTORS
+from tfcy._tensorflow import threads as _threads
 from tfcy.cli import options, peer, timing
 from tfcy.cli.explaining import describe_run, print_run
 from tfcy.cli.output import echo_json, echo_table

@@ -5,8 +5,8 @@ from __future__ import annotations
 import click
 
 import tfcy
-from tfcy._backends.compiled.program import chosen_instruction_set, instruction_sets
-from tfcy._libtf import op_libraries as _op_libraries
+from tfcy._cpu.program import chosen_instruction_set, instruction_sets
+from tfcy._tensorflow import op_libraries as _op_libraries
 from tfcy.cli import options
 from tfcy.cli.output import echo_json, echo_table
 

@@ -16,8 +16,8 @@ from tfcy import dtypes, specs
 from tfcy._formats import sources
 from tfcy._ir import graph as ir
 from tfcy._ir.node import VARIABLE_OPS, Node
-from tfcy._libtf import op_libraries as _op_libraries
 from tfcy._messages import format_shape
+from tfcy._tensorflow import op_libraries as _op_libraries
 from tfcy.cli import options
 from tfcy.cli.drawing import to_dot
 from tfcy.cli.explaining import describe_run, print_run

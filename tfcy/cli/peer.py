@@ -12,7 +12,7 @@ from typing import Any
 
 import tfcy
 from tfcy._formats import sources
-from tfcy._libtf import locate, op_libraries
+from tfcy._tensorflow import locate, op_libraries
 from tfcy.cli.options import Choice
 from tfcy.cli.timing import Round, time_round
 from tfcy.errors import NotFoundError, UnknownError

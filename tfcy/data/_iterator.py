@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any, NoReturn
 
 from tfcy import raw_ops as raw
-from tfcy._backends.tensorflow.eager import Kernel
-from tfcy._ir import attrs as _attrs
+from tfcy._tensorflow import attrs as _attrs
+from tfcy._tensorflow.eager import Kernel
 from tfcy.building import scopes
 from tfcy.data._elements import Element
 from tfcy.errors import Explainer, InvalidArgumentError, OpError, OutOfRangeError, _explained

@@ -8,8 +8,8 @@ from typing import Any
 
 from tfcy import protos
 from tfcy._ir import graph as ir
-from tfcy._ir import live
 from tfcy._ir.constant import Array
+from tfcy._tensorflow import reading
 from tfcy.graph import Graph
 from tfcy.session import Session
 from tfcy.specs import Shape
@@ -20,11 +20,11 @@ def import_withholding(graph: Graph, source: ir.Graph) -> None:
 
     They become placeholders, which each run feeds from the one copy that `graph` holds.
     """
-    constants = live.withhold_constants(source)
+    constants = reading.withhold_constants(source)
     try:
         graph.import_graph_def(source.to_proto())
     finally:
-        live.restore_constants(source, constants)
+        reading.restore_constants(source, constants)
     graph._handle.withheld.update(constants)
 
 

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 from tfcy._formats import content
-from tfcy._ir import live
 from tfcy._ir.constant import Array, Constant
 from tfcy._ir.encoding import encoded_bytes
 from tfcy._ir.graph import Graph
@@ -19,6 +18,7 @@ from tfcy._ir.passes.constants import Freezer
 from tfcy._ir.passes.evaluating import PASSES_ON, derived_from, find_fixed, stop_waiting_for
 from tfcy._ir.passes.folding import fold_batch_norm
 from tfcy._ir.passes.pruning import prune
+from tfcy._tensorflow import reading
 from tfcy.errors import OpError
 from tfcy.models.definition import ModelDefinition
 from tfcy.models.evaluation import Evaluator
@@ -56,7 +56,7 @@ def freeze(
     with suppress(OpError):  # Only the evaluator raises this, before the graph has changed.
         fold_batch_norm(graph, definition.entry_points(), partial(Evaluator, graph, options))
     # TensorFlow will not see the large constants, so it cannot compute with them beforehand.
-    sources = [*weights, *filter(live.is_large, graph)]
+    sources = [*weights, *filter(reading.is_large, graph)]
     weights += _compute_weights(definition, sources, find_fixed(graph, fed), options)
     for node in weights:
         add_barrier(graph, node)

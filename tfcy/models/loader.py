@@ -11,7 +11,7 @@ from tfcy import protos
 from tfcy._formats import sources
 from tfcy._ir.node import VARIABLE_OPS
 from tfcy._ir.passes import inlining
-from tfcy._libtf import op_libraries as _op_libraries
+from tfcy._tensorflow import op_libraries as _op_libraries
 from tfcy.models.definition import ModelDefinition
 from tfcy.models.loading import importing, preparing, reading, restoring
 from tfcy.models.model import Model

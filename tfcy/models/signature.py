@@ -9,8 +9,6 @@ from typing import Any, NamedTuple, NoReturn
 
 from tfcy import protos, specs
 from tfcy._batching.methods import BatchMethods
-from tfcy._ir import live
-from tfcy._ir.analysis import Port, upstream
 from tfcy._ir.names import producer_name
 from tfcy._ir.node import WITH_DEFAULT
 from tfcy._ir.op_effects import MAY_WRITE, Effect
@@ -18,6 +16,8 @@ from tfcy._ir.seeds import find_unused_seeds
 from tfcy._messages import list_names
 from tfcy._run.profiles import Profile
 from tfcy._run.signature import NamedPlan, SignatureBase
+from tfcy._tensorflow import reading
+from tfcy._tensorflow.analysis import Port, upstream
 from tfcy._values import tensor_protos
 from tfcy.errors import InvalidArgumentError, NotFoundError, OpError, UnknownNameError, _in_context
 from tfcy.graph import Graph, Output
@@ -345,7 +345,7 @@ class Signature(SignatureBase, BatchMethods):
         if len(others) < len(reachable):  # An entry point is a training op, which may use anything.
             return []
         _, own = self._ports()
-        excerpt = live.read_excerpt(graph._handle, [], own + others, [])
+        excerpt = reading.read_excerpt(graph._handle, [], own + others, [])
         fetches = excerpt.fetches
         return find_unused_seeds(excerpt.graph, fetches[: len(own)], fetches[len(own) :])
 

@@ -8,7 +8,6 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tfcy import dtypes, protos
-from tfcy._ir import live
 from tfcy._ir.constant import Array
 from tfcy._ir.node import VARIABLE_OPS, Node, upstream
 from tfcy._ir.op_effects import MAY_WRITE, effects_of_type
@@ -16,6 +15,7 @@ from tfcy._ir.passes.assigning import add_assign, add_import
 from tfcy._ir.registry import registered_op
 from tfcy._ir.resources import TABLE, identity, is_resource, resource_behind
 from tfcy._ir.seeds import SEED_MARK
+from tfcy._tensorflow import reading
 from tfcy.errors import (
     AbortedError,
     FailedPreconditionError,
@@ -79,7 +79,7 @@ def read_snapshot(
         raise InvalidArgumentError("a model without signatures cannot be frozen")
     context = signatures[0]._context
     definition = ModelDefinition(
-        live.read_graph(context.session.graph._handle),
+        reading.read_graph(context.session.graph._handle),
         {item.name: protos._parse(item._definition, "SignatureDef") for item in signatures},
         also_needed=list(training),
     )
@@ -198,7 +198,7 @@ def _read_state(session: Session, names: list[str]) -> dict[str, list[Array]]:
     """Read the named variables and tables, except those that have no value yet."""
     graph = session.graph
     fetches = {
-        name: [graph._output(*port) for port in live.read_ports(graph._find(name))]
+        name: [graph._output(*port) for port in reading.read_ports(graph._find(name))]
         for name in names
     }
     if not fetches:

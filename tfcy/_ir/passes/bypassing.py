@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tfcy._ir.live import FEED, Excerpt
+from tfcy._ir.excerpt import FEED, Excerpt
 from tfcy._ir.node import Node, Value, in_order
 from tfcy._ir.passes.barriers import is_preserved
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfcy import protos
-from tfcy._ir import live
-from tfcy._ir.decompose.driver import is_covered
+from tfcy._compiler.rules.driver import is_covered
 from tfcy._ir.node import Node, upstream
 from tfcy._ir.op_effects import Effect, effects_of_type
+from tfcy._tensorflow import reading
 from tfcy.errors import InvalidArgumentError
 from tfcy.graph import Graph
 from tfcy.models.definition import ModelDefinition
@@ -80,7 +80,7 @@ def _may_compile(definition: ModelDefinition, session: Session) -> bool:
     if session.backend == "tensorflow" or session.executor != "auto":
         return False
     used = upstream(map(graph.node, definition.entry_points())) if definition.signatures else graph
-    large = list(filter(live.is_large, used))
+    large = list(filter(reading.is_large, used))
     effects = (effects_of_type(node.op) for node in graph.with_bodies(used))
     is_known = not any(Effect.UNKNOWN in own for own in effects)
     return bool(large) and is_known and all(map(is_covered, _users_of(large)))

@@ -11,7 +11,7 @@ from tfcy._ir.graph import Function, Graph
 from tfcy._ir.names import producer_name
 from tfcy._ir.node import Node
 from tfcy._ir.registry import registered_op
-from tfcy._libtf import registry
+from tfcy._tensorflow import registry
 from tfcy.errors import OpError
 from tfcy.models.definition import tensor_names
 

@@ -16,7 +16,7 @@ from tfcy._ir.graph import Graph
 from tfcy._ir.names import parse, producer_name
 from tfcy._ir.node import PLACEHOLDERS, Node
 from tfcy._ir.passes.pool_gradients import guard_pool_gradients
-from tfcy._libtf import op_libraries
+from tfcy._tensorflow import op_libraries
 from tfcy.errors import DataLossError, NotFoundError
 from tfcy.models.definition import ASSET_MARK, NOTED_SHAPES, ModelDefinition
 from tfcy.models.loading import init_ops, restore_ops

@@ -7,10 +7,10 @@ from collections.abc import Container, Iterable
 from typing import Any
 
 from tfcy import dtypes, protos, specs
-from tfcy._ir.analysis import Analyser, upstream
 from tfcy._ir.node import PLACEHOLDERS, VARIABLE_OPS, WITH_DEFAULT
 from tfcy._ir.op_effects import MAY_WRITE
-from tfcy._libtf.graph import Node
+from tfcy._tensorflow.analysis import Analyser, upstream
+from tfcy._tensorflow.graph import Node
 from tfcy.graph import Graph, Output
 from tfcy.models.definition import INFERRED
 

@@ -1,1 +1,0 @@
-"""Runs in TensorFlow's sessions and in its eager runtime."""

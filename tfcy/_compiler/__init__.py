@@ -1,0 +1,1 @@
+"""Turns a graph into programs for tfcy's own kernels. `pipeline` lists the stages in order."""

@@ -1,0 +1,276 @@
+"""Writes steps in the form that `runner.h` and `kernels/step.h` describe, and plans the arena."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from tfcy import dtypes
+from tfcy._compiler.builder import Unsupported, is_static
+from tfcy._compiler.layouts import Buffer
+from tfcy._compiler.loop_nest import LoopNest
+from tfcy._compiler.lowering import Lowering
+from tfcy._compiler.steps import Step, round_up
+from tfcy._cpu.program import CONTROLS, FORMULA_RULES, LIMITS, Kernels
+from tfcy._ir.node import Node
+from tfcy._ir.symbols import Atom, Dim, Shape, divide_exactly, is_at_least, product, terms_of
+
+_ALIGNMENT = 64
+_CACHE_BYTES = 768 << 10  # weights that stay in a core's own cache while it runs chunks of rows
+_MAX_SLACK = 16  # the ratio of sizes from which two buffers do not share a slot
+_LOOPS = LIMITS["loops"]
+
+
+class Code(NamedTuple):
+    """What a `Program` is made from."""
+
+    formulas: bytes
+    words: bytes
+    counts: tuple[int, int, int, int]  # of inputs, weights, results and temporary buffers
+    chunk_rows: int
+
+
+class Encoded(NamedTuple):
+    """A program's code, with the weights that it reads in the order of their buffers."""
+
+    code: Code
+    weights: list[Node]
+    reads_scattered_rows: bool
+    steps: dict[int, Step]
+    """The steps, by the position of their first words."""
+
+
+class _Table:
+    """The formulas, in an order in which they can be evaluated. Each method returns a position."""
+
+    def __init__(self, inputs: Sequence[Shape]) -> None:
+        self.formulas: dict[tuple[int, int, int], int] = {}
+        self._positions: dict[Dim, int] = {}
+        self._symbols: dict[Atom, int] = {}
+        for position, shape in enumerate(inputs):
+            for axis, dim in enumerate(shape):
+                if not isinstance(dim, int):
+                    [[atom]] = dim.terms
+                    self._symbols[atom] = self.apply("dimension", position, axis)
+
+    def apply(self, rule: str, a: int, b: int = 0) -> int:
+        return self.formulas.setdefault((FORMULA_RULES[rule], a, b), len(self.formulas))
+
+    def combine(self, rule: str, positions: Iterable[int]) -> int:
+        return reduce(lambda a, b: self.apply(rule, a, b), positions)
+
+    def of(self, dim: Dim) -> int:
+        """Return the position of the formula that computes `dim`."""
+        if dim not in self._positions:
+            if isinstance(dim, int):
+                if not -(2**63) <= dim < 2**63:
+                    raise Unsupported("a size overflows int64")
+                self._positions[dim] = self.apply("constant", dim)
+            else:
+                terms = [
+                    self.combine("multiply", [self.of(factor), *map(self._atom, atoms)])
+                    for atoms, factor in terms_of(dim).items()
+                ]
+                self._positions[dim] = self.combine("add", terms)
+        return self._positions[dim]
+
+    def _atom(self, atom: Atom) -> int:
+        if atom.operation == "symbol":
+            return self._symbols[atom]
+        return self.apply(atom.operation, *map(self.of, atom.operands))
+
+
+def encode(
+    kernels: Kernels,
+    lowering: Lowering,
+    inputs: Sequence[Shape] = (),
+    conditions: Iterable[Dim] = (),
+    has_independent_rows: bool = False,
+) -> Encoded:
+    """Encode lowered steps as a program.
+
+    The steps themselves show whether the rows are independent, unless there is a loop. Only then is
+    `has_independent_rows` used.
+    """
+    table = _Table(inputs)
+    steps = list(lowering.steps)
+    for condition in conditions:
+        table.apply("require", table.of(condition))
+    used = dict.fromkeys(operand.buffer for step in steps for operand in step.operands)
+    weights = [buffer for buffer in used if buffer.kind == "weight"]
+    temporaries = [buffer for buffer in used if buffer.kind in ("temporary", "alias")]
+    results = [lowering.results[position] for position in range(len(lowering.results))]
+    numbered = [*weights, *(buffer for buffer, _, _ in results), *temporaries]
+    numbers = {buffer: buffer.source for buffer in used if buffer.kind == "input"}
+    numbers |= {buffer: number for number, buffer in enumerate(numbered, len(inputs))}
+
+    words = _encode_header(table, steps, results, temporaries)
+    nests = list(map(LoopNest, steps))
+    encoded = {nest.step: _encode_step(kernels, nest, numbers) for nest in nests}
+    starts = _resolve_jumps(encoded, len(words))
+    for own in encoded.values():
+        words += map(table.of, own)
+    # The last words are the bytes in a row of each input, or 0 if it has no rows.
+    rows = {i: shape[0] for i, shape in enumerate(inputs) if shape and not is_static(shape[:1])}
+    itemsizes = {b.source: b.dtype.itemsize for b in used if b.kind == "input" and b.source in rows}
+    words += (table.of(product(shape[1:]) * itemsizes.get(i, 0)) for i, shape in enumerate(inputs))
+
+    has_loops = any(step.partner for step in steps)
+    if not has_loops:
+        has_independent_rows = all(nest.keeps_rows_apart(rows) for nest in nests)
+    chunk_rows = 0
+    if has_independent_rows and steps:
+        chunk_rows = _chunk_rows(steps, list(rows.values()), has_loops)
+    code = Code(
+        np.array(list(table.formulas), np.int64).tobytes(),
+        np.array(words, np.int32).tobytes(),
+        (len(inputs), len(weights), len(results), len(temporaries)),
+        chunk_rows,
+    )
+    reads_scattered_rows = not has_loops and all(nest.reads_scattered_rows(rows) for nest in nests)
+    by_start = {start: step for step, start in starts.items()}
+    return Encoded(code, [buffer.source for buffer in weights], reads_scattered_rows, by_start)
+
+
+def _encode_header(
+    table: _Table,
+    steps: list[Step],
+    results: list[tuple[Buffer, Shape, bool]],
+    temporaries: list[Buffer],
+) -> list[int]:
+    """Return the words before the steps: the `Header`, and the specs of results and temporaries."""
+    arena_bytes, offsets = _plan_arena(table, steps)
+    cycles = [table.of(0), *(table.of(step.cycles * step.repeats) for step in steps)]
+    words = [arena_bytes, table.combine("add", cycles)]
+    for buffer, shape, is_copy in results:
+        described = dtypes._to_code(buffer.dtype), buffer.nbytes, int(is_copy), len(shape)
+        words += map(table.of, (*described, *_padded(shape)))
+    for buffer in temporaries:
+        if buffer.owner in offsets:
+            words += [offsets[buffer.owner], table.of(buffer.owner.nbytes)]
+        else:  # an alias of a buffer outside the arena
+            words += [table.of(0), table.of(0)]
+    return words
+
+
+def _resolve_jumps(encoded: dict[Step, list[Dim]], start: int) -> dict[Step, int]:
+    """Write the distance of each jump into its words. Return where each step starts."""
+    starts = {}
+    for step, words in encoded.items():
+        starts[step] = start
+        start += len(words)
+    for step, words in encoded.items():
+        if step.partner:
+            target = starts[step.partner]  # `repeat` goes to the start of its loop
+            if step.kernel != "repeat":  # and the others go past the end
+                target += len(encoded[step.partner])
+            words[-len(step.parameters)] = target - starts[step]
+    return starts
+
+
+def _chunk_rows(steps: list[Step], counts: list[Dim], has_loops: bool) -> int:
+    """Return how many rows of a batch make good use of the weights. One image may be enough."""
+    held: Dim = 0  # the bytes of all matrices
+    read: Dim = 0  # the bytes of them that one row of the batch reads
+    for step in steps:
+        if step.kernel == "product" and (matrix := step.operands[2].buffer).kind == "weight":
+            uses = filter(None, (divide_exactly(product(step.inner[:2]), n) for n in counts))
+            held += matrix.nbytes
+            read += matrix.nbytes * next(uses, 1)
+    wanted = LIMITS["tile_rows"] * (6 if is_at_least(_CACHE_BYTES, held) else 32)
+    if has_loops:  # a loop's steps are too small to share, so even a small chunk is a gain
+        return wanted // 2
+    if not isinstance(held, int) or not isinstance(read, int):
+        return 1
+    return max(wanted * held // read, 1) if read else wanted
+
+
+def _padded(dims: Sequence[Dim]) -> list[Dim]:
+    if len(dims) > _LOOPS:
+        raise Unsupported(f"a tensor has more than {_LOOPS} axes")
+    return [*dims, *[0] * (_LOOPS - len(dims))]
+
+
+def _encode_step(kernels: Kernels, nest: LoopNest, numbers: dict[Buffer, int]) -> list[Dim]:
+    """Return the words of a `Step` of `kernels/step.h`."""
+    step, loops = nest.step, nest.loops
+    words: list[Dim] = [nest.units, step.cycles, nest.row_loop, nest.indirect]
+    words += int(step.kernel == "product" and step.repeats != 1), len(loops)
+    words += *_padded([dim for dim, _ in loops]), len(step.operands)
+    for i, operand in enumerate(step.operands):
+        itemsize = operand.buffer.dtype.itemsize
+        words += numbers[operand.buffer], operand.offset * itemsize, itemsize
+        words += _padded([strides[i] * itemsize for _, strides in loops])
+    words += step.all_parameters()
+    return [CONTROLS.get(step.kernel) or kernels.kernels[step.kernel], len(words) + 2, *words]
+
+
+def _plan_arena(table: _Table, steps: list[Step]) -> tuple[int, dict[Buffer, int]]:
+    """Let buffers whose lives do not overlap share a slot. Return the size, and each offset."""
+    born: list[list[Buffer]] = [[] for _ in steps]
+    dying: list[list[Buffer]] = [[] for _ in steps]
+    for buffer, (first, last) in _lifetimes(steps).items():
+        born[first].append(buffer)
+        dying[last].append(buffer)
+    slots: list[list[Dim]] = []  # the bytes of the buffers in each
+    slot_of: dict[Buffer, int] = {}
+    free: list[int] = []
+    for new, old in zip(born, dying, strict=True):
+        for buffer in new:
+            slot_of[buffer] = _take_slot(slots, free, buffer.nbytes)
+        free += map(slot_of.__getitem__, old)
+    starts = [table.of(0)]
+    for sizes in slots:
+        rounded = (table.of(round_up(size, _ALIGNMENT)) for size in dict.fromkeys(sizes))
+        starts.append(table.apply("add", starts[-1], table.combine("max", rounded)))
+    return starts[-1], {buffer: starts[slot] for buffer, slot in slot_of.items()}
+
+
+def _take_slot(slots: list[list[Dim]], free: list[int], size: Dim) -> int:
+    """Put a buffer of `size` bytes into a free slot or a new one, and return which."""
+    # Prefer a slot that was freed lately, since it is still in the cache. If its buffer had this
+    # size, each part is even in the cache of the thread that will write it.
+    alike = (slot for slot in reversed(free[-8:]) if slots[slot][-1] == size)
+    # Small buffers that last would otherwise take the slots of large ones, and each force the next
+    # large one into a new slot.
+    fitting = (slot for slot in reversed(free) if not _differ_much(slots[slot][0], size))
+    slot = next(chain(alike, fitting), len(slots))
+    if slot == len(slots):
+        slots.append([])
+    else:
+        free.remove(slot)
+    slots[slot].append(size)
+    return slot
+
+
+def _differ_much(a: Dim, b: Dim) -> bool:
+    return is_at_least(a, b * _MAX_SLACK) or is_at_least(b, a * _MAX_SLACK)
+
+
+def _lifetimes(steps: list[Step]) -> dict[Buffer, list[int]]:
+    """Return the positions of the first and the last step that need each temporary buffer."""
+    spans: dict[Buffer, list[int]] = {}
+    positions = {step: position for position, step in enumerate(steps)}
+    for position, step in enumerate(steps):
+        for buffer in (operand.buffer.owner for operand in step.operands):
+            if buffer.kind == "temporary":
+                spans.setdefault(buffer, [position, position])[1] = position
+    skipped: dict[Buffer, list[range]] = {}  # the steps that some iterations skip, by the counter
+    for end, step in enumerate(steps):
+        if step.partner and step.kernel == "skip":
+            part = range(end, positions[step.partner] + 1)
+            skipped.setdefault(step.operands[0].buffer, []).append(part)
+        elif step.partner and step.kernel == "repeat":
+            start = positions[step.partner]
+            for part in skipped.get(step.operands[0].buffer, ()):
+                for span in spans.values():  # what those leave behind serves later iterations too
+                    if span[0] in part and span[1] not in part:
+                        span[0] = start - 1
+            for span in spans.values():  # a buffer that enters or leaves a loop spans all of it
+                if span[0] < start <= span[1] or span[0] <= end < span[1]:
+                    span[:] = min(span[0], start), max(span[1], end)
+    return spans

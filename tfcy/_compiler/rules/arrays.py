@@ -1,0 +1,419 @@
+"""Rules for the ops that measure, make, move and pick elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tfcy._compiler.builder import (
+    FLOAT,
+    INT32,
+    INT64,
+    Builder,
+    Unsupported,
+    inverse_permutation,
+    object_array,
+)
+from tfcy._compiler.rules.state import read_variable
+from tfcy._compiler.rules.table import (
+    axis_in,
+    constant_number,
+    dtype_attr,
+    expect,
+    rule,
+    size,
+    sizes,
+    static_int,
+)
+from tfcy._ir import symbols
+from tfcy._ir.node import Node, Value
+from tfcy._ir.symbols import Dim, Shape, is_at_least, product
+
+
+@rule("Shape ShapeN VariableShape")
+def _shape(b: Builder, node: Node, *inputs: Value) -> list[Value]:
+    dtype = dtype_attr(node, "out_type")
+    expect(dtype in (INT32, INT64), "its result is neither int32 nor int64")
+    if dtype == INT32:
+        for x in inputs:
+            for dim in x.shape:
+                b.require(2**31 - 1, dim, "a size overflows int32")
+    return [b.from_known(object_array(x.shape, (len(x.shape),)), dtype) for x in inputs]
+
+
+@rule("Size")
+def _size(b: Builder, node: Node, x: Value) -> Value:
+    dtype = dtype_attr(node, "out_type")
+    b.require(2**31 - 1 if dtype == INT32 else 2**63 - 1, product(x.shape), "its size overflows")
+    return b.cast(b.scalar(product(x.shape), INT64), dtype)
+
+
+@rule("Rank")
+def _rank(b: Builder, node: Node, x: Value) -> Value:
+    return b.scalar(len(x.shape), INT32)
+
+
+@rule("BroadcastArgs")
+def _broadcast_args(b: Builder, node: Node, first: Value, second: Value) -> Value:
+    shape = b.broadcast_shape([_as_shape(b, sizes(first)), _as_shape(b, sizes(second))])
+    return b.from_known(object_array(shape, (len(shape),)), first.dtype)
+
+
+def _as_shape(b: Builder, dims: Sequence[Dim]) -> Shape:
+    for dim in dims:
+        b.require(dim, 0, "a size is negative")
+    return tuple(dims)
+
+
+@rule("Fill")
+def _fill(b: Builder, node: Node, dims: Value, x: Value) -> Value:
+    expect(not x.shape, "its value is no scalar")
+    return b.broadcast(x, _as_shape(b, sizes(dims)))
+
+
+@rule("ZerosLike OnesLike")
+def _fill_like(b: Builder, node: Node, x: Value) -> Value:
+    return b.fill(int(node.op == "OnesLike"), x.dtype, x.shape)
+
+
+@rule("Range")
+def _range(b: Builder, node: Node, *inputs: Value) -> Value:
+    start, limit, step = (_whole_number(b, x) if x.dtype == FLOAT else size(x) for x in inputs)
+    delta = static_int(step)
+    expect(delta, "its step is 0")
+    b.require((limit - start) * delta, 0, "its step leads away from its limit")
+    counts = b.map("multiply", b.count_to(_steps_between(start, limit, delta)), delta)
+    return b.cast(b.map("add", counts, b.scalar(start, INT64)), inputs[0].dtype)
+
+
+def _whole_number(b: Builder, x: Value) -> Dim:
+    """Return a float that is an integer, and so small that no arithmetic on it could round."""
+    number: Dim
+    if x.producer.op == "Map" and x.producer.params == "to_f32":
+        number = size(x.producer.inputs[0])
+    else:
+        given = constant_number(x)
+        expect(given is not None and given.is_integer(), "a bound is no whole number")
+        number = int(given)
+    b.require(2**22, symbols.maximum(number, -number), "a bound is too large for floats")
+    return number
+
+
+def _steps_between(start: Dim, stop: Dim, step: int) -> Dim:
+    """Return the length of `range(start, stop, step)`."""
+    distance = stop - start if step > 0 else start - stop
+    return symbols.maximum(symbols.floordiv(distance + abs(step) - 1, abs(step)), 0)
+
+
+def _fill_in(b: Builder, dims: list[Dim], total: Dim, combine: str) -> Shape:
+    """Replace a -1 by the size that makes the 'product' or the 'sum' of `dims` equal `total`."""
+    expect(dims.count(-1) <= 1, "more than one size is -1")
+    given = _as_shape(b, [dim for dim in dims if dim != -1])
+    if -1 in dims and combine == "product":
+        b.require(product(given), 1, "a size is 0 and another -1")
+        dims[dims.index(-1)] = symbols.floordiv(total, product(given))
+    elif -1 in dims:
+        dims[dims.index(-1)] = total - sum(given)
+    b.unify(product(dims) if combine == "product" else sum(dims), total)
+    return _as_shape(b, dims)
+
+
+@rule("Reshape")
+def _reshape(b: Builder, node: Node, x: Value, shape: Value) -> Value:
+    return b.reshape(x, _fill_in(b, sizes(shape), product(x.shape), "product"))
+
+
+@rule("ExpandDims")
+def _expand_dims(b: Builder, node: Node, x: Value, axis: Value) -> Value:
+    axes = sizes(axis, 0, 1)
+    expect(len(axes) == 1, "it needs one axis")
+    return _expanded(b, x, axis_in(axes[0], len(x.shape) + 1))
+
+
+def _expanded(b: Builder, x: Value, axis: int) -> Value:
+    return b.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+@rule("Squeeze")
+def _squeeze(b: Builder, node: Node, x: Value) -> Value:
+    axes = {axis_in(axis, len(x.shape)) for axis in node.attr("squeeze_dims").list.i}
+    for axis in axes:
+        b.unify(x.shape[axis], 1)
+    if not axes:
+        expect(
+            all(dim in (0, 1) or is_at_least(dim, 2) for dim in x.shape),
+            "its rank depends on the call",
+        )
+        axes = {axis for axis, dim in enumerate(x.shape) if dim == 1}
+    return b.reshape(x, [dim for axis, dim in enumerate(x.shape) if axis not in axes])
+
+
+@rule("Transpose")
+def _transpose(b: Builder, node: Node, x: Value, order: Value) -> Value:
+    axes = list(map(static_int, sizes(order)))
+    expect(sorted(axes) == list(range(len(x.shape))), "its order is no permutation of the axes")
+    return b.transpose(x, axes)
+
+
+@rule("BroadcastTo")
+def _broadcast_to(b: Builder, node: Node, x: Value, shape: Value) -> Value:
+    dims = _as_shape(b, sizes(shape))
+    expect(len(x.shape) <= len(dims), "it would lose axes")
+    for own, wanted in zip(reversed(x.shape), reversed(dims), strict=False):
+        b.require_broadcastable(own, wanted)
+    return b.broadcast(x, dims)
+
+
+@rule("Tile")
+def _tile(b: Builder, node: Node, x: Value, multiples: Value) -> Value:
+    counts = _as_shape(b, sizes(multiples))
+    expect(len(counts) == len(x.shape), "it needs a count for each axis")
+    pairs = list(zip(counts, x.shape, strict=True))
+    spread = b.reshape(x, [item for dim in x.shape for item in (1, dim)])
+    spread = b.broadcast(spread, tuple(item for pair in pairs for item in pair))
+    return b.reshape(spread, [count * dim for count, dim in pairs])
+
+
+@rule("ReverseV2")
+def _reverse(b: Builder, node: Node, x: Value, axes: Value) -> Value:
+    chosen = [axis_in(axis, len(x.shape)) for axis in sizes(axes)]
+    expect(len(set(chosen)) == len(chosen), "it names an axis twice")
+    for axis in chosen:
+        x = reverse(b, x, axis)
+    return x
+
+
+def reverse(b: Builder, x: Value, axis: int) -> Value:
+    return b.slice_axis(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+
+
+@rule("ReverseSequence")
+def _reverse_sequence(b: Builder, node: Node, x: Value, lengths: Value) -> Value:
+    axes = [node.attr(name).i for name in ("batch_dim", "seq_dim")]
+    is_sound = len(set(axes) & set(range(len(x.shape)))) == 2 and len(x.shape) <= 5
+    expect(is_sound and len(lengths.shape) == 1, "its axes do not fit")
+    order = axes + [axis for axis in range(len(x.shape)) if axis not in axes]
+    x = b.transpose(x, order)
+    ends = b.reshape(b.cast(lengths, INT64), (b.unify(lengths.shape[0], x.shape[0]), 1))
+    b.map("check", b.map("less_equal", 0, ends))  # one that is too long fails in the look-up
+    places = b.count_to(x.shape[1])
+    mirrored = b.map("subtract", b.map("subtract", ends, 1), places)
+    x = b.gather(x, b.map("select", b.map("less", places, ends), mirrored, places), 1, 1)
+    return b.transpose(x, inverse_permutation(order))
+
+
+@rule("ConcatV2 Concat")
+def _concat(b: Builder, node: Node, *inputs: Value) -> Value:
+    parts, axis = (inputs[1:], inputs[0]) if node.op == "Concat" else (inputs[:-1], inputs[-1])
+    return b.concat(parts, axis_in(size(axis), len(parts[0].shape)))
+
+
+@rule("Pack")
+def _pack(b: Builder, node: Node, *parts: Value) -> Value:
+    axis = axis_in(node.attr("axis").i, len(parts[0].shape) + 1)
+    return b.concat([_expanded(b, part, axis) for part in parts], axis)
+
+
+def pairs_in(b: Builder, widths: Value, count: int) -> list[tuple[Dim, Dim]]:
+    """Return a width before and one after each of `count` axes."""
+    expect(widths.shape == (count, 2), "its paddings do not fit")
+    numbers = _as_shape(b, sizes(widths, 2))
+    return list(zip(numbers[::2], numbers[1::2], strict=True))
+
+
+@rule("Pad PadV2")
+def _pad(b: Builder, node: Node, x: Value, paddings: Value, *given: Value) -> Value:
+    filler = given[0] if given else b.scalar(0, x.dtype)
+    expect(not filler.shape, "its filler is no scalar")
+    return b.pad(x, pairs_in(b, paddings, len(x.shape)), filler)
+
+
+@rule("MirrorPad")
+def _mirror(b: Builder, node: Node, x: Value, paddings: Value) -> Value:
+    skipped = int(node.attr("mode").s == b"REFLECT")  # the edge is not repeated
+    expect(len(x.shape) <= 5, "its rank is above 5")
+    for axis, (before, after) in enumerate(pairs_in(b, paddings, len(x.shape))):
+        size = x.shape[axis]
+        b.require(size - skipped, symbols.maximum(before, after), "its paddings are too wide")
+        head = b.slice_axis(x, axis, before - 1 + skipped, before, -1)
+        x = b.concat([head, x, b.slice_axis(x, axis, size - 1 - skipped, after, -1)], axis)
+    return x
+
+
+def _pieces(b: Builder, x: Value, axis: int, lengths: Sequence[Dim]) -> list[Value]:
+    """Cut `x` along an axis into consecutive slices of these lengths."""
+    pieces: list[Value] = []
+    start: Dim = 0
+    for length in lengths:
+        pieces.append(b.slice_axis(x, axis, start, length))
+        start += length
+    return pieces
+
+
+@rule("Unpack")
+def _unpack(b: Builder, node: Node, x: Value) -> list[Value]:
+    axis = axis_in(node.attr("axis").i, len(x.shape))
+    count = node.attr("num").i
+    b.unify(x.shape[axis], count)
+    shape = x.shape[:axis] + x.shape[axis + 1 :]
+    return [b.reshape(piece, shape) for piece in _pieces(b, x, axis, [1] * count)]
+
+
+@rule("Split")
+def _split(b: Builder, node: Node, along: Value, x: Value) -> list[Value]:
+    axis = axis_in(size(along), len(x.shape))
+    count = node.attr("num_split").i
+    length = _fill_in(b, [-1, count], x.shape[axis], "product")[0]
+    return _pieces(b, x, axis, [length] * count)
+
+
+@rule("SplitV")
+def _split_unevenly(b: Builder, node: Node, x: Value, lengths: Value, along: Value) -> list[Value]:
+    axis = axis_in(size(along), len(x.shape))
+    expect(lengths.shape == (node.attr("num_split").i,), "it needs a length for each piece")
+    return _pieces(b, x, axis, _fill_in(b, sizes(lengths), x.shape[axis], "sum"))
+
+
+@rule("Slice")
+def _slice(b: Builder, node: Node, x: Value, begin: Value, lengths: Value) -> Value:
+    expect(begin.shape == lengths.shape == (len(x.shape),), "it needs bounds for each axis")
+    starts = _as_shape(b, sizes(begin))
+    shape = []
+    for dim, start, length in zip(x.shape, starts, sizes(lengths), strict=True):
+        shape.append(dim - start if length == -1 else length)
+        b.require(dim, start + shape[-1], "the slice ends outside its input")
+    return b.slice(x, starts, (1,) * len(starts), _as_shape(b, shape))
+
+
+@rule("StridedSlice")
+def _strided_slice(b: Builder, node: Node, x: Value, *bounds: Value) -> Value:
+    expect(bounds[0].shape == bounds[1].shape == bounds[2].shape, "its bounds differ in length")
+    items = list(zip(_elements(bounds[0]), _elements(bounds[1]), sizes(bounds[2]), strict=True))
+    masks = {
+        name: node.attr(f"{name}_mask").i
+        for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
+    }
+    flags = [{name for name, mask in masks.items() if mask >> i & 1} for i in range(len(items))]
+    spare = len(x.shape) - sum(not given & {"ellipsis", "new_axis"} for given in flags)
+    expect(spare >= 0 and masks["ellipsis"].bit_count() <= 1, "it has too many indices")
+    expect(
+        len(items) < 32 and not any(mask >> len(items) for mask in masks.values()),
+        "its masks are too long",
+    )
+    axis = 0
+    shape: list[Dim] = []
+    for (begin, end, stride), given in zip(items, flags, strict=True):
+        step = static_int(stride)
+        if "ellipsis" in given:
+            shape += x.shape[axis : axis + spare]
+            axis += spare
+        elif "new_axis" in given:
+            shape.append(1)
+        elif "shrink_axis" in given and isinstance(begin, Value):  # as for x[:, i] in a loop
+            expect(step > 0, "an index has a step that is not positive")
+            wrapped = b.map("add", begin, b.scalar(x.shape[axis], begin.dtype))
+            x = b.gather(x, b.map("select", b.map("less", begin, 0), wrapped, begin), axis)
+            axis += 1
+        elif "shrink_axis" in given:
+            start = _from_start(b, begin, x.shape[axis])
+            expect(step > 0, "an index has a step that is not positive")
+            b.require(start, 0, "an index is out of range")
+            b.require(x.shape[axis], start + 1, "an index is out of range")
+            x = b.slice_axis(x, axis, start, 1)
+            axis += 1
+        else:
+            expect(step, "a step is 0")
+            dim = x.shape[axis]
+            start, stop = (0, dim) if step > 0 else (dim - 1, -1)
+            low, high = (start, stop) if step > 0 else (stop, start)
+            if "begin" not in given:
+                start = _clamp(_from_start(b, begin, dim), low, high)
+            if "end" not in given:
+                stop = _clamp(_from_start(b, end, dim), low, high)
+            shape.append(_steps_between(start, stop, step))
+            x = b.slice_axis(x, axis, start, shape[-1], step)
+            axis += 1
+    return b.reshape(x, (*shape, *x.shape[axis:]))
+
+
+def _clamp(dim: Dim, low: Dim, high: Dim) -> Dim:
+    return symbols.minimum(symbols.maximum(dim, low), high)
+
+
+def _elements(vector: Value) -> Sequence[Dim | Value]:
+    """Return each element of a slice's bounds: a size if it is known, or else a tensor."""
+    if vector.known is None and vector.shape == (1,):
+        return [vector]
+    if vector.known is None and vector.producer.op == "Concat":
+        return [item for part in vector.producer.inputs for item in _elements(part)]
+    return sizes(vector)
+
+
+def _from_start(b: Builder, index: Dim | Value, dim: Dim) -> Dim:
+    """Count a negative index from the end."""
+    if isinstance(index, Value):
+        raise Unsupported("a bound depends on the values of the inputs")
+    if is_at_least(-1, index):
+        return dim + index
+    b.require(index, 0, "an index is negative")
+    return index
+
+
+@rule("Gather GatherV2 ResourceGather")
+def _gather(b: Builder, node: Node, table: Value, indices: Value, *along: Value) -> Value:
+    if node.op == "ResourceGather":
+        table = read_variable(b, node, table)
+    batch_axes = node.attr("batch_dims").i
+    if batch_axes < 0:
+        batch_axes += len(indices.shape)
+    axis = axis_in(size(along[0]) if along else 0, len(table.shape))
+    expect(0 <= batch_axes <= min(axis, len(indices.shape)), "its batch_dims do not fit")
+    return b.gather(table, indices, axis, batch_axes)
+
+
+@rule("GatherNd ResourceGatherNd")
+def _gather_nd(b: Builder, node: Node, table: Value, indices: Value) -> Value:
+    if node.op == "ResourceGatherNd":
+        table = read_variable(b, node, table)
+    expect(
+        indices.shape and 1 <= static_int(indices.shape[-1]) <= min(len(table.shape), 7),
+        "its indices do not fit",
+    )
+    depth = static_int(indices.shape[-1])
+    flat = b.scalar(0, INT64)
+    parts = _pieces(b, b.cast(indices, INT64), len(indices.shape) - 1, [1] * depth)
+    for index, dim in zip(parts, table.shape, strict=False):
+        limit = b.scalar(dim, INT64)
+        b.map("check", b.map("and", b.map("less_equal", 0, index), b.map("less", index, limit)))
+        flat = b.map("add", b.map("multiply", flat, limit), index)
+    rows = b.reshape(table, (product(table.shape[:depth]), *table.shape[depth:]))
+    return b.gather(rows, b.reshape(flat, indices.shape[:-1]), 0)
+
+
+@rule("OneHot")
+def _one_hot(b: Builder, node: Node, indices: Value, depth: Value, on: Value, off: Value) -> Value:
+    rank = len(indices.shape) + 1
+    given = node.attr("axis").i
+    expect(given >= -1 and not on.shape and not off.shape, "its axis or its values do not fit")
+    axis = axis_in(given, rank)
+    [length] = _as_shape(b, [size(depth)])
+    classes = b.reshape(
+        b.cast(b.count_to(length), indices.dtype), (length,) + (1,) * (rank - 1 - axis)
+    )
+    return b.map("select", b.map("equal", _expanded(b, indices, axis), classes), on, off)
+
+
+@rule("MatrixBandPart")
+def _band(b: Builder, node: Node, x: Value, below: Value, above: Value) -> Value:
+    """Zero all but a band of a matrix, as for a causal mask. A negative width keeps its side."""
+    expect(len(x.shape) >= 2, "its input is no matrix")
+    rows, columns = x.shape[-2:]
+    depth = b.map("subtract", b.reshape(b.count_to(rows), (rows, 1)), b.count_to(columns))
+    for distance, width, limit in (
+        (depth, size(below), rows),
+        (b.map("negative", depth), size(above), columns),
+    ):
+        if not is_at_least(-1, width):
+            b.require(width, 0, "a width is negative")
+            b.require(limit, width, "the band is wider than the matrix")
+            x = b.map("select", b.map("less_equal", distance, b.scalar(width, INT64)), x, 0)
+    return x

@@ -1,0 +1,114 @@
+"""`Decomposer` applies the rules to ops in order, and follows calls into their functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tfcy._compiler.builder import Builder, Unsupported
+from tfcy._compiler.rules.state import READ_HANDLES
+from tfcy._compiler.rules.table import RULES, expect
+from tfcy._ir import names, symbols
+from tfcy._ir.graph import Function, Region
+from tfcy._ir.node import Node, Value
+from tfcy._ir.registry import registrar
+from tfcy._ir.symbols import Dim
+
+_MAX_DEPTH = 32
+_MAX_OPS = 2_000_000  # nested functions can multiply without bound
+
+CONTROL_RULES: dict[str, Callable[..., Sequence[Any]]] = {}
+"""Rules that take the `Decomposer` in place of the builder, and values that need not be tensors."""
+control_rule = registrar(CONTROL_RULES)
+
+
+class Handle(NamedTuple):
+    """The handle of a resource variable, which only the ops in `READ_HANDLES` may read."""
+
+    variable: Value
+
+
+class Counter(NamedTuple):
+    """A loop variable that begins at `start`, and grows by 1 in each iteration."""
+
+    iteration: Value
+    start: Dim
+    max_iterations: Dim
+
+
+class Decomposer:
+    """Decomposes ops one at a time, and tracks the calls and loops that they are in."""
+
+    def __init__(self, builder: Builder, functions: Mapping[str, Function]) -> None:
+        self.builder = builder
+        self.op_types: dict[str, str] = {}  # by the names that the primitives have
+        self.iterations: list[Value] = []  # of the enclosing loops, outermost first
+        self.counters: dict[Value, Counter] = {}
+        self.compares_reads = False  # whether a check compares two reads of a tensor array
+        self._functions = functions
+        self._callers = [""]  # the names of the enclosing calls
+        self._ops_left = _MAX_OPS
+
+    def apply(self, node: Node, values: dict[Value, Any]) -> None:
+        """Add the outputs of an op to `values`, which has its inputs."""
+        name = self.builder.source = names.own_name(node.name, self._callers[-1])
+        self.op_types[name] = node.op
+        self._ops_left -= 1
+        try:
+            expect(self._ops_left > 0, "the graph is too large")
+            expect(all(x in values for x in node.inputs), "it is in a cycle")
+            outputs = self._outputs(node, [values[x] for x in node.inputs])
+            for index, output in node.outputs.items():
+                if index < len(outputs):
+                    values[output] = outputs[index]
+                elif output.users:
+                    raise Unsupported(f"its output {index} is not covered")
+        except symbols.TooComplex:
+            raise Unsupported(f"{node.op} ({name!r}): its shape is too complex") from None
+        except Unsupported as reason:
+            raise Unsupported(f"{node.op} ({name!r}): {reason}") from None
+
+    def _outputs(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
+        if node.op in ("Identity", "IdentityN"):
+            return inputs
+        if node.op in CONTROL_RULES:
+            return CONTROL_RULES[node.op](self, node, *inputs)
+        expect(node.op in RULES, "it is not covered")
+        if node.op in READ_HANDLES and isinstance(inputs[0], Handle):
+            inputs[0] = inputs[0].variable
+        expect(all(isinstance(x, Value) for x in inputs), "it works on a handle or a list")
+        if node.op == "Assert" and self.iterations and inputs[0].known is not None:
+            inputs[0] = self.inside(inputs[0])  # it fails only if its branch is taken
+        outputs = RULES[node.op](self.builder, node, *inputs)
+        if isinstance(outputs, Value):
+            return [Handle(outputs) if node.op == "VarHandleOp" else outputs]
+        return outputs
+
+    def inside(self, x: Value) -> Value:
+        """Keep what follows from `x` from being computed before the innermost loop."""
+        return self.builder.add("Inside", [self.iterations[-1], x], x.dtype, x.shape)
+
+    def region(self, name: str) -> Region:
+        function = self._functions.get(name)
+        if function is None or function.header.signature.attr or function.body.missing:
+            raise Unsupported("its function is not known")
+        return function.region
+
+    def call(self, region: Region, arguments: Sequence[Any]) -> list[Any]:
+        """Decompose the ops of a region with these arguments, and return its results."""
+        expect(len(arguments) == len(region.arguments), "its function takes other arguments")
+        expect(len(self._callers) < _MAX_DEPTH, "its functions are nested too deeply")
+        values = dict(zip(region.arguments, arguments, strict=True))
+        self._callers.append(self.builder.source)
+        try:
+            for node in region.needed_ops():
+                self.apply(node, values)
+        finally:
+            self.builder.source = self._callers.pop()
+        expect(all(x in values for x in region.results), "a result of its function is not covered")
+        return [values[x] for x in region.results]
+
+
+@control_rule("PartitionedCall StatefulPartitionedCall")
+def _call(decomposer: Decomposer, node: Node, *arguments: Any) -> list[Any]:
+    return decomposer.call(decomposer.region(node.attr("f").func.name), arguments)

@@ -1,0 +1,216 @@
+"""Rules for tensor lists and TensorFlow 1's tensor arrays, as recurrent layers use them.
+
+A list is either made from a tensor, or reserved and then filled by one loop, item by item.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tfcy._compiler.builder import INT32, Builder, Unsupported
+from tfcy._compiler.rules.decomposer import Decomposer, control_rule
+from tfcy._compiler.rules.table import dtype_attr, expect, size, sizes
+from tfcy._ir.node import Node, Value
+from tfcy._ir.symbols import Dim, is_at_least
+
+
+class _Read(NamedTuple):
+    """`length` items from `start` on. A start that only a call decides is a tensor."""
+
+    start: Dim | Value
+    length: Dim
+
+
+@dataclass(eq=False)
+class _Array:
+    """What has happened to a tensor array, whose items may be set once, and perhaps read once."""
+
+    loops: list[Value]  # the iterations of those that it was made in
+    clears_after_read: bool
+    is_written: bool = False
+    reads: list[_Read] = field(default_factory=list)
+
+
+class TensorList(NamedTuple):
+    """A tensor list or a tensor array, outside the loop that fills it."""
+
+    length: Dim
+    items: Value | None = None
+    """All its items, stacked. None while it is only reserved."""
+    may_have_gaps: bool = True
+    """Whether an item that was never set may be read, as zeros."""
+    item_shape: Sequence[Dim] = ()
+    """The declared shape of an item, with -1 for any size."""
+    array: _Array | None = None
+    """Set if this stands for the handle of a tensor array."""
+
+
+class ListInLoop(NamedTuple):
+    """A list inside the loop that fills it, with the item that one iteration sets at `place`."""
+
+    loop: Value
+    position: int
+    place: Value | None = None
+    item: Value | None = None
+
+
+def _items(whole: Any, node: Node) -> Value:
+    if not isinstance(whole, TensorList) or whole.items is None:
+        raise Unsupported("its list is neither made from a tensor nor filled by a loop")
+    attr = "dtype" if node.op.startswith("TensorArray") else "element_dtype"
+    expect(whole.items.dtype == dtype_attr(node, attr), "it reads its list as another dtype")
+    return whole.items
+
+
+def _tensor(x: Any, min_rank: int = 0) -> Value:
+    if not isinstance(x, Value) or len(x.shape) < min_rank:
+        raise Unsupported("an input does not fit")
+    return x
+
+
+@control_rule("TensorListFromTensor")
+def _from_tensor(decomposer: Decomposer, node: Node, x: Any, item_shape: Any) -> list[TensorList]:
+    return [TensorList(_tensor(x, 1).shape[0], x)]
+
+
+@control_rule("TensorListReserve")
+def _reserve(decomposer: Decomposer, node: Node, item_shape: Any, length: Any) -> list[TensorList]:
+    decomposer.builder.require(size(length), 1, "it is empty")
+    declared = sizes(item_shape) if item_shape.shape and item_shape.known is not None else ()
+    return [TensorList(size(length), item_shape=declared)]
+
+
+@control_rule("TensorArrayV3")
+def _new_array(decomposer: Decomposer, node: Node, length: Any) -> list[TensorList]:
+    """Return the list as both handle and flow, since the flow orders reads and writes."""
+    decomposer.builder.require(size(length), 1, "it is empty")
+    array = _Array(list(decomposer.iterations), node.attr("clear_after_read").b)
+    return [TensorList(size(length), None, node.attr("identical_element_shapes").b, (), array)] * 2
+
+
+def _array(handle: Any) -> _Array:
+    if not isinstance(handle, TensorList) or handle.array is None:
+        raise Unsupported("its tensor array is not known")
+    return handle.array
+
+
+def _note_write(handle: Any, loops: list[Value]) -> None:
+    """Record that an array is filled, once in each iteration of `loops`."""
+    array = _array(handle)
+    expect(not array.is_written and loops == array.loops, "it may set an item twice")
+    array.is_written = True
+
+
+def _note_read(decomposer: Decomposer, handle: Any, read: _Read, loops: list[Value]) -> None:
+    """Record a read in each iteration of `loops`, and check that its items were not cleared."""
+    array, b = _array(handle), decomposer.builder
+    if not array.clears_after_read:
+        return
+    expect(loops == array.loops, "it may read an item of a tensor array twice")
+    for earlier in array.reads:
+        if not _ends_before(read, earlier) and not _ends_before(earlier, read):
+            first, second = (_start(b, x) for x in (read, earlier))
+            gap = b.map("subtract", second, first)
+            is_before = b.map("less_equal", b.scalar(read.length, INT32), gap)
+            is_after = b.map("less_equal", gap, b.scalar(-earlier.length, INT32))
+            b.map("check", b.map("or", is_before, is_after))
+            decomposer.compares_reads = True
+    array.reads.append(read)
+
+
+def _start(b: Builder, read: _Read) -> Value:
+    return read.start if isinstance(read.start, Value) else b.scalar(read.start, INT32)
+
+
+def _ends_before(a: _Read, b: _Read) -> bool:
+    """Tell whether it is certain that all items of `a` come before those of `b`."""
+    if isinstance(a.start, Value) or isinstance(b.start, Value):
+        return False
+    return is_at_least(b.start, a.start + a.length)
+
+
+@control_rule("TensorListLength TensorArraySizeV3")
+def _length(decomposer: Decomposer, node: Node, *inputs: Any) -> list[Value]:
+    expect(isinstance(inputs[-1], TensorList), "its list is being filled")
+    return [decomposer.builder.scalar(inputs[-1].length, INT32)]
+
+
+@control_rule("TensorListStack")
+def _stack(decomposer: Decomposer, node: Node, whole: Any, item_shape: Any) -> list[Value]:
+    items = _items(whole, node)
+    if (count := node.attr("num_elements").i) != -1:
+        decomposer.builder.unify(whole.length, count)
+    return [items]
+
+
+def _check_in_order(b: Builder, indices: Any, length: Dim) -> None:
+    """Add a check that `indices` are 0 to `length - 1`."""
+    expect(len(_tensor(indices).shape) == 1, "its indices are no vector")
+    b.unify(indices.shape[0], length)
+    b.map("check", b.map("equal", indices, b.cast(b.count_to(length), INT32)))
+
+
+@control_rule("TensorArrayScatterV3")
+def _scatter(
+    decomposer: Decomposer, node: Node, handle: Any, indices: Any, x: Any, old: Any
+) -> list[TensorList]:
+    expect(isinstance(old, TensorList) and old.items is None, "its array is not empty")
+    _note_write(handle, decomposer.iterations)
+    _check_in_order(
+        decomposer.builder, indices, decomposer.builder.unify(old.length, _tensor(x, 1).shape[0])
+    )
+    return [TensorList(x.shape[0], x)]
+
+
+@control_rule("TensorArrayGatherV3")
+def _gather(
+    decomposer: Decomposer, node: Node, handle: Any, indices: Any, whole: Any
+) -> list[Value]:
+    items = _items(whole, node)
+    _check_in_order(decomposer.builder, indices, whole.length)
+    _note_read(decomposer, handle, _Read(0, whole.length), decomposer.iterations)
+    return [items]
+
+
+@control_rule("TensorListGetItem TensorArrayReadV3")
+def _get_item(decomposer: Decomposer, node: Node, first: Any, index: Any, last: Any) -> list[Value]:
+    b = decomposer.builder
+    items = _items(first if node.op == "TensorListGetItem" else last, node)
+    expect(not _tensor(index).shape, "its index is no scalar")
+    if node.op == "TensorArrayReadV3":
+        _note_read(decomposer, first, *_read_at(decomposer, index, _array(first)))
+    if index not in decomposer.counters:
+        return [b.gather(items, index, 0)]
+    iteration, start, count = decomposer.counters[index]
+    b.require(start, 0, "it reads before its list")
+    b.require(items.shape[0], start + count, "it reads beyond its list")
+    return [
+        b.add(
+            "Item", [iteration, b.slice_axis(items, 0, start, count)], items.dtype, items.shape[1:]
+        )
+    ]
+
+
+def _read_at(decomposer: Decomposer, index: Value, array: _Array) -> tuple[_Read, list[Value]]:
+    """Return the items that a read at `index` takes, and the loops that would repeat it."""
+    loops, counter = decomposer.iterations, decomposer.counters.get(index)
+    if counter and loops == [*array.loops, counter.iteration]:
+        return _Read(counter.start, counter.max_iterations), array.loops
+    return _Read(index if index.known is None else size(index), 1), loops
+
+
+@control_rule("TensorListSetItem TensorArrayWriteV3")
+def _set_item(
+    decomposer: Decomposer, node: Node, first: Any, index: Any, x: Any, *flow: Any
+) -> list[ListInLoop]:
+    old = flow[0] if flow else first
+    expect(not node.attr("resize_if_index_out_of_bounds").b, "its list may grow")
+    expect(
+        isinstance(old, ListInLoop) and old.item is None, "it is not a loop's one write to a list"
+    )
+    if flow:
+        expect(_tensor(index).known is None, "it may set an item twice")
+        _note_write(first, decomposer.iterations[:-1])
+    return [old._replace(place=_tensor(index), item=_tensor(x))]

@@ -1,0 +1,226 @@
+"""Rules for the ops that combine many elements: reductions, normalizations and products."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tfcy._compiler.builder import FLOAT, INT32, INT64, Builder
+from tfcy._compiler.rules.arithmetic import channel_axis, per_channel
+from tfcy._compiler.rules.arrays import reverse
+from tfcy._compiler.rules.table import axis_in, dtype_attr, expect, rule, size, sizes
+from tfcy._ir.node import Node, Value
+from tfcy._ir.symbols import Dim, product
+
+# Each with its result for no elements. For integers, the infinities stand for the extremes.
+_REDUCTIONS = {
+    "Sum": ("add", 0),
+    "Prod": ("multiply", 1),
+    "Max": ("maximum", -math.inf),
+    "Min": ("minimum", math.inf),
+    "All": ("and", 1),
+    "Any": ("or", 0),
+    "Mean": ("add", math.nan),
+}
+
+
+@rule(" ".join(_REDUCTIONS))
+def _reduce(b: Builder, node: Node, x: Value, along: Value) -> Value:
+    operation, neutral = _REDUCTIONS[node.op]
+    axes = [axis_in(axis, len(x.shape)) for axis in sizes(along, 0, 1)]
+    expect(len(set(axes)) == len(axes), "it names an axis twice")
+    if any(x.shape[axis] == 0 for axis in axes):
+        if x.dtype.kind in "iu" and not math.isfinite(neutral):
+            neutral = _as_integer(neutral, x.dtype)
+        result = b.fill(
+            neutral, x.dtype, tuple(1 if i in axes else d for i, d in enumerate(x.shape))
+        )
+    else:
+        result = _mean(b, x, axes) if node.op == "Mean" else b.reduce(operation, x, axes)
+    if node.attr("keep_dims").b:
+        return result
+    return b.reshape(result, [dim for axis, dim in enumerate(x.shape) if axis not in axes])
+
+
+def _as_integer(neutral: float, dtype: np.dtype[Any]) -> int:
+    """Return the integer that stands for NaN or an infinity as the result of an empty reduction."""
+    if math.isnan(neutral):
+        return 0
+    limits = np.iinfo(dtype)
+    return limits.max if neutral > 0 else limits.min
+
+
+def _mean(b: Builder, x: Value, axes: Sequence[int]) -> Value:
+    if (count := product(x.shape[axis] for axis in axes)) == 1:
+        return x
+    wide = FLOAT if x.dtype == FLOAT else INT64
+    total = b.reduce("add", b.cast(x, wide), axes)
+    return b.cast(b.map("divide", total, b.scalar(count, wide)), x.dtype)
+
+
+def _move_axis(b: Builder, x: Value, source: int, target: int) -> Value:
+    order = [axis for axis in range(len(x.shape)) if axis != source]
+    return b.transpose(x, [*order[:target], source, *order[target:]])
+
+
+@rule("ArgMax ArgMin")
+def _search(b: Builder, node: Node, x: Value, along: Value) -> Value:
+    expect(len(x.shape) <= 7, "its rank is above 7")
+    x = _move_axis(b, x, axis_in(size(along), len(x.shape)), len(x.shape) - 1)
+    found = b.reshape(b.rows(node.op.lower(), x, INT64, 1), x.shape[:-1])
+    return b.cast(found, dtype_attr(node, "output_type"))
+
+
+@rule("Cumsum")
+def _cumsum(b: Builder, node: Node, x: Value, along: Value) -> Value:
+    axis = axis_in(size(along), len(x.shape))
+    last = len(x.shape) - 1
+    is_reversed = node.attr("reverse").b
+    if is_reversed:
+        x = reverse(b, x, axis)
+    x = _move_axis(b, x, axis, last)
+    x = b.rows("cumsum", x, x.dtype, x.shape[-1], int(node.attr("exclusive").b))
+    x = _move_axis(b, x, last, axis)
+    return reverse(b, x, axis) if is_reversed else x
+
+
+@rule("TopKV2")
+def _top_k(b: Builder, node: Node, x: Value, count: Value) -> tuple[Value, Value]:
+    expect(
+        x.shape and x.dtype == FLOAT and node.attr("sorted").b, "it is unsorted, or not on floats"
+    )
+    k = size(count)
+    last = len(x.shape) - 1
+    b.require(k, 0, "k is negative")
+    b.require(x.shape[-1], k, "k is too large")
+    b.require(2**31 - 1, x.shape[-1], "its rows are too long")
+    indices = b.rows("top_k", x, INT32, k, k)
+    dtype = dtype_attr(node, "index_type") if node.attr("index_type").type else INT32
+    return b.gather(x, indices, last, last), b.cast(indices, dtype)
+
+
+@rule("Softmax LogSoftmax")
+def _softmax(b: Builder, node: Node, x: Value) -> Value:
+    expect(x.shape, "its input is a scalar")
+    return b.rows("softmax", x, x.dtype, x.shape[-1], int(node.op == "LogSoftmax"))
+
+
+@rule("L2Loss")
+def _l2_loss(b: Builder, node: Node, x: Value) -> Value:
+    expect(0 not in x.shape, "its input is empty")
+    total = b.reduce("add", b.map("multiply", x, x), range(len(x.shape)))
+    return b.reshape(b.map("multiply", total, 0.5), ())
+
+
+@rule("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
+def _batch_norm(b: Builder, node: Node, x: Value, *vectors: Value) -> Value:
+    """Normalize, also in the form for training, which Keras 2's layer normalization uses."""
+    expect(
+        len(x.shape) == len(node.attr("data_format").s) and 0 not in x.shape,
+        "its input does not fit",
+    )
+    scale, offset = (per_channel(b, node, x, vector) for vector in vectors[:2])
+    if node.attr("is_training").b:
+        expect(node.attr("exponential_avg_factor").f == 1, "it keeps running averages")
+        axes = [axis for axis in range(len(x.shape)) if axis != channel_axis(node, x)]
+        centered = b.map("subtract", x, _mean(b, x, axes))
+        variance = _mean(b, b.map("multiply", centered, centered), axes)
+    else:
+        mean, variance = (per_channel(b, node, x, vector) for vector in vectors[2:])
+        centered = b.map("subtract", x, mean)
+    factor = b.map("divide", scale, b.map("sqrt", b.map("add", variance, node.attr("epsilon").f)))
+    return b.map("add", b.map("multiply", centered, factor), offset)
+
+
+@rule("MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3")
+def _matmul(b: Builder, node: Node, x: Value, y: Value) -> Value:
+    ranks = len(x.shape), len(y.shape)
+    expect(
+        ranks == (2, 2) if node.op == "MatMul" else min(ranks) >= 2, "its inputs are no matrices"
+    )
+    if node.op == "BatchMatMul":  # which does not broadcast
+        expect(ranks[0] == ranks[1], "its inputs differ in rank")
+        for first, second in zip(x.shape[:-2], y.shape, strict=False):
+            b.unify(first, second)
+    if node.op == "BatchMatMulV3":
+        expect(x.dtype == y.dtype == dtype_attr(node, "Tout"), "it mixes dtypes")
+    x_flag, y_flag = ("transpose_a", "transpose_b") if node.op == "MatMul" else ("adj_x", "adj_y")
+    if node.attr(x_flag).b:
+        x = _move_axis(b, x, ranks[0] - 1, ranks[0] - 2)
+    if node.attr(y_flag).b:
+        y = _move_axis(b, y, ranks[1] - 1, ranks[1] - 2)
+    return b.matmul(x, y)
+
+
+Label = str | int  # the axes of an ellipsis are numbered from its end
+
+
+def _labels(term: str, rank: int) -> list[Label]:
+    """Return the label of each axis in one term of an einsum equation."""
+    before, ellipsis, after = term.partition("...")
+    hidden = rank - len(before + after)
+    expect(hidden >= 0 if ellipsis else hidden == 0, "its equation does not fit its inputs")
+    labels: list[Label] = [*before, *range(-hidden, 0), *after]
+    expect(len(set(labels)) == rank and "." not in labels, "it repeats a label in one term")
+    return labels
+
+
+@rule("Einsum")
+def _einsum(b: Builder, node: Node, *operands: Value) -> Value:
+    sources, arrow, target = node.attr("equation").s.decode("latin-1").partition("->")
+    terms = sources.split(",")
+    expect(arrow and len(terms) == len(operands) <= 2, "its equation does not fit its inputs")
+    given = [_labels(term, len(x.shape)) for term, x in zip(terms, operands, strict=True)]
+    hidden = max(sum(isinstance(label, int) for label in labels) for labels in given)
+    wanted = _labels(target, len(target.replace("...", "")) + hidden)
+    expect(
+        all(any(label in labels for labels in given) for label in wanted), "a label has no source"
+    )
+    expect(all(0 not in x.shape for x in operands), "an input is empty")
+
+    shared = [label for label in given[0] if len(given) == 2 and label in given[1]]
+    dims: list[dict[Label, Dim]] = []
+    values = []
+    for labels, x in zip(given, operands, strict=True):
+        alone = [i for i, label in enumerate(labels) if label not in wanted and label not in shared]
+        dims.append({label: x.shape[i] for i, label in enumerate(labels) if i not in alone})
+        values.append(b.reshape(b.reduce("add", x, alone), list(dims[-1].values())))
+    order, result = list(dims[0]), values[0]
+    if len(values) == 2:
+        for label in shared:
+            if isinstance(label, str):  # only an ellipsis broadcasts
+                b.unify(dims[0][label], dims[1][label])
+        batch = [label for label in wanted if label in shared]
+        summed = [label for label in shared if label not in wanted]
+        rows, columns = ([label for label in own if label not in shared] for own in dims)
+        result = b.matmul(
+            _as_matrices(b, values[0], dims[0], batch, rows, summed),
+            _as_matrices(b, values[1], dims[1], batch, summed, columns),
+        )
+        free = [dims[0][label] for label in rows] + [dims[1][label] for label in columns]
+        order = batch + rows + columns
+        result = b.reshape(result, [*result.shape[:-2], *free])
+    return b.transpose(result, [order.index(label) for label in wanted])
+
+
+def _as_matrices(b: Builder, x: Value, dims: dict[Label, Dim], *groups: list[Label]) -> Value:
+    """Arrange `x` by the labels of its batch, of its rows and of its columns."""
+    x = b.transpose(x, [list(dims).index(label) for group in groups for label in group])
+    batch, rows, columns = ([dims[label] for label in group] for group in groups)
+    return b.reshape(x, [*batch, product(rows), product(columns)])
+
+
+@rule("DenseBincount")
+def _count(b: Builder, node: Node, x: Value, bins: Value, weights: Value) -> Value:
+    """Count the indices in each row, as Keras does to encode categories."""
+    expect(weights.shape == (0,) and len(x.shape) in (1, 2), "it has weights, or is no matrix")
+    expect(0 not in x.shape, "its input is empty")
+    b.require(size(bins), 1, "it has no bins")
+    b.require(2**24, x.shape[-1], "it counts further than floats can")
+    counts = b.rows("bincount", x, INT32, size(bins), size(bins))
+    if node.attr("binary_output").b:
+        counts = b.map("minimum", counts, 1)
+    return b.cast(counts, dtype_attr(node, "T"))

@@ -1,0 +1,63 @@
+"""Rules for constants, variables, checks, and the ops that only pass values on."""
+
+from __future__ import annotations
+
+from tfcy import specs
+from tfcy._compiler.builder import BOOL, Builder, Unsupported
+from tfcy._compiler.rules.table import dtype_attr, expect, rule
+from tfcy._ir.node import Node, Value
+from tfcy._tensorflow.graph import Node as LiveNode
+
+READ_HANDLES = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape")
+
+
+@rule("Identity IdentityN RefIdentity StopGradient PreventGradient Snapshot GuaranteeConst")
+@rule("PlaceholderWithDefault NoOp")
+def _pass_on(b: Builder, node: Node, *inputs: Value) -> tuple[Value, ...]:
+    return inputs
+
+
+@rule("Const")
+def _constant(b: Builder, node: Node) -> Value:
+    return b.constant(node.constant)
+
+
+@rule("VarHandleOp VariableV2 Variable")
+def _variable(b: Builder, node: Node) -> Value:
+    """Represent a handle by its variable's value, which no covered op can change."""
+    shape = specs.shape_from_proto(node.attr("shape").shape)
+    expect(isinstance(node.key, LiveNode), "the variable is declared inside a function")
+    if shape is None or None in shape or 0 in shape:
+        raise Unsupported("the variable has no fixed shape, or is empty")
+    dims = tuple(size or 0 for size in shape)
+    value = b.add("Variable", (), dtype_attr(node, "dtype"), dims, node.key)
+    b.variables.append(value.producer)
+    return value
+
+
+@rule("ReadVariableOp")
+def read_variable(b: Builder, node: Node, variable: Value) -> Value:
+    expect(variable.dtype == dtype_attr(node, "dtype"), "it reads its variable as another dtype")
+    return variable
+
+
+@rule("Assert")
+def _assert(b: Builder, node: Node, condition: Value, *_data: Value) -> tuple[()]:
+    expect(condition.dtype == BOOL and not condition.shape, "its condition is no scalar bool")
+    b.map("check", condition)
+    return ()
+
+
+@rule("CheckNumerics CheckNumericsV2")
+def _check_numerics(b: Builder, node: Node, x: Value) -> Value:
+    b.map("check", b.map("less", b.map("abs", x), float("inf")))
+    return x
+
+
+@rule("EnsureShape")
+def _ensure_shape(b: Builder, node: Node, x: Value) -> Value:
+    if (shape := specs.shape_from_proto(node.attr("shape").shape)) is None:
+        return x
+    expect(len(shape) == len(x.shape), "the rank does not fit")
+    pairs = zip(x.shape, shape, strict=True)
+    return b.reshape(x, [dim if size is None else b.unify(dim, size) for dim, size in pairs])

@@ -1,0 +1,6 @@
+cimport cython
+
+
+@cython.final
+cdef class Scratch:
+    cdef void* ptr

@@ -1,0 +1,1 @@
+"""Runs compiled programs: their weights, the runner, the thread pool and the kernels."""

@@ -1,0 +1,318 @@
+# cython: boundscheck=False, wraparound=False
+"""A program with its weights, and the executable that runs it."""
+
+cimport cython
+from libc.stdint cimport int64_t
+from libc.stdlib cimport calloc, free
+
+from tfcy._backends.caller cimport Caller, is_interrupted, is_signal_check_due, run_signal_handlers
+from tfcy._backends.executable cimport (
+    DECLINED,
+    DONE,
+    FAILED,
+    NEEDS_WHOLE_FEEDS,
+    REFUSED,
+    Executable,
+    Outcome,
+    Run,
+    limit_run,
+)
+from tfcy._core.run_counter cimport RunCounter, begin_run, end_run
+from tfcy._core.scratch cimport Scratch
+from tfcy._core.status cimport (
+    CODE_CANCELLED,
+    CODE_DEADLINE_EXCEEDED,
+    CODE_OK,
+    Status,
+    clear_status,
+    set_status,
+)
+from tfcy._cpu.program cimport Program, Workspace, close_workspace
+from tfcy._cpu.runner cimport (
+    CANCELLED,
+    CHECK_FAILED,
+    FINISHED,
+    INTERRUPTED,
+    TIMED_OUT,
+    ExitStatus,
+    Monitor,
+    bool,
+)
+from tfcy._cpu.weights cimport Contents, Weight, WeightLock, item_at, release_contents
+from tfcy._platform.clock cimport now
+from tfcy._platform.stats cimport count_pins
+from tfcy._platform.sync cimport (
+    THREAD_SLOTS,
+    atomic_add,
+    atomic_swap_pointer,
+    pthread_mutex_lock,
+    pthread_mutex_unlock,
+    thread_slot,
+)
+from tfcy._session cimport Engine
+from tfcy._values.feed cimport Feed
+from tfcy._values.fetch cimport Result, release_result
+
+
+cdef struct Context:  # a workspace, and the version of each weight that it points at
+    Workspace space
+    int64_t version
+    int weight_count
+    Contents** held
+
+
+cdef struct Slot:
+    char padding[120]  # keeps other threads' slots out of this cache line
+    void* idle
+
+
+cdef struct Watch:
+    Caller* caller
+    RunCounter* counter
+
+
+cdef bool watch_signals(void* context) noexcept nogil:
+    """Run the signal handlers if that is due, and tell whether one of them has raised."""
+    cdef Watch* watch = <Watch*>context
+    if is_signal_check_due(watch.caller):
+        # A handler that closes the session would wait for this run for ever. The run holds all
+        # that it reads, so it need not be counted meanwhile.
+        end_run(watch.counter)
+        run_signal_handlers(watch.caller)
+        atomic_add(&watch.counter.runs[thread_slot()].count, 1)
+    return is_interrupted(watch.caller)
+
+
+cdef void free_context(Context* context) noexcept nogil:
+    cdef int i
+    if context == NULL:
+        return
+    for i in range(context.weight_count):
+        release_contents(context.held[i])
+    close_workspace(&context.space)
+    free(context)
+
+
+@cython.final
+@cython.no_gc
+cdef class LinkedProgram:
+    """A program together with the `weights` that it reads, and an idle workspace for each thread.
+
+    After a run of the session that may have written, the next call has `reader` fetch the values of
+    `variables`, and computes the weights in `derived` again, in order. That needs no Python.
+    `unchecked` has the position and the shape of each input whose shape it must check itself.
+    """
+
+    cdef Program program
+    cdef tuple weights, variables, derived
+    cdef int variable_count, derived_count
+    cdef Executable reader
+    cdef WeightLock lock
+    cdef Engine engine
+    cdef Scratch unchecked  # for each: its position, its rank, and its sizes or -1
+    cdef int unchecked_count
+    cdef bint reads_scattered_rows
+    cdef Slot slots[THREAD_SLOTS]
+    cdef object __weakref__
+
+    def __cinit__(
+        self, Program program not None, weights, variables, derived, Executable reader,
+        WeightLock lock not None, Engine engine not None, list unchecked not None,
+        bint reads_scattered_rows,
+    ):
+        self.program, self.reader, self.lock = program, reader, lock
+        self.weights, self.variables, self.derived = map(tuple, (weights, variables, derived))
+        self.variable_count, self.derived_count = len(self.variables), len(self.derived)
+        self.engine, self.reads_scattered_rows = engine, reads_scattered_rows
+        words = [word for at, shape in unchecked for word in (at, len(shape), *shape)]
+        self.unchecked, self.unchecked_count = Scratch(len(words), sizeof(int64_t)), len(unchecked)
+        for i, word in enumerate(words):
+            (<int64_t*>self.unchecked.ptr)[i] = -1 if word is None else word
+
+    def __dealloc__(self):
+        self.drop_idle_contexts()
+
+    def release(self):
+        """Free its memory. The engine must be closed, so that it can never run again."""
+        self.drop_idle_contexts()
+        self.weights = self.variables = self.derived = ()
+
+    cdef void drop_idle_contexts(self) noexcept nogil:
+        cdef int slot
+        for slot in range(THREAD_SLOTS):
+            free_context(<Context*>atomic_swap_pointer(&self.slots[slot].idle, NULL))
+
+    cdef bint fits(self, const Feed* feeds) noexcept nogil:
+        """Tell whether the `unchecked` feeds have the shapes that the program was made for."""
+        cdef const int64_t* words = <int64_t*>self.unchecked.ptr
+        cdef int _, axis
+        for _ in range(self.unchecked_count):
+            if feeds[words[0]].layout.rank != words[1]:
+                return False
+            for axis in range(words[1]):
+                if 0 <= words[2 + axis] != feeds[words[0]].layout.dims[axis]:
+                    return False
+            words += 2 + words[1]
+        return True
+
+    cdef ExitStatus run(
+        self, Run* run, int64_t timeout, int64_t* nanoseconds, bint may_wait
+    ) noexcept nogil:
+        if not self.fits(run.feeds):
+            return CHECK_FAILED
+        cdef void** slot = &self.slots[thread_slot()].idle
+        cdef Context* context = <Context*>atomic_swap_pointer(slot, NULL)
+        cdef int64_t i, version = 0
+        for i in range(self.variable_count):
+            version += (<Weight>item_at(<void*>self.variables, i)).latest_version()
+        if context == NULL or context.version != version:
+            free_context(context)
+            context = self.new_context(version) if may_wait else NULL
+            if context == NULL:
+                return CHECK_FAILED
+        # As in TensorFlow, preparing a first run does not count against its timeout.
+        if timeout:
+            limit_run(run, now() + timeout)
+        cdef Watch watch = Watch(run.caller, self.engine.run_counter)
+        cdef Monitor monitor = Monitor(
+            run.deadline if timeout else 0, &watch.counter.close_requests, nanoseconds, NULL, &watch
+        )
+        if run.caller != NULL:
+            monitor.is_interrupted = watch_signals
+        cdef ExitStatus exit_status = self.program.run(
+            &context.space, run.feeds, run.rows, run.results, run.targets, &monitor
+        )
+        free_context(<Context*>atomic_swap_pointer(slot, context))
+        return exit_status
+
+    cdef Context* new_context(self, int64_t version) noexcept nogil:
+        """Return a workspace that holds the current weights, or NULL after a failure."""
+        cdef int i, count = self.program.code.weight_count
+        cdef Context* context = <Context*>calloc(1, sizeof(Context) + count * sizeof(void*))
+        if context == NULL or not self.program.open(&context.space):
+            free(context)
+            return NULL
+        context.version, context.held = version, <Contents**>(context + 1)
+        pthread_mutex_lock(&self.lock.mutex)
+        cdef bint is_current = self.refresh()
+        if is_current:
+            context.weight_count = count
+            for i in range(count):
+                context.held[i] = (<Weight>item_at(<void*>self.weights, i)).contents
+                atomic_add(&context.held[i].holders, 1)
+                context.space.weights[i] = context.held[i].data
+        pthread_mutex_unlock(&self.lock.mutex)
+        if not is_current:
+            free_context(context)
+            return NULL
+        return context
+
+    cdef bint refresh(self) noexcept nogil:
+        """Bring the weights up to date."""
+        cdef int64_t i, version
+        cdef void* weight
+        for i in range(self.variable_count):
+            weight = item_at(<void*>self.variables, i)
+            if (<Weight>weight).version < (<Weight>weight).latest_version():
+                self.drop_idle_contexts()  # they hold the old weights
+                if not self.read_variables():
+                    return False
+                break
+        for i in range(self.derived_count):
+            weight = item_at(<void*>self.derived, i)
+            version = (<Weight>weight).latest_version()
+            if (<Weight>weight).version < version and not (<Weight>weight).compute(version):
+                return False
+        return True
+
+    cdef bint read_variables(self) noexcept nogil:
+        cdef Result* values = <Result*>calloc(self.variable_count, sizeof(Result) + sizeof(int64_t))
+        if values == NULL:
+            return False
+        cdef int64_t* versions = <int64_t*>(values + self.variable_count)
+        cdef int i
+        for i in range(self.variable_count):
+            versions[i] = (<Weight>item_at(<void*>self.variables, i)).latest_version()
+        cdef Status status = Status(CODE_OK, NULL)
+        cdef Run run = Run(NULL, values, &status, NULL, NULL, NULL, 0)
+        cdef bint fits = self.reader.run(&run) == DONE
+        cdef void* weight
+        for i in range(self.variable_count):
+            weight = item_at(<void*>self.variables, i)
+            if fits and (<Weight>weight).version < versions[i]:
+                fits = (<Weight>weight).take_value(&values[i], versions[i])
+            release_result(&values[i])
+        clear_status(&status)
+        free(values)
+        return fits
+
+
+@cython.final
+cdef class CompiledRun(Executable):
+    """The executable that runs a program, and hands the call to `fallback` if a check fails.
+
+    That is safe because a program has no effects. TensorFlow thus words each error, and answers the
+    rare call that the program was not made for. With `is_traced`, it adds up the time of each step.
+    """
+
+    cdef LinkedProgram program
+    cdef readonly Executable fallback
+    cdef int64_t timeout  # in nanoseconds, or 0
+    cdef Scratch trace
+
+    def __cinit__(
+        self, LinkedProgram program not None, Executable fallback, int64_t timeout_ms,
+        bint is_traced=False,
+    ):
+        self.program, self.fallback, self.timeout = program, fallback, timeout_ms * 1_000_000
+        self.backend, self.executor = "compiled", "" if fallback is None else fallback.executor
+        self.feed_count = program.program.code.input_count
+        self.result_count = program.program.code.result_count
+        self.reads_scattered_rows = program.reads_scattered_rows
+        if is_traced:
+            self.trace = Scratch(program.program.code.word_count, sizeof(int64_t))
+        if fallback is not None and (
+            fallback.feed_count != self.feed_count or fallback.result_count != self.result_count
+        ):
+            raise ValueError("the program and its fallback differ in their feeds or results")
+
+    def read_trace(self):
+        """Return an int64 for each word of the program, as `Monitor` in runner.h describes."""
+        if self.trace is None:
+            return b""
+        return (<char*>self.trace.ptr)[:self.program.program.code.word_count * sizeof(int64_t)]
+
+    cdef Outcome run(self, Run* run) noexcept nogil:
+        cdef Outcome outcome = self.run_program(run, may_wait=True)
+        if outcome != DECLINED or self.fallback is None:
+            return outcome
+        return NEEDS_WHOLE_FEEDS if run.rows != NULL else self.fallback.run(run)
+
+    cdef Outcome try_run(self, Run* run) noexcept nogil:
+        return self.run_program(run, may_wait=False)
+
+    cdef inline Outcome run_program(self, Run* run, bint may_wait) noexcept nogil:
+        if not begin_run(self.program.engine.run_counter):
+            return REFUSED
+        cdef int i, in_place = 0
+        for i in range(self.feed_count):
+            in_place += run.feeds[i].source != NULL
+        count_pins(in_place)
+        cdef int64_t* nanoseconds = NULL if self.trace is None else <int64_t*>self.trace.ptr
+        cdef ExitStatus exit_status = self.program.run(run, self.timeout, nanoseconds, may_wait)
+        count_pins(-in_place)
+        end_run(self.program.engine.run_counter)
+        if exit_status == FINISHED:
+            return DONE
+        for i in range(self.result_count):
+            release_result(&run.results[i])
+        if exit_status == TIMED_OUT:
+            set_status(run.status, CODE_DEADLINE_EXCEEDED, b"the run outlasted its timeout")
+            return FAILED
+        if exit_status == CANCELLED:
+            set_status(run.status, CODE_CANCELLED, b"the session was closed during the run")
+            return FAILED
+        if exit_status == INTERRUPTED:
+            set_status(run.status, CODE_CANCELLED, b"a signal interrupted the run")
+            return FAILED
+        return DECLINED

@@ -1,0 +1,35 @@
+cimport cython
+
+from tfcy._cpu.runner cimport Code, ExitStatus, Frame, InstructionSet, Monitor
+from tfcy._values.feed cimport Feed
+from tfcy._values.fetch cimport Result, Target
+
+
+cdef struct Workspace:  # what one caller needs to run one program
+    Frame frame
+    char** weights  # the caller sets these buffers
+    void* arena  # a small one, kept for the next run
+    size_t arena_bytes
+
+
+@cython.final
+cdef class Kernels:
+    cdef const InstructionSet* ptr
+    cdef readonly str name
+    cdef readonly int lanes, panel_columns
+    cdef readonly dict kernels, operations
+
+
+@cython.final
+cdef class Program:
+    cdef Code code
+    cdef bytes formulas, words
+
+    cdef bint open(self, Workspace* space) noexcept nogil
+    cdef ExitStatus run(
+        self, Workspace* space, const Feed* feeds, const char*** rows, Result* results,
+        const Target* targets, const Monitor* monitor,
+    ) noexcept nogil
+
+
+cdef void close_workspace(Workspace* space) noexcept nogil

@@ -1,0 +1,209 @@
+# cython: boundscheck=False, wraparound=False
+"""`Program`: encoded steps, which `runner.c` runs from prepared feeds to new results."""
+
+cimport cython
+from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcmp, memcpy
+
+from tfcy._capi cimport TF_DataType
+from tfcy._cpu cimport runner
+from tfcy._cpu.runner cimport CHECK_FAILED, FINISHED, Formula, ResultSpec, Rows
+from tfcy._platform.stats cimport count_copy, count_tensors
+from tfcy._values.memory cimport LARGE_BYTES, block_new, block_release, block_staged
+
+import os
+
+from tfcy._messages import list_names
+from tfcy.errors import InvalidArgumentError
+
+NAMES = ("baseline", "avx2", "avx512")
+LIMITS = {
+    "loops": runner.MAX_LOOPS,
+    "registers": runner.MAX_REGISTERS,
+    "group_vectors": runner.GROUP_VECTORS,
+    "tile_rows": runner.TILE_ROWS,
+    "operands": runner.MAX_OPERANDS,
+    "block_rows": runner.MAX_BLOCK_ROWS,
+    "runs": runner.MAX_RUNS,
+    "taps": runner.MAX_TAPS,
+}
+CONTROLS = {
+    "leave": runner.LEAVE,
+    "repeat": runner.REPEAT,
+    "skip": runner.SKIP,
+    "point": runner.POINT,
+}
+ADJUSTMENTS = {
+    "add": runner.PLUS,
+    "subtract": runner.MINUS,
+    "multiply": runner.TIMES,
+    "minimum": runner.AT_MOST,
+    "relu": runner.RECTIFY,
+    "add_matrix": runner.PLUS_MATRIX,
+}
+SLIDING_KINDS = {"weigh": runner.WEIGH, "add": runner.TAKE_SUM, "maximum": runner.TAKE_GREATEST}
+FORMULA_RULES = {
+    "dimension": runner.DIMENSION,
+    "constant": runner.CONSTANT,
+    "add": runner.ADD,
+    "multiply": runner.MULTIPLY,
+    "floordiv": runner.FLOORDIV,
+    "mod": runner.MOD,
+    "min": runner.MINIMUM,
+    "max": runner.MAXIMUM,
+    "require": runner.REQUIRE,
+}
+
+
+def instruction_sets():
+    """Return the names of the instruction sets that this CPU can run, narrowest first."""
+    return [name for i, name in enumerate(NAMES) if runner.tfcy_instruction_set(i) != NULL]
+
+
+def chosen_instruction_set():
+    """Return the instruction set that TFCY_ISA names, or else the widest."""
+    available = instruction_sets()
+    given = os.environ.get("TFCY_ISA", "")
+    name = given.strip().lower() or available[len(available) - 1]
+    if name not in available:
+        problem = "this CPU lacks" if name in NAMES else "is no instruction set of tfcy's"
+        raise InvalidArgumentError(
+            f"TFCY_ISA is {given!r}, which {problem}; use one of {list_names(available)}"
+        )
+    return name
+
+
+@cython.final
+cdef class Kernels:
+    """The kernels and elementwise operations of one instruction set, numbered by name."""
+
+    def __cinit__(self, str name not None):
+        self.ptr = runner.tfcy_instruction_set(NAMES.index(name))
+        if self.ptr == NULL:
+            raise InvalidArgumentError(f"this CPU lacks {name}")
+        self.name, self.lanes = name, self.ptr.lanes
+        self.panel_columns = self.ptr.lanes * self.ptr.panel_vectors
+        self.kernels, self.operations = {}, {}
+        cdef int i = 0
+        while self.ptr.kernels[i].name != NULL:
+            self.kernels[self.ptr.kernels[i].name.decode()] = i
+            i += 1
+        i = 0
+        while self.ptr.operations[i].name != NULL:
+            self.operations[self.ptr.operations[i].name.decode()] = i
+            i += 1
+
+
+@cython.final
+cdef class Program:
+    """Encoded steps, ready to run.
+
+    It does not validate `formulas` and `words`, so they must come from `encoding`.
+    """
+
+    def __cinit__(
+        self, Kernels kernels not None, bytes formulas not None, bytes words not None, counts,
+        int64_t chunk_rows, int threads, int cores,
+    ):
+        cdef Code* code = &self.code
+        self.formulas, self.words = formulas, words
+        code.input_count, code.weight_count, code.result_count, code.temporary_count = counts
+        code.formulas = <const Formula*><const char*>formulas
+        code.formula_count = len(formulas) // sizeof(Formula)
+        code.words = <const int32_t*><const char*>words
+        code.word_count = len(words) // sizeof(int32_t)
+        while code.formulas[code.dimension_count].rule == runner.DIMENSION:  # a constant follows
+            code.dimension_count += 1
+        code.chunk_rows = chunk_rows
+        code.kernels, code.threads, code.cores = kernels.ptr, threads, cores
+
+    cdef bint open(self, Workspace* space) noexcept nogil:
+        """Set up a workspace, which then needs `close_workspace`. Return False without memory."""
+        space.arena, space.arena_bytes = NULL, 0
+        if not runner.tfcy_open_frame(&self.code, &space.frame):
+            return False
+        space.weights = space.frame.buffers + self.code.input_count
+        return True
+
+    cdef ExitStatus run(
+        self, Workspace* space, const Feed* feeds, const char*** rows, Result* results,
+        const Target* targets, const Monitor* monitor,
+    ) noexcept nogil:
+        """Run the program. A lack of memory counts as a failed check.
+
+        Whatever the outcome, the caller must release `results`.
+        """
+        cdef Frame* frame = &space.frame
+        cdef Rows scattered = Rows(rows, 0)
+        cdef int64_t i, size
+        for i in range(self.code.dimension_count):
+            size = feeds[self.code.formulas[i].a].layout.dims[self.code.formulas[i].b]
+            if frame.table[i] != size:
+                frame.table[i], frame.is_resolved = size, False
+        if not frame.is_resolved and not runner.tfcy_resolve(&self.code, frame):
+            return CHECK_FAILED
+        for i in range(self.code.input_count):
+            frame.buffers[i] = <char*>feeds[i].data
+            if rows != NULL and rows[i] != NULL:
+                scattered.count = feeds[i].layout.dims[0]
+        if targets != NULL and not all_fit(targets, frame.header.results, self.code.result_count):
+            targets = NULL
+        for i in range(self.code.result_count):
+            if targets != NULL and targets[i].data != NULL:
+                space.weights[self.code.weight_count + i] = targets[i].data
+            elif allocate_result(&results[i], &frame.header.results[i]):
+                space.weights[self.code.weight_count + i] = <char*>results[i].block
+            else:
+                return CHECK_FAILED
+        cdef void* arena = find_arena(space, frame.arena_bytes)
+        if arena == NULL:
+            return CHECK_FAILED
+        cdef ExitStatus exit_status = runner.tfcy_run(
+            &self.code, frame, <char*>arena, scattered, monitor
+        )
+        if arena != space.arena:
+            block_release(arena)
+        if exit_status == FINISHED and feeds != NULL:
+            for i in range(self.code.result_count):
+                if frame.header.results[i].is_copy:
+                    count_copy(frame.header.results[i].nbytes)
+        return exit_status
+
+
+cdef bint all_fit(const Target* targets, const ResultSpec* specs, int64_t count) noexcept nogil:
+    cdef int64_t i
+    for i in range(count):
+        if targets[i].data != NULL and (
+            targets[i].nbytes != <size_t>specs[i].nbytes
+            or targets[i].rank != specs[i].rank
+            or memcmp(targets[i].dims, specs[i].dims, specs[i].rank * sizeof(int64_t))
+        ):
+            return False
+    return True
+
+
+cdef inline bint allocate_result(Result* result, const ResultSpec* spec) noexcept nogil:
+    result.block = block_new(spec.nbytes)
+    if result.block == NULL:
+        return False
+    count_tensors(1)
+    result.dtype, result.nbytes, result.rank = <TF_DataType>spec.dtype, spec.nbytes, spec.rank
+    memcpy(result.dims, spec.dims, sizeof(spec.dims))
+    return True
+
+
+cdef inline void* find_arena(Workspace* space, size_t nbytes) noexcept nogil:
+    """Return an arena. A large one is only borrowed, so that idle workspaces hold little."""
+    if nbytes >= LARGE_BYTES:
+        return block_staged(nbytes)
+    if space.arena == NULL or space.arena_bytes < nbytes:
+        if space.arena != NULL:
+            block_release(space.arena)
+        space.arena, space.arena_bytes = block_new(nbytes), nbytes
+    return space.arena
+
+
+cdef void close_workspace(Workspace* space) noexcept nogil:
+    runner.tfcy_close_frame(&space.frame)
+    if space.arena != NULL:
+        block_release(space.arena)

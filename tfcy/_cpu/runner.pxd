@@ -1,0 +1,74 @@
+from libc.stdint cimport int32_t, int64_t
+
+
+cdef extern from "<stdbool.h>":
+    ctypedef bint bool
+
+
+cdef extern from "tfcy/_cpu/runner.h" nogil:
+    enum:
+        MAX_LOOPS, MAX_REGISTERS, GROUP_VECTORS, TILE_ROWS
+        MAX_OPERANDS, MAX_BLOCK_ROWS, MAX_RUNS, MAX_TAPS
+        PLUS, MINUS, TIMES, AT_MOST, RECTIFY, PLUS_MATRIX, WEIGH, TAKE_SUM, TAKE_GREATEST
+        LEAVE, REPEAT, SKIP, POINT
+        DIMENSION, CONSTANT, ADD, MULTIPLY, FLOORDIV, MOD, MINIMUM, MAXIMUM, REQUIRE
+
+    ctypedef enum ExitStatus:
+        FINISHED, CHECK_FAILED, TIMED_OUT, CANCELLED, INTERRUPTED
+
+    ctypedef struct NamedKernel:
+        const char* name
+
+    ctypedef struct NamedOperation:
+        const char* name
+
+    ctypedef struct InstructionSet:
+        const char* name
+        int lanes, panel_vectors
+        const NamedKernel* kernels
+        const NamedOperation* operations
+
+    ctypedef struct Formula:
+        int64_t rule, a, b
+
+    ctypedef struct ResultSpec:
+        int64_t dtype, nbytes, is_copy, rank
+        int64_t dims[MAX_LOOPS]
+
+    ctypedef struct Header:
+        ResultSpec* results
+
+    ctypedef struct Code:
+        int64_t input_count, weight_count, result_count, temporary_count
+        int64_t dimension_count, formula_count, word_count
+        const Formula* formulas
+        const int32_t* words
+        const InstructionSet* kernels
+        int threads, cores
+        int64_t chunk_rows
+
+    ctypedef struct Frame:
+        int64_t* table
+        Header* header
+        char** buffers
+        int64_t arena_bytes
+        bint is_resolved
+
+    ctypedef struct Rows:
+        const char*** addresses
+        int64_t count
+
+    ctypedef struct Monitor:
+        int64_t deadline
+        const int64_t* close_requests
+        int64_t* nanoseconds
+        bool (*is_interrupted)(void* context) noexcept nogil
+        void* context
+
+    const InstructionSet* tfcy_instruction_set(int position)
+    bint tfcy_open_frame(const Code* code, Frame* frame)
+    void tfcy_close_frame(Frame* frame)
+    bint tfcy_resolve(const Code* code, Frame* frame)
+    ExitStatus tfcy_run(
+        const Code* code, Frame* frame, char* arena, Rows rows, const Monitor* monitor
+    )

@@ -1,0 +1,46 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from tfcy._core.scratch cimport Scratch
+from tfcy._cpu.program cimport Program
+from tfcy._platform.sync cimport pthread_mutex_t
+from tfcy._session cimport WriteCount
+from tfcy._values.fetch cimport Result
+
+
+cdef struct Contents:  # one version of a weight, which runs may still read after the next has come
+    int64_t holders
+    char* data
+    Result result
+
+
+@cython.final
+cdef class WeightLock:
+    cdef pthread_mutex_t mutex
+
+
+@cython.final
+@cython.no_gc
+cdef class Weight:
+    cdef readonly bint changes  # with a variable
+    cdef Contents* contents
+    cdef int64_t version  # what `latest_version` gave before `contents` was made
+    cdef WriteCount own_writes, other_writes  # for a variable
+    cdef int code, rank  # what a variable's value must be
+    cdef Scratch dims
+    cdef Program program
+    cdef tuple sources
+    cdef object __weakref__
+
+    cdef int64_t latest_version(self) noexcept nogil
+    cdef bint replace(self, Result* result, int64_t version) noexcept nogil
+    cdef bint take_value(self, Result* result, int64_t version) noexcept nogil
+    cdef bint compute(self, int64_t version) noexcept nogil
+
+
+cdef void release_contents(Contents* contents) noexcept nogil
+
+
+cdef extern from "Python.h" nogil:
+    # Reading a tuple that nothing changes or drops needs no GIL.
+    void* item_at "PyTuple_GET_ITEM"(void* items, Py_ssize_t position)

@@ -1,0 +1,10 @@
+from typing import final
+
+@final
+class Status: ...
+
+@final
+class Buffer: ...
+
+@final
+class TensorHandle: ...
