@@ -6,6 +6,7 @@ import resource
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -216,6 +217,18 @@ def wait_for(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.001)
+
+
+def wait_until_other_threads_sleep():
+    """Call this before a fork: GCC's sanitizers leave a busy thread's locks held in the child."""
+
+    def all_sleep():
+        time.sleep(0.02)
+        others = set(os.listdir("/proc/self/task")) - {str(threading.get_native_id())}  # noqa: PTH208
+        stats = [Path(f"/proc/self/task/{thread}/stat").read_text() for thread in others]
+        return all(stat.rpartition(") ")[2][0] == "S" for stat in stats)
+
+    wait_for(lambda: all_sleep() and all_sleep())
 
 
 def compile_library(target, source, *flags):

@@ -244,6 +244,7 @@ def test_ctrl_c_fork_and_exit():
         signal.setitimer(signal.ITIMER_REAL, 0.3)
         with pytest.raises(KeyboardInterrupt):
             batcher([1])
+        wait_until_other_threads_sleep()
         if not os.fork():
             with pytest.raises(RuntimeError, match="spawn"):
                 batcher.submit([1])
