@@ -15,17 +15,6 @@ cdef class Engine:
 
 
 @cython.final
-cdef class WriteCount:
-    cdef int64_t value
-
-
-@cython.final
-cdef class WriteCounts:
-    cdef readonly WriteCount any_variable
-    cdef dict counts
-
-
-@cython.final
 cdef class Route:
     cdef readonly Engine engine
     cdef readonly str executor

@@ -12,15 +12,6 @@ class Engine:
     def devices(self) -> list[tuple[str, str, int]]: ...
 
 @final
-class WriteCount: ...
-
-@final
-class WriteCounts:
-    @property
-    def any_variable(self) -> WriteCount: ...
-    def variable(self, identity: object) -> WriteCount: ...
-
-@final
 class Route:
     def __new__(
         cls, engine: Engine, run_options: bytes, executor: str, timeout_ms: int = 0

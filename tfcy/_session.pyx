@@ -93,28 +93,6 @@ cdef class Engine:
 
 
 @cython.final
-cdef class WriteCount:
-    """The number of runs that may have written to a variable."""
-
-
-@cython.final
-cdef class WriteCounts:
-    """Counts the runs that may have changed a session's variables, on any of its engines.
-
-    If it is known which variables a run writes, it counts for each of them. Otherwise it counts for
-    `any_variable`.
-    """
-
-    def __cinit__(self):
-        self.any_variable = WriteCount()
-        self.counts = {}
-
-    def variable(self, identity):
-        """Return the `WriteCount` of one variable."""
-        return self.counts.setdefault(identity, WriteCount())
-
-
-@cython.final
 cdef class Route:
     """How a run is executed: its engine, its serialized RunOptions, and the executor's name."""
 

@@ -17,7 +17,7 @@ from tfcy._batching.queue import Queue, RunLimit
 from tfcy._batching.stream import MAX_WORKERS, start_workers
 from tfcy._ir.op_effects import CHANGES
 from tfcy._messages import list_names, positive_integer
-from tfcy._run.executors import timeout_in_ms
+from tfcy._run.options import timeout_in_ms
 from tfcy._run.plan import Plan
 from tfcy._tensor import Tensor
 from tfcy.errors import InvalidArgumentError, _in_context

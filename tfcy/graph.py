@@ -95,7 +95,7 @@ class Operation:
     @property
     def node_def(self) -> Any:
         """A copy of the op as a `tfcy.protos.NodeDef`."""
-        return reading.read_node_def(self._node)
+        return protos.NodeDef.FromString(self._node.node_def())
 
     @property
     def op_def(self) -> Any:
@@ -126,8 +126,6 @@ class Operation:
         >>> op.get_attr("dtype"), op.get_attr("shape")
         (dtype('int32'), (None, 3))
         """
-        if name == "value" and (withheld := self._graph._handle.withheld.get(self.name)):
-            return withheld.read().copy()
         return _attrs.decode(self._node, name)
 
     def __repr__(self) -> str:

@@ -6,18 +6,19 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 
-from tfcy import dtypes, protos
+from tfcy import dtypes
 from tfcy._batching.methods import BatchMethods
 from tfcy._ir.op_effects import MAY_WRITE, Effect
 from tfcy._messages import list_names
 from tfcy._run import executors
 from tfcy._run.callable import CallableBase, SessionBase
-from tfcy._run.choice import Backends, Choice, Subgraph, check_backend
+from tfcy._run.choice import Backends, Choice, Subgraph, read_subgraph
 from tfcy._run.merging import MergeCheck
+from tfcy._run.options import SessionOptions
 from tfcy._run.plan import Plan
-from tfcy._tensorflow import threads
 from tfcy._tensorflow.analysis import Analyser, Port, inside_loop
 from tfcy._values.feed import FeedSpec
 from tfcy._values.nest import Nest, leaves
@@ -26,7 +27,8 @@ from tfcy.graph import Graph, Operation, Output
 from tfcy.specs import Shape
 
 if TYPE_CHECKING:
-    from typing_extensions import Self
+    from functools import partial
+from typing_extensions import Self
 
 _PlanT = TypeVar("_PlanT", bound=Plan)
 
@@ -134,15 +136,20 @@ class Session(SessionBase):
     ) -> None:
         if not isinstance(graph, Graph):
             raise InvalidArgumentError(f"graph must be a tfcy.Graph, got {type(graph).__name__}")
-        settings = protos._parse(config, "ConfigProto")
-        executor = executors.take_executor(settings, executor)
-        check_backend(backend, executor)
-        threads.configure(settings, intra_op_threads, inter_op_threads)
+        options = SessionOptions(
+            intra_op_threads,
+            inter_op_threads,
+            executor,
+            config,
+            target,
+            timeout=timeout,
+            backend=backend,
+        )
         self._graph = graph
         self._analyser = Analyser(graph._handle)
         self._may_have_changed = False  # Whether any plan so far may write a variable or a table.
-        self._router = executors.Router(graph._handle, settings, target, executor, timeout)
-        self._backends = Backends(backend, self._router, self._analyser, settings)
+        self._router = executors.Router(graph._handle, options)
+        self._backends = Backends(options, self._router, self._analyser)
 
     @property
     def graph(self) -> Graph:
@@ -157,7 +164,7 @@ class Session(SessionBase):
     @property
     def backend(self) -> str:
         """The `backend` setting. Each callable and signature tells what 'auto' chose for it."""
-        return self._backends.setting
+        return self._backends.options.backend
 
     @property
     def closed(self) -> bool:
@@ -350,7 +357,11 @@ class Session(SessionBase):
             self._backends, subgraph, shapes if may_compile else None, options, timeout, context
         )
         merge_check = MergeCheck(
-            self._graph._handle, subgraph, effects, shapes, results, cannot_merge_reason
+            partial(read_subgraph, self._router, subgraph),
+            effects,
+            shapes,
+            results,
+            cannot_merge_reason,
         )
         return kind(
             choice,

@@ -7,7 +7,7 @@ import pytest
 import tfcy
 from tests.support import run_script, shared_model
 from tfcy import protos, raw_ops
-from tfcy._compiler.rows.proof import RowStatus
+from tfcy._ir.verdict import RowStatus
 from tfcy._tables import frames, in_memory
 from tfcy._tables.scoring import Scorer
 from tfcy._values.columns import Table

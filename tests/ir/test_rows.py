@@ -10,8 +10,8 @@ from tests.backends.random_graphs import RandomGraph
 from tests.backends.support import plain_session
 from tests.support import assert_same, floats, oracle_cases
 from tfcy import errors, ops, raw_ops
-from tfcy._compiler.rows.proof import RowStatus
 from tfcy._ir.op_effects import MAY_CHANGE
+from tfcy._ir.verdict import RowStatus
 
 # `x` has the shape (rows, 4), and `text` and `ids` have one element for each row.
 STATUSES = {

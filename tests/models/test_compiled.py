@@ -71,7 +71,7 @@ def test_a_traced_function_is_compiled():
 
 @pytest.fixture
 def large(tmp_path):
-    """A graph whose constants can be withheld: a table, and matrices used both ways."""
+    """A graph with large constants: a table, and matrices used both ways."""
     random = np.random.default_rng(0).normal
     i = placeholder(graph := tfcy.Graph(), np.int32, [None], "i")
     table = const(graph, random(size=(500, 1001)) / 30, name="table")
@@ -89,10 +89,9 @@ def large(tmp_path):
 
 @pytest.mark.parametrize("freeze", [False, True])
 @pytest.mark.parametrize("backend", ["auto", "tensorflow"])
-def test_withheld_constants_are_still_part_of_the_graph(large, tmp_path, freeze, backend):
+def test_large_constants_are_still_part_of_the_graph(large, tmp_path, freeze, backend):
     model = tfcy.load(large, freeze=freeze, backend=backend)
     plain, close = tfcy.load(large, backend="tensorflow"), {"rtol": 1e-4, "atol": 1e-4}
-    assert bool(model.graph._handle.withheld) == (freeze or backend == "auto")
     signature = model.default_signature
     assert_same(model([1, 7]), plain([1, 7]), **close)
     assert_same(
@@ -117,7 +116,7 @@ def test_withheld_constants_are_still_part_of_the_graph(large, tmp_path, freeze,
 
 
 @pytest.mark.parametrize("closed", ["model", "session"])
-def test_a_model_with_withheld_constants_closes_with_its_session(large, closed):
+def test_a_model_with_large_constants_closes_with_its_session(large, closed):
     model = tfcy.load(large)
     (model if closed == "model" else model.session).close()
     assert model.session.closed

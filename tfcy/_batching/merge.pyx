@@ -23,7 +23,7 @@ from tfcy._values.fetch cimport (
 )
 from tfcy._values.ownership cimport MAX_RANK, Layout
 
-from tfcy._compiler.rows.proof import RowStatus
+from tfcy._ir.verdict import RowStatus
 from tfcy._messages import positive_integer
 from tfcy.errors import InvalidArgumentError
 

@@ -2,7 +2,7 @@
 
 | Primitive | Inputs | Parameters |
 |---|---|---|
-| Input, Variable, Constant | | its position; its live node; a `Constant` |
+| Input, Variable, Constant | | its position; its op's name and its identity; a `Constant` |
 | Integers | | the elements, which are symbolic |
 | Reshape, Broadcast | one | |
 | Transpose | one | the order of the axes |

@@ -15,6 +15,7 @@ from tfcy._compiler.layouts import Buffer
 from tfcy._compiler.loop_nest import LoopNest
 from tfcy._compiler.lowering import Lowering
 from tfcy._compiler.steps import Step, round_up
+from tfcy._cpu.compiled import Code
 from tfcy._cpu.program import CONTROLS, FORMULA_RULES, LIMITS, Kernels
 from tfcy._ir.node import Node
 from tfcy._ir.symbols import Atom, Dim, Shape, divide_exactly, is_at_least, product, terms_of
@@ -23,15 +24,6 @@ _ALIGNMENT = 64
 _CACHE_BYTES = 768 << 10  # weights that stay in a core's own cache while it runs chunks of rows
 _MAX_SLACK = 16  # the ratio of sizes from which two buffers do not share a slot
 _LOOPS = LIMITS["loops"]
-
-
-class Code(NamedTuple):
-    """What a `Program` is made from."""
-
-    formulas: bytes
-    words: bytes
-    counts: tuple[int, int, int, int]  # of inputs, weights, results and temporary buffers
-    chunk_rows: int
 
 
 class Encoded(NamedTuple):

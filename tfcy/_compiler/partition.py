@@ -8,7 +8,7 @@ and shape arithmetic get no level: they are repeated in every stage that needs t
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
 from tfcy import dtypes, specs
@@ -27,8 +27,6 @@ from tfcy._ir.passes.frames import fold_loops, resolve_switches
 from tfcy._ir.registry import registered_op
 from tfcy._ir.resources import identity, is_resource
 from tfcy._ir.symbols import product
-from tfcy._tensorflow.exporting import infer_shapes
-from tfcy._tensorflow.graph import Node as LiveNode
 
 # Rough microseconds that TensorFlow spends on an op beyond what the compiled one takes.
 _OP_GAIN = 0.5
@@ -50,19 +48,20 @@ class Stage(NamedTuple):
     excerpt: Excerpt
     inputs: list[int]
     shapes: list[specs.Shape]
-    written: list[object] | None
+    written: list[Hashable] | None
     """The identities of the variables and tables that it may write. None: it has no effects."""
     reasons: dict[tuple[str, str], list[str]]
     """The names of TensorFlow's ops, by their type and what kept them from being compiled."""
 
 
-def partition(excerpt: Excerpt, shapes: Sequence[specs.Shape]) -> tuple[list[Stage], list[int]]:
+def partition(
+    excerpt: Excerpt, shape_of: Callable[[Value], specs.Shape]
+) -> tuple[list[Stage], list[int]]:
     """Return the stages and the numbers of the results, or raise `Unsupported`.
 
     The calls in `excerpt` must have been inlined. This changes `excerpt`, which the caller must
-    keep alive for as long as it uses the stages' graphs.
+    keep alive for as long as it uses the stages' graphs. `shape_of` gives what TensorFlow infers.
     """
-    shape_of = infer_shapes(excerpt, shapes)
     resolve_switches(excerpt.graph)
     fold_loops(excerpt.graph)
     for node in needed_ops(excerpt):
@@ -114,14 +113,11 @@ class _Partition:
             before = set().union(*(self._repeated[check] for check in checks))
             self._before[graph.add("checks", "NoOp", controls=checks)] = before
 
-    def _writes(self, node: Node) -> list[object] | None:
+    def _writes(self, node: Node) -> list[Hashable] | None:
         """Return the identities of what an op may write, or None if it has no effects."""
         graph = self._excerpt.graph
         ops = [op for op in graph.with_bodies([node]) if op.op not in graph.functions]
-        has_own_resource = any(
-            is_resource(op) and (not isinstance(op.key, LiveNode) or op.key.control_inputs())
-            for op in ops
-        )
+        has_own_resource = any(is_resource(op) and not isinstance(op.key, str) for op in ops)
         expect(not has_own_resource, "a function has a variable or a table of its own")
         if not any(_has(op, Effect.WRITES) or op.op in ("Print", "PrintV2") for op in ops):
             return None

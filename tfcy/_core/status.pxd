@@ -5,6 +5,7 @@ cdef enum:  # the codes that tfcy sets itself, which are numbered as TensorFlow'
     CODE_OK = 0
     CODE_CANCELLED = 1
     CODE_DEADLINE_EXCEEDED = 4
+    CODE_RESOURCE_EXHAUSTED = 8
 
 
 cdef struct Status:  # why a run failed. It starts zeroed, and needs `clear_status` at the end.

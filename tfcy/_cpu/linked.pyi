@@ -2,9 +2,13 @@ from collections.abc import Iterable
 from typing import final
 
 from tfcy._backends.executable import Executable
+from tfcy._backends.variables import Borrower
+from tfcy._core.run_counter import RunGate
 from tfcy._cpu.program import Program
-from tfcy._cpu.weights import Weight, WeightLock
-from tfcy._session import Engine
+from tfcy._cpu.weights import Weight
+
+@final
+class ProgramRing(Borrower): ...
 
 @final
 class LinkedProgram:
@@ -15,8 +19,8 @@ class LinkedProgram:
         variables: Iterable[Weight],
         derived: Iterable[Weight],
         reader: Executable | None,
-        lock: WeightLock,
-        engine: Engine,
+        ring: ProgramRing,
+        gate: RunGate,
         unchecked: list[tuple[int, tuple[int | None, ...]]],
         reads_scattered_rows: bool,
     ) -> LinkedProgram: ...

@@ -17,12 +17,14 @@ from tfcy._backends.executable cimport (
     Run,
     limit_run,
 )
-from tfcy._core.run_counter cimport RunCounter, begin_run, end_run
+from tfcy._backends.variables cimport Borrower, VariableState
+from tfcy._core.run_counter cimport RunCounter, RunGate, begin_run, end_run, forked_without_threads
 from tfcy._core.scratch cimport Scratch
 from tfcy._core.status cimport (
     CODE_CANCELLED,
     CODE_DEADLINE_EXCEEDED,
     CODE_OK,
+    CODE_RESOURCE_EXHAUSTED,
     Status,
     clear_status,
     set_status,
@@ -33,23 +35,26 @@ from tfcy._cpu.runner cimport (
     CHECK_FAILED,
     FINISHED,
     INTERRUPTED,
+    OUT_OF_MEMORY,
     TIMED_OUT,
     ExitStatus,
     Monitor,
     bool,
 )
-from tfcy._cpu.weights cimport Contents, Weight, WeightLock, item_at, release_contents
+from tfcy._cpu.weights cimport Contents, Weight, item_at, release_contents
 from tfcy._platform.clock cimport now
 from tfcy._platform.stats cimport count_pins
 from tfcy._platform.sync cimport (
     THREAD_SLOTS,
     atomic_add,
+    atomic_load,
     atomic_swap_pointer,
+    pthread_mutex_init,
     pthread_mutex_lock,
+    pthread_mutex_t,
     pthread_mutex_unlock,
     thread_slot,
 )
-from tfcy._session cimport Engine
 from tfcy._values.feed cimport Feed
 from tfcy._values.fetch cimport Result, release_result
 
@@ -64,6 +69,12 @@ cdef struct Context:  # a workspace, and the version of each weight that it poin
 cdef struct Slot:
     char padding[120]  # keeps other threads' slots out of this cache line
     void* idle
+
+
+cdef struct Link:  # a program's place in a `ProgramRing`
+    Link* previous
+    Link* next
+    void* program
 
 
 cdef struct Watch:
@@ -83,6 +94,10 @@ cdef bool watch_signals(void* context) noexcept nogil:
     return is_interrupted(watch.caller)
 
 
+cdef inline bint is_stale(Weight variable, int64_t latest_version) noexcept nogil:
+    return variable.contents == NULL or variable.version < latest_version
+
+
 cdef void free_context(Context* context) noexcept nogil:
     cdef int i
     if context == NULL:
@@ -91,6 +106,42 @@ cdef void free_context(Context* context) noexcept nogil:
         release_contents(context.held[i])
     close_workspace(&context.space)
     free(context)
+
+
+@cython.final
+@cython.no_gc
+cdef class ProgramRing(Borrower):
+    """The programs that borrow one session's variables, and the lock that guards their weights."""
+
+    cdef pthread_mutex_t mutex
+    cdef Link head
+
+    def __cinit__(self):
+        pthread_mutex_init(&self.mutex, NULL)
+        self.head.previous = self.head.next = &self.head
+
+    cdef void add(self, Link* link) noexcept nogil:
+        pthread_mutex_lock(&self.mutex)
+        link.previous, link.next = &self.head, self.head.next
+        link.next.previous = self.head.next = link
+        pthread_mutex_unlock(&self.mutex)
+
+    cdef void remove(self, Link* link) noexcept nogil:
+        if link.next == NULL or forked_without_threads:  # a lost thread may hold the lock
+            return
+        pthread_mutex_lock(&self.mutex)
+        link.previous.next, link.next.previous = link.next, link.previous
+        link.next = NULL
+        pthread_mutex_unlock(&self.mutex)
+
+    cdef void give_back(self, VariableState variable) noexcept nogil:
+        pthread_mutex_lock(&self.mutex)
+        atomic_add(&variable.is_lent, -variable.is_lent)
+        cdef Link* link = self.head.next
+        while link != &self.head:
+            (<LinkedProgram>link.program).give_back(variable)
+            link = link.next
+        pthread_mutex_unlock(&self.mutex)
 
 
 @cython.final
@@ -107,8 +158,10 @@ cdef class LinkedProgram:
     cdef tuple weights, variables, derived
     cdef int variable_count, derived_count
     cdef Executable reader
-    cdef WeightLock lock
-    cdef Engine engine
+    cdef ProgramRing ring
+    cdef Link link
+    cdef int64_t recalls  # how often it has given variables back
+    cdef RunGate gate
     cdef Scratch unchecked  # for each: its position, its rank, and its sizes or -1
     cdef int unchecked_count
     cdef bint reads_scattered_rows
@@ -117,25 +170,50 @@ cdef class LinkedProgram:
 
     def __cinit__(
         self, Program program not None, weights, variables, derived, Executable reader,
-        WeightLock lock not None, Engine engine not None, list unchecked not None,
+        ProgramRing ring not None, RunGate gate not None, list unchecked not None,
         bint reads_scattered_rows,
     ):
-        self.program, self.reader, self.lock = program, reader, lock
+        self.program, self.reader, self.ring = program, reader, ring
         self.weights, self.variables, self.derived = map(tuple, (weights, variables, derived))
         self.variable_count, self.derived_count = len(self.variables), len(self.derived)
-        self.engine, self.reads_scattered_rows = engine, reads_scattered_rows
+        self.gate, self.reads_scattered_rows = gate, reads_scattered_rows
         words = [word for at, shape in unchecked for word in (at, len(shape), *shape)]
         self.unchecked, self.unchecked_count = Scratch(len(words), sizeof(int64_t)), len(unchecked)
         for i, word in enumerate(words):
             (<int64_t*>self.unchecked.ptr)[i] = -1 if word is None else word
+        if self.variable_count:
+            self.link.program = <void*>self
+            with nogil:
+                self.ring.add(&self.link)
 
     def __dealloc__(self):
+        self.leave_ring()
         self.drop_idle_contexts()
 
     def release(self):
-        """Free its memory. The engine must be closed, so that it can never run again."""
+        """Free its memory. The gate must be closed, so that it can never run again."""
+        self.leave_ring()
         self.drop_idle_contexts()
         self.weights = self.variables = self.derived = ()
+
+    cdef void leave_ring(self) noexcept:
+        if self.link.next != NULL:
+            with nogil:
+                self.ring.remove(&self.link)
+
+    cdef void give_back(self, VariableState variable) noexcept nogil:
+        """Drop all references to a variable's buffer, except those of runs in progress."""
+        cdef void* weight
+        cdef bint is_affected = False
+        cdef int i
+        for i in range(self.variable_count):
+            weight = item_at(<void*>self.variables, i)
+            if variable.is_any or (<Weight>weight).own_state is variable:
+                (<Weight>weight).give_back()
+                is_affected = True
+        if is_affected:
+            atomic_add(&self.recalls, 1)
+            self.drop_idle_contexts()
 
     cdef void drop_idle_contexts(self) noexcept nogil:
         cdef int slot
@@ -162,18 +240,18 @@ cdef class LinkedProgram:
             return CHECK_FAILED
         cdef void** slot = &self.slots[thread_slot()].idle
         cdef Context* context = <Context*>atomic_swap_pointer(slot, NULL)
-        cdef int64_t i, version = 0
+        cdef int64_t i, version = atomic_load(&self.recalls)
         for i in range(self.variable_count):
             version += (<Weight>item_at(<void*>self.variables, i)).latest_version()
         if context == NULL or context.version != version:
             free_context(context)
             context = self.new_context(version) if may_wait else NULL
             if context == NULL:
-                return CHECK_FAILED
+                return CHECK_FAILED if self.variable_count or not may_wait else OUT_OF_MEMORY
         # As in TensorFlow, preparing a first run does not count against its timeout.
         if timeout:
             limit_run(run, now() + timeout)
-        cdef Watch watch = Watch(run.caller, self.engine.run_counter)
+        cdef Watch watch = Watch(run.caller, self.gate.counter)
         cdef Monitor monitor = Monitor(
             run.deadline if timeout else 0, &watch.counter.close_requests, nanoseconds, NULL, &watch
         )
@@ -193,7 +271,9 @@ cdef class LinkedProgram:
             free(context)
             return NULL
         context.version, context.held = version, <Contents**>(context + 1)
-        pthread_mutex_lock(&self.lock.mutex)
+        # Without variables nothing changes, and no lock can be left held in a forked process.
+        if self.variable_count:
+            pthread_mutex_lock(&self.ring.mutex)
         cdef bint is_current = self.refresh()
         if is_current:
             context.weight_count = count
@@ -201,7 +281,8 @@ cdef class LinkedProgram:
                 context.held[i] = (<Weight>item_at(<void*>self.weights, i)).contents
                 atomic_add(&context.held[i].holders, 1)
                 context.space.weights[i] = context.held[i].data
-        pthread_mutex_unlock(&self.lock.mutex)
+        if self.variable_count:
+            pthread_mutex_unlock(&self.ring.mutex)
         if not is_current:
             free_context(context)
             return NULL
@@ -213,7 +294,7 @@ cdef class LinkedProgram:
         cdef void* weight
         for i in range(self.variable_count):
             weight = item_at(<void*>self.variables, i)
-            if (<Weight>weight).version < (<Weight>weight).latest_version():
+            if is_stale(<Weight>weight, (<Weight>weight).latest_version()):
                 self.drop_idle_contexts()  # they hold the old weights
                 if not self.read_variables():
                     return False
@@ -239,7 +320,7 @@ cdef class LinkedProgram:
         cdef void* weight
         for i in range(self.variable_count):
             weight = item_at(<void*>self.variables, i)
-            if fits and (<Weight>weight).version < versions[i]:
+            if fits and is_stale(<Weight>weight, versions[i]):
                 fits = (<Weight>weight).take_value(&values[i], versions[i])
             release_result(&values[i])
         clear_status(&status)
@@ -251,8 +332,8 @@ cdef class LinkedProgram:
 cdef class CompiledRun(Executable):
     """The executable that runs a program, and hands the call to `fallback` if a check fails.
 
-    That is safe because a program has no effects. TensorFlow thus words each error, and answers the
-    rare call that the program was not made for. With `is_traced`, it adds up the time of each step.
+    That is safe because a program has no effects. Without a fallback, it declines the call. With
+    `is_traced`, it adds up the time of each step.
     """
 
     cdef LinkedProgram program
@@ -292,7 +373,7 @@ cdef class CompiledRun(Executable):
         return self.run_program(run, may_wait=False)
 
     cdef inline Outcome run_program(self, Run* run, bint may_wait) noexcept nogil:
-        if not begin_run(self.program.engine.run_counter):
+        if not begin_run(self.program.gate.counter):
             return REFUSED
         cdef int i, in_place = 0
         for i in range(self.feed_count):
@@ -301,7 +382,7 @@ cdef class CompiledRun(Executable):
         cdef int64_t* nanoseconds = NULL if self.trace is None else <int64_t*>self.trace.ptr
         cdef ExitStatus exit_status = self.program.run(run, self.timeout, nanoseconds, may_wait)
         count_pins(-in_place)
-        end_run(self.program.engine.run_counter)
+        end_run(self.program.gate.counter)
         if exit_status == FINISHED:
             return DONE
         for i in range(self.result_count):
@@ -314,5 +395,8 @@ cdef class CompiledRun(Executable):
             return FAILED
         if exit_status == INTERRUPTED:
             set_status(run.status, CODE_CANCELLED, b"a signal interrupted the run")
+            return FAILED
+        if exit_status == OUT_OF_MEMORY and not self.executor:  # TensorFlow may need less
+            set_status(run.status, CODE_RESOURCE_EXHAUSTED, b"there is no memory for this run")
             return FAILED
         return DECLINED

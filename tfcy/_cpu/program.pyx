@@ -5,11 +5,11 @@ cimport cython
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcmp, memcpy
 
-from tfcy._capi cimport TF_DataType
 from tfcy._cpu cimport runner
-from tfcy._cpu.runner cimport CHECK_FAILED, FINISHED, Formula, ResultSpec, Rows
+from tfcy._cpu.runner cimport CHECK_FAILED, FINISHED, OUT_OF_MEMORY, Formula, ResultSpec, Rows
 from tfcy._platform.stats cimport count_copy, count_tensors
 from tfcy._values.memory cimport LARGE_BYTES, block_new, block_release, block_staged
+from tfcy._values.ownership cimport DataType
 
 import os
 
@@ -129,10 +129,7 @@ cdef class Program:
         self, Workspace* space, const Feed* feeds, const char*** rows, Result* results,
         const Target* targets, const Monitor* monitor,
     ) noexcept nogil:
-        """Run the program. A lack of memory counts as a failed check.
-
-        Whatever the outcome, the caller must release `results`.
-        """
+        """Run the program. Whatever the outcome, the caller must release `results`."""
         cdef Frame* frame = &space.frame
         cdef Rows scattered = Rows(rows, 0)
         cdef int64_t i, size
@@ -154,10 +151,10 @@ cdef class Program:
             elif allocate_result(&results[i], &frame.header.results[i]):
                 space.weights[self.code.weight_count + i] = <char*>results[i].block
             else:
-                return CHECK_FAILED
+                return OUT_OF_MEMORY
         cdef void* arena = find_arena(space, frame.arena_bytes)
         if arena == NULL:
-            return CHECK_FAILED
+            return OUT_OF_MEMORY
         cdef ExitStatus exit_status = runner.tfcy_run(
             &self.code, frame, <char*>arena, scattered, monitor
         )
@@ -187,7 +184,7 @@ cdef inline bint allocate_result(Result* result, const ResultSpec* spec) noexcep
     if result.block == NULL:
         return False
     count_tensors(1)
-    result.dtype, result.nbytes, result.rank = <TF_DataType>spec.dtype, spec.nbytes, spec.rank
+    result.dtype, result.nbytes, result.rank = <DataType>spec.dtype, spec.nbytes, spec.rank
     memcpy(result.dims, spec.dims, sizeof(spec.dims))
     return True
 

@@ -14,7 +14,7 @@ cdef extern from "tfcy/_cpu/runner.h" nogil:
         DIMENSION, CONSTANT, ADD, MULTIPLY, FLOORDIV, MOD, MINIMUM, MAXIMUM, REQUIRE
 
     ctypedef enum ExitStatus:
-        FINISHED, CHECK_FAILED, TIMED_OUT, CANCELLED, INTERRUPTED
+        FINISHED, CHECK_FAILED, OUT_OF_MEMORY, TIMED_OUT, CANCELLED, INTERRUPTED
 
     ctypedef struct NamedKernel:
         const char* name

@@ -1,10 +1,10 @@
 cimport cython
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
+from tfcy._backends.variables cimport VariableState
 from tfcy._core.scratch cimport Scratch
 from tfcy._cpu.program cimport Program
-from tfcy._platform.sync cimport pthread_mutex_t
-from tfcy._session cimport WriteCount
 from tfcy._values.fetch cimport Result
 
 
@@ -12,11 +12,7 @@ cdef struct Contents:  # one version of a weight, which runs may still read afte
     int64_t holders
     char* data
     Result result
-
-
-@cython.final
-cdef class WeightLock:
-    cdef pthread_mutex_t mutex
+    PyObject* array  # NULL, or what holds `data` in place of `result`
 
 
 @cython.final
@@ -25,7 +21,7 @@ cdef class Weight:
     cdef readonly bint changes  # with a variable
     cdef Contents* contents
     cdef int64_t version  # what `latest_version` gave before `contents` was made
-    cdef WriteCount own_writes, other_writes  # for a variable
+    cdef VariableState own_state, any_state  # for a variable
     cdef int code, rank  # what a variable's value must be
     cdef Scratch dims
     cdef Program program
@@ -35,6 +31,7 @@ cdef class Weight:
     cdef int64_t latest_version(self) noexcept nogil
     cdef bint replace(self, Result* result, int64_t version) noexcept nogil
     cdef bint take_value(self, Result* result, int64_t version) noexcept nogil
+    cdef void give_back(self) noexcept nogil
     cdef bint compute(self, int64_t version) noexcept nogil
 
 

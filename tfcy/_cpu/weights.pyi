@@ -1,21 +1,18 @@
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any, final
 
 import numpy as np
 
+from tfcy._backends.variables import VariableStates
 from tfcy._cpu.program import Program
-from tfcy._session import WriteCounts
-
-@final
-class WeightLock: ...
 
 @final
 class Weight:
     @staticmethod
-    def constant(code: int, array: np.ndarray[Any, Any]) -> Weight: ...
+    def constant(array: np.ndarray[Any, Any]) -> Weight: ...
     @staticmethod
     def variable(
-        code: int, shape: tuple[Any, ...], state: WriteCounts, identity: object
+        code: int, shape: tuple[Any, ...], states: VariableStates, identity: Hashable
     ) -> Weight: ...
     @staticmethod
     def computed(program: Program, sources: Iterable[Weight]) -> Weight: ...

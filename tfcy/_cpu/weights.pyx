@@ -1,39 +1,46 @@
 """`Weight`: an array that programs read, and that no input affects."""
 
 cimport cython
-from libc.stdlib cimport free, malloc
-from libc.string cimport memcpy, memset
+from cpython.ref cimport Py_INCREF, Py_XDECREF
+from libc.stdint cimport uintptr_t
+from libc.stdlib cimport calloc, free, malloc
+from libc.string cimport memset
 
 cimport numpy as cnp
 
-from tfcy._capi cimport TF_DataType
 from tfcy._cpu.program cimport Workspace, close_workspace
 from tfcy._cpu.runner cimport FINISHED, Monitor
 from tfcy._platform.stats cimport count_tensors
-from tfcy._platform.sync cimport atomic_add, atomic_load, pthread_mutex_init
-from tfcy._session cimport WriteCounts
-from tfcy._values.fetch cimport MAX_BLOCK_RANK, read_result, release_result
-from tfcy._values.memory cimport block_new
+from tfcy._platform.sync cimport atomic_add, atomic_load
+from tfcy._values.fetch cimport read_result, release_result
+from tfcy._values.memory cimport ALIGNMENT
 from tfcy._values.ownership cimport MAX_RANK, Layout, array_on
-
-from tfcy._compiler.builder import Unsupported
 
 cnp.import_array()
 
 
-@cython.final
-cdef class WeightLock:
-    """The lock that guards the contents of all of one session's changing weights."""
-
-    def __cinit__(self):
-        pthread_mutex_init(&self.mutex, NULL)
-
-
 cdef void release_contents(Contents* contents) noexcept nogil:
-    if contents != NULL and not atomic_add(&contents.holders, -1):
+    if contents == NULL or atomic_add(&contents.holders, -1):
+        return
+    if contents.array == NULL:
         count_tensors(1)
         release_result(&contents.result)
-        free(contents)
+    else:
+        # A constant's last holder is its `Weight`, which has the GIL, unless a signal handler has
+        # closed the model in the middle of this thread's run.
+        with gil:
+            Py_XDECREF(contents.array)
+    free(contents)
+
+
+cdef cnp.ndarray aligned_copy(cnp.ndarray array):
+    """Copy an array to where no vector that a kernel loads straddles two cache lines."""
+    cdef cnp.npy_intp size = cnp.PyArray_NBYTES(array) + ALIGNMENT
+    cdef cnp.ndarray room = cnp.PyArray_EMPTY(1, &size, cnp.NPY_UINT8, 0)
+    start = -<uintptr_t>cnp.PyArray_DATA(room) % ALIGNMENT
+    copy = cnp.ndarray((<object>array).shape, array.descr, room, start)
+    copy[...] = array
+    return copy
 
 
 @cython.final
@@ -51,29 +58,24 @@ cdef class Weight:
         release_contents(self.contents)
 
     @staticmethod
-    def constant(int code, cnp.ndarray array not None):
-        if array.ndim > MAX_BLOCK_RANK:
-            raise Unsupported(f"a constant has more than {<int>MAX_BLOCK_RANK} axes")
-        array = cnp.PyArray_GETCONTIGUOUS(array)
+    def constant(cnp.ndarray array not None):
+        """Return a weight on the memory of an array that nothing changes, or on an aligned copy."""
+        if not cnp.PyArray_IS_C_CONTIGUOUS(array) or <uintptr_t>cnp.PyArray_DATA(array) % ALIGNMENT:
+            array = aligned_copy(array)
         cdef Weight weight = Weight()
-        cdef Result result
-        result.tensor, result.dtype = NULL, <TF_DataType>code
-        result.rank, result.nbytes = array.ndim, cnp.PyArray_NBYTES(array)
-        for axis in range(array.ndim):
-            result.dims[axis] = array.shape[axis]
-        result.block = block_new(result.nbytes)
-        if result.block == NULL:
-            raise MemoryError("no memory for a copy of a constant")
-        count_tensors(1)
-        memcpy(result.block, cnp.PyArray_DATA(array), result.nbytes)
-        if not weight.replace(&result, 0):
+        weight.contents = <Contents*>calloc(1, sizeof(Contents))
+        if weight.contents == NULL:
             raise MemoryError()
+        Py_INCREF(array)
+        weight.contents.holders, weight.contents.array = 1, <PyObject*>array
+        weight.contents.data, weight.version = <char*>cnp.PyArray_DATA(array), 0
         return weight
 
     @staticmethod
-    def variable(int code, tuple shape not None, WriteCounts state not None, identity):
+    def variable(int code, tuple shape not None, states, identity):
         cdef Weight weight = Weight()
-        weight.own_writes, weight.other_writes = state.variable(identity), state.any_variable
+        weight.own_state = <VariableState?>states.of(identity)
+        weight.any_state = <VariableState?>states.any_variable
         weight.changes, weight.code, weight.rank = True, code, len(shape)
         weight.dims = Scratch(len(shape), sizeof(int64_t))
         for axis, size in enumerate(shape):
@@ -100,24 +102,29 @@ cdef class Weight:
         return weight
 
     def read(self):
-        """Return a copy of the elements of a weight that does not change."""
+        """Return the elements of a weight that does not change. The caller must not change them."""
         if self.changes or self.contents == NULL:
             raise ValueError("this weight has no fixed value")
+        if self.contents.array != NULL:
+            return <object>self.contents.array
         cdef Layout layout
         cdef int64_t dims[MAX_RANK]
         cdef void* data = read_result(&self.contents.result, &layout, dims)
-        return array_on(&layout, data, False).copy()
+        cdef cnp.ndarray array = array_on(&layout, data, False)
+        if data != NULL:
+            cnp.set_array_base(array, self)
+        return array
 
     cdef int64_t latest_version(self) noexcept nogil:
         """Return a number that grows with each write that may have changed it."""
-        if self.own_writes is not None:
-            return atomic_load(&self.own_writes.value) + atomic_load(&self.other_writes.value)
+        if self.own_state is not None:
+            return atomic_load(&self.own_state.writes) + atomic_load(&self.any_state.writes)
         cdef int64_t i, total = 0
         for i in range(self.program.code.weight_count):
             total += (<Weight>item_at(<void*>self.sources, i)).version
         return total
 
-    # The methods below need the lock. Each returns False if it has left the weight as it was.
+    # The methods below need the ring's lock. False means that the weight is as it was.
 
     cdef bint replace(self, Result* result, int64_t version) noexcept nogil:
         """Make `result` the weight's contents. It takes ownership even if it fails."""
@@ -127,7 +134,7 @@ cdef class Weight:
             return False
         cdef Layout layout
         cdef int64_t dims[MAX_RANK]
-        contents.holders, contents.result = 1, result[0]
+        contents.holders, contents.result, contents.array = 1, result[0], NULL
         contents.data = <char*>result.block
         if result.tensor != NULL:
             contents.data = <char*>read_result(result, &layout, dims)
@@ -148,7 +155,16 @@ cdef class Weight:
         for axis in range(self.rank):
             if dims[axis] != (<int64_t*>self.dims.ptr)[axis]:
                 return False
+        if not self.own_state.is_lent:
+            atomic_add(&self.own_state.is_lent, 1)
+        if not self.any_state.is_lent:
+            atomic_add(&self.any_state.is_lent, 1)
         return self.replace(result, version)
+
+    cdef void give_back(self) noexcept nogil:
+        """Drop a variable's buffer. What has been computed from it stays valid."""
+        release_contents(self.contents)
+        self.contents = NULL
 
     cdef bint compute(self, int64_t version) noexcept nogil:
         cdef Workspace space

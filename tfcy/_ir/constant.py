@@ -14,6 +14,7 @@ from tfcy import dtypes
 from tfcy._values import tensor_protos
 
 Array = np.ndarray[Any, Any]
+LARGE_BYTES = 1 << 12  # from here on, a constant is a weight of its model, and no part of a program
 
 
 @dataclass(eq=False)
@@ -25,7 +26,7 @@ class Constant:
     read: Callable[[], Array]
     """Returns the elements. The caller must not change them."""
     key: Hashable = None
-    """Identifies the constant across all imports of one session's graph, unless it is None."""
+    """The `key` of its node, which identifies it in every excerpt of one graph, or None."""
 
     @classmethod
     def from_array(cls, array: Array) -> Constant:
@@ -36,6 +37,12 @@ class Constant:
         shape = tuple(dim.size for dim in proto.tensor_shape.dim)
         dtype = dtypes._from_code(proto.dtype)
         return cls(dtype, shape, partial(tensor_protos.decode, proto), key)
+
+    def keep(self) -> Array:
+        """Return the elements, and hold them from now on, wherever they came from."""
+        array = self.read()
+        self.read = lambda: array
+        return array
 
     @property
     def nbytes(self) -> int:

@@ -10,8 +10,7 @@ import numpy as np
 from tfcy import dtypes, protos, specs
 from tfcy._ir.constant import Constant
 from tfcy._ir.graph import Graph
-from tfcy._ir.node import Node
-from tfcy._tensorflow.reading import is_large
+from tfcy._ir.node import Node, is_large
 
 # The numbers of the fields on the way from a GraphDef to a constant's bytes.
 _NODE, _ATTR, _MAP_KEY, _MAP_VALUE, _TENSOR, _CONTENT = 1, 5, 1, 2, 8, 4

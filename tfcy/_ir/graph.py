@@ -292,6 +292,14 @@ class Graph(Scope):
         graph.functions = self.reachable_functions(graph)
         return graph
 
+    def output_codes(self, node: Node) -> list[int]:
+        """Return the code of each output's dtype, also if a function is used as the op."""
+        if node.op in self.functions:
+            codes = [arg.type for arg in self.functions[node.op].header.signature.output_arg]
+        else:
+            codes = [code for _, _, code in node.output_types()]
+        return [code % 100 for code in codes]  # A reference has its dtype's code plus 100.
+
     def callees(self, node: Node) -> list[str]:
         """Return the names of the graph's functions that `node` calls."""
         if not self.functions:

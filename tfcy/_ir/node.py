@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfcy import dtypes, protos, specs
-from tfcy._ir.constant import Constant
+from tfcy._ir.constant import LARGE_BYTES, Constant
 from tfcy._ir.registry import registered_op
 from tfcy._ir.symbols import Shape
 
@@ -73,7 +73,7 @@ class Node:
         self.dependents: dict[Node, None] = {}  # the nodes that have it among their controls
         self.outputs: dict[int, Value] = {}  # created on first use
         self.changed_attrs: dict[str, Any] = {}  # an AttrValue, a Constant, or None if removed
-        self.key: Hashable = None  # what identifies it across imports: see `Constant.key`
+        self.key: Hashable = None  # what identifies it across copies: see `Excerpt`
         self.params: Any = None  # what a primitive has in place of attributes
         self.loop: Node | None = None  # the `Iteration` of a primitive's innermost loop
         self.written_in: Node | None = None  # the same for the op that it first came from
@@ -216,6 +216,13 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<Node {self.name} = {self.op}>"
+
+
+def is_large(node: Node) -> bool:
+    """Tell whether `node` is a large numeric constant that a placeholder could stand for."""
+    if node.op != "Const" or node.controls:  # controls tie it to a TensorFlow 1 branch or loop
+        return False
+    return node.constant.dtype.kind in "biufcV" and node.constant.nbytes >= LARGE_BYTES
 
 
 def function_references(attr: Any) -> Iterator[Any]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 
+from tfcy import dtypes
 from tfcy._ir.calls import callee_arguments
 from tfcy._ir.graph import Graph
 from tfcy._ir.node import VARIABLE_OPS, Node, Value
@@ -12,6 +13,7 @@ from tfcy._ir.passes.scoping import ANONYMOUS
 
 TABLE = re.compile("(Mutable(Dense)?)?HashTable(OfTensors)?(V2)?")
 _FILLS = re.compile(r"Assign(VariableOp)?|InitializeTable\w*|LookupTableImport(V2)?")
+_USES_ROWS = re.compile(r"Resource(Gather|Scatter|SparseApply)\w*")
 _PASSES_ON = ("Identity", "RefIdentity", "Enter", "RefEnter", "Switch", "RefSwitch")
 
 
@@ -19,7 +21,7 @@ def is_resource(node: Node) -> bool:
     return node.op in VARIABLE_OPS or bool(TABLE.fullmatch(node.op))
 
 
-def identity(node: Node) -> object:
+def identity(node: Node) -> Hashable:
     """Return a key that is equal for all the ops that refer to the same resource."""
     name = node.attr("shared_name").s
     return node.name if name in (b"", ANONYMOUS) else name
@@ -30,6 +32,33 @@ def resource_behind(handle: Value) -> Node:
     while handle.producer.op in _PASSES_ON and handle.producer.inputs:
         handle = handle.producer.inputs[0]
     return handle.producer
+
+
+def uses_rows(op_type: str) -> bool:
+    """Tell whether an op gathers or scatters the rows of a resource variable."""
+    return bool(_USES_ROWS.fullmatch(op_type))
+
+
+def touched_by(
+    graph: Graph, nodes: Iterable[Node], is_chosen: Callable[[str], bool]
+) -> list[Hashable] | None:
+    """Return the identities of the resources that the ops of some types may get, also in calls.
+
+    Return None if that is not evident.
+    """
+    touched: dict[Hashable, None] = {}
+    for node in nodes:
+        _, *inner = ops = graph.with_bodies([node])
+        if any(is_chosen(op.op) for op in ops if op.op not in graph.functions):
+            handles = [resource_behind(x) for x in node.inputs if x.dtype == dtypes.resource]
+            if any(map(is_resource, inner)) or not all(map(_is_top_level_resource, handles)):
+                return None
+            touched.update(dict.fromkeys(map(identity, handles)))
+    return list(touched)
+
+
+def _is_top_level_resource(node: Node) -> bool:
+    return is_resource(node) and isinstance(node.key, str)
 
 
 def filled_by(graph: Graph, nodes: Iterable[Node]) -> set[object]:

@@ -4,46 +4,36 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
 import re
-import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tfcy import protos, specs
 from tfcy._backends.executable import Executable
+from tfcy._backends.variables import VariableState
 from tfcy._compiler.builder import Unsupported
-from tfcy._compiler.compiler import Compiler
 from tfcy._compiler.partition import Stage, partition
-from tfcy._cpu.program import Kernels, chosen_instruction_set
+from tfcy._compiler.pipeline import compile_excerpt
+from tfcy._cpu.linking import Linker
 from tfcy._ir.excerpt import Excerpt
 from tfcy._ir.op_effects import MAY_WRITE, Effect, effects_of_type
 from tfcy._ir.passes.inlining import inline_calls
-from tfcy._run.deferred import Deferred
+from tfcy._ir.resources import is_resource, touched_by, uses_rows
+from tfcy._run.attempts import attempt, refusal
 from tfcy._run.executors import Router
+from tfcy._run.options import SessionOptions
 from tfcy._run.profiles import OpTime
-from tfcy._run.regions import (
-    InStages,
-    OnKernels,
-    OnTensorFlow,
-    Region,
-    Settings,
-    StageRegion,
-    Trace,
-    describe_reasons,
-)
-from tfcy._session import Route, WriteCount
-from tfcy._tensor import Tensor
+from tfcy._run.regions import OnKernels, Region, Settings, Trace
+from tfcy._run.session_regions import InStages, OnTensorFlow, StageRegion, describe_reasons
 from tfcy._tensorflow import reading
 from tfcy._tensorflow.analysis import Analyser, Port, Traits
-from tfcy._tensorflow.exporting import add_hidden
+from tfcy._tensorflow.exporting import add_hidden, infer_shapes
 from tfcy._tensorflow.graph import Node
 from tfcy._tensorflow.session_run import SessionRun
 from tfcy._values.ownership import TensorOwner
-from tfcy.errors import InvalidArgumentError, OpError, UnimplementedError
+from tfcy.errors import OpError
 
-BACKENDS = ("auto", "compiled", "tensorflow")
 _ANY_CPU = re.compile(r"(/job:localhost)?(/replica:0)?(/task:0)?(/(device:)?cpu:[0*])?", re.I)
 # A stage has copies of its ops, which would not share the state that these keep in the originals.
 _PER_OP_STATE = {
@@ -74,88 +64,82 @@ class Subgraph(NamedTuple):
         return self.fetches + [self.feeds[position] for position in self.echoes]
 
 
-def check_backend(backend: str, executor: str) -> None:
-    """Raise unless the back end, the executor and the chosen instruction set are valid together."""
-    if backend not in BACKENDS:
-        raise InvalidArgumentError(f"backend must be one of {BACKENDS}, got {backend!r}")
-    if backend == "compiled" and executor != "auto":
-        raise InvalidArgumentError(
-            f"executor={executor!r} is a way to run in TensorFlow, so it cannot go with "
-            "backend='compiled'"
-        )
-    chosen_instruction_set()
-
-
 class Backends:
     """A session's two back ends, TensorFlow and the compiler, which make regions of subgraphs."""
 
-    def __init__(self, backend: str, router: Router, analyser: Analyser, config: Any) -> None:
-        self.setting = backend
-        self.router = router
-        self._analyser = analyser
-        # The constants that the graph withholds from TensorFlow, once a run has needed them.
-        self._constants: dict[str, Tensor] = {}
-        self._allows_soft_placement = bool(config.allow_soft_placement)
-        self._cannot_compile_reason = _why_not_compile(backend, router, config)
+    def __init__(self, options: SessionOptions, router: Router, analyser: Analyser) -> None:
+        self.options, self.router, self._analyser = options, router, analyser
+        self._cannot_compile_reason = options.why_not_compile(router.is_one_plain_device)
         self._make_reader = partial(_make_reader, router, analyser)
-        self.compiler = Compiler(
-            Kernels(chosen_instruction_set()),
-            _intra_op_threads(config),
-            router.engine,
-            router.state,
-            self._make_reader,
-        )
+        self._linker = Linker(options.kernel_threads, self._make_reader)
 
     def close(self) -> None:
         self.router.close()
-        self.compiler.close()
-        self._constants.clear()
+        self._linker.close()
 
-    def close_and_discard(self, variables: list[Node]) -> None:
+    def close_and_discard(self, variables: list[str]) -> None:
         """Close the session, and return the memory of these variables to the operating system."""
-        values = self._make_reader(variables).fetch()
+        values = self._make_reader(variables, ()).fetch()
         self.close()
         for value in values:
             if isinstance(value.base, TensorOwner):
                 value.base.discard_contents()
 
     def on_tensorflow(
-        self, subgraph: Subgraph, reasons: list[str], written: Iterable[object] | None = None
+        self, subgraph: Subgraph, reasons: list[str], excerpt: Excerpt | None = None
     ) -> OnTensorFlow:
         """Return the region that runs a subgraph in TensorFlow.
 
-        `written` are the identities of the variables that it may write, if those are known.
+        Its `excerpt`, with the calls inlined, shows which variables compiled code can keep using.
         """
-        state = self.router.state
-        if not subgraph.writes:
-            counts = []
-        elif written is None:
-            counts = [state.any_variable]
-        else:
-            counts = [state.variable(identity) for identity in written]
-        make = partial(_tensorflow_executable, self.router, subgraph, self._constants, counts)
-        return OnTensorFlow(make, reasons)
+        if subgraph.traits.effects & (Effect.UNKNOWN | Effect.REFERENCE) and subgraph.writes:
+            excerpt = None
+        written = self._states(excerpt, _may_write) if subgraph.writes else []
+        by_rows = self._states(excerpt, uses_rows) if subgraph.traits.uses_rows else []
+        return OnTensorFlow(partial(_session_run, self.router, subgraph, written, by_rows), reasons)
+
+    def all_on_tensorflow(self, subgraph: Subgraph, reasons: list[str]) -> OnTensorFlow:
+        """Return the region for a subgraph of which nothing is compiled."""
+        if self._cannot_compile_reason or not (subgraph.writes or subgraph.traits.uses_rows):
+            return self.on_tensorflow(subgraph, reasons)
+        try:
+            excerpt = read_subgraph(self.router, subgraph)
+            inline_calls(excerpt.graph)
+        except OpError:
+            return self.on_tensorflow(subgraph, reasons)
+        return self.on_tensorflow(subgraph, reasons, excerpt)
+
+    def _states(
+        self, excerpt: Excerpt | None, is_chosen: Callable[[str], bool]
+    ) -> list[VariableState]:
+        """Return the states of the variables that the ops of some types may touch."""
+        identities = excerpt and touched_by(excerpt.graph, excerpt.graph, is_chosen)
+        states = self._linker.variables
+        return [states.any_variable] if identities is None else list(map(states.of, identities))
 
     def compile(self, subgraph: Subgraph, shapes: Sequence[specs.Shape]) -> Region | str:
         """Return a region that is compiled wholly or in part, or the reason why there is none."""
-        if self._cannot_compile_reason:
-            return self._cannot_compile_reason
-        try:
-            return self._compile(subgraph, shapes)
-        except (Unsupported, OpError, MemoryError) as reason:
-            return str(reason) or "there was no memory for it"
-        except Exception as error:
-            if self.setting == "compiled":
-                raise
-            reason_text = f"the compiler failed, which is a fault of tfcy's: {error!r}"
-            warnings.warn(f"{reason_text}; TensorFlow runs the graph", RuntimeWarning, stacklevel=2)
-            return reason_text
+        compile_subgraph = partial(self._compile, subgraph, shapes)
+        return self._cannot_compile_reason or attempt(compile_subgraph, self.options.backend)
+
+    def _on_kernels(
+        self,
+        excerpt: Excerpt,
+        shapes: Sequence[specs.Shape],
+        fallback: OnTensorFlow | None,
+        unchecked: Container[int] = (),
+    ) -> OnKernels:
+        linker = self._linker
+        compiled, constants = compile_excerpt(
+            excerpt, shapes, linker.kernels, linker.threads, unchecked
+        )
+        programs = [linker.link(program, constants.__getitem__) for program in compiled.programs]
+        return OnKernels(compiled, programs, linker.target, fallback and fallback.as_fallback)
 
     def _read(self, subgraph: Subgraph) -> Excerpt:
         """Copy the subgraph's ops into the IR, and refuse those that ask for another device."""
-        handle = self.router.engine.graph
-        excerpt = reading.read_excerpt(handle, subgraph.feeds, subgraph.results, subgraph.targets)
-        if self._allows_soft_placement:
+        excerpt = read_subgraph(self.router, subgraph)
+        if getattr(self.options.config, "allow_soft_placement", False):
             return excerpt
         for node in excerpt.graph.with_bodies(excerpt.graph):
             if not _ANY_CPU.fullmatch(node.device):
@@ -167,9 +151,9 @@ class Backends:
         excerpt = self._read(subgraph)
         fallback = self.on_tensorflow(subgraph, [])
         try:
-            return OnKernels(self.compiler.compile(excerpt, shapes), fallback)
+            return self._on_kernels(excerpt, shapes, fallback)
         except Unsupported as reason:
-            if self.setting == "compiled":
+            if self.options.backend == "compiled":
                 raise
             why_not_whole = str(reason)
         try:
@@ -182,8 +166,10 @@ class Backends:
     ) -> Region:
         _check_ops_can_be_copied(subgraph)
         excerpt = self._read(subgraph)
+        if any(is_resource(node) and node.controls for node in excerpt.graph):
+            raise Unsupported("a variable or a table is made inside a branch or a loop")
         inline_calls(excerpt.graph)
-        stages, results = partition(excerpt, shapes)
+        stages, results = partition(excerpt, infer_shapes(excerpt, shapes))
 
         # Up to the first effect, a compiled stage that declines a call leaves all of it to
         # `fallback`. After that, the call cannot start again, so each stage needs its own.
@@ -214,7 +200,7 @@ class Backends:
             for i, number in enumerate(stage.inputs)
             if number >= len(feed_shapes) or feed_shapes[number] != stage.shapes[i]
         ]
-        return OnKernels(self.compiler.compile(stage.excerpt, stage.shapes, unchecked), fallback)
+        return self._on_kernels(stage.excerpt, stage.shapes, fallback, unchecked)
 
     def _export(self, stage: Stage) -> OnTensorFlow:
         """Add hidden copies of a stage's ops to the graph, and return a region that runs them."""
@@ -222,7 +208,7 @@ class Backends:
         subgraph = Subgraph(
             feeds, fetches, [], targets, self._analyser.traits(feeds, fetches, targets)
         )
-        return self.on_tensorflow(subgraph, describe_reasons(stage.reasons), stage.written)
+        return self.on_tensorflow(subgraph, describe_reasons(stage.reasons), stage.excerpt)
 
 
 def _check_ops_can_be_copied(subgraph: Subgraph) -> None:
@@ -238,83 +224,52 @@ def _check_no_v1_loop(stage: Stage) -> None:
         raise Unsupported("TensorFlow would run a part of a TensorFlow 1 loop")
 
 
-def _intra_op_threads(config: Any) -> int:
-    """Return the count that the config or the environment asks for, or 0 for the default."""
-    if config.intra_op_parallelism_threads:
-        return int(config.intra_op_parallelism_threads)
-    from_environment = os.environ.get("TF_NUM_INTRAOP_THREADS", "")
-    return int(from_environment) if from_environment.isdecimal() else 0
+def _may_write(op_type: str) -> bool:
+    return Effect.WRITES in effects_of_type(op_type)
 
 
-def _why_not_compile(backend: str, router: Router, config: Any) -> str:
-    """Return why a session's settings rule out compiling, or '' if they do not."""
-    if backend == "tensorflow":
-        return "backend='tensorflow' was asked for"
-    if router.executor != "auto":
-        return f"executor={router.executor!r} was asked for"
-    if not router.is_one_plain_device or config.device_count or config.log_device_placement:
-        return "the session has a target, XLA, several devices or settings for them"
-    return ""
+def read_subgraph(router: Router, subgraph: Subgraph) -> Excerpt:
+    handle = router.engine.graph
+    return reading.read_excerpt(handle, subgraph.feeds, subgraph.results, subgraph.targets)
 
 
-def _make_reader(router: Router, analyser: Analyser, variables: list[Node]) -> SessionRun:
+def _make_reader(
+    router: Router, analyser: Analyser, names: list[str], tables: Container[str]
+) -> SessionRun:
     """Return a run that fetches the values of variables, without a timeout or a copy."""
-    ports = [port for variable in variables for port in reading.read_ports(variable)]
+    ports = []
+    for name in names:
+        variable = router.engine.graph.find(name)
+        assert variable is not None
+        ports += (
+            [reading.in_place_port(variable)] if name in tables else reading.read_ports(variable)
+        )
     route = router.route(analyser.traits([], ports, []), None, math.inf)
     return SessionRun(route, [], ports, [], [], "borrowed", [], [])
 
 
-def _tensorflow_executable(
+def _session_run(
     router: Router,
     subgraph: Subgraph,
-    tensors: dict[str, Tensor],
-    writes: list[WriteCount],
+    written: list[VariableState],
+    by_rows: list[VariableState],
     settings: Settings,
-    is_fallback: bool,
-) -> Executable:
-    """Return an executable that runs a subgraph in TensorFlow.
-
-    Its withheld constants need copies as tensors. A fallback is seldom run, so it makes those only
-    on first use.
-    """
+    counts: list[VariableState],
+) -> SessionRun:
+    """Return an executable that runs a subgraph in TensorFlow."""
     is_traced = settings.trace is not None
     options = protos.RunOptions(trace_level="SOFTWARE_TRACE") if is_traced else settings.options
     route = router.route(subgraph.traits, options, settings.timeout)
-    withheld = sorted(subgraph.traits.withheld, key=lambda node: node.name)
-    make = partial(_session_run, route, subgraph, tensors, writes, is_traced)
-    if withheld and is_fallback:
-        return Deferred(partial(make, withheld), make([]))
-    return make(withheld)
-
-
-def _session_run(
-    route: Route,
-    subgraph: Subgraph,
-    tensors: dict[str, Tensor],
-    writes: list[WriteCount],
-    is_traced: bool,
-    withheld: list[Node],
-) -> SessionRun:
-    """Return a run that also feeds the `withheld` constants, which it caches in `tensors`."""
     if Effect.MAPPED in subgraph.traits.effects:
         sharing = "read-only"
     elif Effect.REFERENCE in subgraph.traits.effects:
         sharing = "mutable"
     else:
         sharing = "shared"
-    for node in withheld:
-        if node.name not in tensors:
-            constant = node.graph.withheld[node.name]
-            tensors[node.name] = Tensor(constant.read(), constant.dtype)
-    constants = [((node, 0), tensors[node.name]) for node in withheld]
-    # TensorFlow will neither fetch nor run what is fed.
-    fetches = [
-        reading.read_ports(port[0])[0] if port[0] in subgraph.traits.withheld else port
-        for port in subgraph.fetches
-    ]
-    targets = [node for node in subgraph.targets if node not in subgraph.traits.withheld]
-    feeds, echoes = subgraph.feeds, subgraph.echoes
-    return SessionRun(route, feeds, fetches, echoes, targets, sharing, writes, constants, is_traced)
+    feeds, fetches, echoes, targets, _ = subgraph
+    return SessionRun(
+        route, feeds, fetches, echoes, targets, sharing, written + counts, by_rows, is_traced
+    )
 
 
 class Choice:
@@ -333,23 +288,25 @@ class Choice:
         timeout: float | None,
         context: str,
     ) -> None:
-        self._router = backends.router
+        self._options = backends.options
         self._timeout = timeout
         compiled: Region | str = "its run options ask for TensorFlow"
         if shapes is not None and not _needs_tensorflow(options):
             compiled = backends.compile(subgraph, shapes)
-            if isinstance(compiled, str) and backends.setting == "compiled":
-                raise UnimplementedError(
-                    f"{context or 'the run'} cannot be compiled: {compiled}. With "
-                    "backend='auto', TensorFlow runs what the compiler cannot."
-                )
+            if isinstance(compiled, str) and backends.options.backend == "compiled":
+                raise refusal(context, compiled)
         reasons = [f"It is not compiled because {compiled}."]
-        self._on_tensorflow = backends.on_tensorflow(subgraph, reasons)
+        if isinstance(compiled, str) and shapes is not None:
+            self._on_tensorflow = backends.all_on_tensorflow(subgraph, reasons)
+        else:
+            self._on_tensorflow = backends.on_tensorflow(subgraph, reasons)
         self._region = self._on_tensorflow if isinstance(compiled, str) else compiled
         self.executable = self.for_run(options, timeout, False)
 
     def _settings(self, options: object, timeout: float | None) -> Settings:
-        limit = self._router.time_limit(protos._parse(options, "RunOptions"), timeout)
+        limit = self._options.time_limit(
+            timeout, protos._parse(options, "RunOptions").timeout_in_ms
+        )
         return Settings(options, timeout, limit)
 
     def for_run(self, options: object, timeout: float | None, wants_metadata: bool) -> Executable:
@@ -365,9 +322,7 @@ class Choice:
         region = self._on_tensorflow if on_tensorflow else self._region
         trace = Trace()
         run(region.executable(self._settings(None, self._timeout)._replace(trace=trace)))
-        if trace.has_fallen_back:
-            return None
-        return [op for read in trace.readers for op in read()]
+        return trace.times()
 
     def explain(self) -> str:
         return "\n".join(self._region.explain(self.executable))

@@ -8,67 +8,41 @@ nothing, all runs that touch the same state go to the same one.
 
 from __future__ import annotations
 
-import math
-import numbers
-import os
 import threading
 import warnings
 from typing import Any
 
 from tfcy import protos
 from tfcy._ir.op_effects import Effect
-from tfcy._session import Engine, Route, WriteCounts
+from tfcy._ir.traits import fastest_executor
+from tfcy._run.options import SINGLE_THREADED, SessionOptions
+from tfcy._session import Engine, Route
 from tfcy._tensorflow import threads
-from tfcy._tensorflow.analysis import HEAVY_SIZE, Traits
+from tfcy._tensorflow.analysis import Traits
 from tfcy._tensorflow.graph import GraphHandle
 from tfcy.errors import FailedPreconditionError, InvalidArgumentError, UnusableSessionError
 
-EXECUTORS = ("auto", "single", "inline", "pool")  # The three are in order of their overhead.
-SMALL_GRAPH_SIZE = 48 * HEAVY_SIZE
-_SINGLE_THREADED = "SINGLE_THREADED_EXECUTOR"
 _CALLING_THREAD = -1
-# This is 35 years. TensorFlow overflows when it turns much more than that into nanoseconds.
-_MAX_TIMEOUT_MS = 2**40
 
 _UNSUPPORTED_BY_SINGLE = {
     Effect.REFERENCE: "reference variables",
     Effect.SWITCH: "TensorFlow 1 control flow",
     Effect.BLOCKS: "queues, iterators or other stateful ops that may wait",
 }
-_NEEDS_FULL_EXECUTOR = Effect.REFERENCE | Effect.SWITCH | Effect.BLOCKS
-_NEEDS_POOL = Effect.BLOCKS | Effect.UNBOUNDED
-
-
-def timeout_in_ms(timeout: float | None) -> int:
-    """Check a timeout in seconds, and convert it. None gives 0, which means no limit."""
-    if timeout is None:
-        return 0
-    if not isinstance(timeout, numbers.Real) or not timeout > 0:
-        raise InvalidArgumentError(f"timeout must be a positive number of seconds, got {timeout!r}")
-    return math.ceil(min(timeout * 1000, _MAX_TIMEOUT_MS))
-
-
-def fastest_safe(effects: Effect, size: int) -> str:
-    """Return the lightest executor that can run ops with these effects and this total size."""
-    if effects & _NEEDS_POOL or size > SMALL_GRAPH_SIZE:
-        return "pool"
-    if effects & (_NEEDS_FULL_EXECUTOR | Effect.BRANCH):
-        return "inline"
-    return "single"
 
 
 class Router:
     """Owns a session's engines, and chooses the engine and the executor for each run."""
 
-    def __init__(
-        self, graph: GraphHandle, config: Any, target: str, executor: str, timeout: float | None
-    ) -> None:
-        self.executor = executor
+    def __init__(self, graph: GraphHandle, options: SessionOptions) -> None:
+        self.executor, self._options = options.executor, options
+        self._config = config = protos._parse(options.config, "ConfigProto")
         # The timeout becomes an option of each run, so that the runs that load a model can skip it.
-        self._timeout_ms = timeout_in_ms(timeout) or max(config.operation_timeout_in_ms, 0)
         config.operation_timeout_in_ms = 0
-        self.state = WriteCounts()
-        self._config = config
+        if config.experimental.executor_type == SINGLE_THREADED:  # only the second engine has it
+            config.experimental.executor_type = ""
+        threads.configure(config, options.intra_op_threads, options.inter_op_threads)
+        target = options.target
         self._lock = threading.RLock()
         self._closed = False
         self.engine = threads.first_engine(
@@ -79,8 +53,8 @@ class Router:
         self._state_is_in_single = False
         # Devices talk through Send and Recv, on which the single-threaded executor hangs.
         self._one_device = not target and len(self.engine.devices()) == 1
-        self.is_one_plain_device = self._one_device and not _clusters_for_xla(config)
-        if executor == "single" and not self.is_one_plain_device:
+        self.is_one_plain_device = self._one_device and not options.clusters_for_xla
+        if self.executor == "single" and not self.is_one_plain_device:
             raise InvalidArgumentError(
                 "executor='single' needs a local session with one device and no automatic XLA"
             )
@@ -97,19 +71,14 @@ class Router:
         self._state_is_in_single = (
             self.executor == "auto"
             and self.is_one_plain_device
-            and not self._timeout_ms
-            and fastest_safe(effects, size) == "single"
+            and not self._options.timeout_ms
+            and fastest_executor(effects, size) == "single"
         )
-
-    def time_limit(self, run_options: Any, timeout: float | None) -> int:
-        """Return a run's timeout in milliseconds, or 0 for none."""
-        limit = timeout_in_ms(timeout) or max(run_options.timeout_in_ms, 0) or self._timeout_ms
-        return limit if limit < _MAX_TIMEOUT_MS else 0
 
     def route(self, traits: Traits, options: object, timeout: float | None) -> Route:
         """Return the engine and the run options for a run with these traits."""
         run_options = protos._parse(options, "RunOptions")
-        run_options.timeout_in_ms = self.time_limit(run_options, timeout)
+        run_options.timeout_in_ms = self._options.time_limit(timeout, run_options.timeout_in_ms)
         executor = self._choose(traits, run_options)
         engine = self._single_engine() if executor == "single" else self.engine
         if Effect.BLOCKS in traits.effects:
@@ -144,7 +113,7 @@ class Router:
             return "pool"
         if self.executor != "auto":
             return self.executor
-        best = fastest_safe(traits.effects, traits.size) if self._one_device else "pool"
+        best = fastest_executor(traits.effects, traits.size) if self._one_device else "pool"
         if best == "single" and (
             Effect.STATE in traits.effects
             or run_options.trace_level
@@ -182,29 +151,7 @@ class Router:
                 if self._closed:
                     raise UnusableSessionError("the session is closed")
                 config = protos._parse(self._config, "ConfigProto")
-                config.experimental.executor_type = _SINGLE_THREADED
+                config.experimental.executor_type = SINGLE_THREADED
                 config.experimental.ClearField("session_metadata")  # No two sessions may share it.
                 self._single = Engine(self.engine.graph, config.SerializeToString(), "")
             return self._single
-
-
-def take_executor(config: Any, executor: str) -> str:
-    """Return the executor setting. With 'auto', a ConfigProto's own fields may choose one.
-
-    This clears a single-threaded `executor_type` in `config`, since the `Router` sets that itself.
-    """
-    if executor not in EXECUTORS:
-        raise InvalidArgumentError(f"executor must be one of {EXECUTORS}, got {executor!r}")
-    implied = "auto"
-    if config.inter_op_parallelism_threads < 0:
-        implied = "inline"
-    if config.experimental.executor_type == _SINGLE_THREADED:
-        config.experimental.executor_type = ""
-        implied = "single"
-    return implied if executor == "auto" else executor
-
-
-def _clusters_for_xla(config: Any) -> bool:
-    """Tell whether TensorFlow may add XLA clusters, which come with Switch ops."""
-    level = config.graph_options.optimizer_options.global_jit_level
-    return bool(level > 0 or "auto_jit" in os.environ.get("TF_XLA_FLAGS", ""))

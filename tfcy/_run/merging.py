@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tfcy import specs
 from tfcy._compiler.rows.operands import Operand, dense_input
-from tfcy._compiler.rows.proof import RowStatus, Verdict, prove
+from tfcy._compiler.rows.proof import prove
 from tfcy._compiler.rows.state import find_op_with
+from tfcy._ir.excerpt import Excerpt
 from tfcy._ir.op_effects import CHANGES, Effect
+from tfcy._ir.verdict import RowStatus, Verdict
 from tfcy._messages import format_shape
-from tfcy._run.choice import Subgraph
-from tfcy._tensorflow import reading
-from tfcy._tensorflow.analysis import Port
-from tfcy._tensorflow.graph import GraphHandle, Node
 from tfcy.errors import OpError
 
 # A server's clients choose the ranks of their inputs, and each new set of ranks takes a proof.
@@ -32,15 +30,13 @@ class MergeCheck:
 
     def __init__(
         self,
-        handle: GraphHandle,
-        subgraph: Subgraph,
+        read_excerpt: Callable[[], Excerpt],
         effects: Effect,
         shapes: Sequence[specs.Shape],
         outputs: Sequence[tuple[str, specs.Shape]],
         cannot_merge_reason: str,
     ) -> None:
-        self._handle = handle
-        self._subgraph = subgraph
+        self._read_excerpt = read_excerpt
         self._effects = effects
         self._shapes = shapes
         self._outputs = outputs
@@ -92,10 +88,8 @@ class MergeCheck:
         remaining = iter(ranks)
         # A run that changes the state is judged before any request has shown its ranks.
         shapes = [(None,) * next(remaining, 0) if each is None else each for each in self._shapes]
-        subgraph = self._subgraph
         return judge_rows(
-            self._handle,
-            (subgraph.feeds, subgraph.results, subgraph.targets),
+            self._read_excerpt,
             self._effects,
             list(map(dense_input, shapes)),
             [Operand(label) for label, _ in self._outputs],
@@ -103,16 +97,15 @@ class MergeCheck:
 
 
 def judge_rows(
-    handle: GraphHandle,
-    run: tuple[list[Port], list[Port], list[Node]],
+    read_excerpt: Callable[[], Excerpt],
     effects: Effect,
     inputs: Sequence[Operand],
     outputs: Sequence[Operand],
     for_table: bool = False,
 ) -> Verdict:
-    """Decide whether the rows are independent in a run of these feeds, fetches and targets."""
+    """Decide whether the rows are independent in the run that `read_excerpt` describes."""
     try:
-        excerpt = reading.read_excerpt(handle, *run)
+        excerpt = read_excerpt()
         if Effect.WRITES in effects:
             culprit = find_op_with(Effect.WRITES, excerpt)
             return Verdict(RowStatus.DEPENDENT, f"each run changes its state, in {culprit}")

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 
 import numpy as np
 
-from tfcy._compiler.rows.proof import RowStatus
+from tfcy._ir.verdict import RowStatus
 from tfcy._tables.inputs import Input, Inputs
 from tfcy._tables.splitting import Splitter
 from tfcy._values import nested

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tfcy._compiler.rows.proof import RowStatus
 from tfcy._ir.op_effects import CHANGES
+from tfcy._ir.verdict import RowStatus
 from tfcy._messages import list_names, positive_integer
 from tfcy._tables import batches, scores
 from tfcy._tables.inputs import BadRows, Input, Inputs

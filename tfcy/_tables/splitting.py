@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tfcy._compiler.rows.operands import Kind, Operand
-from tfcy._compiler.rows.proof import RowStatus, Verdict
+from tfcy._ir.verdict import RowStatus, Verdict
 from tfcy._run.merging import judge_rows
+from tfcy._tensorflow import reading
 from tfcy._tensorflow.analysis import Port
 from tfcy.errors import InvalidArgumentError
 from tfcy.models.composite import RaggedSpec, SparseSpec
@@ -126,8 +127,9 @@ def _judge(signature: Signature, layout: Layout) -> Verdict:
             return Verdict(RowStatus.SHAPE_MISMATCH, f"output {key!r} has no batch dimension")
     outputs = [_operand(f"output {key!r}", item) for key, item in signature._outputs.items()]
     verdict = judge_rows(
-        signature._context.session.graph._handle,
-        (_ports(fed), _ports(signature._outputs), []),
+        lambda: reading.read_excerpt(
+            signature._context.session.graph._handle, _ports(fed), _ports(signature._outputs), []
+        ),
         signature._effects,
         inputs,
         outputs,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,16 +10,14 @@ from tfcy._ir.names import producer_name
 from tfcy._ir.node import function_references
 from tfcy._ir.op_effects import ASSUMED, CALL_OPS, Effect, effects_of, function_attrs
 from tfcy._ir.registry import registered_op
+from tfcy._ir.resources import uses_rows
+from tfcy._ir.traits import size_of
 from tfcy._tensorflow.graph import GraphHandle, Node
 
 Port = tuple[Node, int]
 _T = TypeVar("_T")
 _KEEPS, _STASHES, _DRAWS = int(Effect.KEEPS_INPUT), int(Effect.STASHES), int(Effect.DRAWS)
-
-# Ops that cost next to nothing, or that TensorFlow removes, do not make a graph large.
-_FREE_OPS = frozenset({"Const", "Identity", "NoOp", "Placeholder", "ReadVariableOp", "VarHandleOp"})
-_HEAVY_OPS = re.compile(r"(Batch)?MatMul\w*|Einsum|(Depthwise)?Conv\w+|\w*FFT\w*")
-HEAVY_SIZE = 256
+_USES_ROWS = 1 << 30  # a bit beside those of `Effect`
 
 
 class Traits(NamedTuple):
@@ -28,11 +25,11 @@ class Traits(NamedTuple):
 
     effects: Effect
     size: int
-    """A measure of how much work could run in parallel: see `_size_of`."""
+    """A measure of how much work could run in parallel: see `size_of`."""
     exposed: frozenset[Port]
     """The feeds whose buffers may reach an op that keeps or overwrites them."""
-    withheld: frozenset[Node]
-    """The constants that the run must feed, since the graph withholds them."""
+    uses_rows: bool
+    """Whether it may gather or scatter the rows of a variable."""
 
 
 class _Summary(NamedTuple):
@@ -41,16 +38,6 @@ class _Summary(NamedTuple):
     effects: int  # plain integers, since combining flags is slow
     size: int
     callees: frozenset[str] = frozenset()
-
-
-def _size_of(op_type: str) -> int:
-    """Return what an op adds to the size of a run.
-
-    Most ops take less time than handing them to a thread does, so they count for little.
-    """
-    if _HEAVY_OPS.fullmatch(op_type):
-        return HEAVY_SIZE
-    return 0 if op_type in _FREE_OPS else 1
 
 
 def upstream(
@@ -124,10 +111,7 @@ class Analyser:
             effects |= summary.effects
         exposed = self._exposed_feeds(summaries, fed) if effects & _KEEPS else frozenset()
         size = sum(summary.size for summary in summaries.values())
-        withheld: frozenset[Node] = frozenset()
-        if names := self._graph.withheld:
-            withheld = frozenset(n for n in nodes if n.name in names and (n, 0) not in fed)
-        return Traits(Effect(effects), size, exposed, withheld)
+        return Traits(Effect(effects & ~_USES_ROWS), size, exposed, bool(effects & _USES_ROWS))
 
     def _exposed_feeds(
         self, summaries: dict[Node, _Summary], fed: frozenset[Port]
@@ -143,23 +127,6 @@ class Analyser:
         # Any op may pass its input on as its output, so every data path counts.
         behind = upstream((port[0] for port in kept if port not in fed), fed, control=False)
         return fed & {*kept, *(port for node in behind for port in node.inputs())}
-
-    def effects(self, nodes: Iterable[Node]) -> dict[Node, int]:
-        """Return the `Effect` bits of each op, with those of the functions that it calls."""
-        return {node: summary.effects for node, summary in self._summarize(nodes).items()}
-
-    def op_types(self, nodes: Iterable[Node]) -> set[str]:
-        """Return the types of these ops, and of those in the functions that they may call."""
-        summaries = self._summarize(nodes)
-        pending = [name for summary in summaries.values() for name in summary.callees]
-        found = {node.type for node in summaries}
-        seen = set()
-        while pending:
-            if (name := pending.pop()) not in seen and name in self._bodies:
-                seen.add(name)
-                found.update(op.op_type for op in self._bodies[name].ops.values())
-                pending += self._functions[name].callees
-        return found
 
     def _summarize(self, nodes: Iterable[Node]) -> dict[Node, _Summary]:
         with self._graph.lock:
@@ -214,7 +181,8 @@ class Analyser:
         if op_type not in self._op_types:
             if (op_def := registered_op(op_type)) is None:
                 return _Summary(int(ASSUMED), 1)
-            summary = _Summary(int(effects_of(op_def)), _size_of(op_type))
+            effects = int(effects_of(op_def)) | _USES_ROWS * uses_rows(op_type)
+            summary = _Summary(effects, size_of(op_type))
             self._op_types[op_type] = summary, function_attrs(op_def)
         summary, attr_names = self._op_types[op_type]
         if summary.effects & _DRAWS and not (attr("seed").i or attr("seed2").i):

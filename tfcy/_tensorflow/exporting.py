@@ -10,12 +10,11 @@ from typing import Any
 from tfcy import dtypes, protos, specs
 from tfcy._ir.excerpt import Excerpt
 from tfcy._ir.graph import Graph
-from tfcy._ir.node import Node, Value
+from tfcy._ir.node import Node, Value, is_large
 from tfcy._ir.resources import is_resource
 from tfcy._tensorflow.analysis import Port
 from tfcy._tensorflow.graph import GraphHandle
 from tfcy._tensorflow.graph import Node as LiveNode
-from tfcy._tensorflow.reading import is_large
 
 
 @cache
@@ -69,9 +68,10 @@ def add_hidden(
     for node in graph:
         node.drop_attrs("_output_shapes")
         is_shared = node.op == "Const" or is_resource(node)
-        if is_shared and isinstance(node.key, LiveNode) and not node.key.control_inputs():
-            node.become_placeholder(dtypes._from_code(node.key.output_type(0)), None)
-            shared[node.name] = node.key
+        original = handle.find(node.key) if is_shared and isinstance(node.key, str) else None
+        if original is not None and not original.control_inputs():
+            node.become_placeholder(dtypes._from_code(original.output_type(0)), None)
+            shared[node.name] = original
     content = graph.to_proto().SerializeToString(deterministic=True)
     links = repr([(name, node.name) for name, node in shared.items()]).encode()
     prefix = f"tfcy_stage_{hashlib.sha256(content + links).hexdigest()[:16]}"

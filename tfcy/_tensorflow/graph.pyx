@@ -30,7 +30,6 @@ cdef class GraphHandle:
         ensure_runtime()
         self.lock = threading.RLock()
         self.hidden = set()
-        self.withheld = {}
         self.ptr = c.TF_NewGraph()
         count_handles(1)
 
@@ -352,8 +351,6 @@ cdef class Node:
 
     @property
     def type(self):
-        if self.graph.withheld and self.name in self.graph.withheld:
-            return "Const"
         return text(c.TF_OperationOpType(self.ptr))
 
     @property

@@ -1,12 +1,8 @@
-"""Reads a live TensorFlow graph, or the part of it that one run needs, and its state.
-
-TensorFlow keeps several copies of a graph's constants, and makes more while it optimizes. So a
-graph may withhold its large ones: TensorFlow gets a placeholder for each, which every run feeds
-from the one copy that tfcy holds. Whatever reads the graph sees the constants.
-"""
+"""Reads a graph that TensorFlow holds, or the part of it that one run needs, into the IR."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -21,46 +17,12 @@ from tfcy._tensorflow.graph import GraphHandle
 from tfcy._tensorflow.graph import Node as LiveNode
 from tfcy._values.fetch import take_array
 
-LARGE_BYTES = 1 << 14
-_MIN_WITHHELD_BYTES = 4 << 20  # below this, the copies cost less than the feeds
 
-
-def is_large(node: Node) -> bool:
-    """Tell whether `node` is a large numeric constant that a feed could replace."""
-    if node.op != "Const" or node.controls:  # controls tie it to a TensorFlow 1 branch or loop
-        return False
-    return node.constant.dtype.kind in "biufcV" and node.constant.nbytes >= LARGE_BYTES
-
-
-def withhold_constants(graph: Graph) -> dict[str, Constant]:
-    """Replace the large constants by placeholders, if that is worth it, and return them."""
-    large = list(filter(is_large, graph))
-    if sum(node.constant.nbytes for node in large) < _MIN_WITHHELD_BYTES:
-        return {}
-    constants = {}
-    for node in large:
-        constants[node.name] = constant = Constant.from_array(node.constant.read())
-        constant.key = node.name
-        node.become_placeholder(constant.dtype, constant.shape)
-    return constants
-
-
-def restore_constants(graph: Graph, constants: dict[str, Constant]) -> None:
-    for name, constant in constants.items():
-        graph.node(name).become_constant(constant)
+def read_graph(handle: GraphHandle) -> Graph:
+    return Graph(read_graph_def(handle))
 
 
 def read_graph_def(handle: GraphHandle) -> Any:
-    return read_graph(handle).to_proto() if handle.withheld else _read_visible(handle)
-
-
-def read_graph(handle: GraphHandle) -> Graph:
-    graph = Graph(_read_visible(handle))
-    restore_constants(graph, handle.withheld)
-    return graph
-
-
-def _read_visible(handle: GraphHandle) -> Any:
     """Return the GraphDef without the ops that tfcy has added for its own use."""
     graph_def = protos.GraphDef.FromString(handle.to_graph_def())
     if handle.hidden:
@@ -68,12 +30,6 @@ def _read_visible(handle: GraphHandle) -> Any:
             if graph_def.node[position].name in handle.hidden:
                 del graph_def.node[position]
     return graph_def
-
-
-def read_node_def(live: LiveNode) -> Any:
-    if live.name not in live.graph.withheld:
-        return protos.NodeDef.FromString(live.node_def())
-    return Graph().node_def(read_node(live))
 
 
 def read_excerpt(
@@ -114,10 +70,9 @@ def read_node(live: LiveNode) -> Node:
         node = Node(live.name, live.type)
         dims = tuple(size or 0 for size in shape)
         dtype = dtypes._from_code(live.output_type(0))
-        withheld = live.graph.withheld.get(node.name)
-        node.become_constant(withheld or Constant(dtype, dims, partial(_read_constant, live), live))
+        node.become_constant(Constant(dtype, dims, partial(_read_constant, live), node.name))
         node.device = live.device
-    node.key = live
+    node.key = node.name
     return node
 
 
@@ -126,7 +81,7 @@ def _read_constant(live: LiveNode) -> Array:
 
 
 def read_ports(resource: LiveNode) -> list[Port]:
-    """Return what to fetch for a variable or a withheld constant, or for a table's keys and values.
+    """Return what to fetch for a variable, or for a table's keys and values.
 
     If the graph has no op that only reads it, one is added and hidden from the graph's users.
     """
@@ -134,36 +89,52 @@ def read_ports(resource: LiveNode) -> list[Port]:
         return [(resource, 0)]
     if resource.type == "VarHandleOp":
         op_type, attrs = "ReadVariableOp", {"dtype": resource.attr("dtype")}
-    elif resource.type == "Const":
-        op_type, attrs = "Identity", {}
     else:
         op_type = "LookupTableExportV2" if resource.type.endswith("V2") else "LookupTableExport"
         attrs = {"Tkeys": resource.attr("key_dtype"), "Tvalues": resource.attr("value_dtype")}
     with resource.graph.lock:
         reader = _existing_reader(resource, op_type)
         if reader is None:
-            reader = _hidden_reader(resource, op_type, attrs)
+            reader = hidden_op(op_type, "read", resource, attrs)
     return [(reader, index) for index in range(reader.output_count)]
 
 
 def _existing_reader(resource: LiveNode, op_type: str) -> LiveNode | None:
     """Return an op of this type that reads `resource` and waits for nothing else."""
-    if op_type == "Identity":
-        return None
     readers = [
         node for node in resource.consumers(0) if node.type == op_type and not node.control_inputs()
     ]
     return min(readers, key=lambda node: node.name, default=None)
 
 
-def _hidden_reader(resource: LiveNode, op_type: str, attrs: dict[str, Any]) -> LiveNode:
-    """Return tfcy's hidden op that reads `resource`, which the first call adds."""
+def in_place_port(variable: LiveNode) -> Port:
+    """Return what to fetch for a variable's own buffer.
+
+    Once an op has gathered or scattered a variable's rows, TensorFlow copies all of it for each
+    plain read, until it is told not to.
+    """
+    if variable.type != "VarHandleOp":
+        return variable, 0
+    with variable.graph.lock:
+        stop = hidden_op("DisableCopyOnRead", "stop_copying", variable, {})
+        attrs = {"dtype": variable.attr("dtype")}
+        return hidden_op("ReadVariableOp", "borrow", variable, attrs, controls=[stop]), 0
+
+
+def hidden_op(
+    op_type: str,
+    purpose: str,
+    resource: LiveNode,
+    attrs: dict[str, Any],
+    controls: Iterable[LiveNode] = (),
+) -> LiveNode:
+    """Return tfcy's own op that takes `resource`, which the first call adds to the graph."""
     handle = resource.graph
-    name = f"{resource.name}/tfcy_read"
-    while (reader := handle.find(name)) is not None:
+    name = f"{resource.name}/tfcy_{purpose}"
+    while (found := handle.find(name)) is not None:
         if name in handle.hidden:
-            return reader
+            return found
         name += "_"  # one of the graph's own ops has this name
-    reader = handle.add_node(op_type, name, [(resource, 0)], [], attrs, "")
+    added = handle.add_node(op_type, name, [(resource, 0)], list(controls), attrs, "")
     handle.hidden.add(name)
-    return reader
+    return added

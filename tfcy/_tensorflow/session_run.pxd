@@ -10,12 +10,11 @@ from tfcy._values.fetch cimport Sharing
 @cython.final
 cdef class SessionRun(Executable):
     cdef readonly Route route
-    cdef Scratch feed_ports, fetch_ports, echoes, targets, constant_tensors
-    cdef list constants
-    cdef int input_count, fetch_count, target_count
+    cdef Scratch feed_ports, fetch_ports, echoes, targets
+    cdef int fetch_count, target_count
     cdef Sharing sharing
-    cdef tuple writes
-    cdef Scratch write_counts
-    cdef int write_count
+    cdef tuple states  # keeps alive what the next two point to
+    cdef Scratch written, by_rows
+    cdef int written_count, by_rows_count
     cdef Buffer trace
     cdef void* idle_status  # a TF_Status that the next run may reuse, or NULL

@@ -1,11 +1,10 @@
-from collections.abc import Iterable
 from typing import Any, final
 
 import numpy as np
 
 from tfcy._backends.executable import Executable
-from tfcy._session import Route, WriteCount
-from tfcy._tensor import Tensor
+from tfcy._backends.variables import VariableState
+from tfcy._session import Route
 from tfcy._tensorflow.graph import Node
 
 @final
@@ -18,8 +17,8 @@ class SessionRun(Executable):
         echoes: list[int],
         targets: list[Node],
         sharing: str,
-        writes: Iterable[WriteCount],
-        constants: list[tuple[tuple[Node, int], Tensor]],
+        written: list[VariableState],
+        by_rows: list[VariableState],
         is_traced: bool = False,
     ) -> SessionRun: ...
     def read_trace(self) -> bytes: ...

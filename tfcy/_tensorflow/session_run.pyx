@@ -8,14 +8,13 @@ from libc.string cimport memcpy
 
 from tfcy cimport _capi as c
 from tfcy._backends.executable cimport DONE, FAILED, NO_MEMORY, REFUSED, Outcome, Run
+from tfcy._backends.variables cimport VariableState, reclaim
 from tfcy._core.run_counter cimport RunCounter, begin_run, end_run
 from tfcy._core.status cimport CODE_OK, Status, clear_status, set_status
 from tfcy._platform.clock cimport now
 from tfcy._platform.denormals cimport FLUSH_BITS, float_mode, set_float_mode
 from tfcy._platform.stats cimport count_tensors
 from tfcy._platform.sync cimport atomic_add, atomic_swap_pointer
-from tfcy._session cimport WriteCount
-from tfcy._tensor cimport Tensor
 from tfcy._tensorflow.graph cimport GraphHandle
 from tfcy._values.feed cimport close_feed, open_feed
 from tfcy._values.fetch cimport (
@@ -47,8 +46,8 @@ cdef class SessionRun(Executable):
     """Runs fixed feeds, fetches and targets in a TensorFlow session.
 
     Its results are the `fetches`, and then copies of the feeds at the positions in `echoes`.
-    `sharing` names what else may hold a fetched buffer. Each run adds 1 to all of `writes`.
-    `constants` are further feeds, each with the `Tensor` that it gets in every run.
+    `sharing` names what else may hold a fetched buffer. `written` and `by_rows` are the states of the
+    variables that it may write, and whose rows it may gather or scatter.
     With `is_traced` it may run only once, and keeps that run's RunMetadata.
     """
 
@@ -60,18 +59,13 @@ cdef class SessionRun(Executable):
         list echoes not None,
         list targets not None,
         str sharing not None,
-        writes,
-        list constants not None,
+        list written not None,
+        list by_rows not None,
         bint is_traced=False,
     ):
         cdef GraphHandle graph = route.engine.graph
         self.backend, self.executor, self.route = "tensorflow", route.executor, route
-        self.feed_ports = graph.outputs(feeds + [port for port, _ in constants])
-        self.feed_count, self.input_count = len(feeds), len(feeds) + len(constants)
-        self.constants = [<Tensor?>tensor for _, tensor in constants]
-        self.constant_tensors = Scratch(len(constants), sizeof(void*))
-        for i, tensor in enumerate(self.constants):
-            (<c.TF_Tensor**>self.constant_tensors.ptr)[i] = (<Tensor>tensor).owner.ptr
+        self.feed_ports, self.feed_count = graph.outputs(feeds), len(feeds)
         self.fetch_ports, self.fetch_count = graph.outputs(fetches), len(fetches)
         self.echoes = Scratch(len(echoes), sizeof(int))
         self.result_count = len(fetches + echoes)
@@ -80,11 +74,10 @@ cdef class SessionRun(Executable):
                 raise IndexError(f"there is no feed {position} to echo")
             (<int*>self.echoes.ptr)[i] = position
         self.targets, self.target_count = graph.operations(targets), len(targets)
-        self.sharing, self.writes = SHARINGS[sharing], tuple(writes)
-        self.write_count = len(self.writes)
-        self.write_counts = Scratch(self.write_count, sizeof(void*))
-        for i, count in enumerate(self.writes):
-            (<int64_t**>self.write_counts.ptr)[i] = &(<WriteCount?>count).value
+        self.sharing = SHARINGS[sharing]
+        self.written, self.written_count = list_states(written), len(written)
+        self.by_rows, self.by_rows_count = list_states(by_rows), len(by_rows)
+        self.states = (*written, *by_rows)
         self.trace = Buffer() if is_traced else None
 
     def __dealloc__(self):
@@ -116,14 +109,22 @@ cdef class SessionRun(Executable):
     cdef Outcome run(self, Run* run) noexcept nogil:
         cdef c.TF_Tensor* on_stack[STACK_TENSORS]
         cdef c.TF_Tensor** tensors = on_stack
-        if self.input_count + self.fetch_count > STACK_TENSORS:
-            tensors = <c.TF_Tensor**>calloc(self.input_count + self.fetch_count, sizeof(void*))
+        if self.feed_count + self.fetch_count > STACK_TENSORS:
+            tensors = <c.TF_Tensor**>calloc(self.feed_count + self.fetch_count, sizeof(void*))
             if tensors == NULL:
                 return NO_MEMORY
-        cdef Outcome outcome = run_with(self, run, tensors, tensors + self.input_count)
+        cdef Outcome outcome = run_with(self, run, tensors, tensors + self.feed_count)
         if tensors != on_stack:
             free(tensors)
         return outcome
+
+
+cdef Scratch list_states(list states):
+    """Return the addresses of variables' states, for reading without the GIL."""
+    cdef Scratch addresses = Scratch(len(states), sizeof(void*))
+    for i, state in enumerate(states):
+        (<void**>addresses.ptr)[i] = <void*><VariableState?>state
+    return addresses
 
 
 cdef bint shorten_timeout(
@@ -154,8 +155,6 @@ cdef inline Outcome run_with(
         if not open_feed(&run.feeds[i]):
             return NO_MEMORY
         inputs[i] = run.feeds[i].tensor
-    for i in range(self.feed_count, self.input_count):
-        inputs[i] = (<c.TF_Tensor**>self.constant_tensors.ptr)[i - self.feed_count]
     for i in range(self.fetch_count):
         outputs[i] = NULL
     cdef char room[OPTIONS_BYTES]
@@ -170,6 +169,8 @@ cdef inline Outcome run_with(
         metadata = run.caller.metadata
     if not begin_run(counter):
         return REFUSED
+    for i in range(self.by_rows_count):
+        reclaim(<VariableState>(<void**>self.by_rows.ptr)[i])
     cdef c.TF_Status* status = <c.TF_Status*>atomic_swap_pointer(&self.idle_status, NULL)
     if status == NULL:
         status = c.TF_NewStatus()
@@ -178,14 +179,14 @@ cdef inline Outcome run_with(
     if self.fetch_count or self.target_count:  # TensorFlow refuses a run with nothing to do
         c.TF_SessionRun(
             self.route.engine.session, options,
-            <c.TF_Output*>self.feed_ports.ptr, inputs, self.input_count,
+            <c.TF_Output*>self.feed_ports.ptr, inputs, self.feed_count,
             <c.TF_Output*>self.fetch_ports.ptr, outputs, self.fetch_count,
             <const c.TF_Operation**>self.targets.ptr, self.target_count,
             metadata, status,
         )
     set_float_mode(mode)
-    for i in range(self.write_count):  # even a run that failed may have written
-        atomic_add((<int64_t**>self.write_counts.ptr)[i], 1)
+    for i in range(self.written_count):  # even a run that failed may have written
+        atomic_add(&(<VariableState>(<void**>self.written.ptr)[i]).writes, 1)
     end_run(counter)
     cdef int fetched = 0
     for i in range(self.fetch_count):

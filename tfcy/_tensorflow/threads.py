@@ -5,7 +5,6 @@ By default, TensorFlow gives every session the pools, and so the counts, of the 
 
 from __future__ import annotations
 
-import numbers
 import os
 import sys
 import threading
@@ -15,11 +14,9 @@ from typing import Any, TypeVar
 
 from tfcy._platform.cpus import visible_cpus
 from tfcy._platform.environment import temporary_default
-from tfcy.errors import InvalidArgumentError
 
 _Engine = TypeVar("_Engine")
 
-MAX_THREADS = 4096  # TensorFlow aborts when it cannot start a thread
 _PRIVATE_POOLS = "TF_OVERRIDE_GLOBAL_THREADPOOL"
 
 _lock = threading.Lock()
@@ -29,17 +26,10 @@ _started = False  # whether tfcy has made TensorFlow create its first device
 _shared_pool_size: int | None = None
 
 
-def configure(config: Any, intra_op_threads: int | None, inter_op_threads: int | None) -> None:
-    """Check the thread counts and put them into a ConfigProto. None keeps the config's own."""
-    for name, count in (("intra_op", intra_op_threads), ("inter_op", inter_op_threads)):
-        field = f"{name}_parallelism_threads"
-        count = max(getattr(config, field), 0) if count is None else count
-        if not isinstance(count, numbers.Integral) or not 0 <= int(count) <= MAX_THREADS:
-            raise InvalidArgumentError(
-                f"{name}_threads must be an integer from 0 (the default) to {MAX_THREADS}, "
-                f"got {count!r}"
-            )
-        setattr(config, field, int(count))
+def configure(config: Any, intra_op_threads: int, inter_op_threads: int) -> None:
+    """Put the thread counts into a ConfigProto."""
+    config.intra_op_parallelism_threads = intra_op_threads
+    config.inter_op_parallelism_threads = inter_op_threads
     if os.environ.get("TF_NUM_INTEROP_THREADS", "").startswith("-"):
         # That would put every run on the calling thread, where timeouts are ignored.
         config.inter_op_parallelism_threads = config.inter_op_parallelism_threads or 1

@@ -9,6 +9,9 @@ from tfcy._platform.stats cimport count_tensors
 from tfcy._values.memory cimport block_release
 
 
+ctypedef TF_DataType DataType
+
+
 cdef enum:
     MAX_RANK = 64  # NumPy's limit; TensorFlow aborts at 255
 

@@ -12,8 +12,7 @@ import click
 import tfcy
 from tfcy._formats import sources
 from tfcy._messages import list_names
-from tfcy._run.executors import EXECUTORS
-from tfcy._tensorflow import threads as _threads
+from tfcy._run.options import EXECUTORS, MAX_THREADS
 from tfcy.cli import options, peer, timing
 from tfcy.cli.explaining import describe_run, print_run
 from tfcy.cli.output import echo_json, echo_table
@@ -44,7 +43,7 @@ def _parse_shapes(context: click.Context, option: click.Parameter, texts: tuple[
     "-t",
     "--threads",
     default="1",
-    callback=partial(_parse_counts, _threads.MAX_THREADS),
+    callback=partial(_parse_counts, MAX_THREADS),
     help="Numbers of calling threads, with commas.",
 )
 @click.option(

@@ -10,8 +10,7 @@ import click
 
 import tfcy
 from tfcy._messages import list_names
-from tfcy._run.choice import BACKENDS
-from tfcy._run.executors import EXECUTORS
+from tfcy._run.options import BACKENDS, EXECUTORS
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 

@@ -13,8 +13,7 @@ import click
 from click.core import ParameterSource
 
 import tfcy
-from tfcy._run.choice import BACKENDS
-from tfcy._run.executors import EXECUTORS
+from tfcy._run.options import BACKENDS, EXECUTORS
 from tfcy.cli import options
 from tfcy.cli.options import _Command
 

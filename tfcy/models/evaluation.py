@@ -9,23 +9,9 @@ from typing import Any
 from tfcy import protos
 from tfcy._ir import graph as ir
 from tfcy._ir.constant import Array
-from tfcy._tensorflow import reading
 from tfcy.graph import Graph
 from tfcy.session import Session
 from tfcy.specs import Shape
-
-
-def import_withholding(graph: Graph, source: ir.Graph) -> None:
-    """Import `source` into `graph`, but keep its large constants out of TensorFlow's copy.
-
-    They become placeholders, which each run feeds from the one copy that `graph` holds.
-    """
-    constants = reading.withhold_constants(source)
-    try:
-        graph.import_graph_def(source.to_proto())
-    finally:
-        reading.restore_constants(source, constants)
-    graph._handle.withheld.update(constants)
 
 
 class Evaluator:
@@ -38,7 +24,7 @@ class Evaluator:
     def __init__(self, source: ir.Graph, options: dict[str, Any], roots: Iterable[str]) -> None:
         self._graph = Graph()
         self._options = options
-        import_withholding(self._graph, source.pruned(roots))
+        self._graph.import_graph_def(source.pruned(roots).to_proto())
 
     def shape(self, name: str) -> Shape:
         return self._graph.get_tensor_by_name(name).shape

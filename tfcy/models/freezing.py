@@ -12,13 +12,12 @@ from tfcy._formats import content
 from tfcy._ir.constant import Array, Constant
 from tfcy._ir.encoding import encoded_bytes
 from tfcy._ir.graph import Graph
-from tfcy._ir.node import VARIABLE_OPS, Node, Value
+from tfcy._ir.node import VARIABLE_OPS, Node, Value, is_large
 from tfcy._ir.passes.barriers import add_barrier
 from tfcy._ir.passes.constants import Freezer
 from tfcy._ir.passes.evaluating import PASSES_ON, derived_from, find_fixed, stop_waiting_for
 from tfcy._ir.passes.folding import fold_batch_norm
 from tfcy._ir.passes.pruning import prune
-from tfcy._tensorflow import reading
 from tfcy.errors import OpError
 from tfcy.models.definition import ModelDefinition
 from tfcy.models.evaluation import Evaluator
@@ -55,8 +54,7 @@ def freeze(
     stop_waiting_for(find_fixed(graph, fed))
     with suppress(OpError):  # Only the evaluator raises this, before the graph has changed.
         fold_batch_norm(graph, definition.entry_points(), partial(Evaluator, graph, options))
-    # TensorFlow will not see the large constants, so it cannot compute with them beforehand.
-    sources = [*weights, *filter(reading.is_large, graph)]
+    sources = [*weights, *filter(is_large, graph)]
     weights += _compute_weights(definition, sources, find_fixed(graph, fed), options)
     for node in weights:
         add_barrier(graph, node)

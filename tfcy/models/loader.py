@@ -100,7 +100,7 @@ def _frozen_definition(model: Model, training_ops: list[str]) -> ModelDefinition
     with model:
         state = read_snapshot(model.signatures.values(), training=training_ops, keep_names=True)
         variables = [
-            node
+            node.name
             for node in model.graph._handle.nodes()
             if node.type in VARIABLE_OPS and node.name in state.values
         ]

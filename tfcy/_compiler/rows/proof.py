@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from tfcy._compiler.builder import Unsupported
 from tfcy._compiler.rows.facts import Positions
@@ -27,30 +26,10 @@ from tfcy._ir.passes.assertions import simplify_assertions
 from tfcy._ir.passes.frames import fold_loops, resolve_switches
 from tfcy._ir.passes.inlining import inline_calls
 from tfcy._ir.symbols import Dim
+from tfcy._ir.verdict import RowStatus, Verdict
 
 _Item = TypeVar("_Item")
 _MIN_SIZE_LIMIT = 2**24
-
-
-class RowStatus(enum.Enum):
-    """What the analysis has found out about the rows of a run."""
-
-    INDEPENDENT = enum.auto()
-    UNPROVEN = enum.auto()
-    DEPENDENT = enum.auto()
-    SHAPE_MISMATCH = enum.auto()
-    """An output does not have one row for each row of the inputs."""
-    PADDED = enum.auto()
-    """A table's rows affect each other only by how far an output is padded."""
-    NEEDS_TWO_ROWS = enum.auto()
-    """A table's rows are independent, provided that no run has just one."""
-
-
-class Verdict(NamedTuple):
-    """A status, with the reason if the rows are not independent."""
-
-    status: RowStatus
-    reason: str = ""
 
 
 def prove_rows(

@@ -6,7 +6,7 @@ from tfcy import specs
 from tfcy._compiler.builder import BOOL, Builder, Unsupported
 from tfcy._compiler.rules.table import dtype_attr, expect, rule
 from tfcy._ir.node import Node, Value
-from tfcy._tensorflow.graph import Node as LiveNode
+from tfcy._ir.resources import identity
 
 READ_HANDLES = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape")
 
@@ -26,11 +26,11 @@ def _constant(b: Builder, node: Node) -> Value:
 def _variable(b: Builder, node: Node) -> Value:
     """Represent a handle by its variable's value, which no covered op can change."""
     shape = specs.shape_from_proto(node.attr("shape").shape)
-    expect(isinstance(node.key, LiveNode), "the variable is declared inside a function")
+    expect(isinstance(node.key, str), "the variable is declared inside a function")
     if shape is None or None in shape or 0 in shape:
         raise Unsupported("the variable has no fixed shape, or is empty")
     dims = tuple(size or 0 for size in shape)
-    value = b.add("Variable", (), dtype_attr(node, "dtype"), dims, node.key)
+    value = b.add("Variable", (), dtype_attr(node, "dtype"), dims, (node.key, identity(node)))
     b.variables.append(value.producer)
     return value
 

@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from tfcy import protos
-from tfcy._compiler.rules.driver import is_covered
-from tfcy._ir.node import Node, upstream
-from tfcy._ir.op_effects import Effect, effects_of_type
-from tfcy._tensorflow import reading
 from tfcy.errors import InvalidArgumentError
 from tfcy.graph import Graph
 from tfcy.models.definition import ModelDefinition
-from tfcy.models.evaluation import import_withholding
 from tfcy.models.loading.defaults import add_defaults
 from tfcy.models.loading.missing_kernels import MissingKernels, find_missing_kernels
 from tfcy.models.loading.signature_inference import infer_signature
@@ -52,12 +46,9 @@ def import_model(
         missing = find_missing_kernels(definition.graph)
     session = _open_session(Graph(), options, place_pruned=bool(missing))
     try:
-        # On any other device, each run would copy the constants that it is fed.
-        may_withhold = session._router.is_one_plain_device
-        withhold = may_withhold and (for_freezing or _may_compile(definition, session))
-        _import_graph(session.graph, definition, withhold)
+        _import_graph(session.graph, definition)
         if definition.may_infer_signature and not definition.signatures:
-            inferred = infer_signature(session.graph, definition.restore + definition.initialize)
+            inferred = infer_signature(definition.graph, definition.restore + definition.initialize)
             definition.signatures = {DEFAULT_SIGNATURE: inferred} if inferred else {}
         add_defaults(definition, options)
     except BaseException:
@@ -74,36 +65,9 @@ def _open_session(graph: Graph, options: dict[str, Any], *, place_pruned: bool) 
     return Session(graph, **{**options, "config": config})
 
 
-def _may_compile(definition: ModelDefinition, session: Session) -> bool:
-    """Tell whether the compiled back end will hold the large constants in TensorFlow's place."""
-    graph = definition.graph
-    if session.backend == "tensorflow" or session.executor != "auto":
-        return False
-    used = upstream(map(graph.node, definition.entry_points())) if definition.signatures else graph
-    large = list(filter(reading.is_large, used))
-    effects = (effects_of_type(node.op) for node in graph.with_bodies(used))
-    is_known = not any(Effect.UNKNOWN in own for own in effects)
-    return bool(large) and is_known and all(map(is_covered, _users_of(large)))
-
-
-def _users_of(nodes: list[Node]) -> Iterator[Node]:
-    while nodes:
-        for user in nodes.pop().successors():
-            if user.op in ("Identity", "Enter"):
-                nodes.append(user)
-            else:
-                yield user
-
-
-def _import_graph(graph: Graph, definition: ModelDefinition, withhold: bool) -> None:
-    def attempt() -> None:
-        if withhold:
-            import_withholding(graph, definition.graph)
-        else:
-            graph.import_graph_def(definition.graph.to_proto())
-
+def _import_graph(graph: Graph, definition: ModelDefinition) -> None:
     try:
-        attempt()
+        graph.import_graph_def(definition.graph.to_proto())
     except InvalidArgumentError:  # perhaps only the shapes that are noted on its ops do not fit
         definition.forget_noted_shapes()
-        attempt()
+        graph.import_graph_def(definition.graph.to_proto())

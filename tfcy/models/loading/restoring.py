@@ -105,7 +105,6 @@ def _run_set_up(session: Session, definition: ModelDefinition) -> None:
         raise _in_context(error, "cannot initialize the model's tables and assets") from None
     if not definition.restore and not definition.initialize:
         # Any run places the whole graph, and so shows an op that would fail every call.
-        shown = (n for n in graph._handle.nodes() if n.name not in graph._handle.withheld)
-        trivial = next((n for n in shown if n.type in ("Const", "NoOp")), None)
+        trivial = next((n for n in graph._handle.nodes() if n.type in ("Const", "NoOp")), None)
         if trivial is not None and not trivial.control_inputs():
             session._run_untimed(graph._operation(trivial), {})

@@ -1,0 +1,171 @@
+"""Joins compiled programs to their weights, which programs share where they are equal."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
+from weakref import WeakSet, WeakValueDictionary
+
+import numpy as np
+
+from tfcy import dtypes
+from tfcy._backends.executable import Executable
+from tfcy._backends.variables import VariableStates
+from tfcy._core.run_counter import RunGate
+from tfcy._cpu.compiled import (
+    Code,
+    CompiledProgram,
+    Computed,
+    LargeConstant,
+    Literal,
+    Packing,
+    Recipe,
+    Variable,
+)
+from tfcy._cpu.linked import LinkedProgram, ProgramRing
+from tfcy._cpu.program import Kernels, Program, chosen_instruction_set
+from tfcy._cpu.weights import Weight
+from tfcy._ir.constant import Array, Constant
+from tfcy._platform.cpus import usable_cpus
+
+_MIN_TABLE_SIZE = 1 << 14  # Copying fewer elements takes no longer than a run of TensorFlow.
+MakeReader = Callable[[list[str], list[str]], Executable]
+"""Takes the names of variables, and of those among them that are large and read in place, as
+embedding tables are. Returns an executable that fetches all of them without a copy."""
+
+
+class Linker:
+    """Links the programs of one model or session, for up to `threads` threads (0: all cores).
+
+    With `make_reader`, another back end owns the variables. Programs then borrow their values, and
+    follow the states in `variables`. Without it, variables are linked as constants.
+    """
+
+    def __init__(self, threads: int, make_reader: MakeReader | None = None) -> None:
+        self.kernels, self._cores = Kernels(chosen_instruction_set()), usable_cpus()
+        self.threads = min(threads or self._cores, self._cores)
+        self.gate = RunGate()
+        self._ring = ProgramRing()
+        self.variables = VariableStates(self._ring)
+        self._make_reader = make_reader
+        self._weights: WeakValueDictionary[bytes, Weight] = WeakValueDictionary()
+        self._programs: WeakSet[LinkedProgram] = WeakSet()
+        self._lock = threading.RLock()
+
+    @property
+    def target(self) -> str:
+        """What programs are compiled for, in words."""
+        return f"for {self.kernels.name}, on up to {self.threads} thread(s)"
+
+    def link(
+        self,
+        program: CompiledProgram,
+        find_constant: Callable[[Hashable], Constant],
+        values: Mapping[Hashable, Constant] | None = None,
+    ) -> LinkedProgram:
+        """Make a program's weights. `values` has those of the variables that never change."""
+
+        def stored(recipe: Recipe) -> Constant | None:
+            if isinstance(recipe.origin, LargeConstant):
+                return find_constant(recipe.origin.key)
+            if isinstance(recipe.origin, Variable) and values is not None:
+                return values[recipe.origin.identity]
+            return None
+
+        with self._lock:
+            made = self._make_weights(program, stored)
+            borrowed = {
+                key: origin.name
+                for key, (_, _, origin) in program.recipes.items()
+                if isinstance(origin, Variable) and values is None
+            }
+            reader = None
+            if borrowed and self._make_reader:
+                in_place = borrowed.keys() & program.weights
+                sizes = {borrowed[key]: math.prod(program.recipes[key].shape) for key in in_place}
+                tables = [name for name, size in sizes.items() if size >= _MIN_TABLE_SIZE]
+                reader = self._make_reader(list(borrowed.values()), tables)
+            changing = [key for key in program.recipes if key in made and made[key].changes]
+            linked = LinkedProgram(
+                self._program(program.code),
+                [made[key] for key in program.weights],
+                [made[key] for key in borrowed],
+                [made[key] for key in changing if key not in borrowed],
+                reader,
+                self._ring,
+                self.gate,
+                program.expected,
+                program.reads_scattered_rows,
+            )
+            self._programs.add(linked)
+        return linked
+
+    def close(self) -> None:
+        """Refuse new runs, wait for the current ones, and free the programs' memory."""
+        self.gate.close()
+        with self._lock:
+            for program in self._programs:
+                program.release()
+
+    def _program(self, code: Code) -> Program:
+        return Program(self.kernels, *code, self.threads, self._cores)
+
+    def _make_weights(
+        self, program: CompiledProgram, stored: Callable[[Recipe], Constant | None]
+    ) -> dict[bytes, Weight]:
+        """Return the weights that a program reads, and all that are needed to renew them."""
+        recipes = program.recipes
+        made = {key: found for key in recipes if (found := self._weights.get(key))}
+        kept = set(program.weights)
+        if self._make_reader:  # each variable must have a value, even if nothing uses it
+            kept.update(key for key in recipes if isinstance(recipes[key].origin, Variable))
+        needed = set(kept)
+        for key in reversed(recipes):
+            if key in needed and (key not in made or made[key].changes):
+                needed.update(_sources(recipes[key]))
+        # A source is dropped after its last use, so only one unpacked matrix is held at a time.
+        ordered = [key for key in recipes if key in needed]
+        last_users = {source: key for key in ordered for source in _sources(recipes[key])}
+        for key in ordered:
+            recipe = recipes[key]
+            if key not in made:
+                made[key] = self._weights[key] = self._make(recipe, stored(recipe), made)
+            for source in _sources(recipe):
+                if source in kept or source not in made or made[source].changes:
+                    continue
+                packing = isinstance(recipe.origin, Computed) and recipe.origin.packing
+                if packing and (constant := stored(recipes[source])):
+                    constant.read = partial(_unpack, made[key], packing, self.kernels.panel_columns)
+                if last_users[source] == key:
+                    del made[source]
+        return {key: made[key] for key in ordered if key in made}
+
+    def _make(self, recipe: Recipe, stored: Constant | None, made: dict[bytes, Weight]) -> Weight:
+        code, shape, origin = recipe
+        if stored is not None:
+            weight = Weight.constant(stored.read())
+            stored.read = weight.read  # so that an unaligned original can be freed
+            return weight
+        if isinstance(origin, Literal):
+            return Weight.constant(np.frombuffer(origin.data, dtypes._from_code(code)))
+        if isinstance(origin, Variable):
+            return Weight.variable(code, shape, self.variables, origin.identity)
+        assert isinstance(origin, Computed)
+        return Weight.computed(self._program(origin.code), [made[key] for key in origin.sources])
+
+
+def _sources(recipe: Recipe) -> list[bytes]:
+    return recipe.origin.sources if isinstance(recipe.origin, Computed) else []
+
+
+def _unpack(weight: Weight, packing: Packing, panel: int) -> Array:
+    """Undo the `pack` kernel and the views before it, so that no other copy need be kept."""
+    *batch, depth, columns = packing.shape
+    packed = weight.read()
+    panels = np.split(packed, range(depth * panel, packed.shape[-1], depth * panel), -1)
+    array = np.concatenate([part.reshape(*batch, depth, -1) for part in panels], -1)[..., :columns]
+    for order, before in packing.views:
+        array = array.reshape(before) if order is None else array.transpose(np.argsort(order))
+    return np.ascontiguousarray(array).reshape(array.shape)

@@ -1,0 +1,24 @@
+from collections.abc import Callable
+from typing import Any, final
+
+import numpy as np
+
+from tfcy._backends.executable import Executable
+
+_Arrays = list[np.ndarray[Any, Any]]
+
+@final
+class StandaloneRun(Executable):
+    def __new__(
+        cls,
+        compiled: Executable,
+        answer: Callable[[_Arrays, Callable[[], None]], _Arrays | Executable],
+        executor: str,
+        timeout_ms: int,
+    ) -> StandaloneRun: ...
+    def retire(self) -> None: ...
+
+@final
+class Deadline:
+    def __new__(cls, time: int) -> Deadline: ...
+    def __call__(self) -> None: ...
