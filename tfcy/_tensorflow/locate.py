@@ -1,4 +1,4 @@
-"""Finds libtensorflow, and explains why it was not found or did not load."""
+"""Finds libtensorflow and tells what it could run on, without loading it, and explains failures."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.machinery import PathFinder
 from pathlib import Path
 
@@ -16,6 +17,26 @@ LIBRARY_NAMES = (
     if sys.platform == "darwin"
     else ("libtensorflow_cc.so.2", "libtensorflow.so.2")
 )
+_NONE_FOUND = "tfcy found no TensorFlow library"
+_LOADER_CACHE = Path("/etc/ld.so.cache")
+_DEVICES = Path("/dev")
+# The files that a GPU's driver makes. WSL has dxg for every vendor, and Jetson boards have nvmap.
+_DRIVER_FILES = {"cuda": ("nvidiactl", "dxg", "nvmap"), "rocm": ("kfd", "dxg")}
+
+_loaded: Path | None = None
+_has_plugin = False
+
+
+def note_loaded(library: Path) -> None:
+    """Record the library that tfcy has bound."""
+    global _loaded
+    _loaded = library
+
+
+def note_plugin() -> None:
+    """Record that the process has loaded a pluggable device library."""
+    global _has_plugin
+    _has_plugin = True
 
 
 def package_folder(name: str) -> Path | None:
@@ -53,8 +74,108 @@ def default_folders() -> Iterator[tuple[str, Path | None]]:
         yield "conda", Path(prefix, "lib")
 
 
-def not_found() -> NotFoundError:
-    """Return the error that lists where the search looked."""
+def is_installed() -> bool:
+    """Tell whether a search would find a library, without loading it."""
+    return _find() is not None
+
+
+def _find() -> Path | None:
+    """Return the library that `runtime.load` would bind, in the same order of places."""
+    if _loaded is not None:
+        return _loaded
+    if given := os.environ.get("TFCY_LIBRARY"):
+        try:
+            return resolve_given(given, "TFCY_LIBRARY")
+        except NotFoundError:
+            return None
+    found = (library_in(folder) for _, folder in default_folders() if folder)
+    return _listed_in(Path("/proc/self/maps")) or next(filter(None, found), None) or _on_system()
+
+
+def _on_system() -> Path | None:
+    """Return the library on the dynamic loader's path, or None."""
+    variable = "DYLD_LIBRARY_PATH" if sys.platform == "darwin" else "LD_LIBRARY_PATH"
+    own = os.environ[variable].split(":") if os.environ.get(variable) else []
+    standard = ["/lib", "/usr/lib", "/lib64", "/usr/lib64"]
+    standard.append(f"/usr/lib/{os.uname().machine}-linux-gnu")
+    found = (library_in(Path(folder)) for folder in own + standard)
+    return next(filter(None, found), None) or _listed_in(_LOADER_CACHE)
+
+
+def _listed_in(listing: Path) -> Path | None:
+    """Return a TensorFlow library whose absolute path is in a file of lines or of C strings."""
+    try:
+        data = listing.read_bytes()
+    except OSError:
+        return None
+    for name in reversed(LIBRARY_NAMES):
+        if (at := data.find(f"/{name}".encode())) >= 0:
+            start = max(data.rfind(b"\0", 0, at), data.rfind(b"\n", 0, at)) + 1
+            return Path(os.fsdecode(data[data.index(b"/", start) : at]), name)
+    return None
+
+
+def may_have_accelerator() -> bool:
+    """Tell whether TensorFlow might see a device other than the CPU, without loading it.
+
+    It is true in any doubt, so that nobody who has a GPU is moved to the CPU unawares.
+    """
+    if _has_plugin or (_is_plugin_installed() and is_installed()):
+        return True
+    platforms = [
+        platform
+        for platform, names in _DRIVER_FILES.items()
+        if any(os.access(f"{_DEVICES}/{name}", os.F_OK) for name in names)
+        and not _are_devices_hidden(platform)
+    ]
+    if not platforms:
+        return False
+    if (library := _find()) is None:
+        return bool(os.environ.get("TFCY_LIBRARY"))  # Loading then reports the wrong path.
+    return any(_may_be_built_for(platform, library) for platform in platforms)
+
+
+def _is_plugin_installed() -> bool:
+    """Look for pluggable devices where TensorFlow's Python package does."""
+    return bool(os.environ.get("TF_PLUGGABLE_DEVICE_LIBRARY_PATH")) or any(
+        os.access(f"{folder or '.'}/tensorflow-plugins", os.F_OK) for folder in sys.path
+    )
+
+
+def _are_devices_hidden(platform: str) -> bool:
+    """Tell whether the environment hides all GPUs. A driver reads a list up to its first -1."""
+    cuda = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip()
+    if platform == "cuda":
+        return cuda.lower() in ("", "none", "nodevfiles") or cuda.startswith("-")
+    lists = os.environ.get("HIP_VISIBLE_DEVICES", cuda), os.environ.get("ROCR_VISIBLE_DEVICES", "")
+    return any(devices.startswith("-") for devices in lists)
+
+
+def _may_be_built_for(platform: str, library: Path) -> bool:
+    """Tell whether a library may support 'cuda' or 'rocm'. Only a wheel says that it does not."""
+    try:
+        text = (library.parent / "python" / "platform" / "build_info.py").read_bytes()
+    except OSError:
+        return True
+    return not re.search(rf"is_{platform}_build\W+False".encode(), text)
+
+
+@contextmanager
+def needing_tensorflow(what: str) -> Iterator[None]:
+    """If the block finds no library, raise an error that begins '`what` needs TensorFlow'.
+
+    Where such blocks are nested, the outermost one names the feature.
+    """
+    try:
+        yield
+    except NotFoundError as error:
+        if _NONE_FOUND not in error.message:
+            raise
+        raise not_found(what) from None
+
+
+def not_found(what: str = "this feature") -> NotFoundError:
+    """Return the error that says how to install TensorFlow, and where the search looked."""
     places = [
         "TFCY_LIBRARY (not set)",
         *(
@@ -64,10 +185,9 @@ def not_found() -> NotFoundError:
         f"the system's library path, for {' and '.join(LIBRARY_NAMES)}",
     ]
     return NotFoundError(
-        "tfcy found no TensorFlow library. It looked in:\n  "
-        + "\n  ".join(places)
-        + '\nInstall one with `pip install ".[cpu]"` in tfcy\'s source folder or with '
-        "`pip install tensorflow`, or set TFCY_LIBRARY to the path of a libtensorflow."
+        f"{what} needs TensorFlow, but {_NONE_FOUND}. Install one with `pip install tensorflow`, "
+        'or with `pip install ".[cpu]"` in tfcy\'s source folder, or set TFCY_LIBRARY to the path '
+        "of a libtensorflow. tfcy looked in:\n  " + "\n  ".join(places)
     )
 
 
