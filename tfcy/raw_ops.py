@@ -10,7 +10,7 @@ import typing  # 'Any' is also the name of an op
 
 from tfcy import protos
 from tfcy._messages import NamedItems
-from tfcy._tensorflow import registry
+from tfcy._tensorflow import registry, runtime
 from tfcy.building import dispatch
 from tfcy.building.registration import register_op
 
@@ -30,6 +30,7 @@ def op_defs() -> typing.Mapping[str, typing.Any]:
     >>> [argument.name for argument in tfcy.raw_ops.op_defs()["AddV2"].input_arg]
     ['x', 'y']
     """
+    runtime.load_for("tfcy.raw_ops")
     listed = protos.OpList.FromString(registry.all_ops()).op
     return NamedItems({op_def.name: op_def for op_def in listed}, "TensorFlow has no op")
 

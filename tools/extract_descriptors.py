@@ -1,4 +1,6 @@
-"""Rewrite the _descriptors.pb files from the installed tensorflow and tensorflow-serving-api.
+"""Rewrite the _descriptors.pb files and op_defs.bin from the installed TensorFlow.
+
+It needs tensorflow, tensorflow-serving-api and a built tfcy.
 
 The wheels have no .proto files, and importing their _pb2.py files imports all of TensorFlow. Each
 holds its descriptor as a bytes literal, which this script reads without running anything.
@@ -10,6 +12,8 @@ from pathlib import Path
 
 from google.protobuf import descriptor_pb2
 
+import tfcy
+
 ROOTS = [
     "tensorflow/core/example/example.proto",
     "tensorflow/core/framework/kernel_def.proto",
@@ -17,6 +21,7 @@ ROOTS = [
     "tensorflow/core/framework/variable.proto",
     "tensorflow/core/protobuf/config.proto",
     "tensorflow/core/protobuf/saved_model.proto",
+    "tensorflow/core/protobuf/tensor_bundle.proto",
     "tensorflow/python/training/checkpoint_state.proto",
 ]
 SERVING_ROOTS = [
@@ -165,6 +170,20 @@ def write(descriptors, folder):
     print(f"wrote {len(descriptors)} descriptors to {folder}")
 
 
+def write_op_defs(file):
+    """Write the library's OpDefs without their prose, as tfcy/_ir/registry.py reads them."""
+    lines, body = [f"The ops of TensorFlow {tfcy.runtime_info().version}"], b""
+    for name, op_def in sorted(tfcy.raw_ops.op_defs().items()):
+        op_def.ClearField("summary")
+        for part in (op_def, *op_def.input_arg, *op_def.output_arg, *op_def.attr):
+            part.ClearField("description")
+        data = op_def.SerializeToString(deterministic=True)
+        lines.append(f"{name} {len(body)} {len(data)}")
+        body += data
+    file.write_bytes("\n".join(lines).encode() + b"\n\n" + body)
+    print(f"wrote {len(lines) - 1} ops to {file}")
+
+
 def main():
     files = {}
     for root in ROOTS:
@@ -175,6 +194,7 @@ def main():
         add_with_dependencies(root, files)
     own = [describe_flag_files(), describe_open_inference()]
     write([*list(files.values())[len(core) :], *own], PACKAGE / "serving")
+    write_op_defs(PACKAGE / "_ir" / "op_defs.bin")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,6 @@ from tfcy._ir import names
 from tfcy._ir.constant import Array, Constant
 from tfcy._ir.node import Node, Value, in_order, upstream
 from tfcy._ir.registry import registered_op
-from tfcy._tensorflow import op_libraries
 from tfcy._values import tensor_protos
 from tfcy.errors import InvalidArgumentError, UnknownNameError
 
@@ -323,10 +322,6 @@ class Graph(Scope):
     def unregistered_ops(self) -> list[str]:
         op_types = {node.op for node in self.with_bodies(self)} - self.functions.keys()
         return sorted(op_type for op_type in op_types if registered_op(op_type) is None)
-
-    def check_registered(self) -> None:
-        if missing := self.unregistered_ops():
-            raise op_libraries.not_registered(missing) from None
 
 
 def _without(message: Any, *left_out: str) -> Any:

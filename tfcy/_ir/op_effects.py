@@ -90,7 +90,7 @@ _PATTERNS = [
     (ASSUMED, "Batch|Unbatch(Grad)?|PyFuncStateless"),
 ]
 _RESOURCE = 20  # DT_RESOURCE
-_known: dict[str, Effect] = {}
+_known: dict[str, tuple[Any, Effect]] = {}  # the effects, after the OpDef that they came from
 CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
 LOOP_OPS = ("While", "StatelessWhile")
 BRANCH_OPS = ("If", "StatelessIf", "Case", "StatelessCase")
@@ -117,6 +117,9 @@ def effects_of(op_def: Any) -> Effect:
 
 
 def effects_of_type(op_type: str) -> Effect:
-    if op_type not in _known and (op_def := registered_op(op_type)) is not None:
-        _known[op_type] = effects_of(op_def)
-    return _known.get(op_type, ASSUMED)
+    if (op_def := registered_op(op_type)) is None:
+        return ASSUMED
+    known = _known.get(op_type)
+    if known is None or known[0] is not op_def:
+        known = _known[op_type] = op_def, effects_of(op_def)
+    return known[1]

@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from tfcy import protos
+from tfcy._ir.graph import Graph
+from tfcy._ir.registry import registered_op
 from tfcy._messages import list_names
 from tfcy._tensorflow import locate, registry, runtime
 from tfcy.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, OpError
@@ -59,6 +61,7 @@ def load(location: Location, *, need_op_defs: bool = True) -> list[Any]:
     files = _libraries_in(path) if path.is_dir() else [path]
     if not files:
         raise NotFoundError(f"there are no op libraries in {str(path)!r}")
+    runtime.load_for(f"the op library {str(path)!r}")
     with _lock:
         loaded_elsewhere = [
             file for file in files if file not in _loaded and registry.loaded_as(file)
@@ -146,6 +149,8 @@ def _load_file(file: Path) -> Path:
     except OpError as error:
         raise _explain(file, error) from None
     is_plugin = any(registry.exports(file, symbol) for symbol in _PLUGIN_SYMBOLS)
+    if is_plugin:
+        locate.note_plugin()
     if is_plugin and not earlier_path:
         registry.load_plugin(file)
     if op_defs or is_plugin or (registers and not earlier_path):
@@ -178,6 +183,20 @@ def _explain(file: Path, error: OpError) -> OpError:
     if re.search("invalid ELF header|file too short|wrong ELF class", error.message):
         return InvalidArgumentError(f"{name} is not a shared library for this platform")
     return type(error)(f"cannot load the op library {name}: {error}")
+
+
+def library_op(op_type: str) -> Any:
+    """Return the OpDef that TensorFlow's library has for an op, or None. This loads the library."""
+    runtime.load_for(f"the op {op_type}")
+    return registered_op(op_type)
+
+
+def check_registered(graph: Graph) -> None:
+    """Load TensorFlow's library, and raise unless it has every op of the graph."""
+    unknown = graph.unregistered_ops() if not runtime.is_loaded() else []
+    runtime.load_for(f"the op {list_names(unknown)}" if unknown else "this graph")
+    if missing := graph.unregistered_ops():
+        raise not_registered(missing) from None
 
 
 def not_registered(op_types: list[str]) -> NotFoundError:

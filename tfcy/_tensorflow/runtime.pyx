@@ -4,7 +4,7 @@ from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
 from libc.stdlib cimport atoi, getenv
 from posix.dlfcn cimport RTLD_LAZY, RTLD_LOCAL, dlclose, dlerror, dlopen, dlsym
 
-from tfcy._capi cimport TF_Version
+from tfcy cimport _capi as c
 from tfcy._platform.notices cimport hide_notices, restore_stderr
 
 import os
@@ -12,6 +12,7 @@ import threading
 from pathlib import Path
 
 from tfcy import _capi, _capi_eager, _capi_experimental, _capi_ops
+from tfcy._ir.registry import answer_from
 from tfcy._platform.environment import temporary_default
 from tfcy._tensorflow import locate
 from tfcy.errors import FailedPreconditionError, UnimplementedError
@@ -75,12 +76,23 @@ cdef int ensure_runtime() except -1:
     return 0
 
 
+def is_loaded():
+    return loaded
+
+
+def load_for(what):
+    """Load the library, unless that has been done. If there is none, say that `what` needs it."""
+    if not loaded:
+        with locate.needing_tensorflow(what):
+            load()
+
+
 cpdef int require(str function) except -1:
     """Raise unless the library has the C function of this name."""
     ensure_runtime()
     if function in missing:
         raise UnimplementedError(
-            f"this needs {function}, which TensorFlow {TF_Version().decode()} "
+            f"this needs {function}, which TensorFlow {c.TF_Version().decode()} "
             f"({library_path}) does not have; use a newer library"
         )
     return 0
@@ -89,7 +101,7 @@ cpdef int require(str function) except -1:
 def describe():
     """Return the library's version, its path, how it was found and the functions it lacks."""
     ensure_runtime()
-    return TF_Version().decode(), str(library_path), library_source, tuple(sorted(missing))
+    return c.TF_Version().decode(), str(library_path), library_source, tuple(sorted(missing))
 
 
 def load(path=None):
@@ -217,8 +229,28 @@ cdef int bind(void* library, path, str source) except -1:
     missing = fill_function_pointers(library)
     library_path = path_of(library)
     library_source = source
+    locate.note_loaded(library_path)
+    answer_from(op_def)
     loaded = True
     return 0
+
+
+cdef object op_def(str op_type):
+    """Return the serialized OpDef of an op that the bound library has registered, or None."""
+    cdef bytes name = op_type.encode("utf-8", "replace")
+    if b"\0" in name:
+        return None
+    # The owners of these handles need this module, so it cannot use them.
+    cdef c.TF_Graph* graph = c.TF_NewGraph()
+    cdef c.TF_Buffer* buffer = c.TF_NewBuffer()
+    cdef c.TF_Status* status = c.TF_NewStatus()
+    try:
+        c.TF_GraphGetOpDef(graph, name, buffer, status)
+        return (<const char*>buffer.data)[:buffer.length] if buffer.length else None
+    finally:
+        c.TF_DeleteStatus(status)
+        c.TF_DeleteBuffer(buffer)
+        c.TF_DeleteGraph(graph)
 
 
 cdef frozenset fill_function_pointers(void* library):

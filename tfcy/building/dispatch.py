@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from tfcy import dtypes
-from tfcy._ir.registry import registered_op
 from tfcy._tensor import Tensor
 from tfcy._tensorflow.eager import Handle
+from tfcy._tensorflow.op_libraries import library_op
 from tfcy._values.operators import Operand
 from tfcy.building import scopes
 from tfcy.building.bound_op import BoundOp
@@ -159,7 +159,7 @@ class OpFunction:
 @cache
 def registered(op_type: str) -> OpFunction:
     """Return the function of a registered op, or raise a KeyError."""
-    if (op_def := registered_op(op_type)) is None:
+    if (op_def := library_op(op_type)) is None:
         raise KeyError(op_type)
     return OpFunction(op_def, op_type)
 

@@ -10,8 +10,8 @@ import threading
 from collections.abc import Iterable
 from pathlib import Path
 
-from tfcy._ir.registry import registered_op
 from tfcy._tensorflow import registry
+from tfcy._tensorflow.op_libraries import library_op
 from tfcy.building import bound_op, dispatch
 from tfcy.errors import AlreadyExistsError, InvalidArgumentError
 from tfcy.library import runtime_info
@@ -79,7 +79,7 @@ def register_op(
         raise InvalidArgumentError("an op's name, inputs, outputs and attributes must be strings")
     definition = name, groups[0], groups[1], groups[2], bool(is_stateful)
     with _lock:
-        if registered_op(name) is not None:
+        if library_op(name) is not None:
             raise AlreadyExistsError(f"the op {name!r} is registered already")
         _check_in_subprocess(name, definition)
         registry.register_op(*definition)
