@@ -479,7 +479,7 @@ class Graph:
                 raise content.not_a_graph_def(data) from None
             raise
         except NotFoundError:
-            ir.Graph(protos._parse(data, "GraphDef")).check_registered()
+            op_libraries.check_registered(ir.Graph(protos._parse(data, "GraphDef")))
             raise
         if return_elements is None:
             return None

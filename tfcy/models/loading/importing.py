@@ -10,7 +10,7 @@ from tfcy import protos
 from tfcy._compiler.rules.driver import is_covered
 from tfcy._ir.node import Node, upstream
 from tfcy._ir.op_effects import Effect, effects_of_type
-from tfcy._tensorflow import reading
+from tfcy._tensorflow import op_libraries, reading
 from tfcy.errors import InvalidArgumentError
 from tfcy.graph import Graph
 from tfcy.models.definition import ModelDefinition
@@ -44,7 +44,7 @@ def import_model(
     With `for_freezing`, TensorFlow need not see the large constants, since freezing computes all
     that follows from them.
     """
-    definition.graph.check_registered()
+    op_libraries.check_registered(definition.graph)
     missing = find_missing_kernels(definition.graph)
     if missing:
         # Only in a flat graph does an output depend on no more than it needs.
