@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,16 +12,19 @@ import numpy as np
 
 from tfcy import dtypes
 from tfcy._formats import checkpoints, sources
+from tfcy._formats.bundle import Bundle, Index, read_index
 from tfcy._formats.checkpoints import Prefix
 from tfcy._messages import NamedItems
-from tfcy._tensorflow.checkpoint import CheckpointReader
-from tfcy._values.fetch import take_array
-from tfcy.errors import InvalidArgumentError, NotFoundError, OpError, _in_context
+from tfcy.errors import NotFoundError, OpError, _in_context
 from tfcy.lazy import LazyTensor
+
+_Listed = tuple[str, int, tuple[int, ...], Callable[[], np.ndarray[Any, Any]]]
 
 
 def load_checkpoint(prefix: str | os.PathLike[str]) -> Mapping[str, LazyTensor]:
     """List the tensors of a checkpoint, without reading their data yet.
+
+    This needs TensorFlow only for the V1 format, which has no `.index` file.
 
     Parameters
     ----------
@@ -51,16 +54,11 @@ def load_checkpoint(prefix: str | os.PathLike[str]) -> Mapping[str, LazyTensor]:
     (10,)
     """
     path = _find_prefix(sources.as_path(prefix))
-    pattern = checkpoints.Pattern(path)
-    try:
-        reader = CheckpointReader(pattern)
-    except OpError as error:
-        raise _in_context(error, f"cannot read the checkpoint {str(path)!r}") from None
-    tensors = {}
-    for name, code, shape in reader.entries():
-        dtype = dtypes._from_code(code)
-        read = partial(_read, reader, pattern, name, dtype)
-        tensors[name] = LazyTensor(read, dtype, shape, name=name)
+    listed = _list_v2(path) if path.file(".index").is_file() else _list_v1(path)
+    tensors = {
+        name: LazyTensor(read, dtypes._from_code(code), shape, name=name)
+        for name, code, shape, read in listed
+    }
     return NamedItems(tensors, "the checkpoint has no tensor")
 
 
@@ -80,12 +78,35 @@ def _find_prefix(path: Path) -> Prefix:
     )
 
 
-def _read(
-    reader: CheckpointReader, pattern: checkpoints.Pattern, name: str, dtype: np.dtype[Any]
-) -> np.ndarray[Any, Any]:
-    if dtype in (dtypes.resource, dtypes.variant):
-        raise InvalidArgumentError(f"{name!r} is a {dtypes._name(dtype)}, which no array can hold")
+def _list_v2(prefix: Prefix) -> Iterator[_Listed]:
+    file = prefix.file(".index")
+    index = read_index(file.read_bytes(), f"cannot read the checkpoint: {str(file)!r}")
+    for name, (code, shape, _) in index["tensors"].items():
+        yield name, code, shape, partial(_read_v2, prefix, index, name)
+
+
+def _read_v2(prefix: Prefix, index: Index, name: str) -> np.ndarray[Any, Any]:
+    with Bundle(prefix, index) as bundle:
+        return bundle.read(name)
+
+
+def _list_v1(prefix: Prefix) -> Iterator[_Listed]:
+    pattern = checkpoints.Pattern(prefix)
+    # These are imported here so that a V2 checkpoint loads nothing of TensorFlow's side.
+    from tfcy._tensorflow import runtime
+    from tfcy._tensorflow.checkpoint import CheckpointReader
+    from tfcy._values.fetch import take_array
+
+    def read(name: str) -> np.ndarray[Any, Any]:
+        try:
+            return take_array(reader.read(name))
+        except OpError as error:
+            raise _in_context(error, f"cannot read {name!r} from {str(pattern.prefix)!r}") from None
+
+    runtime.load_for(f"the checkpoint {str(prefix)!r} has no .index file, so reading it as V1")
     try:
-        return take_array(reader.read(name))
+        reader = CheckpointReader(pattern)
     except OpError as error:
-        raise _in_context(error, f"cannot read {name!r} from {str(pattern.prefix)!r}") from None
+        raise _in_context(error, f"cannot read the checkpoint {str(prefix)!r}") from None
+    for name, code, shape in reader.entries():
+        yield name, code, shape, partial(read, name)
