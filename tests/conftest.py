@@ -3,6 +3,7 @@ import gc
 import os
 import pickle
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -24,6 +25,13 @@ settings.load_profile("seeded")
 
 # Each of these fixtures takes up to a minute to build its models.
 _SLOW_FIXTURES = {"unusual", "files", "dense", "architectures", "heavy"}
+
+
+def pytest_configure(config):
+    """Keep compiled programs out of the home folder, in the processes that tests start too."""
+    folder = tempfile.TemporaryDirectory(prefix="tfcy-cache-", ignore_cleanup_errors=True)
+    config.add_cleanup(folder.cleanup)
+    os.environ["TFCY_CACHE_DIR"] = folder.name
 
 
 @pytest.hookimpl(tryfirst=True)
