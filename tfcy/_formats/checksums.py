@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import google_crc32c
+from fastcrc import crc32
 
 
 def extend(crc: int, data: Any) -> int:
     """Return the CRC32C of the bytes whose CRC32C is `crc`, followed by `data`. Start with 0."""
-    return int(google_crc32c.extend(crc, data))
+    return crc32.iscsi(data, crc)  # iSCSI was the first to use this polynomial.
 
 
 def masked(crc: int) -> int:

@@ -18,7 +18,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import google_crc32c
+from fastcrc import crc32
 
 MAX_ENTRY_BYTES = 16 << 20
 MAX_TOTAL_BYTES = 256 << 20
@@ -89,8 +89,7 @@ def write(key: str, value: Any) -> None:
 
 
 def _checksum(key: str, data: bytes) -> bytes:
-    crc: int = google_crc32c.extend(google_crc32c.value(key.encode()), data)
-    return crc.to_bytes(_CHECKSUM_BYTES, "little")
+    return crc32.iscsi(data, crc32.iscsi(key.encode())).to_bytes(_CHECKSUM_BYTES, "little")
 
 
 def _folder() -> Path | None:
