@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfcy import protos
+from tfcy._tensorflow import op_libraries
 from tfcy.errors import InvalidArgumentError
 from tfcy.graph import Graph
 from tfcy.models.definition import ModelDefinition
@@ -38,7 +39,7 @@ def import_model(
     With `for_freezing`, TensorFlow need not see the large constants, since freezing computes all
     that follows from them.
     """
-    definition.graph.check_registered()
+    op_libraries.check_registered(definition.graph)
     missing = find_missing_kernels(definition.graph)
     if missing:
         # Only in a flat graph does an output depend on no more than it needs.
