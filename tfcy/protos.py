@@ -6,14 +6,14 @@ The two kinds have the same wire format, and tfcy accepts either.
 
 from __future__ import annotations
 
-import threading
 from pathlib import Path
 from typing import Any
 
+from tfcy._platform.locks import ForkSafeLock
 from tfcy.errors import InvalidArgumentError
 
 _DESCRIPTORS = Path(__file__).with_name("_descriptors.pb")
-_lock = threading.RLock()
+_lock = ForkSafeLock()
 _descriptor_pool: Any = None
 _classes: dict[str, Any] = {}
 
