@@ -1,5 +1,6 @@
 from tfcy._capi cimport TF_Tensor
 from tfcy._values.feed cimport TensorHolder
+from tfcy._values.ownership cimport Layout
 
 
 cdef class Tensor(TensorHolder):
@@ -10,7 +11,7 @@ cdef class Tensor(TensorHolder):
     """The size of each dimension, as a tuple."""
     cdef object __weakref__
 
-    cdef int hold(self, TF_Tensor* tensor) except -1
+    cdef int describe(self, const Layout* layout, void* data) except -1
 
 
 cdef Tensor adopt(TF_Tensor** exclusive)

@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 from typing_extensions import Self, disjoint_base
 
-from tfcy._tensorflow.status import TensorHandle
+from tfcy._values.ownership import TensorHandle
 from tfcy._values.feed import TensorHolder
 from tfcy._values.operators import Operand
 

@@ -8,20 +8,26 @@ from libc.string cimport memset
 cimport numpy as cnp
 
 from tfcy._capi cimport TF_STRING, TF_Tensor, TF_TensorData
-from tfcy._tensorflow.runtime cimport ensure_runtime
-from tfcy._tensorflow.status cimport TensorHandle
 from tfcy._values.feed cimport (
     AS_LONG_AS_NEEDED,
     Feed,
     FeedSpec,
     copy_reason,
     discard,
-    open_feed,
     prepare,
+    settle,
 )
 from tfcy._values.fetch cimport rank_error
 from tfcy._values.memory cimport LARGE_BYTES
-from tfcy._values.ownership cimport MAX_RANK, Layout, array_on, own, read_layout
+from tfcy._values.ownership cimport (
+    MAX_RANK,
+    Layout,
+    TensorHandle,
+    array_on,
+    own,
+    own_array,
+    read_layout,
+)
 from tfcy._values.strings cimport decode_strings, holds_strings
 
 import math
@@ -48,8 +54,8 @@ cdef class Tensor(TensorHolder, Operand):
 
     An array in memory that TensorFlow can use without a copy.
 
-    A tensor is aligned and C-contiguous, and is owned through a `TF_Tensor`. Make one to convert
-    a value once and feed it many times. Ops that run outside a graph also return tensors.
+    A tensor is aligned and C-contiguous. Make one to convert a value once and feed it many times.
+    Making one does not load TensorFlow. Ops that run outside a graph also return tensors.
 
     Python's operators on a tensor run TensorFlow's ops. NumPy and other libraries can read its
     memory through `__array__`, the buffer protocol or DLPack.
@@ -89,7 +95,6 @@ cdef class Tensor(TensorHolder, Operand):
     def __cinit__(self, value, dtype=None, copy=None):
         if value is ADOPTED:
             return
-        ensure_runtime()
         source = value
         if dtype is None:
             if holds_strings(value):
@@ -111,25 +116,20 @@ cdef class Tensor(TensorHolder, Operand):
         if copy is not None and not copy:
             check_no_copy(source, value, spec)
 
-        self.hold(make_tensor(value, spec))
+        hold(self, value, spec)
         # Only memory that is shared with a read-only array is read-only.
         self.writable = (
             spec.code == TF_STRING
             or self.owner.nbytes == 0
             or cnp.PyArray_ISWRITEABLE(value)
-            or cnp.PyArray_DATA(value) != TF_TensorData(self.owner.ptr)
+            or cnp.PyArray_DATA(value) != self.data
         )
 
-    cdef int hold(self, TF_Tensor* tensor) except -1:
-        """Take ownership of `tensor`, even if this raises, and read its dtype and shape."""
-        cdef Layout layout
-        cdef int64_t dims[MAX_RANK]
-        cdef bint fits = read_layout(tensor, &layout, dims)
-        self.owner = own(tensor, layout.nbytes)
-        if not fits:
-            raise rank_error(layout.rank)
+    cdef int describe(self, const Layout* layout, void* data) except -1:
+        """Record what the memory of `owner` holds."""
+        self.code, self.data = layout.dtype, data
         self.dtype = _from_code(<int>layout.dtype)
-        self.shape = tuple([dims[axis] for axis in range(layout.rank)])
+        self.shape = self.dims = tuple([layout.dims[axis] for axis in range(layout.rank)])
         return 0
 
     def numpy(self):
@@ -148,12 +148,12 @@ cdef class Tensor(TensorHolder, Operand):
         """
         cdef Layout layout
         cdef int64_t dims[MAX_RANK]
-        read_layout(self.owner.ptr, &layout, dims)
+        self.read_layout(&layout, dims)
         if layout.nbytes == 0:
             return array_on(&layout, NULL, True)
         if layout.dtype == TF_STRING:
-            return decode_strings(TF_TensorData(self.owner.ptr), &layout)
-        array = array_on(&layout, TF_TensorData(self.owner.ptr), self.writable)
+            return decode_strings(self.data, &layout)
+        array = array_on(&layout, self.data, self.writable)
         Py_INCREF(self)
         cnp.PyArray_SetBaseObject(array, self)
         return array
@@ -161,7 +161,7 @@ cdef class Tensor(TensorHolder, Operand):
     def _lend(self):
         """Return a handle that borrows the `TF_Tensor`, and keeps this tensor alive."""
         cdef TensorHandle handle = TensorHandle()
-        handle.ptr = self.owner.ptr
+        handle.ptr = self.tensor()
         handle.lender = self
         return handle
 
@@ -238,8 +238,14 @@ cdef Tensor adopt(TF_Tensor** exclusive):
     """Wrap a result that has passed through `make_exclusive`, and set `exclusive[0]` to NULL."""
     cdef Tensor tensor = Tensor.__new__(Tensor, ADOPTED)
     cdef TF_Tensor* result = exclusive[0]
+    cdef Layout layout
+    cdef int64_t dims[MAX_RANK]
+    cdef bint fits = read_layout(result, &layout, dims)
     exclusive[0] = NULL
-    tensor.hold(result)
+    tensor.owner = own(result, layout.nbytes)
+    if not fits:
+        raise rank_error(layout.rank)
+    tensor.describe(&layout, TF_TensorData(result) if layout.nbytes else NULL)
     tensor.writable = True
     return tensor
 
@@ -259,21 +265,26 @@ cdef int check_no_copy(source, value, FeedSpec spec) except -1:
     return 0
 
 
-cdef TF_Tensor* make_tensor(value, FeedSpec spec) except NULL:
-    """Return a new `TF_Tensor` for `value`, made in the same way as a feed."""
+cdef int hold(Tensor tensor, value, FeedSpec spec) except -1:
+    """Give `tensor` the memory of `value`, or a copy that is made in the same way as a feed's."""
     cdef Feed feed
-    cdef TF_Tensor* tensor
+    cdef void* block
+    cdef bint had_memory
     memset(&feed, 0, sizeof(Feed))
     try:
         prepare(&feed, value, spec)
         if feed.layout.nbytes < LARGE_BYTES:
-            open_feed(&feed)
+            had_memory = settle(&feed)
         else:
             with nogil:
-                open_feed(&feed)
-        tensor, feed.tensor = feed.tensor, NULL
+                had_memory = settle(&feed)
+        if not had_memory:
+            raise MemoryError(f"no memory for a tensor of {feed.layout.nbytes} bytes")
+        if feed.block == NULL:
+            tensor.owner = own_array(feed.source, feed.layout.nbytes)
+        else:
+            block, feed.block = feed.block, NULL
+            tensor.owner = own(NULL, feed.layout.nbytes, block)
+        return tensor.describe(&feed.layout, feed.data)
     finally:
         discard(&feed)
-    if tensor == NULL:
-        raise MemoryError(f"no memory for a tensor of {feed.layout.nbytes} bytes")
-    return tensor

@@ -23,7 +23,7 @@ cdef struct State:
     int result_count
     Feed* prepared
     Feed* running  # Copies of `prepared`, because a run changes its feeds.
-    c.TF_Tensor** lent  # The tensor behind each input, or NULL if a run must copy that input.
+    c.TF_Tensor** lent  # The tensor behind each input, or NULL if TensorFlow must get a copy.
     Result* results
     Status status
     Outcome outcome
@@ -96,7 +96,7 @@ cdef class Call:
             prepare(&state.prepared[i], arrays[i], spec)
             # The caller may write a byte above 1 into a bool, and only a copy normalizes that.
             if spec.memory_use != PRIVATE and spec.code != c.TF_BOOL and tensor.size:
-                state.lent[i] = tensor.owner.ptr
+                state.lent[i] = tensor.tensor_if_loaded()
         self.inputs = tuple(arrays)
 
     def __dealloc__(self):

@@ -9,17 +9,11 @@ from libc.stdint cimport uint8_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcmp, memcpy
 
-from tfcy._capi cimport (
-    TF_BOOL,
-    TF_STRING,
-    TF_DataType,
-    TF_StringGetDataPointer,
-    TF_StringGetSize,
-    TF_TString,
-)
+from tfcy._capi cimport TF_BOOL, TF_STRING, TF_DataType, TF_TString
 from tfcy._platform.stats cimport count_copy
 from tfcy._values.feed cimport INLINE_RANK, copy_bools, open_uninitialized
-from tfcy._values.ownership cimport MAX_RANK, set_string
+from tfcy._values.ownership cimport MAX_RANK
+from tfcy._values.tstrings cimport set_string, string_data, string_size
 
 
 cdef enum:
@@ -60,8 +54,8 @@ cdef uint64_t shape_key(const Feed* feeds, int feed_count, const void** padding)
         if not feed.has_rows:
             data, size = <const char*>feed.data, feed.layout.nbytes
             if size and feed.layout.dtype == TF_STRING:
-                data = TF_StringGetDataPointer(<TF_TString*>feed.data)
-                size = TF_StringGetSize(<TF_TString*>feed.data)
+                data = string_data(<TF_TString*>feed.data)
+                size = string_size(<TF_TString*>feed.data)
             for byte in range(min(size, <size_t>HASHED_BYTES)):
                 key = mix(key, data[byte])
         elif padding == NULL or padding[i] == NULL:
@@ -96,9 +90,9 @@ cdef bint have_equal_values(const Feed* a, const Feed* b) noexcept nogil:
     cdef const TF_TString* second = <TF_TString*>b.data
     cdef size_t size
     for i in range(a.layout.nbytes // sizeof(TF_TString)):
-        size = TF_StringGetSize(&first[i])
-        if size != TF_StringGetSize(&second[i]) or memcmp(
-            TF_StringGetDataPointer(&first[i]), TF_StringGetDataPointer(&second[i]), size
+        size = string_size(&first[i])
+        if size != string_size(&second[i]) or memcmp(
+            string_data(&first[i]), string_data(&second[i]), size
         ):
             return False
     return True
@@ -117,9 +111,7 @@ cdef void append(Writer* writer, const void* source, int64_t count) noexcept nog
     if writer.dtype == TF_STRING:
         for i in range(count):
             writer.had_memory &= set_string(
-                <TF_TString*>writer.end + i,
-                TF_StringGetDataPointer(&strings[i]),
-                TF_StringGetSize(&strings[i]),
+                <TF_TString*>writer.end + i, string_data(&strings[i]), string_size(&strings[i])
             )
     elif writer.dtype == TF_BOOL:
         copy_bools(<uint8_t*>writer.end, <const uint8_t*>source, count)
@@ -145,7 +137,7 @@ cdef void append_padded(
 cdef bint gather(
     Feed* target, int position, Slice** slices, int count, int64_t rows, const void* padding
 ) noexcept nogil:
-    """Open `target` on a new tensor with `rows` rows of the input at `position`.
+    """Give `target` new memory with `rows` rows of the input at `position`.
 
     If `slices` have fewer rows, the rest repeat the first row, which the model is known to accept.
     Return False if memory ran out.

@@ -8,7 +8,6 @@ from cpython.ref cimport Py_DECREF, Py_INCREF
 from tfcy._backends.caller cimport handles_signals, raise_interruption
 from tfcy._batching.gather cimport count_rows
 from tfcy._batching.merge cimport check_mergeable, jobs_join, open_ranks, run_jobs
-from tfcy._capi cimport TF_TensorData
 from tfcy._core.run_counter cimport closed_error, forked_without_threads
 from tfcy._platform.clock cimport NEVER, now
 from tfcy._platform.sync cimport (
@@ -102,7 +101,7 @@ cdef class Queue:
             (<int64_t*>self.allowed_sizes.ptr)[i] = size
         for i, tensor in zip(range(plan.feed_count), self.pad_tensors):
             if tensor is not None:
-                self.policy.padding[i] = TF_TensorData((<Tensor?>tensor).owner.ptr)
+                self.policy.padding[i] = (<Tensor?>tensor).data
         if max_rows:
             check_mergeable(plan)
             self.assume_independent = assume_independent

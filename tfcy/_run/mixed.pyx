@@ -20,7 +20,6 @@ from tfcy._backends.executable cimport (
 from tfcy._core.scratch cimport Scratch
 from tfcy._core.status cimport CODE_DEADLINE_EXCEEDED, clear_status, set_status, was_interrupted
 from tfcy._platform.clock cimport now
-from tfcy._platform.stats cimport count_tensors
 from tfcy._platform.sync cimport atomic_add, atomic_load
 from tfcy._values.feed cimport Feed, close_feed, open_feed
 from tfcy._values.fetch cimport MAX_BLOCK_RANK, Result, release_result
@@ -168,7 +167,6 @@ cdef inline bint lend_result(Result* result, Feed* loan, bint needs_tensor) noex
         if needs_tensor:  # the tensor takes over the block, even if making it fails
             result.tensor = loan.tensor = tensor_on_block(&loan.layout, result.block)
             result.block = NULL
-            count_tensors(-1)
         return not needs_tensor or loan.tensor != NULL
     loan.tensor = result.tensor
     loan.layout.rank = c.TF_NumDims(result.tensor)

@@ -1,7 +1,7 @@
 import os
 from typing import final
 
-from tfcy._tensorflow.status import TensorHandle
+from tfcy._values.ownership import TensorHandle
 
 @final
 class CheckpointReader:

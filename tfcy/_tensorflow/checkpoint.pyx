@@ -7,7 +7,8 @@ from tfcy cimport _capi_experimental as experimental
 from tfcy._core.scratch cimport Scratch
 from tfcy._platform.stats cimport count_handles
 from tfcy._tensorflow.runtime cimport require
-from tfcy._tensorflow.status cimport Status, TensorHandle, c_string
+from tfcy._tensorflow.status cimport Status, c_string
+from tfcy._values.ownership cimport TensorHandle
 
 import os
 import threading

@@ -221,7 +221,7 @@ cdef int take_input(Call* call, int i, value, FeedSpec spec) except -1:
         and spec.memory_use != PRIVATE
         and spec.code != c.TF_BOOL  # its bytes may have been set to more than 1
     ):
-        call.lent[i] = (<Tensor>value).owner.ptr
+        call.lent[i] = (<Tensor>value).tensor()
     else:
         prepare(&call.feeds[i], value, spec)
     return 0

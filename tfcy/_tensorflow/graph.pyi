@@ -2,7 +2,7 @@ from collections.abc import Mapping, Sequence
 from threading import RLock
 from typing import Any, final
 
-from tfcy._tensorflow.status import TensorHandle
+from tfcy._values.ownership import TensorHandle
 
 _Port = tuple[Node, int]
 

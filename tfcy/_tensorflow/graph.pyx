@@ -11,7 +11,8 @@ from libc.stdint cimport int64_t, uintptr_t
 from tfcy cimport _capi as c
 from tfcy._platform.stats cimport count_handles
 from tfcy._tensorflow.runtime cimport ensure_runtime, require
-from tfcy._tensorflow.status cimport Buffer, Status, TensorHandle, borrow_buffer, c_string
+from tfcy._tensorflow.status cimport Buffer, Status, borrow_buffer, c_string
+from tfcy._values.ownership cimport TensorHandle
 
 import threading
 

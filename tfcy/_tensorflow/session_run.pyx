@@ -71,7 +71,7 @@ cdef class SessionRun(Executable):
         self.constants = [<Tensor?>tensor for _, tensor in constants]
         self.constant_tensors = Scratch(len(constants), sizeof(void*))
         for i, tensor in enumerate(self.constants):
-            (<c.TF_Tensor**>self.constant_tensors.ptr)[i] = (<Tensor>tensor).owner.ptr
+            (<c.TF_Tensor**>self.constant_tensors.ptr)[i] = (<Tensor>tensor).tensor()
         self.fetch_ports, self.fetch_count = graph.outputs(fetches), len(fetches)
         self.echoes = Scratch(len(echoes), sizeof(int))
         self.result_count = len(fetches + echoes)

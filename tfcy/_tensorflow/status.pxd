@@ -1,6 +1,6 @@
 cimport cython
 
-from tfcy._capi cimport TF_Buffer, TF_Status, TF_Tensor
+from tfcy._capi cimport TF_Buffer, TF_Status
 
 
 cdef object error_from(const TF_Status* status)
@@ -22,9 +22,3 @@ cdef class Status:
 cdef class Buffer:
     cdef TF_Buffer* ptr
     cdef bytes read(self)
-
-
-@cython.final
-cdef class TensorHandle:
-    cdef TF_Tensor* ptr
-    cdef object lender

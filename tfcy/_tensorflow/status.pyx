@@ -6,7 +6,6 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from tfcy._capi cimport (
     TF_DeleteBuffer,
     TF_DeleteStatus,
-    TF_DeleteTensor,
     TF_GetCode,
     TF_Message,
     TF_NewBuffer,
@@ -67,15 +66,3 @@ cdef class Buffer:
 
     cdef bytes read(self):
         return PyBytes_FromStringAndSize(<const char*>self.ptr.data, self.ptr.length)
-
-
-@cython.final
-cdef class TensorHandle:
-    """Carries a `TF_Tensor` between this layer and `_values`.
-
-    It owns the tensor, unless `lender` is set to the object that does.
-    """
-
-    def __dealloc__(self):
-        if self.ptr != NULL and self.lender is None:
-            TF_DeleteTensor(self.ptr)

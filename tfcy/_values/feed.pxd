@@ -18,21 +18,22 @@ cdef enum MemoryUse:  # how long TensorFlow uses a value's memory, which may for
     PRIVATE  # TensorFlow may keep or overwrite it: always copy
 
 
-cdef struct Spare:  # a small tensor that is reused from run to run
-    TF_Tensor* tensor
+cdef struct Spare:  # a small block that is reused from run to run
+    TF_Tensor* tensor  # NULL until TensorFlow first reads the block. Then it owns the block.
     void* data
     int rank
     int64_t dims[INLINE_RANK]
 
 
 cdef struct Feed:  # one input's value for one run
-    TF_Tensor* tensor
+    TF_Tensor* tensor  # `open_feed` makes it
+    void* block  # a counted block with the feed's own copy, until `tensor` takes it over
     PyObject* source  # a reference to what holds the memory
     PyObject* pinned  # the same, while `tensor` owns that reference
     void* data  # the elements, once prepared
     size_t itemsize
     bint has_rows  # its first dimension may have any size
-    Spare* spare  # it owns `tensor`, if there is one
+    Spare* spare  # in place of `block`. It also owns `tensor`.
     void** spare_slot  # where the spare is kept between runs
     MemoryUse memory_use
     bint borrowed  # `tensor` belongs to `source`
@@ -42,6 +43,13 @@ cdef struct Feed:  # one input's value for one run
 
 cdef class TensorHolder:
     cdef TensorOwner owner
+    cdef void* data
+    cdef TF_DataType code
+    cdef tuple dims
+
+    cdef void read_layout(self, Layout* layout, int64_t* dims) noexcept
+    cdef TF_Tensor* tensor(self) except NULL
+    cdef TF_Tensor* tensor_if_loaded(self) except? NULL
 
 
 @cython.final
@@ -64,6 +72,7 @@ cdef class FeedSpec:
 
 
 cdef int prepare(Feed* feed, value, FeedSpec spec) except -1
+cdef bint settle(Feed* feed) noexcept nogil
 cdef bint open_feed(Feed* feed) noexcept nogil
 cdef void close_feed(Feed* feed) noexcept nogil
 cdef void discard(Feed* feed) noexcept

@@ -5,7 +5,7 @@ from typing_extensions import disjoint_base
 
 @disjoint_base
 class TensorHolder:
-    """The base of `Tensor`: an object that holds one of TensorFlow's tensors, and can be fed."""
+    """The base of `Tensor`: an object that holds a value in the form that a run reads."""
 
 @final
 class FeedSpec:

@@ -1,9 +1,10 @@
 # cython: cdivision=True
-"""The one path from a caller's value to a tensor that TensorFlow may read.
+"""The one path from a caller's value to memory that a run may read.
 
-A `Feed` starts zeroed. `prepare` checks the value and does the work that needs Python. `open_feed`
-and `close_feed` stand around the run, and need no GIL. `discard` always comes last. A plain copy is
-put off until `open_feed`, so that a list of requests needs only one staging buffer.
+A `Feed` starts zeroed. `prepare` checks the value and does the work that needs Python. A compiled
+program can then read it. Only a run in TensorFlow needs a `TF_Tensor`, and so the library:
+`open_feed` and `close_feed` stand around such a run, and need no GIL. `discard` always comes last.
+A plain copy is put off until `open_feed`, so that a list of requests needs only one staging buffer.
 """
 
 cimport cython
@@ -23,19 +24,25 @@ from tfcy._capi cimport (
     TF_RESOURCE,
     TF_STRING,
     TF_VARIANT,
-    TF_TensorData,
+    TF_NewTensor,
     TF_TString,
 )
 from tfcy._platform.stats cimport count_copy, count_tensors
 from tfcy._platform.sync cimport atomic_swap_pointer
-from tfcy._values.memory cimport ALIGNMENT, LARGE_BYTES, block_new, block_staged
+from tfcy._values.memory cimport (
+    ALIGNMENT,
+    LARGE_BYTES,
+    block_new,
+    block_of_strings,
+    block_staged,
+)
 from tfcy._values.ownership cimport (
     array_on,
-    copy_tensor,
+    copy_block,
+    counted_block,
     delete_and_unpin,
+    delete_block,
     delete_tensor,
-    new_string_tensor,
-    read_layout,
     tensor_on_array,
     tensor_on_block,
 )
@@ -46,7 +53,7 @@ from tfcy._messages import format_shape
 from tfcy._values.columns import column_values
 from tfcy._values.convert import as_array, check_cast, copy_into, view_as
 from tfcy.dtypes import _from_code, _name
-from tfcy.errors import InvalidArgumentError, _in_context
+from tfcy.errors import FailedPreconditionError, InvalidArgumentError, _in_context
 
 cnp.import_array()
 
@@ -56,7 +63,30 @@ cdef size_t SPARE_BYTES = 8192
 
 
 cdef class TensorHolder:
-    """The base of `Tensor`: an object that holds one of TensorFlow's tensors, and can be fed."""
+    """The base of `Tensor`: an object that holds a value in the form that a run reads."""
+
+    cdef void read_layout(self, Layout* layout, int64_t* dims) noexcept:
+        """Describe the value. `dims` must have room for MAX_RANK."""
+        cdef int axis, rank = len(self.dims)
+        for axis in range(rank):
+            dims[axis] = self.dims[axis]
+        layout[0] = Layout(self.code, rank, dims, self.owner.nbytes)
+
+    cdef TF_Tensor* tensor(self) except NULL:
+        """Return the holder's `TF_Tensor`, which is made when it is first needed."""
+        cdef TF_Tensor* tensor = self.tensor_if_loaded()
+        if tensor == NULL:
+            raise FailedPreconditionError("TensorFlow's library has not been loaded")
+        return tensor
+
+    cdef TF_Tensor* tensor_if_loaded(self) except? NULL:
+        """Return the same as `tensor`, or NULL if the library has not been loaded."""
+        if self.owner.ptr != NULL or TF_NewTensor == NULL:
+            return self.owner.ptr
+        cdef Layout layout
+        cdef int64_t dims[MAX_RANK]
+        self.read_layout(&layout, dims)
+        return self.owner.tensor(&layout, self.data)
 
 
 @cython.final
@@ -111,7 +141,7 @@ cdef int prepare(Feed* feed, value, FeedSpec spec) except -1:
     ):
         return refer_to(feed, <cnp.ndarray>value, spec)
     if spec.code == TF_VARIANT:
-        borrow_tensor(feed, <VariantTensor?>value)
+        borrow(feed, <VariantTensor?>value)
         feed.layout.dtype = TF_VARIANT
         return 0
     try:
@@ -126,12 +156,13 @@ cdef int prepare(Feed* feed, value, FeedSpec spec) except -1:
         raise _in_context(error, spec.label) from error.__cause__
 
 
-cdef inline void borrow_tensor(Feed* feed, TensorHolder holder) noexcept:
-    """Make `feed` use the holder's own tensor, and keep the holder alive."""
+cdef inline int borrow(Feed* feed, TensorHolder holder) except -1:
+    """Make `feed` use the holder's own memory and tensor, and keep the holder alive."""
+    feed.tensor = holder.tensor_if_loaded()
+    feed.borrowed = feed.tensor != NULL
     Py_INCREF(holder)
-    feed.source = <PyObject*>holder
-    feed.tensor = holder.owner.ptr
-    feed.borrowed = True
+    feed.source, feed.data = <PyObject*>holder, holder.data
+    return 0
 
 
 cdef inline bint has_dims(int rank, const int64_t* dims, FeedSpec spec) noexcept:
@@ -166,8 +197,7 @@ cdef int prepare_strings(Feed* feed, value, FeedSpec spec) except -1:
     if not has_dims(len(shape), dims, spec):
         raise wrong_shape(shape, spec)
     describe(feed, len(shape), dims, spec)
-    feed.tensor = encode_strings(shape, items)
-    feed.data = TF_TensorData(feed.tensor) if items else NULL
+    feed.data = feed.block = encode_strings(shape, items)
     return 0
 
 
@@ -175,27 +205,23 @@ cdef int prepare_string_views(Feed* feed, StringViews strings, FeedSpec spec) ex
     if not has_shape(strings.views, spec):
         raise wrong_shape(strings.shape, spec)
     set_layout(feed, strings.views, spec)
-    feed.tensor = encode_views(strings)
-    feed.data = TF_TensorData(feed.tensor) if feed.layout.nbytes else NULL
+    feed.data = feed.block = encode_views(strings)
     return 0
 
 
 cdef int prepare_string_tensor(Feed* feed, TensorHolder holder, FeedSpec spec) except -1:
     cdef Layout layout
     cdef int64_t dims[MAX_RANK]
-    read_layout(holder.owner.ptr, &layout, dims)
+    holder.read_layout(&layout, dims)
     if not has_dims(layout.rank, dims, spec):
         raise wrong_shape((<object>holder).shape, spec)
     describe(feed, layout.rank, dims, spec)
-    feed.data = TF_TensorData(holder.owner.ptr) if layout.nbytes else NULL
     if spec.memory_use == FOR_ONE_RUN:
-        borrow_tensor(feed, holder)
-        return 0
+        return borrow(feed, holder)
     with nogil:
-        feed.tensor = copy_tensor(holder.owner.ptr)
-    if feed.tensor == NULL:
+        feed.data = feed.block = copy_block(&layout, holder.data)
+    if feed.block == NULL:
         raise MemoryError(f"{spec.label}: no memory for a copy")
-    feed.data = TF_TensorData(feed.tensor) if layout.nbytes else NULL
     return 0
 
 
@@ -213,7 +239,7 @@ cdef int prepare_numbers(Feed* feed, value, FeedSpec spec) except -1:
         return refer_to(feed, array, spec)
 
     set_layout(feed, array, spec)
-    cdef void* block = open_on_block(feed)
+    cdef void* block = allocate(feed)
     if block == NULL:
         raise MemoryError(f"{spec.label}: no memory for a copy of {feed.layout.nbytes} bytes")
     feed.data = block
@@ -265,7 +291,7 @@ cdef inline bint copy_layout(
 
 
 cdef int refer_to(Feed* feed, cnp.ndarray array, FeedSpec spec) except -1:
-    """Make `feed` refer to a contiguous array of the right dtype, without a tensor yet."""
+    """Make `feed` refer to a contiguous array of the right dtype."""
     set_layout(feed, array, spec)
     Py_INCREF(array)
     feed.source = <PyObject*>array
@@ -273,21 +299,25 @@ cdef int refer_to(Feed* feed, cnp.ndarray array, FeedSpec spec) except -1:
     return 0
 
 
-cdef void* open_on_block(Feed* feed) noexcept nogil:
-    """Give `feed` a tensor with memory of its own, and return that memory, or NULL."""
+cdef void* allocate(Feed* feed) noexcept nogil:
+    """Give `feed` memory of its own for numbers, and return that memory, or NULL."""
     cdef size_t nbytes = feed.layout.nbytes
     cdef bint for_one_run = feed.memory_use == FOR_ONE_RUN
     if for_one_run and nbytes <= SPARE_BYTES and feed.layout.rank <= INLINE_RANK:
-        return open_on_spare(feed)
-    cdef void* block = block_staged(nbytes) if for_one_run else block_new(nbytes)
-    feed.tensor = tensor_on_block(&feed.layout, block)
-    return block
+        return take_spare(feed)
+    feed.block = counted_block(block_staged(nbytes) if for_one_run else block_new(nbytes))
+    return feed.block
+
+
+cdef inline bint has_copy(const Feed* feed) noexcept nogil:
+    return feed.block != NULL or feed.spare != NULL
 
 
 # Making and deleting a tensor costs more than copying a small input into one. So each input keeps
-# its last small tensor for the next value of that shape. It is not counted as a live tensor.
+# its last small block, with its tensor, for the next value of that shape. It is not counted as a
+# live tensor.
 
-cdef void* open_on_spare(Feed* feed) noexcept nogil:
+cdef void* take_spare(Feed* feed) noexcept nogil:
     cdef Spare* spare = <Spare*>atomic_swap_pointer(feed.spare_slot, NULL)
     cdef int axis
     cdef bint fits = spare != NULL and spare.rank == feed.layout.rank
@@ -298,7 +328,7 @@ cdef void* open_on_spare(Feed* feed) noexcept nogil:
         spare = new_spare(&feed.layout)
         if spare == NULL:
             return NULL
-    feed.spare, feed.tensor = spare, spare.tensor
+    feed.spare = spare
     return spare.data
 
 
@@ -306,43 +336,71 @@ cdef Spare* new_spare(const Layout* layout) noexcept nogil:
     cdef Spare* spare = <Spare*>malloc(sizeof(Spare))
     if spare == NULL:
         return NULL
-    spare.data = block_new(layout.nbytes)
-    spare.tensor = tensor_on_block(layout, spare.data)
-    if spare.tensor == NULL:
+    spare.tensor, spare.data = NULL, block_new(layout.nbytes)
+    if spare.data == NULL:
         free(spare)
         return NULL
-    count_tensors(-1)
     spare.rank = layout.rank
     memcpy(spare.dims, layout.dims, layout.rank * sizeof(int64_t))
     return spare
 
 
+cdef TF_Tensor* spare_tensor(Feed* feed) noexcept nogil:
+    cdef Spare* spare = feed.spare
+    if spare.tensor == NULL:
+        spare.tensor = tensor_on_block(&feed.layout, spare.data)
+        if spare.tensor == NULL:  # the block is gone too
+            count_tensors(1)
+            free(spare)
+            feed.spare = NULL
+            return NULL
+    return spare.tensor
+
+
 cdef void delete_spare(Spare* spare) noexcept nogil:
-    if spare != NULL:
-        count_tensors(1)
+    if spare == NULL:
+        return
+    count_tensors(1)
+    if spare.tensor == NULL:
+        delete_block(spare.data)
+    else:
         delete_tensor(spare.tensor)
-        free(spare)
+    free(spare)
+
+
+cdef bint settle(Feed* feed) noexcept nogil:
+    """Copy a prepared value unless TensorFlow can use it where it is. False: out of memory."""
+    if has_copy(feed):
+        return True
+    cdef bint is_bool = feed.layout.dtype == TF_BOOL
+    return (
+        feed.memory_use != PRIVATE
+        and is_aligned(feed.data)
+        and not (is_bool and has_noncanonical_bools(<uint8_t*>feed.data, feed.layout.nbytes))
+    ) or make_copy(feed)
 
 
 cdef bint open_feed(Feed* feed) noexcept nogil:
-    """Make sure that `feed.tensor` exists, sharing memory if possible. False: out of memory."""
+    """Make sure that `feed.tensor` exists, sharing memory if possible. False: out of memory.
+
+    The library must be loaded.
+    """
     if feed.tensor != NULL:
         return True
-    cdef size_t nbytes = feed.layout.nbytes
-    cdef bint is_bool = feed.layout.dtype == TF_BOOL
-    if (
-        feed.memory_use != PRIVATE
-        and is_aligned(feed.data)
-        and not (is_bool and has_noncanonical_bools(<uint8_t*>feed.data, nbytes))
-    ):
+    if not settle(feed):
+        return False
+    if feed.spare != NULL:
+        feed.tensor = spare_tensor(feed)
+    elif feed.block != NULL:
+        feed.tensor, feed.block = tensor_on_block(&feed.layout, feed.block), NULL
+    else:
         feed.tensor = tensor_on_array(&feed.layout, feed.data, feed.source)
         feed.pinned, feed.source = feed.source, NULL
-        return feed.tensor != NULL
-    return open_on_copy(feed)
+    return feed.tensor != NULL
 
 
-cdef inline bint open_on_copy(Feed* feed) noexcept nogil:
-    cdef void* block = open_on_block(feed)
+cdef inline bint make_copy(Feed* feed) noexcept nogil:
+    cdef void* block = allocate(feed)
     if block == NULL:
         return False
     if feed.layout.dtype == TF_BOOL:
@@ -356,21 +414,21 @@ cdef inline bint open_on_copy(Feed* feed) noexcept nogil:
 
 cdef int detach(Feed* feed) except -1:
     """Copy a prepared value now, unless that has been done, so that its owner may change it."""
-    if feed.tensor != NULL:
-        return 0
+    if feed.tensor != NULL or has_copy(feed) or feed.layout.dtype == TF_STRING:
+        return 0  # nothing can change the strings of a `Tensor`
     if feed.layout.nbytes < LARGE_BYTES:
-        open_on_copy(feed)
+        make_copy(feed)
     else:
         with nogil:
-            open_on_copy(feed)
-    if feed.tensor == NULL:
+            make_copy(feed)
+    if not has_copy(feed):
         raise MemoryError(f"no memory for a copy of {feed.layout.nbytes} bytes")
     Py_CLEAR(feed.source)
     return 0
 
 
 cdef bint open_uninitialized(Feed* feed, const Feed* like, const int64_t* dims) noexcept nogil:
-    """Open a zeroed `feed` for the same input as `like`. The caller then fills its `data`.
+    """Give a zeroed `feed` memory for the same input as `like`. The caller then fills its `data`.
 
     It needs `free_feed` in place of `discard`. Return False if memory ran out.
     """
@@ -379,13 +437,12 @@ cdef bint open_uninitialized(Feed* feed, const Feed* like, const int64_t* dims) 
     feed.spare_slot = like.spare_slot
     if not copy_layout(feed, like.layout.dtype, like.layout.rank, dims):
         return False
-    if feed.layout.dtype != TF_STRING:
-        feed.data = open_on_block(feed)
-        return feed.data != NULL
-    feed.tensor = new_string_tensor(feed.layout.rank, dims, feed.layout.nbytes // feed.itemsize)
-    if feed.tensor != NULL and feed.layout.nbytes:
-        feed.data = TF_TensorData(feed.tensor)
-    return feed.tensor != NULL
+    if feed.layout.dtype == TF_STRING:
+        feed.block = counted_block(block_of_strings(feed.layout.nbytes // feed.itemsize))
+        feed.data = feed.block
+    else:
+        feed.data = allocate(feed)
+    return feed.data != NULL
 
 
 cdef void free_feed(Feed* feed) noexcept nogil:
@@ -396,17 +453,17 @@ cdef void free_feed(Feed* feed) noexcept nogil:
 
 
 cdef void close_feed(Feed* feed) noexcept nogil:
-    """Release the feed's tensor after a run."""
-    if feed.tensor == NULL:
-        return
-    if feed.pinned != NULL:
+    """Release the feed's copy and its tensor after a run."""
+    if feed.spare != NULL:
+        delete_spare(<Spare*>atomic_swap_pointer(feed.spare_slot, feed.spare))
+    elif feed.tensor == NULL:
+        delete_block(feed.block)
+    elif feed.pinned != NULL:
         if delete_and_unpin(feed.tensor, feed.pinned):
             feed.source = feed.pinned
-    elif feed.spare != NULL:
-        delete_spare(<Spare*>atomic_swap_pointer(feed.spare_slot, feed.spare))
     elif not feed.borrowed:
         delete_tensor(feed.tensor)
-    feed.tensor = NULL
+    feed.tensor, feed.block, feed.spare = NULL, NULL, NULL
 
 
 cdef void discard(Feed* feed) noexcept:

@@ -2,6 +2,6 @@ from typing import Any
 
 import numpy as np
 
-from tfcy._tensorflow.status import TensorHandle
+from tfcy._values.ownership import TensorHandle
 
 def take_array(handle: TensorHandle) -> np.ndarray[Any, Any]: ...

@@ -14,10 +14,10 @@ from tfcy._capi cimport (
     TF_TensorMaybeMove,
 )
 from tfcy._platform.stats cimport count_tensors
-from tfcy._tensorflow.status cimport TensorHandle
 from tfcy._values.ownership cimport (
     MAX_RANK,
     Layout,
+    TensorHandle,
     TensorOwner,
     array_on,
     copy_tensor,

@@ -5,4 +5,5 @@ cdef enum:
 
 cdef void* block_new(size_t nbytes) noexcept nogil
 cdef void* block_staged(size_t nbytes) noexcept nogil
+cdef void* block_of_strings(size_t count) noexcept nogil
 cdef void block_release(void* data) noexcept nogil

@@ -3,10 +3,11 @@
 from cpython.pycapsule cimport PyCapsule_New
 from libc.stdint cimport SIZE_MAX, uint8_t, uintptr_t
 from libc.stdlib cimport calloc, free, malloc, realloc
-from libc.string cimport memmove, strcpy
+from libc.string cimport memmove, memset, strcpy
 
 cimport numpy as cnp
 
+from tfcy._capi cimport TF_TString
 from tfcy._platform.pages cimport forbid_access, prefer_huge_pages, return_free_pages
 from tfcy._platform.stats cimport staging_bytes
 from tfcy._platform.sync cimport (
@@ -17,6 +18,7 @@ from tfcy._platform.sync cimport (
     pthread_mutex_t,
     pthread_mutex_unlock,
 )
+from tfcy._values.tstrings cimport free_strings
 
 cnp.import_array()
 
@@ -42,10 +44,16 @@ cdef enum:
     STAGING_SLOTS = 32
 
 
+cdef enum Kind:  # what releasing a block involves
+    PLAIN
+    STAGED  # it is kept for reuse
+    STRINGS  # its elements have memory of their own
+
+
 cdef struct Header:  # stands right before a block's data
     size_t capacity
     int offset  # of the data in its allocation
-    bint staged
+    Kind kind
 
 
 # Room for the header and the alignment, since malloc itself aligns to the header's 16 bytes.
@@ -71,7 +79,7 @@ cdef void* make_block(void* allocation, size_t nbytes) noexcept nogil:
     cdef void* data = data_in(allocation)
     if nbytes >= HUGE_PAGE_BYTES:
         prefer_huge_pages(data, nbytes)
-    header_of(data)[0] = Header(nbytes, <char*>data - <char*>allocation, False)
+    header_of(data)[0] = Header(nbytes, <char*>data - <char*>allocation, PLAIN)
     forbid_access(<char*>data + nbytes, <char*>allocation + PADDING - <char*>data)
     return data
 
@@ -79,6 +87,15 @@ cdef void* make_block(void* allocation, size_t nbytes) noexcept nogil:
 cdef void* block_new(size_t nbytes) noexcept nogil:
     """Return aligned memory, or NULL. `block_release` frees it, on any thread."""
     return NULL if nbytes > SIZE_MAX - PADDING else make_block(malloc(nbytes + PADDING), nbytes)
+
+
+cdef void* block_of_strings(size_t count) noexcept nogil:
+    """Return a block of empty strings, or NULL. Releasing it also frees the strings."""
+    cdef void* data = block_new(count * sizeof(TF_TString))
+    if data != NULL:
+        memset(data, 0, count * sizeof(TF_TString))
+        header_of(data).kind = STRINGS
+    return data
 
 
 # Touching fresh pages costs several times more than the copy into them. So a large block that was
@@ -131,12 +148,12 @@ cdef void* block_staged(size_t nbytes) noexcept nogil:
         outgrown = take_idle(idle_count - 1)
     unlock_staging()
     if outgrown != NULL:
-        header_of(outgrown).staged = False
+        header_of(outgrown).kind = PLAIN
         block_release(outgrown)
     if data == NULL:
         data = block_new(nbytes)
         if data != NULL:
-            header_of(data).staged = True
+            header_of(data).kind = STAGED
     return data
 
 
@@ -144,7 +161,9 @@ cdef void block_release(void* data) noexcept nogil:
     """Free a block, or keep it for reuse if it is a staging block."""
     global idle_count
     cdef Header* header = header_of(data)
-    if not header.staged:
+    if header.kind == STRINGS:
+        free_strings(<TF_TString*>data, header.capacity // sizeof(TF_TString))
+    if header.kind != STAGED:
         free(allocation_of(data))
         return
     lock_staging()

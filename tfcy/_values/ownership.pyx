@@ -1,7 +1,8 @@
-"""Makes `TF_Tensor`s, and keeps their memory alive exactly as long as TensorFlow needs it.
+"""Keeps the memory of a value alive exactly as long as tfcy or TensorFlow needs it.
 
-Each constructor returns NULL when memory runs out, and counts the tensor as live until
-`delete_tensor`.
+A value is in a block, in an array or in a `TF_Tensor`, and only the last needs the library. Each
+constructor returns NULL when memory runs out. A value counts as one live tensor until it is
+deleted, whichever form it has by then.
 """
 
 cimport cython
@@ -14,18 +15,14 @@ cimport numpy as cnp
 
 from tfcy._capi cimport (
     TF_STRING,
-    TF_AllocateTensor,
     TF_Dim,
     TF_NewTensor,
     TF_NumDims,
-    TF_StringCopy,
-    TF_StringGetDataPointer,
-    TF_StringGetSize,
-    TF_StringInit,
     TF_TensorByteSize,
     TF_TensorData,
     TF_TensorMaybeMove,
     TF_TensorType,
+    TF_TString,
 )
 from tfcy._platform.pages cimport discard_pages
 from tfcy._platform.stats cimport count_copy, count_pins
@@ -34,7 +31,8 @@ from tfcy._platform.sync cimport (
     atomic_replace_pointer,
     atomic_swap_pointer,
 )
-from tfcy._values.memory cimport LARGE_BYTES, block_new
+from tfcy._values.memory cimport LARGE_BYTES, block_new, block_of_strings
+from tfcy._values.tstrings cimport set_string, string_data, string_size
 
 from tfcy.dtypes import _from_code
 
@@ -49,7 +47,6 @@ cdef extern from "numpy/arrayobject.h":
 
 
 cdef extern from "tfcy/_values/ownership.h":
-    bint can_allocate "tfcy_can_allocate"(size_t nbytes) nogil
     PyObject* unpinning "tfcy_unpinning"
 
 
@@ -121,12 +118,15 @@ cdef inline TF_Tensor* counted(TF_Tensor* tensor) noexcept nogil:
 
 
 cdef TF_Tensor* tensor_on_block(const Layout* layout, void* block) noexcept nogil:
-    """Wrap a block from `memory`, which the tensor then owns."""
+    """Wrap a counted block, which the tensor takes over even if making it fails."""
     if block == NULL:
         return NULL
-    return counted(TF_NewTensor(
+    cdef TF_Tensor* tensor = TF_NewTensor(
         layout.dtype, layout.dims, layout.rank, block, layout.nbytes, release_block, NULL
-    ))
+    )
+    if tensor == NULL:
+        count_tensors(-1)
+    return tensor
 
 
 cdef TF_Tensor* tensor_on_array(const Layout* layout, void* data, PyObject* array) noexcept nogil:
@@ -135,33 +135,6 @@ cdef TF_Tensor* tensor_on_array(const Layout* layout, void* data, PyObject* arra
     return counted(TF_NewTensor(
         layout.dtype, layout.dims, layout.rank, data, layout.nbytes, release_array, array
     ))
-
-
-cdef TF_Tensor* new_string_tensor(int rank, const int64_t* dims, size_t count) noexcept nogil:
-    """Return a tensor of empty strings. Only TF_AllocateTensor's tensors free their strings."""
-    cdef TF_Tensor* tensor = counted(
-        TF_AllocateTensor(TF_STRING, dims, rank, count * sizeof(TF_TString))
-    )
-    if tensor == NULL or count == 0:
-        return tensor
-    cdef TF_TString* strings = <TF_TString*>TF_TensorData(tensor)
-    if strings == NULL:
-        delete_tensor(tensor)
-        return NULL
-    for i in range(count):
-        TF_StringInit(&strings[i])
-    return tensor
-
-
-cdef bint set_string(TF_TString* target, const char* data, size_t size) noexcept nogil:
-    """Copy a string into `target`. Return False if memory ran out.
-
-    TensorFlow does not check its allocation, so this first tries one of the same size.
-    """
-    if size >= sizeof(TF_TString) - 1 and not can_allocate((size + 16) & ~<size_t>15):
-        return False
-    TF_StringCopy(target, data, size)
-    return True
 
 
 cdef bint read_layout(const TF_Tensor* tensor, Layout* layout, int64_t* dims) noexcept nogil:
@@ -185,30 +158,34 @@ cdef TF_Tensor* copy_tensor(const TF_Tensor* tensor) noexcept nogil:
     cdef int64_t dims[MAX_RANK]
     if not read_layout(tensor, &layout, dims):
         return NULL
+    cdef void* data = TF_TensorData(tensor) if layout.nbytes else NULL
+    return tensor_on_block(&layout, copy_block(&layout, data))
+
+
+cdef void* copy_block(const Layout* layout, const void* data) noexcept nogil:
+    """Return a counted block with a copy of the elements."""
     if layout.dtype == TF_STRING:
-        return copy_strings(tensor, &layout)
-    cdef void* block = block_new(layout.nbytes)
+        return copy_strings(<const TF_TString*>data, layout.nbytes // sizeof(TF_TString))
+    cdef void* block = counted_block(block_new(layout.nbytes))
     if block != NULL and layout.nbytes:
-        memcpy(block, TF_TensorData(tensor), layout.nbytes)
+        memcpy(block, data, layout.nbytes)
         count_copy(layout.nbytes)
-    return tensor_on_block(&layout, block)
+    return block
 
 
-cdef TF_Tensor* copy_strings(const TF_Tensor* tensor, const Layout* layout) noexcept nogil:
-    cdef size_t i, size, total = 0, count = layout.nbytes // sizeof(TF_TString)
-    cdef TF_Tensor* copy = new_string_tensor(layout.rank, layout.dims, count)
-    if copy == NULL or count == 0:
-        return copy
-    cdef TF_TString* source = <TF_TString*>TF_TensorData(tensor)
-    cdef TF_TString* target = <TF_TString*>TF_TensorData(copy)
+cdef void* copy_strings(const TF_TString* source, size_t count) noexcept nogil:
+    cdef size_t i, size, total = 0
+    cdef TF_TString* target = <TF_TString*>counted_block(block_of_strings(count))
+    if target == NULL:
+        return NULL
     for i in range(count):
-        size = TF_StringGetSize(&source[i])
-        if not set_string(&target[i], TF_StringGetDataPointer(&source[i]), size):
-            delete_tensor(copy)
+        size = string_size(&source[i])
+        if not set_string(&target[i], string_data(&source[i]), size):
+            delete_block(target)
             return NULL
         total += size
     count_copy(total)
-    return copy
+    return target
 
 
 cdef PyObject* descriptors[100]  # by TF_DataType, whose reference types start at 100
@@ -236,7 +213,7 @@ cdef cnp.ndarray array_on(const Layout* layout, void* data, bint writable):
 @cython.no_gc
 @cython.freelist(32)
 cdef class TensorOwner:
-    """Deletes one `TF_Tensor` or block. It is the `base` of the arrays that a run returns."""
+    """Owns the memory of one value. It is the `base` of the arrays that a run returns."""
 
     def __init__(self):
         raise TypeError("a TensorOwner comes only from tfcy")
@@ -249,7 +226,27 @@ cdef class TensorOwner:
             with nogil:  # returning this many pages to the system takes a while
                 delete_tensor(self.ptr)
                 delete_block(self.block)
+        if self.array != NULL:
+            count_tensors(-1)
+            count_pins(-1)
+            Py_XDECREF(self.array)
         release_arrays()
+
+    cdef TF_Tensor* tensor(self, const Layout* layout, void* data) except NULL:
+        """Return a `TF_Tensor` on the memory, which stays where it is. The library must be loaded.
+
+        The first call makes it, and hands it the memory, since TensorFlow may hold that for longer.
+        """
+        with cython.critical_section(self):
+            if self.block != NULL:
+                self.ptr, self.block = tensor_on_block(layout, self.block), NULL
+            elif self.array != NULL:
+                self.ptr, self.array = tensor_on_array(layout, data, self.array), NULL
+                count_tensors(-1)
+                count_pins(-1)
+        if self.ptr == NULL:
+            raise MemoryError("no memory for a tensor")
+        return self.ptr
 
     def discard_contents(self):
         """Give a tensor's pages to the system, if nothing else holds it. Nothing may read it again.
@@ -279,3 +276,25 @@ cdef TensorOwner own(TF_Tensor* tensor, size_t nbytes, void* block=NULL):
         raise
     owner.ptr, owner.block, owner.nbytes = tensor, block, nbytes
     return owner
+
+
+cdef TensorOwner own_array(PyObject* array, size_t nbytes):
+    """Return an owner that keeps `array` alive."""
+    cdef TensorOwner owner = own(NULL, nbytes)
+    Py_INCREF(<object>array)
+    owner.array = array
+    count_tensors(1)
+    count_pins(1)
+    return owner
+
+
+@cython.final
+cdef class TensorHandle:
+    """Carries a `TF_Tensor` to or from a graph or a checkpoint, through Python code.
+
+    It owns the tensor, unless `lender` is set to the object that does.
+    """
+
+    def __dealloc__(self):
+        if self.ptr != NULL and self.lender is None:
+            TF_DeleteTensor(self.ptr)

@@ -1,12 +1,11 @@
 cimport numpy as cnp
 
-from tfcy._capi cimport TF_Tensor
 from tfcy._values.ownership cimport Layout
 from tfcy._values.string_views cimport StringViews
 
 
 cdef bint holds_strings(value) except -1
 cdef tuple flatten_strings(value)
-cdef TF_Tensor* encode_strings(tuple shape, list items) except NULL
-cdef TF_Tensor* encode_views(StringViews source) except NULL
+cdef void* encode_strings(tuple shape, list items) except NULL
+cdef void* encode_views(StringViews source) except NULL
 cdef cnp.ndarray decode_strings(const void* data, const Layout* layout)

@@ -4,15 +4,15 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF, Py_XDECREF
 from cpython.unicode cimport PyUnicode_AsUTF8String
-from libc.stdint cimport int64_t
 
 cimport numpy as cnp
 
-from tfcy._capi cimport TF_StringGetDataPointer, TF_StringGetSize, TF_TensorData, TF_TString
+from tfcy._capi cimport TF_TString
 from tfcy._platform.stats cimport count_copy
-from tfcy._values.memory cimport LARGE_BYTES
-from tfcy._values.ownership cimport MAX_RANK, array_on, delete_tensor, new_string_tensor, set_string
+from tfcy._values.memory cimport LARGE_BYTES, block_of_strings
+from tfcy._values.ownership cimport MAX_RANK, array_on, counted_block, delete_block
 from tfcy._values.string_views cimport StringView, StringViews
+from tfcy._values.tstrings cimport set_string, string_data, string_size
 
 import math
 
@@ -113,18 +113,19 @@ cdef bytes encode_item(item, Py_ssize_t position, tuple shape):
     )
 
 
-cdef TF_Tensor* encode_strings(tuple shape, list items) except NULL:
-    """Return a new tensor for what `flatten_strings` gave."""
-    cdef int64_t dims[MAX_RANK]
+cdef TF_TString* new_strings(size_t count) except NULL:
+    cdef void* block = counted_block(block_of_strings(count))
+    if block == NULL:
+        raise MemoryError(f"no memory for {count} strings")
+    return <TF_TString*>block
+
+
+cdef void* encode_strings(tuple shape, list items) except NULL:
+    """Return a counted block for what `flatten_strings` gave."""
     cdef Py_ssize_t i, size, total = 0
     cdef const char* data
     cdef bint is_set
-    for i in range(len(shape)):
-        dims[i] = shape[i]
-    cdef TF_Tensor* tensor = new_string_tensor(len(shape), dims, len(items))
-    if tensor == NULL:
-        raise MemoryError(f"no memory for {len(items)} strings")
-    cdef TF_TString* strings = <TF_TString*>TF_TensorData(tensor) if items else NULL
+    cdef TF_TString* strings = new_strings(len(items))
     try:
         for i in range(len(items)):
             item = items[i]
@@ -140,38 +141,35 @@ cdef TF_Tensor* encode_strings(tuple shape, list items) except NULL:
             if not is_set:
                 raise MemoryError(f"no memory for a copy of {total} bytes of strings")
     except BaseException:
-        delete_tensor(tensor)
+        delete_block(strings)
         raise
     count_copy(total)
-    return tensor
+    return strings
 
 
-cdef TF_Tensor* encode_views(StringViews source) except NULL:
-    """Return a new tensor with a copy of each string."""
+cdef void* encode_views(StringViews source) except NULL:
+    """Return a counted block with a copy of each string."""
     cdef cnp.ndarray flat = cnp.PyArray_GETCONTIGUOUS(source.views)
     cdef const StringView* views = <StringView*>cnp.PyArray_DATA(flat)
     cdef Py_ssize_t i, count = cnp.PyArray_SIZE(flat)
     cdef size_t total = 0
     cdef bint is_set
-    cdef TF_Tensor* tensor = new_string_tensor(flat.ndim, <int64_t*>cnp.PyArray_DIMS(flat), count)
-    if tensor == NULL:
-        raise MemoryError(f"no memory for {count} strings")
+    cdef TF_TString* strings = new_strings(count)
     for i in range(count):
         total += views[i].size
     if count < MANY_STRINGS and total < LARGE_BYTES:
-        is_set = copy_views(tensor, views, count)
+        is_set = copy_views(strings, views, count)
     else:
         with nogil:
-            is_set = copy_views(tensor, views, count)
+            is_set = copy_views(strings, views, count)
     if not is_set:
-        delete_tensor(tensor)
+        delete_block(strings)
         raise MemoryError(f"no memory for a copy of {total} bytes of strings")
     count_copy(total)
-    return tensor
+    return strings
 
 
-cdef bint copy_views(TF_Tensor* tensor, const StringView* views, Py_ssize_t count) noexcept nogil:
-    cdef TF_TString* strings = <TF_TString*>TF_TensorData(tensor) if count else NULL
+cdef bint copy_views(TF_TString* strings, const StringView* views, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(count):
         if views[i].size and not set_string(&strings[i], views[i].data, views[i].size):
@@ -189,8 +187,8 @@ cdef cnp.ndarray decode_strings(const void* data, const Layout* layout):
     cdef size_t size, total = 0
     cdef Py_ssize_t i
     for i in range(cnp.PyArray_SIZE(array)):
-        size = TF_StringGetSize(&strings[i])
-        item = PyBytes_FromStringAndSize(TF_StringGetDataPointer(&strings[i]), size)
+        size = string_size(&strings[i])
+        item = PyBytes_FromStringAndSize(string_data(&strings[i]), size)
         Py_INCREF(item)
         Py_XDECREF(slots[i])
         slots[i] = <PyObject*>item
