@@ -9,6 +9,7 @@ import threading
 import weakref
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfcy._batching.futures import CompletionThread, RequestFuture
@@ -17,6 +18,7 @@ from tfcy._batching.queue import Queue, RunLimit
 from tfcy._batching.stream import MAX_WORKERS, start_workers
 from tfcy._ir.op_effects import CHANGES
 from tfcy._messages import list_names, positive_integer
+from tfcy._platform.locks import ForkSafeLock
 from tfcy._run.executors import timeout_in_ms
 from tfcy._run.plan import Plan
 from tfcy._tensor import Tensor
@@ -88,6 +90,10 @@ class Batcher:
     Requests share a run only if the graph shows that this cannot change a result. Otherwise each
     runs alone, and is neither split, filled up nor padded. If runs change the model's state, they
     run one at a time and in order.
+
+    In a forked child, a batcher starts new threads on its first use, and counts from zero. Requests
+    that were pending at the fork run only in the parent, and their futures fail in the child. This
+    needs a parent that has run nothing in TensorFlow, whose own threads cannot be started again.
 
     Parameters
     ----------
@@ -172,7 +178,8 @@ class Batcher:
                 f"max_wait must be from 0 to {_MAX_WAIT_SECONDS} seconds, got {max_wait!r}"
             )
         self._timeout = _checked_timeout(timeout)
-        self._queue = Queue(
+        self._new_queue = partial(
+            Queue,
             self._plan,
             workers,
             positive_integer("max_queue", max_queue),
@@ -183,11 +190,27 @@ class Batcher:
             assume_independent,
             self._run_limit,
         )
+        self._workers, self._is_closed = workers, False
+        self._lock = ForkSafeLock()
+        self._start()
+
+    def _start(self) -> None:
+        """Make a queue, and start its threads."""
+        queue = self._new_queue()
         # The threads do not refer to the batcher, so one that is dropped ends after its requests.
-        weakref.finalize(self, self._queue.close, False).atexit = False
-        self._completion_thread = CompletionThread(self._queue)
-        self._threads = [*start_workers(self._queue, workers), self._completion_thread]
+        weakref.finalize(self, queue.close, False).atexit = False
+        self._completion_thread = CompletionThread(queue)
+        self._threads = [*start_workers(queue, self._workers), self._completion_thread]
         self._completion_thread.start()
+        if self._is_closed:
+            queue.close(False)
+        self._queue = queue
+
+    def _restart(self) -> None:
+        """Replace the queue and the threads that a fork has left with the parent."""
+        with self._lock:
+            if self._queue.needs_replacing:
+                self._start()
 
     def __call__(self, /, *args: object, timeout: float | None = None, **inputs: object) -> Any:
         """Queue a request, wait for it, and return its result.
@@ -213,7 +236,7 @@ class Batcher:
         UnavailableError
             If the queue is full.
         UnusableSessionError
-            If the batcher is closed, or the process was forked after the model had been loaded.
+            If the batcher is closed, or the process was forked after it had used TensorFlow.
         DeadlineExceededError
             If the timeout passes before the result is ready.
         CancelledError
@@ -259,7 +282,7 @@ class Batcher:
         UnavailableError
             If the queue is full.
         UnusableSessionError
-            If the batcher is closed, or the process was forked after the model had been loaded.
+            If the batcher is closed, or the process was forked after it had used TensorFlow.
 
         Examples
         --------
@@ -302,7 +325,7 @@ class Batcher:
         UnavailableError
             If the queue is full.
         UnusableSessionError
-            If the batcher is closed, or the process was forked after the model had been loaded.
+            If the batcher is closed, or the process was forked after it had used TensorFlow.
         DeadlineExceededError
             If the timeout passes before the result is ready.
         CancelledError
@@ -339,6 +362,7 @@ class Batcher:
         BatcherStats
             The figures since the batcher was made. They can still be read after it is closed.
         """
+        self._restart()
         totals, queued, sizes = self._queue.stats()
         return BatcherStats(
             totals["requests"],
@@ -368,7 +392,9 @@ class Batcher:
         >>> future.cancelled()
         True
         """
-        self._queue.close(cancel_futures)
+        with self._lock:
+            self._is_closed = True
+            self._queue.close(cancel_futures)
         if sys.is_finalizing():  # no thread can be joined any more
             return
         for thread in self._threads:
@@ -385,6 +411,8 @@ class Batcher:
         self, args: tuple[object, ...], inputs: dict[str, object], timeout: float | None
     ) -> PendingRequest:
         seconds = self._timeout if timeout is None else _checked_timeout(timeout)
+        if self._queue.needs_replacing:
+            self._restart()
         return PendingRequest(self._queue, self._plan.request(args, inputs), seconds)
 
 

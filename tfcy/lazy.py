@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Callable, Iterable
 from typing import IO, Any
 
 import numpy as np
 
 from tfcy import dtypes
+from tfcy._platform.locks import ForkSafeLock
 from tfcy._tensor import Tensor
 from tfcy._values import dlpack
 from tfcy._values.convert import as_array, is_python_value, view_as
@@ -91,7 +91,7 @@ class LazyTensor:
         self._dtype = dtypes.as_dtype(dtype)
         self._shape = tuple(size or 0 for size in dims)
         self._cached: Array | None = None
-        self._lock = threading.RLock()
+        self._lock = ForkSafeLock()
         self._metadata_props = {} if metadata_props is None else metadata_props
         self._meta: dict[str, Any] = {}
         self.cache = cache
@@ -148,6 +148,8 @@ class LazyTensor:
         """
         if not self.cache:
             return self._evaluate()
+        if self._cached is not None:
+            return self._cached
         with self._lock:
             if self._cached is None:
                 self._cached = self._evaluate()

@@ -50,17 +50,25 @@ def _class_for(descriptor: Any) -> Any:
     it be collected, and it crashes if two threads make the same one. In pure-Python protobuf,
     `GetMessageClass` leaves out nested classes.
     """
+    with _lock:
+        made: dict[str, Any] = {}
+        cls = _make_class(descriptor, made)
+        _classes.update(made)  # all at once, so that a forked child finds none half made
+        return cls
+
+
+def _make_class(descriptor: Any, made: dict[str, Any]) -> Any:
     from google.protobuf import message_factory
 
-    with _lock:
-        if descriptor.full_name not in _classes:
-            cls = _classes[descriptor.full_name] = message_factory.GetMessageClass(descriptor)
-            for field in descriptor.fields:
-                if field.message_type is not None:
-                    _class_for(field.message_type)
-            for nested in descriptor.nested_types:
-                setattr(cls, nested.name, _class_for(nested))
-        return _classes[descriptor.full_name]
+    cls = _classes.get(descriptor.full_name) or made.get(descriptor.full_name)
+    if cls is None:
+        cls = made[descriptor.full_name] = message_factory.GetMessageClass(descriptor)
+        for field in descriptor.fields:
+            if field.message_type is not None:
+                _make_class(field.message_type, made)
+        for nested in descriptor.nested_types:
+            setattr(cls, nested.name, _make_class(nested, made))
+    return cls
 
 
 def __dir__() -> list[str]:

@@ -11,8 +11,8 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
-from tfcy._batching.pending import PendingRequest, fork_error
-from tfcy._batching.queue import Queue
+from tfcy._batching.pending import PendingRequest
+from tfcy._batching.queue import Queue, fork_error
 
 _Outcome = tuple[Any, BaseException | None]  # a result and None, or None and an error
 
@@ -100,9 +100,15 @@ class CompletionThread(threading.Thread):
         _completion_threads.add(self)
 
     def fail_after_fork(self) -> None:
+        """In a forked child, fail the futures whose requests stay with the parent."""
         for future in self._futures.values():
             if isinstance(future, RequestFuture):
                 future.fail_after_fork()
+            else:
+                with suppress(RuntimeError):  # the loop has closed, so nobody waits
+                    future.get_loop().call_soon_threadsafe(
+                        set_outcome, future, (None, fork_error())
+                    )
 
     def post(self, pending: PendingRequest, future: RequestFuture | asyncio.Future[Any]) -> None:
         """Queue a request, and complete `future` when it has finished."""

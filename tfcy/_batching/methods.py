@@ -87,7 +87,8 @@ class BatchMethods:
         """Yield the result of each request in order, while other threads run the next ones.
 
         Requests are not merged. If runs may change the model's state, they take place one at a
-        time and in order. Closing the generator stops the threads.
+        time and in order. Closing the generator stops the threads. Once it has begun, a forked
+        child cannot continue it.
 
         Parameters
         ----------

@@ -18,7 +18,6 @@ from libc.stdlib cimport calloc, free
 from tfcy._batching.gather cimport Slice
 from tfcy._batching.merge cimport Job, Splitter, describe_job, job_error, release_job
 from tfcy._batching.queue cimport CANCELLED, EXPIRED, Entry, Queue, RequestState
-from tfcy._core.run_counter cimport closed_error, forked_without_threads
 from tfcy._platform.clock cimport NEVER, now
 from tfcy._platform.stats cimport count_copy
 from tfcy._run.plan cimport Plan
@@ -27,6 +26,7 @@ from tfcy._values.ownership cimport release_arrays
 
 import numpy as np
 
+from tfcy._batching.queue import fork_error
 from tfcy.errors import CancelledError, DeadlineExceededError, InvalidArgumentError
 
 
@@ -161,8 +161,8 @@ cdef class PendingRequest:
         """Tell whether it has finished. With `block`, wait for that or for the deadline."""
         cdef long long limit = 0
         cdef int status
-        if forked_without_threads:
-            raise closed_error()
+        if self.queue.lacks_threads():
+            raise fork_error()
         while self.awaited:
             if limit:
                 with nogil:
@@ -174,6 +174,8 @@ cdef class PendingRequest:
                 Py_DECREF(self)
                 break
             PyErr_CheckSignals()
+            if self.queue.lacks_threads():  # a signal handler has forked
+                raise fork_error()
             limit = min((self.state.deadline - now()) // 1000, <int64_t>SIGNAL_CHECK_MICROSECONDS)
             if not block or limit <= 0:
                 return False
@@ -224,11 +226,6 @@ cdef class PendingRequest:
         finally:
             error = None  # its traceback would form a cycle with this frame
             self.clear()
-
-
-def fork_error():
-    """Return the error for a request whose threads did not survive a fork."""
-    return closed_error()
 
 
 def concatenate(label, pieces):

@@ -72,6 +72,7 @@ cdef class Queue:
     cdef list pad_tensors
     cdef RunLimit run_limit
 
+    cdef int fork_count  # of the process that made it
     cdef pthread_mutex_t lock
     cdef pthread_cond_t has_work, has_reports
     cdef Entry head  # of a ring
@@ -82,6 +83,8 @@ cdef class Queue:
     cdef RequestState** unreported_end
     cdef QueueStats totals
 
+    cdef void init_lock(self) noexcept nogil
+    cdef bint lacks_threads(self) noexcept nogil
     cdef const Policy* policy_for(self, Feed* feeds) except? NULL
     cdef int put(self, RequestState* state, bint may_run_here) except -1
     cdef int run_here(self, Entry* entry) except -1

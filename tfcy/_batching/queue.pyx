@@ -8,7 +8,7 @@ from cpython.ref cimport Py_DECREF, Py_INCREF
 from tfcy._backends.caller cimport handles_signals, raise_interruption
 from tfcy._batching.gather cimport count_rows
 from tfcy._batching.merge cimport check_mergeable, jobs_join, open_ranks, run_jobs
-from tfcy._core.run_counter cimport closed_error, forked_without_threads
+from tfcy._core.run_counter cimport closed_error, fork_count, forked_without_threads
 from tfcy._platform.clock cimport NEVER, now
 from tfcy._platform.sync cimport (
     init_condition,
@@ -23,6 +23,15 @@ from tfcy._platform.sync cimport (
 from tfcy._tensor cimport Tensor
 
 from tfcy.errors import UnavailableError, UnusableSessionError
+
+
+def fork_error():
+    """Return the error for a request whose threads did not survive a fork."""
+    if forked_without_threads:
+        return closed_error()
+    return UnavailableError(
+        "this began before the process was forked, so only the parent process gets its results"
+    )
 
 
 cdef void wake(RequestState* state) noexcept nogil:
@@ -64,6 +73,8 @@ cdef class Queue:
 
     Its creator must start `max_runners` threads on `work`. With a `max_rows` of 0, each request
     runs alone. `padding` has a Tensor or None for each feed.
+
+    A forked child cannot use its parent's queue, since a thread may have been changing it.
     """
 
     def __cinit__(
@@ -79,9 +90,8 @@ cdef class Queue:
         RunLimit run_limit=None,
     ):
         self.run_limit = run_limit
-        pthread_mutex_init(&self.lock, NULL)
-        init_condition(&self.has_work)
-        init_condition(&self.has_reports)
+        self.fork_count = fork_count
+        self.init_lock()
         self.head.previous = self.head.next = &self.head
         self.unreported_end = &self.unreported
         self.next_deadline = NEVER
@@ -110,9 +120,23 @@ cdef class Queue:
 
     def __dealloc__(self):
         # In a forked child, the threads that are gone would still count as waiting.
-        if not forked_without_threads:
+        if not self.lacks_threads():
             pthread_cond_destroy(&self.has_work)
             pthread_cond_destroy(&self.has_reports)
+
+    cdef void init_lock(self) noexcept nogil:
+        pthread_mutex_init(&self.lock, NULL)
+        init_condition(&self.has_work)
+        init_condition(&self.has_reports)
+
+    cdef bint lacks_threads(self) noexcept nogil:
+        """Tell whether a fork has taken away the queue's own threads, or TensorFlow's."""
+        return self.fork_count != fork_count or forked_without_threads
+
+    @property
+    def needs_replacing(self):
+        """Whether it is a parent process's queue, and a new one would work."""
+        return self.fork_count != fork_count and not forked_without_threads
 
     cdef const Policy* policy_for(self, Feed* feeds) except? NULL:
         """Return the policy for merging a request, or NULL if it must run alone and as it is."""
@@ -128,8 +152,8 @@ cdef class Queue:
         With `may_run_here`, an idle queue runs the request on this thread. If the request has no
         `finished` lock, the queue keeps its owner alive until `take_finished` returns it.
         """
-        if forked_without_threads:
-            raise closed_error()
+        if self.lacks_threads():
+            raise fork_error()
         cdef Entry* entry = state.entries
         state.arrival = now()
         pthread_mutex_lock(&self.lock)
@@ -197,7 +221,7 @@ cdef class Queue:
         With `only_whole`, a request that has partly begun is left as it is.
         """
         cdef RequestState* to_wake = NULL
-        if forked_without_threads:
+        if self.lacks_threads():
             return False
         pthread_mutex_lock(&self.lock)
         cdef bint whole = state.queued == state.entry_count
@@ -208,7 +232,7 @@ cdef class Queue:
         return whole
 
     cdef bint has_begun(self, RequestState* state) noexcept nogil:
-        if forked_without_threads:
+        if self.lacks_threads():
             return False
         pthread_mutex_lock(&self.lock)
         cdef bint begun = state.queued < state.entry_count
@@ -220,7 +244,7 @@ cdef class Queue:
 
         Return True if it is still running, so that `take_finished` will report it.
         """
-        if forked_without_threads:
+        if self.lacks_threads():
             return True
         pthread_mutex_lock(&self.lock)
         cdef bint running = state.unfinished > 0
@@ -264,7 +288,7 @@ cdef class Queue:
         """
         cdef RequestState* state
         cdef bint drained, overdue
-        if forked_without_threads:
+        if self.lacks_threads():
             return None
         with nogil:
             pthread_mutex_lock(&self.lock)
@@ -291,6 +315,8 @@ cdef class Queue:
 
     def watch_deadline(self, int64_t time):
         """Make `take_finished` return at `time` at the latest."""
+        if self.lacks_threads():
+            return
         pthread_mutex_lock(&self.lock)
         self.next_deadline = min(self.next_deadline, time)
         pthread_mutex_unlock(&self.lock)
@@ -298,7 +324,7 @@ cdef class Queue:
     def close(self, bint cancel):
         """Refuse new requests. With `cancel`, also drop those that have not begun."""
         cdef RequestState* to_wake = NULL
-        if forked_without_threads:
+        if self.lacks_threads():
             return
         with nogil:
             pthread_mutex_lock(&self.lock)
@@ -313,8 +339,8 @@ cdef class Queue:
 
     def stats(self):
         """Return the totals, the number of queued requests, and the number of runs by size."""
-        if forked_without_threads:
-            raise closed_error()
+        if self.lacks_threads():
+            raise fork_error()
         cdef Scratch copy = Scratch(self.max_rows + 1, sizeof(int64_t))
         cdef int64_t* counts = <int64_t*>copy.ptr
         pthread_mutex_lock(&self.lock)
@@ -399,6 +425,8 @@ cdef class Queue:
         self.runners += 1
         pthread_mutex_unlock(&self.lock)
         run_jobs(self.plan, <Job**>batch, count, &self.policy, caller)
+        if self.fork_count != fork_count:  # a signal handler forked during the run
+            self.init_lock()
         pthread_mutex_lock(&self.lock)
         for i in range(count):
             self.finish(batch[i], &to_wake)

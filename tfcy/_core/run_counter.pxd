@@ -27,6 +27,8 @@ cdef class RunGate:
 
 # True in a process that was forked after TensorFlow had started its thread pools.
 cdef bint forked_without_threads
+# The number of forks that led to this process. What was made at another count is a parent's.
+cdef int fork_count
 
 cdef RunCounter* new_run_counter(bint starts_tensorflow_threads) except NULL
 cdef void close_run_counter(RunCounter* counter) noexcept nogil

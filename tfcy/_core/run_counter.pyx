@@ -41,7 +41,8 @@ cdef void unlock_counters() noexcept nogil:
 
 cdef void after_fork() noexcept nogil:
     """Forget the runs and the closings of the parent's other threads, which the child lacks."""
-    global forked_without_threads
+    global forked_without_threads, fork_count
+    fork_count += 1
     forked_without_threads = pools_started
     cdef RunCounter* counter = counters.next
     cdef int slot

@@ -30,6 +30,7 @@ static int started = 1;
 static pthread_mutex_t sleep_lock = PTHREAD_MUTEX_INITIALIZER;
 static _Alignas(128) atomic_int callers;
 static _Alignas(128) atomic_bool is_taken;
+static _Thread_local bool is_taken_here;
 
 /* A thread may read the job only while it is counted in `helpers` and has seen it open. So the
  * caller never waits for one that is slow to wake. */
@@ -115,6 +116,23 @@ static void wake(Worker *worker) {
     pthread_cond_signal(&worker->wakeup);
 }
 
+/* A forked child has only the thread that forked, so the next job starts new ones. That thread has
+ * a job only if a signal handler forked. The job then fails, since its helpers' pieces are lost. */
+static void forget_threads(void) {
+    for (int i = 0; i < MAX_THREADS; i++) workers[i].has_work = workers[i].is_asleep = false;
+    started = 1;
+    pthread_mutex_init(&sleep_lock, NULL);
+    callers = is_taken_here;
+    is_taken = is_taken_here;
+    job.is_open = false;
+    job.has_failed = true;
+    job.helpers = 0;
+}
+
+__attribute__((constructor)) static void watch_for_forks(void) {
+    pthread_atfork(NULL, NULL, forget_threads);
+}
+
 void tfcy_pool_enter(void) { callers++; }
 
 void tfcy_pool_leave(void) { callers--; }
@@ -127,6 +145,7 @@ bool tfcy_pool_run(Work *work, const void *context, int64_t units, int threads, 
     if (threads > units) threads = units;
     if (threads < 2 || atomic_exchange(&is_taken, true)) return work(context, 0, 0, units);
 
+    is_taken_here = true;
     threads = start_threads(threads);
     for (int i = 0; i < threads; i++) {
         atomic_store_explicit(&workers[i].next, units / threads * i, memory_order_relaxed);
@@ -152,6 +171,7 @@ bool tfcy_pool_run(Work *work, const void *context, int64_t units, int threads, 
         }
     }
     bool succeeded = !job.has_failed;
+    is_taken_here = false;
     is_taken = false;
     return succeeded;
 }
