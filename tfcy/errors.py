@@ -207,3 +207,8 @@ def _explained(error: OpError, explainers: Iterable[Explainer]) -> OpError:
         if (better := explain(error)) is not error:
             return better
     return error
+
+
+def _is_placement_failure(error: OpError) -> bool:
+    """Tell whether a run failed because some op has no kernel for its dtype or device."""
+    return any(x in error.message for x in ("No OpKernel was registered", "Cannot assign a device"))

@@ -278,15 +278,12 @@ class Session(SessionBase):
             )
         return element
 
-    def _declare_graph_complete(self, runs: Iterable[tuple[list[Output], list[Output]]]) -> None:
+    def _declare_graph_complete(self, runs: Iterable[tuple[list[Port], list[Port]]]) -> None:
         """Declare that the graph is complete, so that its state may use the 'single' executor.
 
         `runs` has the feeds and fetches of each run to come. Call this before any that uses state.
         """
-        sizes = [
-            self._analyser.traits([t._port for t in feeds], [t._port for t in fetches], []).size
-            for feeds, fetches in runs
-        ]
+        sizes = [self._analyser.traits(feeds, fetches, []).size for feeds, fetches in runs]
         whole = self._analyser.traits([], [], self._graph._handle.nodes())
         self._router.choose_state_engine(whole.effects, max(sizes, default=whole.size))
 

@@ -5,8 +5,8 @@ It refers to no graph and holds no large weight, so it is also what the cache st
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from typing import NamedTuple
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
 
 from tfcy.specs import Shape
 
@@ -95,3 +95,13 @@ class Compiled(NamedTuple):
     """A call runs the first whose conditions it meets."""
     op_types: dict[str, str]
     result_shapes: list[Shape]
+
+    def unset_variable(self, values: Mapping[Hashable, Any]) -> str:
+        """Return, in words, a variable for which `values` has nothing of the right shape, or ''."""
+        for program in self.programs:
+            for _, shape, origin in program.recipes.values():
+                if not isinstance(origin, Variable):
+                    continue
+                if origin.identity not in values or values[origin.identity].shape != shape:
+                    return f"the variable {origin.name!r} is not simply restored"
+        return ""

@@ -83,13 +83,41 @@ class ModelFile:
         """A path that still stands for this model after a newer version or checkpoint appears."""
         return self.checkpoint.as_path() if self.checkpoint else self.path
 
-    def read(self) -> Source:
+    @property
+    def variables(self) -> Prefix:
+        """The prefix of the checkpoint, if the file is a SavedModel's."""
+        return Prefix(self.path.parent / "variables", "variables")
+
+    def read_bytes(self) -> ModelBytes:
+        index = self.variables.file(".index")
         with _translating_os_errors(self.path):
-            kind, message = content.parse(content.read_bytes(self.path), repr(str(self.path)))
+            data = content.read_bytes(self.path)
+            return ModelBytes(self, data, read_file(index) if index.is_file() else None)
+
+    def read(self) -> Source:
+        return self.read_bytes().parse()
+
+
+class ModelBytes:
+    """A model file's `data`, and the `index` of the checkpoint in its folder 'variables', if any."""
+
+    def __init__(self, file: ModelFile, data: bytes, index: bytes | None) -> None:
+        self.file, self.data, self.index = file, data, index
+
+    def parse(self) -> Source:
+        """Parse the data and let go of it, since it may hold all of the model's weights."""
+        path = self.file.path
+        kind, message = content.parse(self.data, repr(str(path)))
+        self.data = b""
         if kind == "SavedModel":
-            return Source(self.path, kind, list(message.meta_graphs))
+            return Source(path, kind, list(message.meta_graphs))
         meta = _as_meta_graph(message) if kind == "GraphDef" else message
-        return Source(self.path, kind, [meta], self.checkpoint)
+        return Source(path, kind, [meta], self.file.checkpoint)
+
+
+def read_file(path: Path) -> bytes:
+    with _translating_os_errors(path):
+        return path.read_bytes()
 
 
 def recognise(path: str | os.PathLike[str]) -> ModelFile:

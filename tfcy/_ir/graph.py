@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -91,13 +92,18 @@ class Scope:
 
     def insert_copies(self, nodes: list[Node], prefix: str = "") -> dict[Node, Node]:
         """Copy nodes of another scope with the edges among them. Return the copy of each."""
+        copies = self._copy_nodes(nodes, prefix)
+        for copy in copies.values():
+            copy.drop_attrs("_class")  # it names nodes, which may be gone or have new names
+        return copies
+
+    def _copy_nodes(self, nodes: list[Node], prefix: str) -> dict[Node, Node]:
         copies = {node: self.insert(node.copy(prefix + node.name)) for node in nodes}
         for node, copy in copies.items():
             if lost := [other.name for other in node.predecessors() if other not in copies]:
                 raise InvalidArgumentError(f"the op {node.name!r} uses {lost[0]!r}, which is gone")
             copy.set_inputs(copies[value.producer].output(value.index) for value in node.inputs)
             copy.set_controls(copies[control] for control in node.controls)
-            copy.drop_attrs("_class")  # it names nodes, which may be gone or have new names
         return copies
 
     def _read_nodes(self, node_defs: Iterable[Any]) -> None:
@@ -282,6 +288,20 @@ class Graph(Scope):
         for function in self.functions.values():
             function.to_proto(graph_def.library.function.add())
         return graph_def
+
+    def copy(self) -> Graph:
+        """Return a copy of all nodes. Functions are shared."""
+        graph = Graph(self.header)
+        graph.functions = dict(self.functions)
+        graph._copy_nodes(list(self), "")
+        return graph
+
+    def renew_keys(self) -> None:
+        """Give each constant the key of its own node, after graphs have been edited or joined."""
+        self.functions = {name: function.copy() for name, function in self.functions.items()}
+        for node in self:
+            if isinstance(constant := node.changed_attrs.get("value"), Constant):
+                node.changed_attrs["value"] = replace(constant, key=node.name)
 
     def pruned(self, roots: Iterable[str]) -> Graph:
         """Return a copy of what the ops or tensors of these names need. Functions are shared."""

@@ -67,7 +67,10 @@ def _holds_signals(item: Input, inputs: Inputs, splitter: Splitter) -> bool:
 
 def _is_decoded(signature: Signature, key: str) -> bool:
     """Tell whether an input feeds a decoder, and so is a scalar. Old graphs do not record it."""
-    return any(op.type in _DECODERS for op in signature._inputs[key].tensors[0].consumers())
+    run = signature._outline.run()
+    excerpt = signature._context.excerpt(run)
+    feed = excerpt.feeds[run.feeds.index(signature._inputs[key].names[0])]
+    return any(user.op in _DECODERS for user, _ in feed.users)
 
 
 def group_by_shape(inputs: Inputs, padded: Collection[str]) -> list[Array]:

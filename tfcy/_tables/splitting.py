@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +10,10 @@ import numpy as np
 from tfcy._compiler.rows.operands import Kind, Operand
 from tfcy._ir.verdict import RowStatus, Verdict
 from tfcy._run.merging import judge_rows
-from tfcy._tensorflow import reading
-from tfcy._tensorflow.analysis import Port
 from tfcy.errors import InvalidArgumentError
 from tfcy.models.composite import RaggedSpec, SparseSpec
-from tfcy.models.signature import Binding, Signature
+from tfcy.models.outline import Binding, Run, names_in
+from tfcy.models.signature import Signature
 
 ALL_AT_ONCE = 0
 MAX_ROWS_AT_ONCE, MAX_BYTES_AT_ONCE = 1_000_000, 256 << 20
@@ -127,9 +126,7 @@ def _judge(signature: Signature, layout: Layout) -> Verdict:
             return Verdict(RowStatus.SHAPE_MISMATCH, f"output {key!r} has no batch dimension")
     outputs = [_operand(f"output {key!r}", item) for key, item in signature._outputs.items()]
     verdict = judge_rows(
-        lambda: reading.read_excerpt(
-            signature._context.session.graph._handle, _ports(fed), _ports(signature._outputs), []
-        ),
+        partial(signature._context.excerpt, Run(names_in(fed), names_in(signature._outputs))),
         signature._effects,
         inputs,
         outputs,
@@ -146,7 +143,3 @@ def _operand(label: str, item: Binding, rank: int = 0, has_rows: bool = True) ->
         rank = max(rank, 2)
     shape = (None,) * rank if item.spec.shape is None else item.spec.shape
     return Operand(label, shape, has_rows, kind, len(item.tensors))
-
-
-def _ports(bindings: Mapping[str, Binding]) -> list[Port]:
-    return [tensor._port for item in bindings.values() for tensor in item.tensors]

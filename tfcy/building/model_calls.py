@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import AbstractContextManager
 from typing import Any
 
 from tfcy._ir import graph as ir
@@ -10,6 +11,7 @@ from tfcy._ir.names import producer_name
 from tfcy._ir.op_effects import Effect
 from tfcy._ir.passes.scoping import ANONYMOUS
 from tfcy._ir.registry import registered_op
+from tfcy._run.signature import call_in_trace
 from tfcy.building import scopes, tracing
 from tfcy.building.values import conform, convert_to_tensor, with_shape
 from tfcy.errors import InvalidArgumentError, UnimplementedError, _in_context
@@ -19,6 +21,11 @@ from tfcy.models.composition import scoped_snapshot
 from tfcy.models.definition import ModelDefinition, tensor_names
 from tfcy.models.signature import Signature
 from tfcy.specs import TensorSpec, merge_shapes
+
+
+def copying_models() -> AbstractContextManager[None]:
+    """Make each call of a loaded model in this block copy the model into the default graph."""
+    return scopes.setting(call_in_trace, add_call)
 
 
 def add_call(signature: Signature, given: dict[str, Any]) -> dict[str, Any]:
@@ -37,7 +44,7 @@ def add_call(signature: Signature, given: dict[str, Any]) -> dict[str, Any]:
     input_map: dict[str, Any] = {}
     for key, value in given.items():
         try:
-            parts = _convert(value, *signature._inputs[key])
+            parts = _convert(value, signature.inputs[key], signature._inputs[key].tensors)
         except InvalidArgumentError as error:
             raise _in_context(error, f"{subject}, input {key!r}") from None
         input_map.update(zip(tensor_names(signature_def.inputs[key]), parts, strict=True))

@@ -24,7 +24,7 @@ from tfcy.errors import AlreadyExistsError, InvalidArgumentError, ResourceExhaus
 from tfcy.graph import Graph, Output
 from tfcy.library import runtime_info
 from tfcy.models.definition import ASSET_MARK, INIT_COLLECTION
-from tfcy.models.model import DEFAULT_SIGNATURE
+from tfcy.models.outline import DEFAULT_SIGNATURE
 
 _Savable = Function | ConcreteFunction
 _REPLACED_ENTRIES = (

@@ -28,7 +28,7 @@ from tfcy.models.definition import tensor_fields, tensor_names
 from tfcy.models.loading import reading
 from tfcy.models.loading.missing_kernels import find_missing_kernels
 from tfcy.models.loading.signature_inference import infer_signature
-from tfcy.models.model import DEFAULT_SIGNATURE
+from tfcy.models.outline import DEFAULT_SIGNATURE
 
 
 @click.command()
@@ -96,9 +96,7 @@ def _describe_graph(meta: Any) -> dict[str, Any]:
     missing_ops = described.unregistered_ops()
     signatures = reading.public_signatures(meta)
     if not signatures and not missing_ops and not meta.HasField("object_graph_def"):
-        graph = tfcy.Graph()
-        graph.import_graph_def(meta.graph_def)
-        inferred = infer_signature(graph, [])
+        inferred = infer_signature(described, [])
         signatures = {DEFAULT_SIGNATURE: inferred} if inferred else {}
     return {
         "tags": list(meta.meta_info_def.tags),

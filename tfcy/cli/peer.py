@@ -65,8 +65,11 @@ def started(choice: Choice, signature: tfcy.Signature) -> Iterator[Peer]:
             peer._call_there(_load_signature, source.path.parent, tags, signature.name, names)
         else:
             frozen = Path(folder, "frozen.pb")
-            tfcy.Model(signature._context.session, {signature.name: signature}).write_frozen(frozen)
-            feeds, fetches = ([tensor.name for tensor in side] for side in signature._tensors())
+            tfcy.Model(signature._context, [signature._outline]).write_frozen(frozen)
+            feeds, fetches = (
+                list(map(signature._context.session_name, side))
+                for side in signature._outline.run()
+            )
             peer._call_there(_load_graph, frozen, feeds, fetches)
         yield peer
 

@@ -16,7 +16,8 @@ from tfcy._run.profiles import op_type_in
 def write_trace(signature: tfcy.Signature, inputs: Mapping[str, Any], path: Path) -> None:
     options = protos.RunOptions(trace_level=protos.RunOptions.FULL_TRACE)
     metadata = protos.RunMetadata()
-    fetches, feeds = signature._tensors()[1], signature._feeds(inputs)
+    feeds = signature._feeds(inputs)
+    fetches = list(map(signature._context.tensor, signature._outline.run().fetches))
     for _ in range(2):  # the first run is slow
         signature._context.session.run(fetches, feeds, options, metadata)
     events = []

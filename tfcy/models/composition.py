@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tfcy import dtypes, protos, specs
+from tfcy import protos, specs
 from tfcy._ir.graph import Graph
 from tfcy._ir.node import Node, Value
 from tfcy._ir.passes.barriers import mark_preserved
 from tfcy._ir.passes.scoping import add_scope
 from tfcy._messages import list_names
 from tfcy.errors import InvalidArgumentError, UnknownNameError
-from tfcy.graph import Output
 from tfcy.models.definition import ModelDefinition, tensor_names
-from tfcy.models.loading import importing, preparing, restoring
-from tfcy.models.model import DEFAULT_SIGNATURE, Model
+from tfcy.models.model import Model
+from tfcy.models.opening import open_definition
+from tfcy.models.outline import DEFAULT_SIGNATURE
 from tfcy.models.signature import Signature
 from tfcy.models.snapshot import snapshot
 
@@ -78,11 +78,7 @@ def compose(
     head._check_available()
     tail._check_available()
 
-    joined = _join(head, tail, connections)
-    imported = importing.import_model(joined, session_options or head._context.options)
-    model = restoring.restore(imported)
-    preparing.prepare(model)
-    return model
+    return open_definition(_join(head, tail, connections), session_options or head._context.options)
 
 
 def _join(head: Signature, tail: Signature, connections: dict[str, str]) -> ModelDefinition:
@@ -112,7 +108,7 @@ def _join(head: Signature, tail: Signature, connections: dict[str, str]) -> Mode
         new_names = tensor_names(head_def.outputs[output])
         for old, new, tensor in zip(old_names, new_names, binding.tensors, strict=True):
             shape = binding.spec.shape if binding.is_dense else tensor.shape
-            join = _add_join(graph, graph.value(new), tensor, shape)
+            join = _add_join(graph, graph.value(new), tensor.code, shape)
             graph.value(old).replace_with(join.output())
             if graph.value(old).index == 0:
                 graph.node(old).hand_dependents_to(join)
@@ -187,7 +183,7 @@ def _check_connections(
 
 def scoped_snapshot(signature: Signature, scope: str, *, freeze: bool = False) -> ModelDefinition:
     """Take a snapshot in which every name that could clash begins with `scope`."""
-    definition = snapshot([signature], freeze=freeze)
+    definition = snapshot(signature._context, [signature._outline], freeze=freeze)
     add_scope(definition.graph, scope)
 
     def scoped(name: str) -> str:
@@ -200,12 +196,11 @@ def scoped_snapshot(signature: Signature, scope: str, *, freeze: bool = False) -
     return definition
 
 
-def _add_join(graph: Graph, source: Value, target: Output, shape: specs.Shape) -> Node:
+def _add_join(graph: Graph, source: Value, code: int, shape: specs.Shape) -> Node:
     """Add a node that passes `source` on after a check of its shape.
 
     The check is a control input, so that gradients do not flow through it.
     """
-    code = target._port[0].output_type(target.value_index) % dtypes._REFERENCE_OFFSET
     check = graph.add("join/check_shape", "EnsureShape", [source], T=code)
     specs.shape_to_proto(shape, check.edit_attr("shape").shape)
     mark_preserved(check)  # Nothing uses its value, so Grappler might otherwise remove it.

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfcy import protos
 from tfcy._formats import checkpoints, sources
+from tfcy._ir.constant import Constant
 from tfcy._ir.graph import Graph
 from tfcy._ir.names import full_name, producer_name
 from tfcy._ir.node import Node
@@ -16,7 +17,6 @@ from tfcy._ir.passes.inlining import inline_calls
 INIT_COLLECTION = "saved_model_main_op"
 NOTED_SHAPES = "_output_shapes"  # The attribute in which exporters note each op's shapes.
 ASSET_MARK = "_is_asset"  # The attribute that marks a constant which holds an asset's path.
-INFERRED = "tfcy/inferred"  # The method name of a signature that tfcy inferred from the graph.
 
 
 def tensor_fields(info: Any) -> list[tuple[Any, str]]:
@@ -34,6 +34,14 @@ def tensor_names(info: Any) -> list[str]:
     return [full_name(getattr(message, name)) for message, name in tensor_fields(info)]
 
 
+class Assignment(NamedTuple):
+    """An op that gives a variable the value that is fed to `placeholder`."""
+
+    op: str
+    placeholder: str
+    value: Constant
+
+
 @dataclass
 class ModelDefinition:
     """A graph, its signatures, and the two runs that set it up: `restore`, then `initialize`."""
@@ -46,8 +54,15 @@ class ModelDefinition:
     also_needed: list[str] = field(default_factory=list)
     """Ops and tensors that are meant to be run although no signature has them."""
     checkpoint: checkpoints.Pattern | None = None
-    may_infer_signature: bool = False
-    """Whether a graph without signatures gets one, from its placeholders to its results."""
+    assignments: list[Assignment] = field(default_factory=list)
+    """Further steps of restoring, whose values are read only when their turn comes."""
+    hidden: set[str] = field(default_factory=set)
+    """The ops that tfcy has added for restoring, which the graph's users do not see."""
+    is_self_contained: bool = False
+    """Whether it follows from its file and from a SavedModel's checkpoint alone."""
+
+    def set_up_ops(self) -> list[str]:
+        return [*self.restore, *(item.op for item in self.assignments), *self.initialize]
 
     def tensor_infos(self) -> Iterator[Any]:
         """Yield the TensorInfo of every input and output of every signature."""
@@ -73,7 +88,7 @@ class ModelDefinition:
 
     def roots(self) -> list[str]:
         """Name what pruning must keep: the entry points and the set-up."""
-        return self.entry_points() + self.restore + self.initialize
+        return self.entry_points() + self.set_up_ops()
 
     def prune(self) -> None:
         """Drop the nodes and functions that no entry point and no set-up needs."""

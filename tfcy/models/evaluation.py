@@ -1,27 +1,53 @@
-"""Computes parts of a graph that depend on no input, with TensorFlow's own kernels."""
+"""Computes parts of a graph that depend on no input."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from tfcy import protos
+from tfcy._compiler.builder import Unsupported
 from tfcy._ir import graph as ir
 from tfcy._ir.constant import Array
-from tfcy.graph import Graph
-from tfcy.session import Session
+from tfcy._ir.excerpt import cut_excerpt
+from tfcy._ir.validation import check_graph
 from tfcy.specs import Shape
 
 
+def compute_fixed(source: ir.Graph, options: dict[str, Any], names: Sequence[str]) -> list[Array]:
+    """Compute stateless tensors. TensorFlow is loaded only for ops that tfcy does not cover."""
+    return [_compute_one(source, options, name) for name in names]
+
+
+def _compute_one(source: ir.Graph, options: dict[str, Any], name: str) -> Array:
+    from tfcy._compiler.interpreter import Interpreter
+
+    node = source.node(name)
+    while node.op in ("Identity", "PlaceholderWithDefault") and len(node.inputs) == 1:
+        node = node.inputs[0].producer
+    if node.op == "Const":  # which may have any dtype
+        return node.constant.read()
+    read_excerpt = partial(cut_excerpt, source, (), [name])
+    with suppress(Unsupported):
+        excerpt = read_excerpt()
+        check_graph(excerpt.graph, excerpt.graph)
+        return Interpreter(read_excerpt, (), {}.__getitem__).run([], lambda: None)[0]
+    return Evaluator(source, options, [name]).compute([name])[0]
+
+
 class Evaluator:
-    """Computes tensors of the part of `source` that `roots` need, which must be stateless.
+    """Has TensorFlow compute the part of `source` that `roots` need, which must be stateless.
 
     `options` are those of the model's session. Their thread counts are used here too, since the
     first session of a process fixes the sizes of the pools.
     """
 
     def __init__(self, source: ir.Graph, options: dict[str, Any], roots: Iterable[str]) -> None:
+        from tfcy.graph import Graph
+
         self._graph = Graph()
         self._options = options
         self._graph.import_graph_def(source.pruned(roots).to_proto())
@@ -36,6 +62,8 @@ class Evaluator:
         return math.prod(size or 0 for size in shape)
 
     def compute(self, names: Sequence[str]) -> list[Array]:
+        from tfcy.session import Session
+
         options = self._options
         config = protos._parse(options.get("config"), "ConfigProto")
         config.allow_soft_placement = config.graph_options.place_pruned_graph = True

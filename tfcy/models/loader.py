@@ -1,27 +1,25 @@
-"""`tfcy.load`, which takes the steps that `tfcy.models.loading` describes."""
+"""`tfcy.load`, and the arguments with which a pickle calls it again."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfcy import protos
 from tfcy._formats import sources
-from tfcy._ir.node import VARIABLE_OPS
-from tfcy._ir.passes import inlining
-from tfcy._tensorflow import op_libraries as _op_libraries
-from tfcy.models.definition import ModelDefinition
-from tfcy.models.loading import importing, preparing, reading, restoring
 from tfcy.models.model import Model
-from tfcy.models.snapshot import read_snapshot
+from tfcy.models.opening import open_file
+
+if TYPE_CHECKING:
+    from tfcy._tensorflow.op_libraries import Location
 
 
 def load(
     path: str | os.PathLike[str],
     tags: str | Iterable[str] | None = None,
-    op_libraries: _op_libraries.Location | Iterable[_op_libraries.Location] = (),
+    op_libraries: Location | Iterable[Location] = (),
     freeze: bool = False,
     **session_options: Any,
 ) -> Model:
@@ -68,46 +66,17 @@ def load(
     """
     if tags is not None and not isinstance(tags, str):
         tags = list(tags)
-    libraries = _op_libraries.portable(op_libraries or ())
-    # What is about to be frozen is only read, so it is not worth compiling.
-    options = {**session_options, "backend": "tensorflow"} if freeze else session_options
-
     file = sources.recognise(path)
-    definition = reading.read_definition(file, tags, libraries, is_local=not options.get("target"))
-    if freeze:
-        inlining.check_size(definition.graph)
-    model = restoring.restore(importing.import_model(definition, options, for_freezing=freeze))
-    training_ops = definition.also_needed
-    del definition  # Free its copy of the graph before freezing makes more.
-    if freeze:
-        model = _freeze(model, training_ops, session_options)
-    model._session._may_have_changed = False
-    preparing.prepare(model)
+    libraries = []
+    if op_libraries:
+        from tfcy._tensorflow.op_libraries import load_all, portable
 
+        libraries = portable(op_libraries)
+        load_all(libraries)
+    model = open_file(file, tags, session_options, freeze)
     arguments = str(file.pinned_path), tags, libraries, freeze
     model._load_again = partial(load, *arguments, **picklable_options(session_options))
     return model
-
-
-def _freeze(model: Model, training_ops: list[str], options: dict[str, Any]) -> Model:
-    """Close a model, and return one that has its variables as constants."""
-    definition = _frozen_definition(model, training_ops)
-    return restoring.restore(importing.import_model(definition, options, for_freezing=True))
-
-
-def _frozen_definition(model: Model, training_ops: list[str]) -> ModelDefinition:
-    """Read a model's state, close the model to free its memory, and freeze that state."""
-    with model:
-        state = read_snapshot(model.signatures.values(), training=training_ops, keep_names=True)
-        variables = [
-            node.name
-            for node in model.graph._handle.nodes()
-            if node.type in VARIABLE_OPS and node.name in state.values
-        ]
-        model._session._backends.close_and_discard(variables)
-    definition = state.finish(freeze=True)
-    definition.embed_description()
-    return definition
 
 
 def picklable_options(session_options: dict[str, Any]) -> dict[str, Any]:

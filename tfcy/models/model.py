@@ -1,30 +1,28 @@
-"""`Model`: a graph, the session that holds its variables, and its signatures."""
+"""`Model`: a graph, the values of its variables, and its signatures."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from tfcy._formats import files, sources
-from tfcy._ir import encoding
+from tfcy._formats import sources
 from tfcy._messages import NamedItems, list_names
 from tfcy._run.signature import ModelBase
 from tfcy.errors import InvalidArgumentError, ResourceExhaustedError
-from tfcy.graph import Graph
+from tfcy.models.context import ModelContext
+from tfcy.models.outline import Outline, default_name
 from tfcy.models.signature import Signature
-from tfcy.models.snapshot import snapshot
-from tfcy.session import Session
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-DEFAULT_SIGNATURE = "serving_default"
-_HUB_DEFAULT_SIGNATURE = "default"
+    from tfcy.graph import Graph
+    from tfcy.session import Session
 
 
 class Model(ModelBase):
-    """A loaded model: a graph, the session that holds its variables, and its signatures.
+    """A loaded model: a graph, the values of its variables, and its signatures.
 
     `tfcy.load` and `tfcy.compose` return one. Calling it calls its default signature. Any number
     of threads may share it. Use it in a `with` block, or call `close`, to free it at a known time.
@@ -45,20 +43,26 @@ class Model(ModelBase):
     _default: Signature | None
     _load_again: Callable[[], Model] | None = None
 
-    def __init__(self, session: Session, signatures: Mapping[str, Signature]) -> None:
-        self._session = session
+    def __init__(self, context: ModelContext, outlines: Iterable[Outline]) -> None:
+        self._context = context
+        signatures = {outline.name: Signature(context, outline) for outline in outlines}
         self._signatures = NamedItems(signatures, "the model has no signature")
-        self._default = _find_default(signatures)
+        default = default_name(list(signatures))
+        self._default = None if default is None else signatures[default]
 
     @property
     def graph(self) -> Graph:
-        """The model's `Graph`."""
+        """The model's `Graph`. Reading this loads TensorFlow, as reading `session` does."""
         return self.session.graph
 
     @property
     def session(self) -> Session:
-        """The `Session` that holds the model's variables. It can run any tensor of the graph."""
-        return self._session
+        """The `Session` that holds the model's variables. It can run any tensor of the graph.
+
+        If tfcy has run the model alone so far, reading this loads TensorFlow and hands the
+        variables to it.
+        """
+        return self._context.session
 
     @property
     def signatures(self) -> Mapping[str, Signature]:
@@ -106,7 +110,12 @@ class Model(ModelBase):
         >>> tfcy.load("digits.pb")
         <tfcy.Model with signatures 'serving_default'>
         """
-        definition = snapshot(self._signatures.values(), freeze=True)
+        from tfcy._formats import files
+        from tfcy._ir import encoding
+        from tfcy.models.snapshot import snapshot
+
+        outlines = [signature._outline for signature in self._signatures.values()]
+        definition = snapshot(self._context, outlines, freeze=True)
         if definition.restore_feeds:
             raise ResourceExhaustedError("the weights do not fit into the 2 GiB of a GraphDef")
         definition.embed_description()
@@ -114,8 +123,8 @@ class Model(ModelBase):
             stream.writelines(encoding.encode(definition.graph))
 
     def close(self) -> None:
-        """Close the model's session. Later calls raise an error, but earlier results stay valid."""
-        self._session.close()
+        """Free the model. Later calls raise an error, but earlier results stay valid."""
+        self._context.close()
 
     def __enter__(self) -> Self:
         return self
@@ -129,7 +138,7 @@ class Model(ModelBase):
                 "this Model cannot be pickled, since it was not loaded from a path; write it with "
                 "write_frozen and load that"
             )
-        if self._session._may_have_changed:
+        if self._context.may_have_changed:
             raise TypeError(
                 "this Model cannot be pickled: a pickle holds only its path, and its runs may "
                 "have changed its state. Write it with write_frozen, or load it again"
@@ -138,12 +147,3 @@ class Model(ModelBase):
 
     def __repr__(self) -> str:
         return f"<tfcy.Model with signatures {list_names(self._signatures)}>"
-
-
-def _find_default(signatures: Mapping[str, Signature]) -> Signature | None:
-    for name in (DEFAULT_SIGNATURE, _HUB_DEFAULT_SIGNATURE):
-        if name in signatures:
-            return signatures[name]
-    if len(signatures) == 1:
-        return next(iter(signatures.values()))
-    return None

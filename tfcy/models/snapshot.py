@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from tfcy import dtypes, protos
+from tfcy import dtypes
 from tfcy._ir.constant import Array
 from tfcy._ir.node import VARIABLE_OPS, Node, upstream
 from tfcy._ir.op_effects import MAY_WRITE, effects_of_type
@@ -15,21 +14,15 @@ from tfcy._ir.passes.assigning import add_assign, add_import
 from tfcy._ir.registry import registered_op
 from tfcy._ir.resources import TABLE, identity, is_resource, resource_behind
 from tfcy._ir.seeds import SEED_MARK
-from tfcy._tensorflow import reading
 from tfcy.errors import (
-    AbortedError,
-    FailedPreconditionError,
     InvalidArgumentError,
-    NotFoundError,
-    OpError,
     UnimplementedError,
-    _in_context,
 )
-from tfcy.graph import Output
 from tfcy.models import freezing
+from tfcy.models.context import ModelContext
 from tfcy.models.definition import ModelDefinition
-from tfcy.models.signature import Signature
-from tfcy.session import Session
+from tfcy.models.outline import Outline
+from tfcy.models.seeds import unused_seeds
 
 # These ops pass handles on, or make resources that last for one run or need no set-up.
 _HOLDS_NO_STATE = re.compile(
@@ -38,7 +31,6 @@ _HOLDS_NO_STATE = re.compile(
 )
 _ITERATOR_OR_QUEUE = re.compile(r"(OneShot)?Iterator(V2)?|\w*Queue(V2)?")
 _TAKES_NEXT = re.compile(r"IteratorGetNext\w*|QueueDequeue\w*")
-_UNINITIALIZED_ERRORS = (FailedPreconditionError, AbortedError, NotFoundError)
 
 
 class Snapshot(NamedTuple):
@@ -61,33 +53,38 @@ class Snapshot(NamedTuple):
         return definition
 
 
-def snapshot(signatures: Iterable[Signature], *, freeze: bool) -> ModelDefinition:
+def snapshot(
+    context: ModelContext, outlines: Sequence[Outline], *, freeze: bool
+) -> ModelDefinition:
     """Return the definition of a model that has these signatures and their current state."""
-    return read_snapshot(signatures, keep_names=freeze).finish(freeze=freeze)
+    return read_snapshot(context, outlines, keep_names=freeze).finish(freeze=freeze)
 
 
 def read_snapshot(
-    signatures: Iterable[Signature], *, keep_names: bool, training: Iterable[str] = ()
+    context: ModelContext,
+    outlines: Sequence[Outline],
+    *,
+    keep_names: bool,
+    training: Iterable[str] = (),
 ) -> Snapshot:
     """Read the graph and the state that some signatures of one model, and its `training` ops, need.
 
     With `keep_names`, the signatures' tensors also stay under the names that they had before
     inlining.
     """
-    signatures = list(signatures)
-    if not signatures:
+    if not outlines:
         raise InvalidArgumentError("a model without signatures cannot be frozen")
-    context = signatures[0]._context
     definition = ModelDefinition(
-        reading.read_graph(context.session.graph._handle),
-        {item.name: protos._parse(item._definition, "SignatureDef") for item in signatures},
+        context.read_graph(),
+        {item.name: item.signature_def() for item in outlines},
         also_needed=list(training),
     )
+    definition.rename_signature_tensors(context.session_name)
     if keep_names:
         definition.also_needed = definition.entry_points()
     # Find these before inlining, which adds the resources that functions make for themselves.
     top_level = {node for node in definition.graph if is_resource(node)}
-    seeds = {name for signature in signatures for name in signature._unused_seeds}
+    seeds = {name for item in outlines for name in unused_seeds(context, item.run())}
     for node in top_level:
         if node.name in seeds:
             node.set_attr(SEED_MARK, b=True)
@@ -101,8 +98,8 @@ def read_snapshot(
     definition.graph = graph.pruned(definition.roots() + names)
 
     resources = list(map(definition.graph.node, names))
-    _check_no_hidden_state(context.session, definition, resources)
-    values = _read_state(context.session, [node.name for node in resources])
+    _check_no_hidden_state(context, definition, resources)
+    values = context.read_state([node.name for node in resources])
     return Snapshot(definition, values, context.options)
 
 
@@ -171,10 +168,10 @@ def _makes_resource(node: Node) -> bool:
 
 
 def _check_no_hidden_state(
-    session: Session, definition: ModelDefinition, resources: list[Node]
+    context: ModelContext, definition: ModelDefinition, resources: list[Node]
 ) -> None:
     """Refuse a model whose calls may have changed state that a snapshot cannot read."""
-    if not session._may_have_changed:
+    if not context.may_have_changed:
         return
     graph = definition.graph
     known = set(map(identity, resources))
@@ -192,34 +189,3 @@ def _check_no_hidden_state(
                 f"the table {node.name!r} is made inside a function, so what calls have put into "
                 "it cannot be copied; do this before the model's first call"
             )
-
-
-def _read_state(session: Session, names: list[str]) -> dict[str, list[Array]]:
-    """Read the named variables and tables, except those that have no value yet."""
-    graph = session.graph
-    fetches = {
-        name: [graph._output(*port) for port in reading.read_ports(graph._find(name))]
-        for name in names
-    }
-    if not fetches:
-        return {}
-    try:
-        return _fetch_initialized(session, fetches)
-    except OpError as error:
-        raise _in_context(error, "cannot read the model's variables and tables") from None
-
-
-def _fetch_initialized(
-    session: Session, fetches: dict[str, list[Output]]
-) -> dict[str, list[Array]]:
-    """Fetch all resources in one run. If one has no value, fetch each alone and skip such ones."""
-    try:
-        return session._run_untimed(fetches, {})  # type: ignore[no-any-return]
-    except _UNINITIALIZED_ERRORS:
-        if session.closed:
-            raise
-    values = {}
-    for name, tensors in fetches.items():
-        with suppress(*_UNINITIALIZED_ERRORS):
-            values[name] = session._run_untimed(tensors, {})
-    return values

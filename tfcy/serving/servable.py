@@ -12,7 +12,7 @@ from tfcy._messages import list_names
 from tfcy.batcher import BatcherStats
 from tfcy.errors import FailedPreconditionError, InvalidArgumentError, ResourceExhaustedError
 from tfcy.models.loader import load
-from tfcy.models.model import DEFAULT_SIGNATURE
+from tfcy.models.outline import DEFAULT_SIGNATURE
 from tfcy.models.signature import Signature
 from tfcy.serving.options import Options
 from tfcy.serving.signature_queue import SignatureQueue

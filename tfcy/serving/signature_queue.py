@@ -16,8 +16,7 @@ from tfcy._batching.queue import RunLimit
 from tfcy._ir.op_effects import CHANGES, MAY_CHANGE, MAY_WRITE, Effect
 from tfcy._platform.cpus import usable_cpus
 from tfcy.batcher import DEFAULT_BATCH_SIZE, Batcher, BatcherStats
-from tfcy.errors import CancelledError, OpError
-from tfcy.models.loading.missing_kernels import is_placement_failure
+from tfcy.errors import CancelledError, OpError, _is_placement_failure
 from tfcy.models.signature import Signature
 from tfcy.serving.budget import Reservation
 from tfcy.serving.event_loop_runner import HANDOVER_SECONDS, EventLoopRunner, size_of
@@ -95,7 +94,7 @@ class SignatureQueue:
             signature(inputs)
             self.loop_runner = self._make_loop_runner(inputs)
         except OpError as error:  # The model may refuse zeros, but it has been optimized by then.
-            if is_placement_failure(error):
+            if _is_placement_failure(error):
                 raise
 
     def _zero_inputs(self) -> dict[str, Any] | None:

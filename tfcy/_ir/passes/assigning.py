@@ -6,8 +6,7 @@ from tfcy._ir.graph import Graph
 from tfcy._ir.node import Node, Value
 
 
-def add_assign(graph: Graph, variable: Node, value: Value) -> Node:
-    name = "restore/Assign"
+def add_assign(graph: Graph, variable: Node, value: Value, name: str = "restore/Assign") -> Node:
     inputs = [variable.output(), value]
     code = variable.attr("dtype").type
     if variable.op == "VarHandleOp":

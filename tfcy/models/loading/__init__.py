@@ -1,11 +1,5 @@
-"""The steps from a path to a model that can be called. `loader.load` takes them in turn.
+"""From a model's file to its `ModelDefinition`, and from there into a session.
 
-1. Recognise: `_formats.sources` finds the file that the path stands for.
-2. Read: `reading` makes a `ModelDefinition` of it, with `restore_ops` and `init_ops`.
-3. Import: `importing` gives the graph to TensorFlow, and completes the signatures with
-   `signature_inference`, `defaults` and `missing_kernels`.
-4. Restore: `restoring` gives the variables and tables their values.
-5. Prepare: `preparing` compiles the default signature.
-
-A frozen or composed model starts again at the third step, from a definition made in memory.
+`reading` makes the definition, with `restore_ops`, `init_ops`, `signature_inference` and
+`defaults`. `importing` gives it to TensorFlow, with `missing_kernels` and `restoring`.
 """

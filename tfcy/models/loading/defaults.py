@@ -11,7 +11,7 @@ from tfcy._ir.passes.evaluating import find_fixed
 from tfcy._values import tensor_protos
 from tfcy.errors import OpError
 from tfcy.models.definition import ModelDefinition
-from tfcy.models.evaluation import Evaluator
+from tfcy.models.evaluation import compute_fixed
 
 
 def add_defaults(definition: ModelDefinition, options: dict[str, Any]) -> None:
@@ -29,6 +29,6 @@ def add_defaults(definition: ModelDefinition, options: dict[str, Any]) -> None:
     inputs = [item for item in inputs if item[2].inputs[0].producer in fixed]
     names = [full_name(node.name) for _, _, node in inputs]
     with suppress(OpError):  # a call that leaves the input out will then say what is wrong
-        values = Evaluator(graph, options, names).compute(names) if names else ()
+        values = compute_fixed(graph, options, names) if names else ()
         for (signature_def, key, _), value in zip(inputs, values, strict=True):
             tensor_protos.encode(value, signature_def.defaults[key])

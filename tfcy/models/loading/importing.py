@@ -1,74 +1,74 @@
-"""The third step of loading: gives a definition's graph to TensorFlow, and opens a session."""
+"""Gives a definition's graph to TensorFlow, opens a session, and sets the model's state up."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from tfcy import protos
 from tfcy._tensorflow import op_libraries
-from tfcy.errors import InvalidArgumentError
+from tfcy.errors import InvalidArgumentError, _is_placement_failure
 from tfcy.graph import Graph
 from tfcy.models.definition import ModelDefinition
-from tfcy.models.loading.defaults import add_defaults
-from tfcy.models.loading.missing_kernels import MissingKernels, find_missing_kernels
-from tfcy.models.loading.signature_inference import infer_signature
-from tfcy.models.model import DEFAULT_SIGNATURE
+from tfcy.models.in_session import InSession
+from tfcy.models.loading.init_ops import check_nothing_lacks_values
+from tfcy.models.loading.missing_kernels import find_missing_kernels, unavailable_outputs
+from tfcy.models.loading.restoring import run_set_up
 from tfcy.session import Session
 
 
-@dataclass
-class ImportedModel:
-    """A model whose graph is in a session, and whose variables and tables have no values yet."""
-
-    definition: ModelDefinition
-    session: Session
-    options: dict[str, Any]
-    missing_kernels: MissingKernels
-
-    def reopen_placing_only_needed_ops(self) -> None:
-        self.session.close()
-        self.session = _open_session(self.session.graph, self.options, place_pruned=True)
-
-
-def import_model(
-    definition: ModelDefinition, options: dict[str, Any], *, for_freezing: bool = False
-) -> ImportedModel:
-    """Import the graph into a new session with these options, and complete the signatures.
-
-    With `for_freezing`, TensorFlow need not see the large constants, since freezing computes all
-    that follows from them.
-    """
+def open_in_session(definition: ModelDefinition, options: dict[str, Any]) -> InSession:
+    """Return the model in a new session with these options, with its variables and tables set."""
     op_libraries.check_registered(definition.graph)
     missing = find_missing_kernels(definition.graph)
     if missing:
         # Only in a flat graph does an output depend on no more than it needs.
         definition.inline_calls()
         missing = find_missing_kernels(definition.graph)
-    session = _open_session(Graph(), options, place_pruned=bool(missing))
+    unavailable = unavailable_outputs(definition, missing)
+    graph = _import_graph(definition)
+
+    def open_session(*, place_pruned: bool) -> InSession:
+        session = Session(graph, **_with_placement(options, place_pruned=place_pruned))
+        try:
+            context = InSession(session, definition, options, unavailable)
+            _check_some_output_can_run(context)
+            check_nothing_lacks_values(definition)
+            context.declare_graph_complete()
+            run_set_up(session, definition)
+        except BaseException:
+            session.close()
+            raise
+        return context
+
     try:
-        _import_graph(session.graph, definition)
-        if definition.may_infer_signature and not definition.signatures:
-            inferred = infer_signature(definition.graph, definition.restore + definition.initialize)
-            definition.signatures = {DEFAULT_SIGNATURE: inferred} if inferred else {}
-        add_defaults(definition, options)
-    except BaseException:
-        session.close()
-        raise
-    return ImportedModel(definition, session, options, missing)
+        return open_session(place_pruned=bool(missing))
+    except InvalidArgumentError as error:
+        if missing or not _is_placement_failure(error):
+            raise
+    # An op has kernels, but none for its dtype or device. It may be one that nothing needs.
+    return open_session(place_pruned=True)
 
 
-def _open_session(graph: Graph, options: dict[str, Any], *, place_pruned: bool) -> Session:
-    config = protos._parse(options.get("config"), "ConfigProto")
-    config.allow_soft_placement = True
-    if place_pruned:  # which also turns Grappler off, so only when there is no other way
-        config.graph_options.place_pruned_graph = True
-    return Session(graph, **{**options, "config": config})
-
-
-def _import_graph(graph: Graph, definition: ModelDefinition) -> None:
+def _import_graph(definition: ModelDefinition) -> Graph:
+    graph = Graph()
     try:
         graph.import_graph_def(definition.graph.to_proto())
     except InvalidArgumentError:  # perhaps only the shapes that are noted on its ops do not fit
         definition.forget_noted_shapes()
         graph.import_graph_def(definition.graph.to_proto())
+    graph._handle.hidden.update(definition.hidden)
+    return graph
+
+
+def _with_placement(options: dict[str, Any], *, place_pruned: bool) -> dict[str, Any]:
+    config = protos._parse(options.get("config"), "ConfigProto")
+    config.allow_soft_placement = True
+    if place_pruned:  # which also turns Grappler off, so only when there is no other way
+        config.graph_options.place_pruned_graph = True
+    return {**options, "config": config}
+
+
+def _check_some_output_can_run(context: InSession) -> None:
+    outputs = [item for outline in context.outlines for item in outline.outputs.values()]
+    if outputs and all(context.missing_kernels(item.names) for item in outputs):
+        context.check_available(context.outlines[0])

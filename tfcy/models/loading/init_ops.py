@@ -6,12 +6,16 @@ from typing import Any
 
 from tfcy._ir.graph import Graph
 from tfcy._ir.names import producer_name
-from tfcy._ir.node import PLACEHOLDERS, Node, upstream
+from tfcy._ir.node import PLACEHOLDERS, VARIABLE_OPS, Node, upstream
 from tfcy._ir.resources import TABLE, filled_by, identity, is_resource
-from tfcy.models.definition import INIT_COLLECTION, ModelDefinition
+from tfcy._messages import list_names
+from tfcy.errors import FailedPreconditionError
+from tfcy.models.definition import INIT_COLLECTION, ModelDefinition, tensor_names
 from tfcy.models.loading.restore_ops import variable_defs
+from tfcy.models.outline import DEFAULT_SIGNATURE
 
 _INIT_SIGNATURE = "__saved_model_init_op"
+_NEED_VALUES = (*VARIABLE_OPS, "HashTable", "HashTableV2")
 
 
 def node_list(meta: Any, collection: str) -> list[str]:
@@ -71,6 +75,39 @@ def other_initializers(meta: Any, definition: ModelDefinition) -> list[str]:
         if is_opaque and _needs_no_input(node) and not needed.isdisjoint(_operands_of(node)):
             chosen.append(node)
     return [node.name for node in chosen]
+
+
+def check_nothing_lacks_values(definition: ModelDefinition) -> None:
+    """Refuse now, and not in the first call, a variable or a table that nothing fills."""
+    graph = definition.graph
+    resources = {node for node in graph if node.op in _NEED_VALUES}
+    if not resources:
+        return
+
+    # A signature may be what gives a variable or a table its values.
+    used = {
+        key: upstream(
+            graph.node(name) for info in item.outputs.values() for name in tensor_names(info)
+        )
+        for key, item in definition.signatures.items()
+    }
+    set_up = upstream(map(graph.node, definition.set_up_ops()))
+    filled = filled_by(graph, set().union(*used.values())).union(map(identity, set_up & resources))
+    unset = {
+        key: sorted(node.name for node in nodes & resources if identity(node) not in filled)
+        for key, nodes in used.items()
+    }
+    missing = unset.get(DEFAULT_SIGNATURE, min(unset.values(), key=len, default=[]))
+    if missing and definition.checkpoint is not None:
+        raise FailedPreconditionError(
+            f"the model uses {list_names(missing)}, which its saver does not restore and nothing "
+            "initializes; export it again"
+        )
+    if missing:
+        raise FailedPreconditionError(
+            f"the graph is not frozen: its variables or tables ({list_names(missing)}) have no "
+            "values in this file. Load the SavedModel, or the .meta file beside the checkpoint."
+        )
 
 
 def _what_it_fills(graph: Graph, node: Node) -> set[object]:

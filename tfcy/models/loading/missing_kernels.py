@@ -2,32 +2,23 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
 
 from tfcy._ir.graph import Function, Graph
 from tfcy._ir.names import producer_name
 from tfcy._ir.node import Node
 from tfcy._ir.registry import registered_op
 from tfcy._tensorflow import registry
-from tfcy.errors import OpError
-from tfcy.models.definition import tensor_names
+from tfcy.models.definition import ModelDefinition, tensor_names
 
 MissingKernels = dict[str, set[str]]
 """For each node or output that cannot be computed, the op types that lack a kernel."""
 
-_CANNOT_PLACE = re.compile("No OpKernel was registered|Cannot assign a device")
 # XLA registers its kernels only when it first compiles. Keras exports a cuDNN branch beside the
 # plain one, which is never taken without a GPU.
 _NEVER_MISSING = ("Xla", "Cudnn")
 _FOR_XLA = "_XlaMustCompile"
-
-
-def is_placement_failure(error: OpError) -> bool:
-    """Tell whether a run failed because some op has no kernel for its dtype or device."""
-    return bool(_CANNOT_PLACE.search(error.message))
 
 
 def lacks_kernel(op_type: str) -> bool:
@@ -61,19 +52,17 @@ def find_missing_kernels(graph: Graph) -> MissingKernels:
     return found
 
 
-def unavailable_outputs(
-    graph: Graph, signature_def: Any, missing: MissingKernels
-) -> MissingKernels:
-    """Find the outputs of a signature that depend on the nodes which cannot run."""
-    if not missing:
-        return {}
-    fed = [name for info in signature_def.inputs.values() for name in tensor_names(info)]
-    affected = _with_dependents(graph, missing, fed)
-    by_output = {
-        key: {op for name in tensor_names(info) for op in affected.get(producer_name(name), ())}
-        for key, info in signature_def.outputs.items()
-    }
-    return {key: op_types for key, op_types in by_output.items() if op_types}
+def unavailable_outputs(definition: ModelDefinition, missing: MissingKernels) -> MissingKernels:
+    """Find the tensors of the signatures' outputs that depend on the nodes which cannot run."""
+    found = {}
+    for signature_def in definition.signatures.values() if missing else ():
+        fed, fetched = (
+            [name for info in infos.values() for name in tensor_names(info)]
+            for infos in (signature_def.inputs, signature_def.outputs)
+        )
+        affected = _with_dependents(definition.graph, missing, fed)
+        found |= {name: ops for name in fetched if (ops := affected.get(producer_name(name)))}
+    return found
 
 
 def _with_dependents(graph: Graph, missing: MissingKernels, fed: Iterable[str]) -> MissingKernels:

@@ -1,4 +1,4 @@
-"""The second step of loading: reads a model file's graph, signatures and set-up ops."""
+"""Reads a model file's graph, signatures and set-up ops."""
 
 from __future__ import annotations
 
@@ -12,48 +12,70 @@ import numpy as np
 from tfcy import protos
 from tfcy._formats import content, sources
 from tfcy._ir.constant import Constant
+from tfcy._ir.detaching import attach_constants, detach_constants
 from tfcy._ir.graph import Graph
 from tfcy._ir.names import parse, producer_name
 from tfcy._ir.node import PLACEHOLDERS, Node
 from tfcy._ir.passes.pool_gradients import guard_pool_gradients
-from tfcy._tensorflow import op_libraries
 from tfcy.errors import DataLossError, NotFoundError
 from tfcy.models.definition import ASSET_MARK, NOTED_SHAPES, ModelDefinition
 from tfcy.models.loading import init_ops, restore_ops
+from tfcy.models.loading.defaults import add_defaults
+from tfcy.models.loading.signature_inference import infer_signature
+from tfcy.models.outline import DEFAULT_SIGNATURE
 
 
 def read_definition(
-    file: sources.ModelFile,
-    tags: str | Iterable[str] | None,
-    libraries: Iterable[op_libraries.Location],
-    *,
-    is_local: bool,
+    contents: sources.ModelBytes, tags: str | Iterable[str] | None, options: dict[str, Any]
 ) -> ModelDefinition:
-    """Read the graph with these tags, and load the libraries of its ops.
-
-    `is_local` says that it will run in this process, and not on a session's `target`.
-    """
-    source = file.read()
-    meta = source.select(tags)
-    op_libraries.load_all(libraries)
-    graph = Graph(meta.graph_def)
-    _check_references(source, graph)
-    _bind_assets(source, meta, graph)
-    is_from_tensorflow_2 = meta.HasField("object_graph_def")
-    if is_from_tensorflow_2:
-        _name_anonymous_tables(graph)
-    definition = ModelDefinition(
-        graph, public_signatures(meta), may_infer_signature=not is_from_tensorflow_2
-    )
-    if _has_stale_shapes(definition):
-        definition.forget_noted_shapes()
+    """Read the graph with these tags, with its signatures and its set-up, for a session's options."""
+    source = contents.parse()
+    meta, definition = _read(source, tags)
+    graph = definition.graph
+    has_assets = _bind_assets(source, meta, graph)
+    definition.is_self_contained = source.kind != "MetaGraphDef" and not has_assets
     if not definition.signatures:
         definition.also_needed = init_ops.node_list(meta, "train_op")
+    own_ops = set(graph.nodes)
     _plan_set_up(source, meta, definition)
+    definition.hidden = graph.nodes.keys() - own_ops
+    _adapt(graph, is_local=not options.get("target"))
+    if not definition.signatures and not meta.HasField("object_graph_def"):
+        inferred = not graph.unregistered_ops() and infer_signature(graph, definition.set_up_ops())
+        definition.signatures = {DEFAULT_SIGNATURE: inferred} if inferred else {}
+    add_defaults(definition, options)
+    return definition
+
+
+def read_graph(contents: sources.ModelBytes, tags: str | Iterable[str] | None) -> Graph:
+    """Read the graph of a self-contained model again, without looking at any file."""
+    graph = _read(contents.parse(), tags)[1].graph
+    _adapt(graph, is_local=True)
+    return graph
+
+
+def _read(source: sources.Source, tags: str | Iterable[str] | None) -> tuple[Any, ModelDefinition]:
+    """Return the chosen MetaGraphDef, and its graph and signatures."""
+    meta = source.select(tags)
+    source.meta_graphs = []
+    if constants := detach_constants(meta.graph_def):
+        meta = protos._parse(meta, "MetaGraphDef")  # Only a new message lets the old bytes go.
+    graph = Graph(meta.graph_def)
+    attach_constants(graph, constants)
+    _check_references(source, graph)
+    if meta.HasField("object_graph_def"):
+        _name_anonymous_tables(graph)
+    definition = ModelDefinition(graph, public_signatures(meta))
+    if _has_stale_shapes(definition):
+        definition.forget_noted_shapes()
+    return meta, definition
+
+
+def _adapt(graph: Graph, *, is_local: bool) -> None:
+    """Make a graph safe to run. `is_local` says that it will not run on a session's `target`."""
     guard_pool_gradients(graph)
     if is_local:
         _localize_devices(graph)
-    return definition
 
 
 def _plan_set_up(source: sources.Source, meta: Any, definition: ModelDefinition) -> None:
@@ -110,15 +132,15 @@ def _check_references(source: sources.Source, graph: Graph) -> None:
         )
 
 
-def _bind_assets(source: sources.Source, meta: Any, graph: Graph) -> None:
-    """Make each asset tensor a constant that holds the file's path, for runs as for set-up."""
+def _bind_assets(source: sources.Source, meta: Any, graph: Graph) -> bool:
+    """Make each asset tensor a constant that holds the file's path. Tell whether there is one."""
     assets = list(meta.asset_file_def)
     if not assets and "saved_model_assets" in meta.collection_def:
         packed = meta.collection_def["saved_model_assets"].any_list.value
         assets = [protos._parse(item.value, "AssetFileDef") for item in packed]
     names = {producer_name(asset.tensor_info.name): asset.filename for asset in assets}
     if not names:
-        return
+        return False
     for node in graph:
         if node.name in names:
             path = source.path.parent / "assets" / names[node.name]
@@ -129,6 +151,7 @@ def _bind_assets(source: sources.Source, meta: Any, graph: Graph) -> None:
             node.become_constant(Constant.from_array(np.array(os.fsencode(path), object)))
             node.set_controls(())
             node.set_attr(ASSET_MARK, b=True)
+    return True
 
 
 def _name_anonymous_tables(graph: Graph) -> None:

@@ -11,7 +11,7 @@ from tfcy._ir.graph import Graph
 from tfcy._ir.node import PLACEHOLDERS, VARIABLE_OPS, WITH_DEFAULT, Node, Value, upstream
 from tfcy._ir.op_effects import MAY_WRITE, Effect, effects_of_type
 from tfcy._ir.traits import effects_of_ops
-from tfcy.models.definition import INFERRED
+from tfcy.models.outline import INFERRED
 
 _PIPELINE_ENDS = re.compile(r"IteratorGetNext(Sync)?|QueueDequeue(Many|UpTo)?(V2)?")
 _FILLS_PIPELINE = re.compile(r"MakeIterator|QueueEnqueue\w*")

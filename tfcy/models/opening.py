@@ -1,0 +1,174 @@
+"""Decides who holds a model, tfcy or a TensorFlow session, and makes it ready for its first call.
+
+A model that the cache knows needs neither its graph nor the compiler, so those are imported late.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from tfcy._formats.checkpoints import Prefix
+from tfcy._formats.sources import ModelBytes, ModelFile
+from tfcy._ir.op_effects import MAY_WRITE
+from tfcy._platform import cache
+from tfcy._run.attempts import refusal
+from tfcy._run.options import SessionOptions
+from tfcy._tensorflow import locate
+from tfcy._values.memory import trim_heap
+from tfcy.errors import InvalidArgumentError
+from tfcy.models.context import require_tensorflow
+from tfcy.models.model import Model
+from tfcy.models.standalone.blueprint import Blueprint, Stored, recall, remember
+from tfcy.models.standalone.context import Standalone
+from tfcy.models.standalone.weights import WeightStore
+
+if TYPE_CHECKING:
+    from tfcy.models.definition import ModelDefinition
+    from tfcy.models.in_session import InSession
+    from tfcy.models.standalone.graph import OwnGraph
+
+
+def open_file(
+    file: ModelFile, tags: str | Sequence[str] | None, options: dict[str, Any], freeze: bool
+) -> Model:
+    contents = file.read_bytes()
+    if _why_not_alone(options):
+        return _open_in_session(_read_definition(contents, tags, options), options, freeze)
+    digest = cache.key(contents.data, repr(tags))
+    key = cache.key(digest, repr(contents.index is None), contents.index or b"")
+    blueprint: Blueprint | None = recall(key)
+    if blueprint is not None:
+        context = Standalone(partial(_read_own_graph, contents, tags), digest, options, freeze)
+        return _furnished(context, blueprint, file.variables)
+    index, definition = contents.index, _read_definition(contents, tags, options)
+    del contents  # Free the file's bytes before the weights are packed.
+    if not definition.is_self_contained:
+        return _open(definition, options, freeze, digest)
+    return _open(definition, options, freeze, digest, index, partial(remember, key))
+
+
+def open_definition(definition: ModelDefinition, options: dict[str, Any]) -> Model:
+    """Open a model that was made in memory."""
+    if _why_not_alone(options):
+        return _open_in_session(definition, options, False)
+    definition.graph.renew_keys()
+    return _open(definition, options, False, None)
+
+
+def _why_not_alone(options: dict[str, Any]) -> str:
+    """Return why the options or the machine call for a session, or '' if they do not."""
+    if reason := SessionOptions(**options).why_not_compile():
+        require_tensorflow(f"{reason}, so this model")
+        return reason
+    return "there may be a GPU" if locate.may_have_accelerator() else ""
+
+
+def _read_definition(
+    contents: ModelBytes, tags: str | Sequence[str] | None, options: dict[str, Any]
+) -> ModelDefinition:
+    from tfcy.models.loading.reading import read_definition
+
+    return read_definition(contents, tags, options)
+
+
+def _read_own_graph(contents: ModelBytes, tags: str | Sequence[str] | None) -> OwnGraph:
+    from tfcy.models.loading.reading import read_graph
+    from tfcy.models.standalone.graph import OwnGraph
+
+    return OwnGraph(read_graph(contents, tags), set())
+
+
+def _open(
+    definition: ModelDefinition,
+    options: dict[str, Any],
+    freeze: bool,
+    digest: str | None,
+    index: bytes | None = None,
+    keep: Callable[[Blueprint], None] | None = None,
+) -> Model:
+    """Open a model alone if it can run so. `keep` gets a blueprint that is worth caching."""
+    from tfcy.models.standalone.drafting import draft
+    from tfcy.models.standalone.graph import OwnGraph
+
+    graph = OwnGraph(definition.graph, definition.hidden)
+    context = Standalone(lambda: graph, digest, options, freeze)
+    blueprint = draft(context, definition, graph, index)
+    if isinstance(blueprint, str):
+        if options.get("backend") == "compiled" and not locate.is_installed():
+            raise refusal("the model", blueprint)
+        require_tensorflow(f"{blueprint}, so this model")
+        del context, graph
+        return _open_in_session(definition, options, freeze)
+    prefix = definition.checkpoint.prefix if definition.checkpoint else None
+    model = _furnished(context, blueprint, prefix)
+    is_plain = all(isinstance(source, Stored) for source in blueprint.variables.values())
+    # A process that has TensorFlow would decide otherwise about the rest.
+    is_for_all = model._default in (None, model.signatures[blueprint.first_compiled])
+    if keep and is_plain and is_for_all and not blueprint.set_up_needs:
+        keep(blueprint)
+    return model
+
+
+def _furnished(context: Standalone, blueprint: Blueprint, prefix: Prefix | None) -> Model:
+    """Read the weights, and link the first signature on the way, so that few are held twice."""
+    weights = WeightStore(blueprint.variables, prefix, blueprint.index)
+    try:
+        context.furnish(blueprint, weights)
+        model = Model(context, blueprint.outlines)
+        model.signatures[blueprint.first_compiled]._plan  # noqa: B018 (it is made on first use)
+        weights.finish_reading()
+    finally:
+        weights.stop_reading()
+    trim_heap()
+    return model
+
+
+def _open_in_session(definition: ModelDefinition, options: dict[str, Any], freeze: bool) -> Model:
+    from tfcy._ir.passes import inlining
+    from tfcy.models.loading.importing import open_in_session
+
+    if freeze:
+        # What is about to be frozen is only read, so it is not worth compiling.
+        inlining.check_size(definition.graph)
+        unfrozen = open_in_session(definition, {**options, "backend": "tensorflow"})
+        training = definition.also_needed
+        del definition  # Free its copy of the graph before freezing makes more.
+        definition = _close_and_freeze(unfrozen, training)
+    context = open_in_session(definition, options)
+    del definition
+    context.session._may_have_changed = False
+    model = Model(context, context.outlines)
+    try:
+        if _is_worth_compiling(model):  # so that a refusal or a warning comes with the load
+            model.default_signature._plan  # noqa: B018 (it is made on first use)
+    except InvalidArgumentError:  # a call will say what is wrong with it, and others may work
+        pass
+    except BaseException:
+        model.close()
+        raise
+    trim_heap()  # reading the model made several copies of it
+    return model
+
+
+def _close_and_freeze(context: InSession, training: list[str]) -> ModelDefinition:
+    """Read a model's state, close the model to free its memory, and freeze that state."""
+    from tfcy.models.snapshot import read_snapshot
+
+    try:
+        state = read_snapshot(context, context.outlines, training=training, keep_names=True)
+        context.close_and_discard(list(state.values))
+    finally:
+        context.close()
+    definition = state.finish(freeze=True)
+    definition.embed_description()
+    return definition
+
+
+def _is_worth_compiling(model: Model) -> bool:
+    signature, backend = model._default, model.session.backend
+    if signature is None or signature._lacks_kernels() or backend == "tensorflow":
+        return False
+    # With the plan of a signature that writes, the model would count as changed.
+    return backend == "compiled" or not signature._all_effects & MAY_WRITE

@@ -1,0 +1,67 @@
+"""`Blueprint`: all that loading finds out about a model, and its place in the cache."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from tfcy._formats.bundle_index import Index
+from tfcy._ir.constant import Constant
+from tfcy._platform import cache
+from tfcy.models.outline import Outline, Run
+
+_MODULES_OF_DATA = ("tfcy._cpu.compiled", "tfcy.models.outline", __name__)
+
+
+class Stored(NamedTuple):
+    """A tensor of the checkpoint, or the slice of it that RestoreV2 calls `part`."""
+
+    key: str
+    part: str
+    shape: tuple[int, ...]
+
+
+class Traits(NamedTuple):
+    """The bits of a run's `Effect`, and the executor with which TensorFlow would run it."""
+
+    effects: int
+    executor: str
+
+
+class Blueprint(NamedTuple):
+    """What a model needs in order to answer calls, besides its programs and its weights."""
+
+    outlines: list[Outline]
+    traits: dict[Run, Traits]
+    also_needed: list[str]
+    """Ops that are meant to be run although no signature has them."""
+    variables: dict[Hashable, Stored | Constant]
+    """Where each variable's value comes from, by the variable's identity."""
+    index: Index | None
+    set_up_needs: str
+    """Why TensorFlow would have to set up some of the model's state, or ''."""
+    first_compiled: str
+    """The name of the signature to prepare."""
+
+
+def recall(key: str | None) -> Any:
+    """Return what `remember` has stored under a key, in this process or another, or None."""
+    data = key and cache.read(key)
+    return _DataUnpickler(io.BytesIO(data)).load() if isinstance(data, bytes) else None
+
+
+def remember(key: str | None, value: Any) -> None:
+    if key is not None:
+        cache.write(key, pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+
+
+class _DataUnpickler(pickle.Unpickler):
+    """Makes nothing but built-in data and tfcy's own named tuples."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name) if module in _MODULES_OF_DATA else None
+        if not (isinstance(found, type) and issubclass(found, tuple)):
+            raise pickle.UnpicklingError(f"the cache names {module}.{name}, which is not data")
+        return found

@@ -1,0 +1,270 @@
+"""The context of a model that holds its own graph and weights."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
+
+from tfcy._cpu.linking import Linker
+from tfcy._ir.constant import Array
+from tfcy._ir.op_effects import Effect
+from tfcy._platform import cache
+from tfcy._platform.locks import ForkSafeLock
+from tfcy._run.attempts import refusal
+from tfcy._run.merging import MergeCheck
+from tfcy._run.options import SessionOptions
+from tfcy._run.regions import OnKernels
+from tfcy._run.signature import NamedPlan
+from tfcy._run.standalone import StandaloneRun
+from tfcy._values.feed import FeedSpec
+from tfcy._values.memory import trim_heap
+from tfcy._values.nest import Nest
+from tfcy.models.context import ModelContext, PlanRequest, require_tensorflow
+from tfcy.models.outline import Outline, Run, names_in
+from tfcy.models.standalone.blueprint import Blueprint, recall, remember
+from tfcy.models.standalone.choice import Fallback, StandaloneChoice
+from tfcy.models.standalone.weights import WeightStore
+
+if TYPE_CHECKING:
+    from tfcy._cpu.compiled import Compiled
+    from tfcy._ir.excerpt import Excerpt
+    from tfcy._ir.graph import Graph
+    from tfcy.models.standalone.graph import OwnGraph
+    from tfcy.session import Session
+
+_MAX_KEPT_PROGRAMS = 8
+
+
+class Standalone(ModelContext):
+    """A model without a session. Whatever needs one makes it hand its state to TensorFlow.
+
+    From then on the session owns the variables, and this passes everything on to its context.
+    `read_graph` is called on first need. `digest` identifies the graph in the cache, if it has a
+    file. With `freeze`, the session gets the frozen model.
+    """
+
+    def __init__(
+        self,
+        read_graph: Callable[[], OwnGraph],
+        digest: str | None,
+        options: dict[str, Any],
+        freeze: bool,
+    ) -> None:
+        self.options, self._settings, self._freeze = options, SessionOptions(**options), freeze
+        self._graph: OwnGraph | Callable[[], OwnGraph] | None = read_graph
+        self._digest = digest
+        self._linker = Linker(self._settings.kernel_threads)
+        self._compiled: dict[Hashable, Compiled | str] = {}
+        self._runs: WeakSet[StandaloneRun] = WeakSet()
+        self._successor: ModelContext | None = None
+        self._lock = ForkSafeLock()
+
+    def furnish(self, blueprint: Blueprint, weights: WeightStore) -> None:
+        """Give the model its signatures and its variables, after which it can make plans."""
+        self._blueprint, self._values = blueprint, weights.values
+        sides = (side for item in blueprint.outlines for side in (item.inputs, item.outputs))
+        self.entry_points = [name for side in sides for name in names_in(side)]
+        self.entry_points += blueprint.also_needed
+
+    @property
+    def session(self) -> Session:
+        return self.hand_over("a model's graph or session").session
+
+    @property
+    def has_session(self) -> bool:
+        return self._successor is not None
+
+    @property
+    def initialize(self) -> list[str]:
+        return self._successor.initialize if self._successor else []
+
+    def session_name(self, name: str) -> str:
+        return self._successor.session_name(name) if self._successor else name
+
+    def has_op(self, name: str) -> bool:
+        with self._lock:
+            return self._successor.has_op(name) if self._successor else self._own().has_op(name)
+
+    def outline(self, name: str, signature_def: Any) -> Outline:
+        with self._lock:
+            if self._successor:
+                return self._successor.outline(name, signature_def)
+            return self._own().outline(name, signature_def, self.compile)
+
+    def excerpt(self, run: Run) -> Excerpt:
+        with self._lock:
+            return self._successor.excerpt(run) if self._successor else self._own().excerpt(run)
+
+    def own_excerpt(self, run: Run) -> Excerpt:
+        """Return an excerpt whose variables `read_variable` has, or raise `LookupError`."""
+        with self._lock:
+            return self._own().excerpt(run)
+
+    def effects(self, run: Run) -> Effect:
+        if run in self._blueprint.traits:
+            return Effect(self._blueprint.traits[run].effects)
+        with self._lock:
+            if self._successor:
+                return self._successor.effects(run)
+            return Effect(self._own().traits(run).effects)
+
+    def missing_kernels(self, names: Iterable[str]) -> set[str]:
+        return self._successor.missing_kernels(names) if self._successor else set()
+
+    def read_graph(self) -> Graph:
+        with self._lock:
+            if self._blueprint.set_up_needs:
+                self.hand_over("a copy of this model")
+            return self._successor.read_graph() if self._successor else self._own().copy()
+
+    def read_state(self, names: list[str]) -> dict[str, list[Array]]:
+        with self._lock:
+            if self._successor:
+                return self._successor.read_state(names)
+            if names:
+                self.check_open()
+            values = {name: self._values.get(self._own().identity(name)) for name in names}
+            return {name: [value.read()] for name, value in values.items() if value}
+
+    def read_variable(self, identity: Hashable) -> Array:
+        return self._values[identity].read()
+
+    def check_open(self) -> None:
+        self._linker.gate.check()
+
+    def close(self) -> None:
+        with self._lock:
+            self._release()
+        if self._successor:
+            self._successor.close()
+
+    def compile(self, outline: Outline) -> Compiled | str:
+        """Return the programs of a signature, or the reason why it cannot be compiled whole."""
+        run, shapes, linker = _in_result_order(outline.run()), outline.feed_shapes(), self._linker
+        with self._lock:
+            if (run, shapes) not in self._compiled:
+                target = repr((run, shapes, linker.kernels.name, linker.threads))
+                key = self._digest and cache.key(self._digest, target)
+                if (compiled := recall(key)) is None:
+                    compiled = self._own().compile(run, shapes, linker, self._settings.backend)
+                    if not isinstance(compiled, str):
+                        remember(key, compiled)
+                if len(self._compiled) >= _MAX_KEPT_PROGRAMS:
+                    self._compiled.clear()
+                self._compiled[run, shapes] = compiled
+            return self._compiled[run, shapes]
+
+    def why_not_alone(self, outline: Outline) -> str:
+        """Return why a signature needs a session, or '' if it does not."""
+        compiled = self.compile(outline)
+        return compiled if isinstance(compiled, str) else compiled.unset_variable(self._values)
+
+    def plan(self, request: PlanRequest) -> NamedPlan:
+        with self._lock:
+            if self._successor:
+                return self._successor.plan(request)
+            self.check_open()
+            if not (reason := self.why_not_alone(request.outline)):
+                return self._own_plan(request)
+        if self._settings.backend == "compiled":
+            raise refusal(request.subject, reason)
+        return self.hand_over(f"{reason}, so {request.subject}").plan(request)
+
+    def hand_over(self, need: str) -> ModelContext:
+        """Return the context of the model's session, which the first call opens for `need`."""
+        with self._lock:
+            if self._successor is None:
+                require_tensorflow(need)
+                from tfcy.models.standalone.handover import open_session
+
+                is_closed = self._linker.gate.closed
+                freeze = self._freeze and not is_closed
+                successor = open_session(self, self._own(), self._blueprint, self._values, freeze)
+                if is_closed:
+                    successor.close()
+                self._successor, self._graph = successor, None
+                for run in list(self._runs):
+                    run.retire()
+                self._release()
+            return self._successor
+
+    def track(self, run: StandaloneRun) -> None:
+        """See to it that a run goes on in the session, once there is one."""
+        with self._lock:
+            self._runs.add(run)
+            if self._successor:
+                run.retire()
+
+    def _release(self) -> None:
+        self._linker.close()
+        self._values = {}
+        self._blueprint = self._blueprint._replace(variables={})
+        self._compiled.clear()
+        trim_heap()
+
+    def _own(self) -> OwnGraph:
+        if self._graph is None:
+            raise LookupError("the graph has been handed over")
+        if callable(self._graph):
+            self._graph = self._graph()
+        return self._graph
+
+    def _own_plan(self, request: PlanRequest) -> NamedPlan:
+        outline, linker = request.outline, self._linker
+        compiled = self.compile(outline)
+        assert not isinstance(compiled, str)
+        programs = [
+            linker.link(program, lambda key: self._own().constant(key), self._values)
+            for program in compiled.programs
+        ]
+        run, shapes = _in_result_order(outline.run()), outline.feed_shapes()
+        traits = self._blueprint.traits.get(outline.run()) or self._own().traits(run)
+        timeout_ms = self._settings.time_limit(request.timeout)
+        choice = StandaloneChoice(
+            OnKernels(compiled, programs, linker.target),
+            Fallback(self, request, run, shapes),
+            "pool" if timeout_ms else traits.executor,
+            timeout_ms,
+        )
+        tensors = [tensor for item in outline.fed_inputs().values() for tensor in item.tensors]
+        described = zip(request.feed_labels, tensors, shapes, strict=True)
+        nest, results = _arrange_results(outline)
+        merge_check = MergeCheck(
+            partial(self.excerpt, run),
+            request.effects,
+            shapes,
+            results,
+            request.cannot_merge_reason,
+        )
+        return NamedPlan(
+            choice,
+            [FeedSpec(label, tensor.code, shape, False) for label, tensor, shape in described],
+            nest,
+            context=request.subject,
+            explainers=[],
+            outputs=results,
+            effects=request.effects,
+            merge_check=merge_check,
+            **request.by_name,
+        )
+
+
+def _in_result_order(run: Run) -> Run:
+    """Put the fetches that are also fed last, as a session's plan does."""
+    return run._replace(fetches=tuple(sorted(run.fetches, key=run.feeds.__contains__)))
+
+
+def _arrange_results(outline: Outline) -> tuple[Nest, list[tuple[str, Any]]]:
+    """Return the structure of a signature's results, and the label and the shape of each."""
+    feeds, fetches = outline.run()
+    order = sorted(range(len(fetches)), key=lambda i: fetches[i] in feeds)
+    positions = iter(sorted(range(len(order)), key=order.__getitem__))
+    structure = {key: item.nest(list(item.names)) for key, item in outline.outputs.items()}
+    described = [
+        (f"fetch {tensor.name!r}", tensor.shape) if i else (f"output {key!r}", item.shape)
+        for key, item in outline.outputs.items()
+        for i, tensor in enumerate(item.tensors)
+    ]
+    return Nest(structure, lambda _: next(positions)), [described[i] for i in order]

@@ -1,0 +1,90 @@
+"""`OwnGraph`: what a model without a session asks of its graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+from tfcy._compiler.pipeline import compile_excerpt
+from tfcy._cpu.compiled import Compiled
+from tfcy._cpu.linking import Linker
+from tfcy._ir.constant import Constant
+from tfcy._ir.detaching import node_at
+from tfcy._ir.excerpt import Excerpt, cut_excerpt
+from tfcy._ir.graph import Graph
+from tfcy._ir.names import producer_name
+from tfcy._ir.op_effects import Effect
+from tfcy._ir.resources import identity
+from tfcy._ir.traits import effects_of_ops, fastest_executor, size_of_ops
+from tfcy._ir.validation import check_graph
+from tfcy._run.attempts import attempt
+from tfcy.models.definition import NOTED_SHAPES
+from tfcy.models.outline import Outline, Run
+from tfcy.models.outlining import describe_in, make_outline, with_source
+from tfcy.models.standalone.blueprint import Traits
+from tfcy.specs import Shape
+
+
+class OwnGraph:
+    """A model's `graph`, which nothing changes. `hidden` names the ops that loading has added."""
+
+    def __init__(self, graph: Graph, hidden: set[str]) -> None:
+        self.graph, self.hidden = graph, hidden
+
+    def has_op(self, name: str) -> bool:
+        return producer_name(name) in self.graph.nodes
+
+    def identity(self, name: str) -> Hashable:
+        return identity(self.graph.node(name))
+
+    def excerpt(self, run: Run) -> Excerpt:
+        return cut_excerpt(self.graph, *run)
+
+    def constant(self, key: Any) -> Constant:
+        """Return the constant of the node that has this key in an excerpt."""
+        return node_at(self.graph, key).constant
+
+    def copy(self) -> Graph:
+        """Return a copy whose functions may be changed too."""
+        graph = self.graph.copy()
+        graph.functions = {name: function.copy() for name, function in graph.functions.items()}
+        return graph
+
+    def outline(
+        self, name: str, signature_def: Any, compile_whole: Callable[[Outline], Compiled | str]
+    ) -> Outline:
+        """Return a signature's outline. The compiler infers the shapes that the graph lacks."""
+        outline = make_outline(name, signature_def, partial(describe_in, self.graph))
+        feeds, fetches = outline.run()
+        if all(self.graph.node(fetch).has_attr(NOTED_SHAPES) for fetch in fetches):
+            return outline
+        if isinstance(compiled := compile_whole(outline), str):
+            return outline
+        ordered = sorted(fetches, key=feeds.__contains__)
+        outline = outline.with_shapes(dict(zip(ordered, compiled.result_shapes, strict=True)))
+        return with_source(outline, outline.signature_def())
+
+    def traits(self, run: Run) -> Traits:
+        graph = self.excerpt(run).graph
+        effects = effects_of_ops(graph, graph)
+        executor = fastest_executor(effects, size_of_ops(graph, graph))
+        if executor == "single" and Effect.STATE in effects and not self._suits_single_executor:
+            executor = "inline"
+        return Traits(int(effects), executor)
+
+    def compile(
+        self, run: Run, shapes: Sequence[Shape], linker: Linker, backend: str
+    ) -> Compiled | str:
+        """Return the programs of a run, or the reason why it cannot be compiled whole."""
+
+        def compile_whole() -> Compiled:
+            excerpt = self.excerpt(run)
+            check_graph(excerpt.graph, excerpt.graph)
+            return compile_excerpt(excerpt, shapes, linker.kernels, linker.threads)[0]
+
+        return attempt(compile_whole, backend)
+
+    @cached_property
+    def _suits_single_executor(self) -> bool:
+        return fastest_executor(effects_of_ops(self.graph, self.graph), 0) == "single"

@@ -1,0 +1,55 @@
+"""Opens the session of a model that has run without one, and gives it the model's variables."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+
+from tfcy._ir.constant import Constant
+from tfcy._ir.node import VARIABLE_OPS
+from tfcy._ir.passes.assigning import add_assign
+from tfcy._ir.resources import identity
+from tfcy.models.context import ModelContext
+from tfcy.models.definition import Assignment, ModelDefinition
+from tfcy.models.in_session import InSession
+from tfcy.models.loading.importing import open_in_session
+from tfcy.models.snapshot import read_snapshot
+from tfcy.models.standalone.blueprint import Blueprint
+from tfcy.models.standalone.graph import OwnGraph
+
+
+def open_session(
+    context: ModelContext,
+    own: OwnGraph,
+    blueprint: Blueprint,
+    values: Mapping[Hashable, Constant],
+    freeze: bool,
+) -> InSession:
+    """Return the context of a session that has the model's graph and `values`."""
+    outlines = blueprint.outlines
+    if freeze:
+        state = read_snapshot(context, outlines, keep_names=True, training=blueprint.also_needed)
+        definition = state.finish(freeze=True)
+        definition.embed_description()
+    else:
+        signatures = {outline.name: outline.signature_def() for outline in outlines}
+        definition = ModelDefinition(own.graph.copy(), signatures, hidden=set(own.hidden))
+        definition.also_needed = blueprint.also_needed
+        _plan_assignments(definition, values)
+    successor = open_in_session(definition, context.options)
+    successor.session._may_have_changed = False
+    successor.take_names_of(outlines)
+    return successor
+
+
+def _plan_assignments(definition: ModelDefinition, values: Mapping[Hashable, Constant]) -> None:
+    """Add hidden ops that give the variables their values."""
+    graph, unassigned = definition.graph, dict(values)
+    before = set(graph.nodes)
+    for node in graph.with_bodies(graph):
+        if node.op in VARIABLE_OPS and (value := unassigned.pop(identity(node), None)):
+            if graph.nodes.get(node.name) is not node:  # a function opens it by its shared name
+                node = graph.insert(node.copy("tfcy_restore/variable"))
+            fed = graph.add_placeholder("tfcy_restore/value", value.dtype)
+            assign = add_assign(graph, node, fed, "tfcy_restore/Assign")
+            definition.assignments.append(Assignment(assign.name, fed.name, value))
+    definition.hidden |= graph.nodes.keys() - before
