@@ -15,7 +15,7 @@ from tfcy._formats import checkpoints, sources
 from tfcy._formats.bundle import Bundle, Index, read_index
 from tfcy._formats.checkpoints import Prefix
 from tfcy._messages import NamedItems
-from tfcy.errors import NotFoundError, OpError, _in_context
+from tfcy.errors import NotFoundError, OpError, PermissionDeniedError, _in_context
 from tfcy.lazy import LazyTensor
 
 _Listed = tuple[str, int, tuple[int, ...], Callable[[], np.ndarray[Any, Any]]]
@@ -80,7 +80,12 @@ def _find_prefix(path: Path) -> Prefix:
 
 def _list_v2(prefix: Prefix) -> Iterator[_Listed]:
     file = prefix.file(".index")
-    index = read_index(file.read_bytes(), f"cannot read the checkpoint: {str(file)!r}")
+    try:
+        index = read_index(file.read_bytes(), repr(str(file)))
+    except OpError as error:
+        raise _in_context(error, "cannot read the checkpoint") from None
+    except PermissionError as error:
+        raise PermissionDeniedError(f"cannot read the checkpoint: {error}") from None
     for name, (code, shape, _) in index["tensors"].items():
         yield name, code, shape, partial(_read_v2, prefix, index, name)
 

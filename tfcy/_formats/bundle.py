@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import stat
+import sys
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +39,8 @@ Array = np.ndarray[Any, Any]
 _CHUNK_BYTES = 4 << 20
 _MAX_OPEN_FILES = 32
 _CHECKSUM_BYTES = 4
+_OPAQUE = dtypes._CODES["resource"], dtypes._CODES["variant"]
+_NATIVE_ORDER = "<" if sys.byteorder == "little" else ">"
 
 
 class Bundle:
@@ -84,21 +87,38 @@ class Bundle:
         """Return a tensor as a new, aligned array, or the slice that RestoreV2 calls `part`."""
         code, shape, pieces = self._entry(name)
         try:
-            return self._read(dtypes._from_code(code), tensor_slices.parse(part, shape), pieces)
+            dtype, wanted = dtypes._from_code(code), tensor_slices.parse(part, shape)
+            if code in _OPAQUE:
+                raise InvalidArgumentError(
+                    f"it is a {dtypes._name(dtype)}, which no array can hold"
+                )
+            if len(pieces) == 1 and pieces[0][0] == wanted and 0 not in shape:
+                result = self._read_piece(pieces[0], dtype)
+            else:
+                result = self._assemble(wanted, pieces, dtype)
         except OpError as error:
             raise _in_context(error, f"cannot read {name!r} from {str(self._prefix)!r}") from None
+        _make_native(result, self._index["byte_order"])
+        return result
 
     def _entry(self, name: str) -> Entry:
         if name not in self:
             raise NotFoundError(f"the checkpoint {str(self._prefix)!r} has no tensor {name!r}")
         return self._index["tensors"][name]
 
-    def _read(self, dtype: np.dtype[Any], wanted: Box, pieces: tuple[Piece, ...]) -> Array:
-        if dtype in (dtypes.resource, dtypes.variant):
-            raise InvalidArgumentError(f"it is a {dtypes._name(dtype)}, which no array can hold")
+    def _read_piece(self, piece: Piece, dtype: np.dtype[Any]) -> Array:
+        file = self._file_holding(piece, dtype)
+        result = _empty(shape_of(piece[0]), dtype)
+        if dtype.hasobject:
+            result.reshape(-1)[:] = _read_strings(file, piece, self._index["byte_order"])
+        else:
+            _read_numbers(file, piece, piece[0], result)
+        return result
+
+    def _assemble(self, wanted: Box, pieces: tuple[Piece, ...], dtype: np.dtype[Any]) -> Array:
         needed = [piece for piece in pieces if count(common(piece[0], wanted))]
         for piece in needed:  # Only then is the array known to be no larger than its files.
-            self._check_size(piece, dtype)
+            self._file_holding(piece, dtype)
         parts = [common(piece[0], wanted) for piece in needed]
         if sum(map(count, parts)) < count(wanted):
             raise DataLossError("some of its slices are missing")
@@ -106,24 +126,25 @@ class Bundle:
         if not tensor_slices.is_tiled(wanted, parts):
             raise DataLossError("its slices overlap")
         for piece, part in zip(needed, parts, strict=True):
-            file, target = self._file(piece[1]), result[within(part, wanted)]
-            if dtype == dtypes.string:
-                strings = _read_strings(file, piece, self._index["byte_order"])
-                target[...] = strings[within(part, piece[0])]
+            target = result[within(part, wanted)]
+            if dtype.hasobject:
+                target[...] = self._read_piece(piece, dtype)[within(part, piece[0])]
             else:
-                _read_numbers(file, piece, part, target)
-        _make_native(result, self._index["byte_order"])
+                _read_numbers(self._file(piece[1]), piece, part, target)
         return result
 
-    def _check_size(self, piece: Piece, dtype: np.dtype[Any]) -> None:
+    def _file_holding(self, piece: Piece, dtype: np.dtype[Any]) -> _DataFile:
+        """Return a piece's file, after checking that it has enough bytes for the piece's shape."""
         box, shard, offset, size, _ = piece
-        if dtype == dtypes.string:
+        if dtype.hasobject:
             fits = size >= count(box) + _CHECKSUM_BYTES
         else:
             fits = size == count(box) * dtype.itemsize
         if not fits:
             raise DataLossError(f"the index gives {size} bytes for the shape {shape_of(box)}")
-        self._file(shard).check_reaches(offset + size)
+        file = self._file(shard)
+        file.check_reaches(offset + size)
+        return file
 
     def _file(self, shard: int) -> _DataFile:
         files = self._files
@@ -225,15 +246,16 @@ def _read_numbers(file: _DataFile, piece: Piece, part: Box, target: Array) -> No
     file.check_sum(crc, checksum)
 
 
-def _read_strings(file: _DataFile, piece: Piece, byte_order: str) -> Array:
+def _read_strings(file: _DataFile, piece: Piece, byte_order: str) -> list[bytes]:
     """Read a piece that holds each string's length, a checksum of the lengths, and the strings."""
     box, _, offset, size, checksum = piece
     stored = np.empty(size, np.uint8)
     file.read_into(stored, offset)
-    data: Any = stored.data
+    data = stored.tobytes()
+    del stored
     total = count(box)
-    lengths, at = stored[:total].tolist(), total
-    if max(lengths) >= 0x80:
+    lengths, at = list(data[:total]), total
+    if not data[:total].isascii():
         at = 0
         try:
             for i in range(total):
@@ -243,11 +265,9 @@ def _read_strings(file: _DataFile, piece: Piece, byte_order: str) -> Array:
     if at + _CHECKSUM_BYTES + sum(lengths) != size:
         raise file.damaged("the strings' lengths do not add up")
     crc = checksums.extend(0, _as_checksummed(lengths, byte_order))
-    file.check_sum(checksums.extend(crc, stored[at:]), checksum)
+    file.check_sum(checksums.extend(crc, memoryview(data)[at:]), checksum)
     at += _CHECKSUM_BYTES
-    strings = np.empty(total, object)
-    strings[:] = [data[at : (at := at + length)].tobytes() for length in lengths]
-    return strings.reshape(shape_of(box))
+    return [data[at : (at := at + length)] for length in lengths]
 
 
 def _as_checksummed(lengths: list[int], byte_order: str) -> bytes:
@@ -259,8 +279,8 @@ def _as_checksummed(lengths: list[int], byte_order: str) -> bytes:
 
 def _make_native(array: Array, byte_order: str) -> None:
     """Turn stored values into valid ones of this machine, in place."""
-    if array.dtype == bool:
+    if array.dtype.kind == "b":
         np.minimum(_bytes_of(array), 1, out=_bytes_of(array))
-    elif array.dtype != dtypes.string and not np.dtype(f"{byte_order}u2").isnative:
+    elif byte_order != _NATIVE_ORDER and not array.dtype.hasobject:
         width = array.itemsize // 2 if array.dtype.kind == "c" else array.itemsize
         _bytes_of(array).view(f"u{width}").byteswap(inplace=True)
