@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-from tfcy._tensorflow import runtime
+from tfcy._tensorflow import locate, runtime
 
 
 class RuntimeInfo(NamedTuple):
@@ -63,7 +63,8 @@ def load_runtime(path: str | os.PathLike[str] | None = None) -> RuntimeInfo:
     >>> tfcy.load_runtime().version
     '2...'
     """
-    runtime.load(path)
+    with locate.needing_tensorflow("tfcy.load_runtime"):
+        runtime.load(path)
     return runtime_info()
 
 
@@ -87,4 +88,5 @@ def runtime_info() -> RuntimeInfo:
     >>> tfcy.runtime_info().version
     '2...'
     """
+    runtime.load_for("tfcy.runtime_info")
     return RuntimeInfo(*runtime.describe())

@@ -19,6 +19,7 @@ LIBRARY_NAMES = (
 )
 _NONE_FOUND = "tfcy found no TensorFlow library"
 _LOADER_CACHE = Path("/etc/ld.so.cache")
+_MAPPED_FILES = Path("/proc/self/maps")
 _DEVICES = Path("/dev")
 # The files that a GPU's driver makes. WSL has dxg for every vendor, and Jetson boards have nvmap.
 _DRIVER_FILES = {"cuda": ("nvidiactl", "dxg", "nvmap"), "rocm": ("kfd", "dxg")}
@@ -89,7 +90,7 @@ def _find() -> Path | None:
         except NotFoundError:
             return None
     found = (library_in(folder) for _, folder in default_folders() if folder)
-    return _listed_in(Path("/proc/self/maps")) or next(filter(None, found), None) or _on_system()
+    return _listed_in(_MAPPED_FILES) or next(filter(None, found), None) or _on_system()
 
 
 def _on_system() -> Path | None:

@@ -15,6 +15,7 @@ import numpy as np
 
 from tfcy import dtypes
 from tfcy._tensor import Tensor
+from tfcy._tensorflow import runtime
 from tfcy._tensorflow.eager import Handle
 from tfcy._values import nest
 from tfcy._values.convert import as_array
@@ -275,6 +276,7 @@ class Function:
         return [*declared, *map(_key_of, leaves[len(declared) :])]
 
     def _find_or_trace(self, leaves: list[Any], layout: Any) -> ConcreteFunction:
+        runtime.load_for("tfcy.function")
         keys = self._cache_keys(leaves)
         outer = _default_graph.get()
         if outer is not None:  # the trace may capture outputs of that graph, so it is not cached

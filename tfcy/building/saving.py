@@ -15,6 +15,7 @@ from tfcy import raw_ops as raw
 from tfcy._formats import content, files, sources
 from tfcy._ir import graph as ir
 from tfcy._ir.node import Node, Value
+from tfcy._tensorflow import runtime
 from tfcy._values import nest
 from tfcy.building import scopes, tracing
 from tfcy.building.concrete import ConcreteFunction
@@ -88,6 +89,7 @@ def save(function: _Savable | Mapping[str, _Savable], path: str | os.PathLike[st
     named = function if isinstance(function, Mapping) else {DEFAULT_SIGNATURE: function}
     if not named or not all(isinstance(key, str) for key in named):
         raise InvalidArgumentError("expected a function, or a dict of them by signature name")
+    runtime.load_for("tfcy.save")
     with scopes.lifted():
         export = _Export()
         for name, item in named.items():

@@ -14,6 +14,7 @@ from tfcy._formats import sources
 from tfcy._ir.passes.scoping import ANONYMOUS
 from tfcy._messages import format_shape
 from tfcy._tensor import Tensor
+from tfcy._tensorflow import runtime
 from tfcy.building import scopes
 from tfcy.building.bound_op import add_constant
 from tfcy.building.dispatch import Readable
@@ -99,6 +100,7 @@ class Variable(Readable):
         name: str | None = None,
         dtype: object = None,
     ) -> None:
+        runtime.load_for("tfcy.Variable")
         self._graph = graph = scopes.graph_for([initial_value])
         if graph is not None and graph._is_traced:
             raise InvalidArgumentError(
