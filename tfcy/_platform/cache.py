@@ -109,19 +109,19 @@ def _opened_folder(*, create: bool) -> Iterator[int]:
     if (path := _folder()) is None:
         raise FileNotFoundError
     if create:
-        _make_folders(path)
+        _make_folders(path, is_default="TFCY_CACHE_DIR" not in os.environ)
     with _opened(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW) as folder:
         if not _is_ours_alone(os.fstat(folder)):
             raise PermissionError
         yield folder
 
 
-def _make_folders(path: Path) -> None:
+def _make_folders(path: Path, *, is_default: bool) -> None:
     if path.exists() or path == path.parent:
         return
-    _make_folders(path.parent)
+    _make_folders(path.parent, is_default=is_default)
     # Under sudo, HOME may be another user's, who could not use a ~/.cache that root had made.
-    if os.geteuid() != 0 or path.parent.stat().st_uid == 0:
+    if not is_default or os.geteuid() != 0 or path.parent.stat().st_uid == 0:
         path.mkdir(0o700, exist_ok=True)
 
 
