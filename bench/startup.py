@@ -1,55 +1,121 @@
-"""From a new process to its first result."""
+"""From a new process to its first result, beside ONNX Runtime and TensorFlow."""
 
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
-from bench import workloads
-from bench.report import Row, faster
-from bench.timing import Race
+import numpy as np
 
-ROUNDS = 5
+from bench import exports
+from bench.report import Row, faster, within
+from bench.timing import Race, duration
+
+ROUNDS = 9
+MODELS = {"small": "small network", "resnet50": "ResNet-50", "minilm": "MiniLM"}
+FIRST_SIGHT = "tfcy, first sight"
+PEER = "ONNX Runtime"
+
 _REPORT = """
 print(next(line.split()[1] for line in open("/proc/self/status") if "VmHWM" in line), flush=True)
 """
-_PROGRAMS = {
-    "tfcy": """
-import sys, numpy as np, tfcy
-tfcy.load(sys.argv[1])(x=np.ones((1, 32), np.float32))
-""",
-    "TensorFlow": """
-import sys, numpy as np, tensorflow as tf
-model = tf.saved_model.load(sys.argv[1])
-model.signatures["serving_default"](x=tf.constant(np.ones((1, 32), np.float32)))
-""",
-}
+# The inputs are .npy files, since reading an .npz would add the import of zipfile to every rival.
+_START = """
+import sys, numpy as np
+folder, scratch, *keys = sys.argv[1:]
+inputs = {key: np.load(f"{scratch}/{key}.npy") for key in keys}
+"""
+_TFCY = """
+import tfcy
+[result] = tfcy.load(f"{folder}/model").default_signature(**inputs).values()
+"""
+_ONNX_RUNTIME = """
+import onnxruntime
+[result] = onnxruntime.InferenceSession(f"{folder}/model.onnx").run(None, inputs)
+"""
+_TENSORFLOW = """
+import tensorflow as tf
+model = tf.saved_model.load(f"{folder}/model")
+tensors = {key: tf.constant(value) for key, value in inputs.items()}
+[result] = [tensor.numpy() for tensor in model.signatures["serving_default"](**tensors).values()]
+"""
+_KEEP_RESULT = """
+np.save(f"{scratch}/result.npy", result)
+"""
 
 
-def in_new_process(program, *arguments):
+def in_new_process(program, *arguments, afterwards="", **variables):
     """Return the seconds until `program` is done, and the process's peak memory in MB."""
-    start = time.perf_counter()
-    command = [sys.executable, "-c", program + _REPORT, *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        kibibytes = int(process.stdout.readline())
-        return time.perf_counter() - start, kibibytes * 1024 / 1e6
+    command = [sys.executable, "-c", program + _REPORT + afterwards, *map(str, arguments)]
+    environment = {**os.environ, "ORT_DISABLE_TELEMETRY": "1", **variables}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
+    with tempfile.TemporaryFile("w+") as log:
+        start = time.perf_counter()
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, env=environment) as run:
+            kibibytes = run.stdout.readline()
+            seconds = time.perf_counter() - start
+        if run.returncode:
+            log.seek(0)
+            raise RuntimeError(f"the measured process failed:\n{log.read()}")
+    return seconds, int(kibibytes) * 1024 / 1e6
+
+
+def _race(folder, programs, scratch):
+    """Run the programs in turns and check each answer. Return their times and their memory."""
+    inputs = dict(np.load(folder / "inputs.npz"))
+    [expected] = np.load(folder / "expected.npz").values()
+    for key, value in inputs.items():
+        np.save(scratch / f"{key}.npy", value)
+    seconds, memory = ({name: [] for name in programs} for _ in range(2))
+    names = list(programs)
+    for turn in range(ROUNDS + 1):
+        first = turn % len(names)
+        for name in names[first:] + names[:first]:
+            cache = scratch / (f"empty{turn}" if name == FIRST_SIGHT else "filled")
+            elapsed, peak = in_new_process(
+                _START + programs[name],
+                *(folder, scratch, *inputs),
+                afterwards=_KEEP_RESULT,
+                TFCY_CACHE_DIR=str(cache),
+            )
+            result = np.load(scratch / "result.npy")
+            np.testing.assert_allclose(result, expected, atol=1e-3 * np.abs(expected).max())
+            if turn:  # The first turn fills tfcy's cache and the system's.
+                seconds[name].append(elapsed)
+                memory[name].append(peak)
+    return Race(seconds), {name: statistics.median(peaks) for name, peaks in memory.items()}
+
+
+def _memory(measure, peaks, ours, theirs, at_most):
+    ratio = peaks[ours] / peaks[theirs]
+    figures = f"{peaks[ours]:.0f} MB", f"{theirs}: {peaks[theirs]:.0f} MB"
+    target = f"at most {at_most}×"
+    return Row(measure, *figures, f"{ratio:.2f}× the memory", target, ratio <= at_most)
 
 
 def rows():
-    path = workloads.saved_model("small")
-    seconds, memory = ({name: [] for name in _PROGRAMS} for _ in range(2))
-    for _ in range(ROUNDS):
-        for name, program in _PROGRAMS.items():
-            elapsed, peak = in_new_process(program, path)
-            seconds[name].append(elapsed)
-            memory[name].append(peak)
-    yield faster("new process to first result", Race(seconds), "tfcy", "TensorFlow", 5)
-    ours, theirs = (statistics.median(memory[name]) for name in _PROGRAMS)
-    yield Row(
-        "peak memory of that process",
-        f"{ours:.0f} MB",
-        f"TensorFlow: {theirs:.0f} MB",
-        f"{ours / theirs:.2f}× the memory",
-        "at most 0.75×",
-        ours / theirs <= 0.75,
-    )
+    for name, label in MODELS.items():
+        programs = {"tfcy": _TFCY, FIRST_SIGHT: _TFCY, PEER: _ONNX_RUNTIME}
+        if name == "small":
+            programs["TensorFlow"] = _TENSORFLOW
+        with tempfile.TemporaryDirectory() as scratch:
+            times, peaks = _race(exports.exported(name), programs, Path(scratch))
+        yield within(f"{label}, seen before", times, "tfcy", PEER, 1.25)
+        yield _memory(f"{label}, seen before, peak memory", peaks, "tfcy", PEER, 1)
+        yield Row(
+            f"{label}, first sight",
+            duration(times.seconds(FIRST_SIGHT)),
+            f"{PEER}: {duration(times.seconds(PEER))}",
+            f"{times.ratio(FIRST_SIGHT, PEER):.2f}× the time",
+            "none",
+            True,
+        )
+        yield _memory(f"{label}, first sight, peak memory", peaks, FIRST_SIGHT, PEER, 1)
+        if "TensorFlow" in programs:
+            yield faster(f"{label}, first sight", times, FIRST_SIGHT, "TensorFlow", 5)
+            yield _memory(
+                f"{label}, first sight, peak memory", peaks, FIRST_SIGHT, "TensorFlow", 0.75
+            )
