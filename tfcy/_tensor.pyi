@@ -3,9 +3,9 @@ from typing import Any
 import numpy as np
 from typing_extensions import Self, disjoint_base
 
-from tfcy._values.ownership import TensorHandle
 from tfcy._values.feed import TensorHolder
 from tfcy._values.operators import Operand
+from tfcy._values.ownership import TensorHandle
 
 @disjoint_base
 class Tensor(TensorHolder, Operand):
