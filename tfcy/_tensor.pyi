@@ -11,8 +11,8 @@ from tfcy._values.ownership import TensorHandle
 class Tensor(TensorHolder, Operand):
     """An array in memory that TensorFlow can use without a copy.
 
-    A tensor is aligned and C-contiguous, and is owned through a `TF_Tensor`. Make one to convert
-    a value once and feed it many times. Ops that run outside a graph also return tensors.
+    A tensor is aligned and C-contiguous. Make one to convert a value once and feed it many times.
+    Making one does not load TensorFlow. Ops that run outside a graph also return tensors.
 
     Python's operators on a tensor run TensorFlow's ops. NumPy and other libraries can read its
     memory through `__array__`, the buffer protocol or DLPack.

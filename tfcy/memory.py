@@ -22,9 +22,9 @@ class Stats(NamedTuple):
     Attributes
     ----------
     bytes_copied : int
-        The bytes copied so far between Python's memory and TensorFlow's. It only grows.
+        The bytes copied so far between Python's memory and a model's. It only grows.
     live_tensors : int
-        The TensorFlow tensors that tfcy owns now. Most of them hold results.
+        The tensors that tfcy owns now. Most of them hold results.
     pinned_arrays : int
         The arrays that are kept alive because a tensor uses their memory.
     live_handles : int
