@@ -6,8 +6,7 @@ import warnings
 from collections.abc import Callable, Sequence
 
 from tfcy import specs
-from tfcy._compiler.rows.operands import Operand, dense_input
-from tfcy._compiler.rows.proof import prove
+from tfcy._compiler.rows.operands import InferShapes, Operand, dense_input
 from tfcy._compiler.rows.state import find_op_with
 from tfcy._ir.excerpt import Excerpt
 from tfcy._ir.op_effects import CHANGES, Effect
@@ -35,12 +34,14 @@ class MergeCheck:
         shapes: Sequence[specs.Shape],
         outputs: Sequence[tuple[str, specs.Shape]],
         cannot_merge_reason: str,
+        infer_shapes: InferShapes | None = None,
     ) -> None:
         self._read_excerpt = read_excerpt
         self._effects = effects
         self._shapes = shapes
         self._outputs = outputs
         self._cannot_merge_reason = cannot_merge_reason
+        self._infer_shapes = infer_shapes
         self._verdicts: dict[tuple[int, ...], Verdict] = {}
         self.open_ranks = [i for i, shape in enumerate(shapes) if shape is None]
         """The positions of the feeds whose rank only a request shows."""
@@ -93,6 +94,7 @@ class MergeCheck:
             self._effects,
             list(map(dense_input, shapes)),
             [Operand(label) for label, _ in self._outputs],
+            infer_shapes=self._infer_shapes,
         )
 
 
@@ -102,8 +104,12 @@ def judge_rows(
     inputs: Sequence[Operand],
     outputs: Sequence[Operand],
     for_table: bool = False,
+    infer_shapes: InferShapes | None = None,
 ) -> Verdict:
     """Decide whether the rows are independent in the run that `read_excerpt` describes."""
+    # A model whose programs come from the cache needs none of the compiler until now.
+    from tfcy._compiler.rows.proof import prove
+
     try:
         excerpt = read_excerpt()
         if Effect.WRITES in effects:
@@ -112,7 +118,7 @@ def judge_rows(
         if Effect.DRAWS in effects:
             culprit = find_op_with(Effect.DRAWS, excerpt)
             return Verdict(RowStatus.DEPENDENT, f"each run draws from a seed, in {culprit}")
-        verdict = prove(excerpt, inputs, outputs, for_table)
+        verdict = prove(excerpt, inputs, outputs, for_table, infer_shapes)
         is_proven = verdict.status in _PROVEN
         if is_proven and Effect.UNKNOWN in effects:
             culprit = find_op_with(Effect.UNKNOWN, excerpt)

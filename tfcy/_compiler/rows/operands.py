@@ -1,9 +1,20 @@
-"""`Operand`: an input or an output of a run, as the proof is told of it."""
+"""What a caller tells the proof: the inputs and outputs of a run, and how to infer shapes."""
 
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
+
+from tfcy import specs
+from tfcy._ir.excerpt import Excerpt
+from tfcy._ir.node import Value
+
+InferShapes = Callable[[Excerpt, Sequence[specs.Shape]], Callable[[Value], specs.Shape]]
+"""Takes an excerpt and the shapes of its feeds. Returns a function that gives each value's shape.
+
+The proof uses it for ops that the compiler does not cover. It may raise an `OpError`.
+"""
 
 
 class Kind(enum.Enum):

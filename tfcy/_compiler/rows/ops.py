@@ -10,18 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from tfcy import specs
+from tfcy import dtypes, specs
 from tfcy._compiler.builder import Unsupported, is_static, static_shape
 from tfcy._compiler.rows.roles import same_axes
 from tfcy._compiler.rows.rules import first_rule, output_dtype, rule
 from tfcy._compiler.rows.sizes import ROWS, counts_in, varies
 from tfcy._compiler.rows.tracer import Tracer
 from tfcy._compiler.rules.table import RULES, axis_in, dtype_attr, expect, size, sizes
+from tfcy._ir.excerpt import FEED, Excerpt
 from tfcy._ir.graph import Graph
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Shape, is_at_least
-from tfcy._tensorflow.exporting import current_versions
-from tfcy._tensorflow.graph import GraphHandle
 from tfcy.errors import OpError
 
 _ELEMENTWISE = """
@@ -66,31 +65,30 @@ _STAND_INS = {
 
 
 def inferred_shapes(b: Tracer, node: Node, inputs: Sequence[Value]) -> list[Shape | None]:
-    """Ask TensorFlow for the shapes of an op's outputs. Each unknown size gets a new symbol."""
-    graph = Graph()
+    """Ask `b.infer_shapes` for the shapes of an op's outputs. Each unknown size gets a symbol."""
+    if b.infer_shapes is None:
+        raise Unsupported("the shapes of its outputs are not known")
     types = node.input_types()
     expect(len(types) == len(inputs) and not node.function_attrs(), "it is not known")
+    graph = Graph()
     operands = []
+    fed: dict[Value, specs.Shape] = {}
     for x, (_, _, code) in zip(inputs, types, strict=True):
         if x.known is not None and is_static(items := x.known.ravel().tolist()):
-            operands.append(
-                graph.add_constant("in", np.array(items, x.dtype).reshape(x.known.shape))
-            )
-            continue
-        operands.append(graph.add("in", "Placeholder", dtype=code).output())
-        specs.shape_to_proto(static_shape(x.shape), operands[-1].producer.edit_attr("shape").shape)
+            operand = graph.add_constant("in", np.array(items, x.dtype).reshape(x.known.shape))
+        else:
+            operand = graph.add("in", FEED).output()
+            operand.dtype, fed[operand] = dtypes._from_code(code), static_shape(x.shape)
+        operands.append(operand)
     copy = graph.insert(node.copy("op"))
     copy.set_inputs(operands)
     copy.drop_attrs(*(name for name in copy.attr_names() if name.startswith("_")))
-    graph.header.versions.CopyFrom(current_versions())
-    handle = GraphHandle()
+    outputs = [copy.output(index) for index, _ in enumerate(copy.output_types())]
     try:
-        handle.import_graph_def(graph.to_proto().SerializeToString(), "", [], [], [])
+        shape_of = b.infer_shapes(Excerpt(graph, list(fed), outputs, []), list(fed.values()))
     except OpError:
         raise Unsupported("its inputs do not fit") from None
-    live: Any = handle.find("op")
-    shapes = map(live.output_shape, range(live.output_count))
-    return [None if shape is None else b.new_shape(shape) for shape in shapes]
+    return [None if shape is None else b.new_shape(shape) for shape in map(shape_of, outputs)]
 
 
 @rule(_ELEMENTWISE)

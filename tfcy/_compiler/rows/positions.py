@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from tfcy._compiler.builder import INT64, Unsupported, base_of, object_array
 from tfcy._compiler.rows.bounds import CASTS, COUNT, FALSE, TRUE
 from tfcy._compiler.rows.facts import Cursor, Fact, Mirror, Offsets, Positions, Splits
+from tfcy._compiler.rows.operands import InferShapes
 from tfcy._compiler.rows.roles import Rows, same_axes
 from tfcy._compiler.rows.sizes import counts_in, is_count, is_width, varies
 from tfcy._compiler.rows.tracer import Tracer
@@ -22,8 +23,8 @@ _Fact = TypeVar("_Fact", bound=Fact)
 class PositionTracer(Tracer):
     """Keeps a `Fact` for each value that has one, through views, slices and look-ups."""
 
-    def __init__(self, for_table: bool) -> None:
-        super().__init__(for_table)
+    def __init__(self, for_table: bool, infer_shapes: InferShapes | None) -> None:
+        super().__init__(for_table, infer_shapes)
         self.facts: dict[Value, Fact] = {}
         self.limits: dict[Value, Dim] = {}
         """For a vector of indices into a padded axis, the width that they are all below."""

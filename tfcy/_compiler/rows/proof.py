@@ -9,7 +9,7 @@ from tfcy._compiler.builder import Unsupported
 from tfcy._compiler.rows.facts import Positions
 from tfcy._compiler.rows.guards import simplify_guards
 from tfcy._compiler.rows.idioms import IdiomTracer
-from tfcy._compiler.rows.operands import Kind, Operand, dense_input
+from tfcy._compiler.rows.operands import InferShapes, Kind, Operand, dense_input
 from tfcy._compiler.rows.positions import PositionTracer
 from tfcy._compiler.rows.ragged import read_ragged
 from tfcy._compiler.rows.roles import Dependence, strongest
@@ -40,16 +40,21 @@ def prove_rows(
 
 
 def prove(
-    excerpt: Excerpt, inputs: Sequence[Operand], outputs: Sequence[Operand], for_table: bool = False
+    excerpt: Excerpt,
+    inputs: Sequence[Operand],
+    outputs: Sequence[Operand],
+    for_table: bool = False,
+    infer_shapes: InferShapes | None = None,
 ) -> Verdict:
     """Decide whether the rows are independent. This changes `excerpt`.
 
-    `for_table` is as for `Tracer`.
+    `for_table` is as for `Tracer`. Without `infer_shapes`, the rows cannot be followed through some
+    of the ops that the compiler does not cover.
     """
     for simplify in (inline_calls, simplify_assertions, resolve_switches, simplify_guards):
         simplify(excerpt.graph)
     fold_loops(excerpt.graph)
-    b = IdiomTracer(for_table)
+    b = IdiomTracer(for_table, infer_shapes)
     values: dict[Value, Traced] = {}
     for operand, feeds in _with_tensors(inputs, excerpt.feeds):
         b.source = operand.label

@@ -20,6 +20,7 @@ from tfcy._compiler.builder import (
 )
 from tfcy._compiler.rows import bounds, roles, sizes
 from tfcy._compiler.rows.bounds import FALSE, TRUE, Bounds
+from tfcy._compiler.rows.operands import InferShapes
 from tfcy._compiler.rows.roles import AxisMap, Dependence, Role, Rows, strongest
 from tfcy._compiler.rows.sizes import ROWS, counts_in, is_count, is_width, varies, widths_in
 from tfcy._compiler.rules.table import expect
@@ -41,9 +42,9 @@ class Tracer(Builder):
     that. Without it, a row must also fail in a batch wherever it fails alone.
     """
 
-    def __init__(self, for_table: bool) -> None:
+    def __init__(self, for_table: bool, infer_shapes: InferShapes | None) -> None:
         super().__init__()
-        self.for_table = for_table
+        self.for_table, self.infer_shapes = for_table, infer_shapes
         self.roles: dict[Value, Role] = {}
         self.widths: dict[Value, Role] = {}
         """Where the padded axis is, in the terms of a role."""

@@ -109,7 +109,7 @@ class Walk:
         return self._apply_rule(node, inputs[:1] if node.op == "Assert" else inputs)
 
     def _apply_rule(self, node: Node, inputs: list[Any]) -> Sequence[Traced | None]:
-        """Try the op's rules and its decomposition, and last TensorFlow's shape inference."""
+        """Try the op's rules and its decomposition, and last the inference of shapes."""
         b = self._b
         kinds = [TracedList if i == LIST_INPUTS.get(node.op) else Value for i in range(len(inputs))]
         expect(all(map(isinstance, inputs, kinds)), "an input is not known")
