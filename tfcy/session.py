@@ -20,6 +20,7 @@ from tfcy._run.merging import MergeCheck
 from tfcy._run.options import SessionOptions
 from tfcy._run.plan import Plan
 from tfcy._tensorflow.analysis import Analyser, Port, inside_loop
+from tfcy._tensorflow.exporting import infer_shapes
 from tfcy._values.feed import FeedSpec
 from tfcy._values.nest import Nest, leaves
 from tfcy.errors import InvalidArgumentError
@@ -362,6 +363,7 @@ class Session(SessionBase):
             shapes,
             results,
             cannot_merge_reason,
+            infer_shapes,
         )
         return kind(
             choice,

@@ -12,6 +12,7 @@ from tfcy._ir.verdict import RowStatus, Verdict
 from tfcy._run.merging import judge_rows
 from tfcy._tensorflow import reading
 from tfcy._tensorflow.analysis import Port
+from tfcy._tensorflow.exporting import infer_shapes
 from tfcy.errors import InvalidArgumentError
 from tfcy.models.composite import RaggedSpec, SparseSpec
 from tfcy.models.signature import Binding, Signature
@@ -134,6 +135,7 @@ def _judge(signature: Signature, layout: Layout) -> Verdict:
         inputs,
         outputs,
         for_table=True,
+        infer_shapes=infer_shapes,
     )
     if layout.is_row_by_row and verdict.status is RowStatus.NEEDS_TWO_ROWS:
         return verdict._replace(status=RowStatus.UNPROVEN)
