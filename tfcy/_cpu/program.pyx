@@ -9,7 +9,7 @@ from tfcy._cpu cimport runner
 from tfcy._cpu.runner cimport CHECK_FAILED, FINISHED, OUT_OF_MEMORY, Formula, ResultSpec, Rows
 from tfcy._platform.stats cimport count_copy, count_tensors
 from tfcy._values.memory cimport LARGE_BYTES, block_new, block_release, block_staged
-from tfcy._values.ownership cimport DataType
+from tfcy._values.ownership cimport TypeCode
 
 import os
 
@@ -184,7 +184,7 @@ cdef inline bint allocate_result(Result* result, const ResultSpec* spec) noexcep
     if result.block == NULL:
         return False
     count_tensors(1)
-    result.dtype, result.nbytes, result.rank = <DataType>spec.dtype, spec.nbytes, spec.rank
+    result.dtype, result.nbytes, result.rank = <TypeCode>spec.dtype, spec.nbytes, spec.rank
     memcpy(result.dims, spec.dims, sizeof(spec.dims))
     return True
 

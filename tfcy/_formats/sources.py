@@ -99,7 +99,7 @@ class ModelFile:
 
 
 class ModelBytes:
-    """A model file's `data`, and the `index` of the checkpoint in its folder 'variables', if any."""
+    """A model file's `data`, and the `index` of the checkpoint in 'variables' beside it, if any."""
 
     def __init__(self, file: ModelFile, data: bytes, index: bytes | None) -> None:
         self.file, self.data, self.index = file, data, index

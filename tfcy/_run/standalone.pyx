@@ -27,7 +27,7 @@ from tfcy._platform.sync cimport atomic_add, atomic_load, atomic_load_pointer, a
 from tfcy._values.feed cimport Feed
 from tfcy._values.fetch cimport MAX_BLOCK_RANK, Result
 from tfcy._values.memory cimport block_new
-from tfcy._values.ownership cimport DataType, array_on
+from tfcy._values.ownership cimport TypeCode, array_on
 
 import numpy as np
 
@@ -162,7 +162,7 @@ cdef object view_of(Feed* feed):
 cdef int copy_result(Result* result, cnp.ndarray array) except -1:
     if array.ndim > MAX_BLOCK_RANK:
         raise UnimplementedError(f"a result has more than {<int>MAX_BLOCK_RANK} axes")
-    result.dtype, result.rank = <DataType><int>_to_code(array.descr), array.ndim
+    result.dtype, result.rank = <TypeCode><int>_to_code(array.descr), array.ndim
     result.nbytes = cnp.PyArray_NBYTES(array)
     cdef int axis
     for axis in range(array.ndim):

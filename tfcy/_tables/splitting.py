@@ -131,6 +131,7 @@ def _judge(signature: Signature, layout: Layout) -> Verdict:
         inputs,
         outputs,
         for_table=True,
+        infer_shapes=signature._plan.merge_check.infer_shapes,
     )
     if layout.is_row_by_row and verdict.status is RowStatus.NEEDS_TWO_ROWS:
         return verdict._replace(status=RowStatus.UNPROVEN)

@@ -28,7 +28,7 @@ from tfcy.models.outline import DEFAULT_SIGNATURE
 def read_definition(
     contents: sources.ModelBytes, tags: str | Iterable[str] | None, options: dict[str, Any]
 ) -> ModelDefinition:
-    """Read the graph with these tags, with its signatures and its set-up, for a session's options."""
+    """Read the graph with these tags, its signatures and its set-up, for these session options."""
     source = contents.parse()
     meta, definition = _read(source, tags)
     graph = definition.graph

@@ -15,7 +15,7 @@ from tfcy.models.standalone.blueprint import Stored
 
 
 class WeightStore:
-    """The `values` of variables by their identities, as constants that at first read the checkpoint.
+    """The `values` of variables by identity, as constants that at first read the checkpoint.
 
     Linking reads each when a program needs it, and redirects the constant to the program's own
     copy, which may be packed. `finish_reading` takes the rest, after which the files may change.
