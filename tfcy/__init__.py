@@ -1,4 +1,4 @@
-"""Run TensorFlow models from NumPy through the C API, without copies or the GIL."""
+"""Run TensorFlow models from NumPy, without copies or the GIL."""
 
 __version__ = "0.1.0"
 
@@ -9,7 +9,7 @@ except ModuleNotFoundError as error:
         raise
     raise ImportError(
         f"tfcy's extension modules are not built in {__path__[0]}. Build them with "
-        '`pip install -e ".[cpu]"` in the folder above it, or, if tfcy is installed already, run '
+        "`pip install -e .` in the folder above it, or, if tfcy is installed already, run "
         "Python from another folder."
     ) from None
 
@@ -17,30 +17,30 @@ import importlib
 from typing import TYPE_CHECKING
 
 from tfcy import dtypes, errors, protos
-from tfcy._tensor import Tensor
 from tfcy._values import operators
-from tfcy.checkpoint import load_checkpoint
-from tfcy.graph import Graph, Operation, Output
-from tfcy.lazy import LazyTensor
-from tfcy.library import load_runtime, runtime_info
-from tfcy.memory import aligned_allocator, empty, stats, zeros
 from tfcy.models.composite import RaggedValue, SparseValue
-from tfcy.models.composition import compose
 from tfcy.models.loader import load
 from tfcy.models.model import Model
 from tfcy.models.signature import Signature
-from tfcy.session import Session
 from tfcy.specs import TensorSpec
 
 if TYPE_CHECKING:
     from tfcy import data, nn, ops, raw_ops, summary, train
+    from tfcy._tensor import Tensor
     from tfcy.batcher import Batcher
     from tfcy.building.function import function
     from tfcy.building.gradients import RegisterGradient, gradients
     from tfcy.building.op_library import load_op_library
     from tfcy.building.saving import save
     from tfcy.building.variables import Asset, Variable
+    from tfcy.checkpoint import load_checkpoint
+    from tfcy.graph import Graph, Operation, Output
+    from tfcy.lazy import LazyTensor
+    from tfcy.library import load_runtime, runtime_info
+    from tfcy.memory import aligned_allocator, empty, stats, zeros
+    from tfcy.models.composition import compose
     from tfcy.predictor import Predictor
+    from tfcy.session import Session
 
 __all__ = [
     "Asset",
@@ -87,14 +87,28 @@ __all__ = [
 _LAZY_MODULES = ("data", "nn", "ops", "raw_ops", "serving", "summary", "train")
 _LAZY_NAMES = {
     "Asset": "tfcy.building.variables",
-    "RegisterGradient": "tfcy.building.gradients",
-    "Variable": "tfcy.building.variables",
-    "function": "tfcy.building.function",
-    "save": "tfcy.building.saving",
-    "Predictor": "tfcy.predictor",
     "Batcher": "tfcy.batcher",
+    "Graph": "tfcy.graph",
+    "LazyTensor": "tfcy.lazy",
+    "Operation": "tfcy.graph",
+    "Output": "tfcy.graph",
+    "Predictor": "tfcy.predictor",
+    "RegisterGradient": "tfcy.building.gradients",
+    "Session": "tfcy.session",
+    "Tensor": "tfcy._tensor",
+    "Variable": "tfcy.building.variables",
+    "aligned_allocator": "tfcy.memory",
+    "compose": "tfcy.models.composition",
+    "empty": "tfcy.memory",
+    "function": "tfcy.building.function",
     "gradients": "tfcy.building.gradients",
+    "load_checkpoint": "tfcy.checkpoint",
     "load_op_library": "tfcy.building.op_library",
+    "load_runtime": "tfcy.library",
+    "runtime_info": "tfcy.library",
+    "save": "tfcy.building.saving",
+    "stats": "tfcy.memory",
+    "zeros": "tfcy.memory",
 }
 
 # Python's operators on tensors need ops from a higher layer, which is imported on first use too.

@@ -18,7 +18,7 @@ from tfcy._ir import names as _names
 from tfcy._ir.registry import registered_op
 from tfcy._messages import format_shape, list_names
 from tfcy._tensorflow import attrs as _attrs
-from tfcy._tensorflow import graph_text, guards, op_libraries, reading
+from tfcy._tensorflow import graph_text, guards, op_libraries, reading, runtime
 from tfcy._tensorflow.graph import GraphHandle, Node
 from tfcy._values import nest
 from tfcy._values.operators import Operand
@@ -251,6 +251,7 @@ class Graph:
     _is_traced = False
 
     def __init__(self) -> None:
+        runtime.load_for("tfcy.Graph")
         self._handle = GraphHandle()
         self._collections: dict[str, list[Any]] = {}
         self._setups: dict[str, Any] = {}  # The set-up of each model that the graph calls.

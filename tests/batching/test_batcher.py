@@ -323,6 +323,7 @@ def test_after_a_fork_a_future_works_though_another_thread_held_its_lock():
         future = tfcy.Batcher(step).submit([1])
         holder = threading.Thread(target=future._pending_lock.acquire)
         holder.start(), holder.join()
+        wait_until_other_threads_sleep()
         if not os.fork():
             assert future._pending_lock.acquire(blocking=False)
             assert not future.cancel()
@@ -339,6 +340,7 @@ def test_after_a_fork_waiting_raises_at_once(wait):
         stream = step.map([([1],)] * 3)
         let_one_finish(), next(stream)
         future = tfcy.Batcher(step).submit([1])
+        wait_until_other_threads_sleep()
         if not os.fork():
             with pytest.raises(tfcy.errors.FailedPreconditionError, match="fork"):
                 {wait}

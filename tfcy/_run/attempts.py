@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from tfcy._compiler.builder import Unsupported
-from tfcy.errors import OpError, UnimplementedError
+from tfcy.errors import OpError
 
 _Made = TypeVar("_Made")
 
@@ -24,11 +24,3 @@ def attempt(compile_graph: Callable[[], _Made], backend: str) -> _Made | str:
         reason_text = f"the compiler failed, which is a fault of tfcy's: {error!r}"
         warnings.warn(f"{reason_text}; TensorFlow runs the graph", RuntimeWarning, stacklevel=2)
         return reason_text
-
-
-def refusal(subject: str, reason: str) -> UnimplementedError:
-    """Return the error for a graph that must be compiled, and cannot be."""
-    return UnimplementedError(
-        f"{subject or 'the run'} cannot be compiled: {reason}. With backend='auto', TensorFlow "
-        "runs what the compiler cannot."
-    )

@@ -20,9 +20,9 @@ from tfcy._ir.excerpt import Excerpt
 from tfcy._ir.op_effects import MAY_WRITE, Effect, effects_of_type
 from tfcy._ir.passes.inlining import inline_calls
 from tfcy._ir.resources import is_resource, touched_by, uses_rows
-from tfcy._run.attempts import attempt, refusal
+from tfcy._run.attempts import attempt
 from tfcy._run.executors import Router
-from tfcy._run.options import SessionOptions
+from tfcy._run.options import SessionOptions, refusal
 from tfcy._run.profiles import OpTime
 from tfcy._run.regions import OnKernels, Region, Settings, Trace
 from tfcy._run.session_regions import InStages, OnTensorFlow, StageRegion, describe_reasons

@@ -9,7 +9,7 @@ from typing import Any
 
 from tfcy import protos
 from tfcy._cpu.program import chosen_instruction_set
-from tfcy.errors import InvalidArgumentError
+from tfcy.errors import InvalidArgumentError, UnimplementedError
 
 BACKENDS = ("auto", "compiled", "tensorflow")
 EXECUTORS = ("auto", "single", "inline", "pool")  # The three are in order of their overhead.
@@ -113,3 +113,11 @@ class SessionOptions:
                 f"got {count!r}"
             )
         return int(count)
+
+
+def refusal(subject: str, reason: str) -> UnimplementedError:
+    """Return the error for a graph that must be compiled, and cannot be."""
+    return UnimplementedError(
+        f"{subject or 'the run'} cannot be compiled: {reason}. With backend='auto', TensorFlow "
+        "runs what the compiler cannot."
+    )

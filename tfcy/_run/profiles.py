@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tfcy._ir.names import own_name
 
@@ -79,9 +80,7 @@ def summarize(runs: Iterable[Iterable[OpTime]]) -> Profile:
     """Give each op the median of its total times in several runs."""
     totals = [_total_seconds(run) for run in runs]
     ops = dict.fromkeys(op for total in totals for op in total)
-    medians = [
-        op._replace(seconds=statistics.median(total.get(op, 0) for total in totals)) for op in ops
-    ]
+    medians = [op._replace(seconds=_median(total.get(op, 0) for total in totals)) for op in ops]
     return Profile(sorted(medians, key=lambda op: -op.seconds))
 
 
@@ -91,3 +90,7 @@ def _total_seconds(run: Iterable[OpTime]) -> dict[OpTime, float]:
     for op in run:
         totals[op._replace(seconds=0)] += op.seconds
     return totals
+
+
+def _median(values: Iterable[float]) -> float:
+    return float(np.median(list(values)))

@@ -12,8 +12,8 @@ from tfcy._ir import graph as ir
 from tfcy._tensor import Tensor
 from tfcy._tensorflow.eager import Kernel
 from tfcy._values.feed import FeedSpec
-from tfcy.building import scopes, tracing
-from tfcy.building.tracing import Trace
+from tfcy.building import bodies, scopes
+from tfcy.building.bodies import Trace
 from tfcy.building.values import convert_to_tensor, with_shape
 from tfcy.building.variables import Variable
 from tfcy.errors import InvalidArgumentError, OpError, _explained, _in_context
@@ -123,7 +123,7 @@ class ConcreteFunction:
                 count = len(tensors)
                 name = scopes.current.get().prefix + trace.name
                 outputs = trace.import_into(graph, inputs[:count], inputs[count:], name)[0]
-                tracing.require_setups(graph, trace.graph._setups)
+                bodies.require_setups(graph, trace.graph._setups)
         pairs = zip(outputs, trace.outputs, strict=True)
         return trace.pack(with_shape(new, old.shape) for new, old in pairs)
 
@@ -197,11 +197,11 @@ def _session_runner(trace: Trace, specs: dict[str, TensorSpec], handles: list[An
             captured = raw.OptionalGetValue(inputs[-1].tensor, types, [()] * len(types))
     variants = [raw.OptionalFromValue(handles).as_variant()] if handles else []
     outputs, effects = trace.import_into(graph, arguments, captured, trace.name)
-    tracing.require_setups(graph, trace.graph._setups)
+    bodies.require_setups(graph, trace.graph._setups)
 
     session = Session(graph, config=protos.ConfigProto(allow_soft_placement=True))
     session._declare_graph_complete([([item.tensor for item in inputs], outputs)])
-    session.run(graph.get_collection(tracing.SETUP_COLLECTION))
+    session.run(graph.get_collection(bodies.SETUP_COLLECTION))
     context = f"function {trace.name!r}"
     run = session._plan(SessionCallable, [*outputs, *effects], inputs, context=context)
     return lambda tensors: [Tensor(x) for x in run(*tensors, *variants) if x is not None]

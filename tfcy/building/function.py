@@ -20,7 +20,7 @@ from tfcy._tensorflow.eager import Handle
 from tfcy._values import nest
 from tfcy._values.convert import as_array
 from tfcy._values.operators import Operand
-from tfcy.building import scopes, tracing
+from tfcy.building import bodies, model_calls, scopes, tracing
 from tfcy.building.concrete import ConcreteFunction
 from tfcy.building.dispatch import Readable
 from tfcy.building.values import conform, convert_to_tensor
@@ -263,8 +263,8 @@ class Function:
         """Add the function's ops to `graph`, so that gradients pass through them."""
         with (
             scopes.in_graph(graph),
-            scopes.name_scope(tracing.op_name(self._name)),
-            tracing.copying_models(),
+            scopes.name_scope(bodies.op_name(self._name)),
+            model_calls.copying_models(),
         ):
             leaves, layout = self._flatten_arguments(args, kwargs)
             leaves = [convert_to_tensor(x) if _is_tensor(x) else x for x in leaves]

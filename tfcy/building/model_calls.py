@@ -12,7 +12,7 @@ from tfcy._ir.op_effects import Effect
 from tfcy._ir.passes.scoping import ANONYMOUS
 from tfcy._ir.registry import registered_op
 from tfcy._run.signature import call_in_trace
-from tfcy.building import scopes, tracing
+from tfcy.building import bodies, scopes
 from tfcy.building.values import conform, convert_to_tensor, with_shape
 from tfcy.errors import InvalidArgumentError, UnimplementedError, _in_context
 from tfcy.graph import Graph
@@ -59,7 +59,7 @@ def add_call(signature: Signature, given: dict[str, Any]) -> dict[str, Any]:
         outputs[key] = composite.nest(spec, parts)
 
     if roots := definition.restore + definition.initialize:
-        tracing.require_setups(graph, {f"{scope}_setup": _setup(definition, roots)})
+        bodies.require_setups(graph, {f"{scope}_setup": _setup(definition, roots)})
     return outputs
 
 
@@ -101,9 +101,9 @@ def _import(
     return graph.import_graph_def(part, {**input_map, **controls}, wanted) or []
 
 
-def _setup(definition: ModelDefinition, roots: list[str]) -> tracing.Definition:
+def _setup(definition: ModelDefinition, roots: list[str]) -> bodies.Definition:
     """Return a function that runs `roots`, the ops that restore and initialize the model."""
-    graph = tracing.BodyGraph(None)
+    graph = bodies.BodyGraph(None)
     steps = _import(graph, definition, roots, {})
     graph.last_write = graph.add_op("NoOp", control_inputs=steps)._node
-    return tracing.Trace("setup", graph, [], [], None).definition
+    return bodies.Trace("setup", graph, [], [], None).definition

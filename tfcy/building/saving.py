@@ -17,7 +17,7 @@ from tfcy._ir import graph as ir
 from tfcy._ir.node import Node, Value
 from tfcy._tensorflow import runtime
 from tfcy._values import nest
-from tfcy.building import scopes, tracing
+from tfcy.building import bodies, scopes
 from tfcy.building.concrete import ConcreteFunction
 from tfcy.building.function import Function
 from tfcy.building.variables import Variable
@@ -111,7 +111,7 @@ def _may_replace(folder: Path) -> bool:
     return bool(sources.saved_model_in(folder)) or not any(folder.iterdir())
 
 
-def _output_keys(trace: tracing.Trace) -> list[str]:
+def _output_keys(trace: bodies.Trace) -> list[str]:
     """Name each output by its path in a dict or a named tuple, or else by its position."""
     if nest.child_names(trace.layout):
         keys = nest.paths(trace.layout)
@@ -146,17 +146,17 @@ class _Export:
         if not trace.outputs:
             raise InvalidArgumentError(f"signature {name!r} returns no tensor")
         signature = self._meta.signature_def[name]
-        scope = tracing.op_name(name)
+        scope = bodies.op_name(name)
         inputs = []
         for key, spec in function.inputs.items():
             attrs = {"dtype": spec.dtype, "shape": spec.shape}
-            op_name = f"{scope}_{tracing.op_name(key)}"
+            op_name = f"{scope}_{bodies.op_name(key)}"
             [placeholder] = self._graph.add_op("Placeholder", [], attrs, op_name).outputs
             _fill_tensor_info(signature.inputs[key], placeholder.name, spec)
             inputs.append(placeholder)
         handles = [self._handle_for(source, name) for source in trace.sources]
         outputs, _ = trace.import_into(self._graph, inputs, handles, scope)
-        tracing.require_setups(self._graph, trace.graph._setups)
+        bodies.require_setups(self._graph, trace.graph._setups)
 
         keys = _output_keys(trace)
         if len(set(keys)) < len(keys):
@@ -172,7 +172,7 @@ class _Export:
             self._add_saver()
         exported = ir.Graph(graph.as_graph_def())
         assets, assignments = _bind_assets(exported, meta)
-        setups = [exported.node(op.name) for op in graph.get_collection(tracing.SETUP_COLLECTION)]
+        setups = [exported.node(op.name) for op in graph.get_collection(bodies.SETUP_COLLECTION)]
         for node in setups:
             node.set_controls(node.controls + assignments)
         if setups or assignments:
@@ -200,7 +200,7 @@ class _Export:
                 f"signature {signature!r} uses {source!r}, which cannot be saved"
             )
         if id(source) not in self._variables:
-            name = self._graph._unique_name("/".join(map(tracing.op_name, source.name.split("/"))))
+            name = self._graph._unique_name("/".join(map(bodies.op_name, source.name.split("/"))))
             with self._graph.as_default():
                 handle = raw.VarHandleOp(source.dtype, source.shape, shared_name=name, name=name)
             self._variables[id(source)] = source, handle

@@ -13,8 +13,7 @@ from tfcy._formats.checkpoints import Prefix
 from tfcy._formats.sources import ModelBytes, ModelFile
 from tfcy._ir.op_effects import MAY_WRITE
 from tfcy._platform import cache
-from tfcy._run.attempts import refusal
-from tfcy._run.options import SessionOptions
+from tfcy._run.options import SessionOptions, refusal
 from tfcy._tensorflow import locate
 from tfcy._values.memory import trim_heap
 from tfcy.errors import InvalidArgumentError

@@ -15,7 +15,7 @@ from tfcy import raw_ops as raw
 from tfcy._messages import format_shape, fraction, list_names, positive_integer
 from tfcy._tensor import Tensor
 from tfcy._values.operators import Operand
-from tfcy.building import scopes, tracing
+from tfcy.building import bodies, scopes
 from tfcy.building.op_signature import snake_case
 from tfcy.building.values import Like, Value, conform, convert_to_tensor, is_kind, with_shape
 from tfcy.building.variables import Variable
@@ -238,7 +238,7 @@ class Layer:
         """Make the weights outside any trace: in the enclosing plain graph, or else eagerly."""
         while graph is not None and graph._is_traced:
             graph = graph.outer
-        with build_lock, scopes.lifted(graph), scopes.name_scope(tracing.op_name(self.name)):
+        with build_lock, scopes.lifted(graph), scopes.name_scope(bodies.op_name(self.name)):
             if not self.built:
                 self._build(shape)
                 self.built = True

@@ -8,8 +8,8 @@ from typing import Any
 from tfcy import dtypes
 from tfcy import raw_ops as raw
 from tfcy._values import nest
-from tfcy.building import scopes, tracing
-from tfcy.building.tracing import Definition, Trace
+from tfcy.building import bodies, scopes, tracing
+from tfcy.building.bodies import Definition, Trace
 from tfcy.building.values import Like, Value, conform, convert_to_tensor, with_shape
 from tfcy.errors import InvalidArgumentError, _in_context
 from tfcy.graph import Graph, Operation, Output
@@ -426,4 +426,4 @@ def tables_initializer() -> Any:
     ...     print(tfcy.ops.tables_initializer().name)
     init_all_tables
     """
-    return group(get_collection(tracing.SETUP_COLLECTION), name="init_all_tables")
+    return group(get_collection(bodies.SETUP_COLLECTION), name="init_all_tables")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable
-from functools import cache
 
 from tfcy import dtypes
 from tfcy._ir.graph import Graph
@@ -45,7 +44,6 @@ def derived_from(weights: Iterable[Node], fixed: list[Node]) -> list[Node]:
     return [node for node in fixed if derived.get(node)]
 
 
-@cache
 def _is_pure(op_type: str) -> bool:
     op_def = registered_op(op_type)
     if op_def is None or op_type in (*PLACEHOLDERS, "PlaceholderWithDefault", "ReadFile"):

@@ -17,6 +17,7 @@ from tfcy._ir.graph import Graph
 from tfcy._ir.names import parse, producer_name
 from tfcy._ir.node import PLACEHOLDERS, Node
 from tfcy._ir.passes.pool_gradients import guard_pool_gradients
+from tfcy._ir.versions import upgrade
 from tfcy.errors import DataLossError, NotFoundError
 from tfcy.models.definition import ASSET_MARK, NOTED_SHAPES, ModelDefinition
 from tfcy.models.loading import init_ops, restore_ops
@@ -63,6 +64,7 @@ def _read(source: sources.Source, tags: str | Iterable[str] | None) -> tuple[Any
     graph = Graph(meta.graph_def)
     attach_constants(graph, constants)
     _check_references(source, graph)
+    upgrade(graph)
     if meta.HasField("object_graph_def"):
         _name_anonymous_tables(graph)
     definition = ModelDefinition(graph, public_signatures(meta))

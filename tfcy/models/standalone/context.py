@@ -12,9 +12,8 @@ from tfcy._ir.constant import Array
 from tfcy._ir.op_effects import Effect
 from tfcy._platform import cache
 from tfcy._platform.locks import ForkSafeLock
-from tfcy._run.attempts import refusal
 from tfcy._run.merging import MergeCheck
-from tfcy._run.options import SessionOptions
+from tfcy._run.options import SessionOptions, refusal
 from tfcy._run.regions import OnKernels
 from tfcy._run.signature import NamedPlan
 from tfcy._run.standalone import StandaloneRun
