@@ -12,7 +12,7 @@ from tfcy.building.bodies import BodyGraph, Trace, op_name
 from tfcy.building.model_calls import copying_models
 from tfcy.building.values import Value, convert_to_tensor
 from tfcy.errors import InvalidArgumentError, _in_context
-from tfcy.graph import Graph, Output
+from tfcy.graph import Graph, Operation, Output
 from tfcy.specs import TensorSpec
 
 

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable
 from tfcy import dtypes
 from tfcy._ir.graph import Graph
 from tfcy._ir.node import PLACEHOLDERS, Node, in_order
-from tfcy._ir.op_effects import effects_of
+from tfcy._ir.op_effects import effects_of_type
 from tfcy._ir.registry import registered_op
 
 PASSES_ON = ("Identity", "IdentityN", "NoOp")
@@ -48,4 +48,4 @@ def _is_pure(op_type: str) -> bool:
     op_def = registered_op(op_type)
     if op_def is None or op_type in (*PLACEHOLDERS, "PlaceholderWithDefault", "ReadFile"):
         return False
-    return not (op_def.is_stateful or effects_of(op_def))
+    return not (op_def.is_stateful or effects_of_type(op_type))
