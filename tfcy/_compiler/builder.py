@@ -32,18 +32,23 @@ iteration is computed once, before the loop, unless the compiler moves it back.
 Every value has a symbolic shape, whose symbolic dimensions are at least 1. A small integer tensor
 that follows from shapes and constants also has its elements in `known`, so that shape arithmetic
 folds away. What only a call can decide becomes a condition: where one fails, the primitives say
-nothing about the result.
+nothing about the result. If it fails whatever the call, the builder raises `Invalid` where
+TensorFlow would refuse the op too, and `Unsupported` where only the kernels cannot do it.
 """
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfcy import dtypes
+from tfcy._compiler.complaints import Complaint
+from tfcy._compiler.refusals import Invalid
+from tfcy._compiler.refusals import Unsupported as Unsupported
 from tfcy._ir import symbols
 from tfcy._ir.constant import Array, Constant
 from tfcy._ir.graph import Scope
@@ -58,10 +63,6 @@ _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "check")
 _MAY_FAIL_ON_INTEGERS = ("check", "floordiv", "mod", "divide", "remainder", "power")
 _MAY_FAIL_ON_ROWS = ("top_k", "bincount")
 _MAX_KNOWN = 256
-
-
-class Unsupported(Exception):
-    """A graph cannot be decomposed or compiled. The message says why."""
 
 
 class WindowAxis(NamedTuple):
@@ -183,10 +184,13 @@ class Builder:
     Where two sizes meet in a broadcast and neither is evidently 1, it takes them to be equal, which
     is the common case and makes for simpler loops. With `dynamic_broadcast`, either may turn out to
     be 1 in a call.
+
+    Without `for_kernels`, all shapes are static and NumPy evaluates the primitives, so the limits
+    of the kernels do not apply.
     """
 
-    def __init__(self, *, dynamic_broadcast: bool = False) -> None:
-        self.dynamic_broadcast = dynamic_broadcast
+    def __init__(self, *, dynamic_broadcast: bool = False, for_kernels: bool = True) -> None:
+        self.dynamic_broadcast, self.for_kernels = dynamic_broadcast, for_kernels
         self.assumed_equal_sizes = False  # `dynamic_broadcast` would have made a difference
         self.scope = Scope()
         self.source = ""  # the op that is being decomposed, after which its primitives are named
@@ -194,6 +198,8 @@ class Builder:
         self.conditions: dict[Dim, None] = {}  # each must be at least 0
         self.equalities: list[tuple[Dim, Dim]] = []  # those conditions that fix a symbol
         self.checks: list[Node] = []  # they may fail, so they run even if nothing uses them
+        self.complaints: dict[Node, Complaint] = {}  # for the checks that TensorFlow makes too
+        self._complaint: Complaint | None = None
         self.variables: list[Node] = []  # each must have a value of its shape, even if unused
         self._added: dict[Hashable, Value] = {}
 
@@ -205,11 +211,27 @@ class Builder:
         return roots
 
     def require(self, greater: Dim, lesser: Dim, reason: str) -> None:
-        """Make `greater >= lesser` a condition."""
+        """Make `greater >= lesser` a condition, as TensorFlow does. `reason` may format both."""
         if is_at_least(lesser, greater + 1):
-            raise Unsupported(reason)
+            raise Invalid(reason.format(greater, lesser))
         if not is_at_least(greater, lesser):
             self.conditions[greater - lesser] = None
+
+    def assume(self, greater: Dim, lesser: Dim, reason: str) -> None:
+        """Make `greater >= lesser` a condition, although TensorFlow also takes the other case."""
+        try:
+            self.require(greater, lesser, reason)
+        except Invalid as failure:
+            raise Unsupported(str(failure)) from None
+
+    @contextmanager
+    def complaining(self, word: Callable[..., str], *data: Value | Dim | None) -> Iterator[None]:
+        """Say what is wrong with a call in which a check that this block adds fails."""
+        self._complaint = Complaint(word, data)
+        try:
+            yield
+        finally:
+            self._complaint = None
 
     def unify(self, a: Dim, b: Dim) -> Dim:
         """Make it a condition that two sizes are equal, and return the simpler."""
@@ -404,7 +426,8 @@ class Builder:
             return self.broadcast(filler, shape)
         if x.known is not None and filler.known is not None and is_static(shape):
             known = np.pad(x.known, widths, constant_values=filler.known.item())  # type: ignore[arg-type]
-            return self.from_known(known, x.dtype)
+            items = [x.item() if isinstance(x, np.generic) else x for x in known.flat]
+            return self.from_known(object_array(items, shape), x.dtype)
         if x.producer.op == "Pad" and x.producer.inputs[1] is filler:
             pairs = zip(widths, x.producer.params, strict=True)
             widths = [(a + c, b + d) for (a, b), (c, d) in pairs]
@@ -434,6 +457,8 @@ class Builder:
         """Record that computing `value` may fail, so that it runs even if nothing uses it."""
         if 0 not in value.shape:
             self.checks.append(value.producer)
+            if self._complaint:
+                self.complaints.setdefault(value.producer, self._complaint)
         return value
 
     def cast(self, x: Value, dtype: Any) -> Value:
@@ -486,17 +511,17 @@ class Builder:
         m, k, n = a.shape[-2], self.unify(a.shape[-1], b.shape[-2]), b.shape[-1]
         if k == 0:
             return self.fill(0, a.dtype, (*batch, m, n))
-        if a.dtype != FLOAT:  # rare, so it has no kernel, and takes memory for every term
-            self.require(1 << 24, product((*batch, m, k, n)), "it is a large product of integers")
+        if a.dtype != FLOAT and self.for_kernels:  # no kernel: it takes memory for every term
+            self.assume(1 << 24, product((*batch, m, k, n)), "it is a large product of integers")
             a, b = self.reshape(a, (*a.shape, 1)), self.reshape(b, (*b.shape[:-2], 1, k, n))
             result = self.reduce("add", self.map("multiply", a, b), [len(batch) + 1])
         elif product(b.shape[:-2]) == 1:
             rows = product(a.shape[:-1])
             a = self.reshape(a, (rows, k))
-            result = self.add("Product", [a, self.reshape(b, (k, n))], FLOAT, (rows, n))
+            result = self.add("Product", [a, self.reshape(b, (k, n))], a.dtype, (rows, n))
         else:
             a = self.broadcast(a, (*batch, m, k))
-            result = self.add("Product", [a, b], FLOAT, (*batch, m, n))
+            result = self.add("Product", [a, b], a.dtype, (*batch, m, n))
         return self.reshape(result, (*batch, m, n))
 
     def gather(self, table: Value, indices: Value, axis: int, batch_axes: int = 0) -> Value:
@@ -514,7 +539,7 @@ class Builder:
             if is_static(chosen) and all(0 <= index < length for index in chosen):
                 known = table.known.take(np.array(chosen, int), axis)
                 return self.from_known(known.reshape(shape), table.dtype)
-        if 0 in table.shape:
+        if 0 in table.shape and self.for_kernels:
             raise Unsupported("its table is empty")
         batch_size, outer_size, count, inner_size = map(product, (batch, outer, counts, inner))
         unwrapped = _before_wrapping(indices, length)

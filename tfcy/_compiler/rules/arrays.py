@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tfcy._compiler import complaints
 from tfcy._compiler.builder import (
     FLOAT,
     INT32,
@@ -94,7 +95,7 @@ def _whole_number(b: Builder, x: Value) -> Dim:
         given = constant_number(x)
         expect(given is not None and given.is_integer(), "a bound is no whole number")
         number = int(given)
-    b.require(2**22, symbols.maximum(number, -number), "a bound is too large for floats")
+    b.assume(2**22, symbols.maximum(number, -number), "a bound is too large for floats")
     return number
 
 
@@ -367,7 +368,8 @@ def _gather(b: Builder, node: Node, table: Value, indices: Value, *along: Value)
         batch_axes += len(indices.shape)
     axis = axis_in(size(along[0]) if along else 0, len(table.shape))
     expect(0 <= batch_axes <= min(axis, len(indices.shape)), "its batch_dims do not fit")
-    return b.gather(table, indices, axis, batch_axes)
+    with b.complaining(complaints.bad_index, indices, table.shape[axis]):
+        return b.gather(table, indices, axis, batch_axes)
 
 
 @rule("GatherNd ResourceGatherNd")

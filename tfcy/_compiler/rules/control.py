@@ -17,12 +17,18 @@ from tfcy._compiler.builder import (
     Unsupported,
     base_of,
 )
-from tfcy._compiler.rules.decomposer import Counter, Decomposer, control_rule
+from tfcy._compiler.rules.decomposer import (
+    Counter,
+    Decomposer,
+    branches_of,
+    control_rule,
+    loop_regions,
+)
 from tfcy._compiler.rules.lists import ListInLoop, TensorList
 from tfcy._compiler.rules.table import expect, size
 from tfcy._ir import symbols
 from tfcy._ir.graph import Region
-from tfcy._ir.node import Node, Value, function_references, upstream
+from tfcy._ir.node import Node, Value, upstream
 from tfcy._ir.symbols import Dim
 
 _UNBOUNDED = 2**62
@@ -51,7 +57,8 @@ def _new_loop(decomposer: Decomposer) -> Iterator[Value]:
 
 def _carry(b: Builder, iteration: Value, first: Any, position: int) -> Value:
     """Add a value that the loop passes from one iteration to the next, starting as `first`."""
-    expect(isinstance(first, Value) and 0 not in first.shape, "it changes what is no plain tensor")
+    is_tensor = isinstance(first, Value) and not (b.for_kernels and 0 in first.shape)
+    expect(is_tensor, "it changes what is no plain tensor")
     return b.add("Carry", [iteration, first], first.dtype, first.shape, position)
 
 
@@ -160,9 +167,7 @@ def _while(decomposer: Decomposer, node: Node, *inputs: Any) -> list[Any]:
     from the iteration, `filled` is a list that gets one item each time, and `carried` is any other.
     """
     b = decomposer.builder
-    test, body = node.params or (
-        decomposer.region(node.attr(k).func.name) for k in ("cond", "body")
-    )
+    test, body = loop_regions(decomposer, node)
     expect(len(inputs) == len(body.arguments) == len(body.results), "its body does not fit")
     triples = zip(body.arguments, body.results, inputs, strict=True)
     fixed = {argument: x for argument, result, x in triples if _source(result) is argument}
@@ -238,10 +243,7 @@ def _branch(decomposer: Decomposer, node: Node, choice: Any, *inputs: Any) -> li
     """Decompose a conditional as one loop for each branch, of which only one iterates."""
     b = decomposer.builder
     is_if = node.op.endswith("If")
-    attrs = ("then_branch", "else_branch") if is_if else ("branches",)
-    regions = [
-        decomposer.region(f.name) for attr in attrs for f in function_references(node.attr(attr))
-    ]
+    regions = branches_of(decomposer, node)
     if not isinstance(choice, Value) or choice.shape or choice.dtype != (BOOL if is_if else INT32):
         raise Unsupported("its condition is no scalar of the usual dtype")
     conditions = [choice] if is_if else [b.map("equal", choice, i) for i in range(len(regions) - 1)]

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from tfcy._compiler.builder import Builder, Unsupported
+from tfcy._compiler.builder import Builder
+from tfcy._compiler.refusals import Invalid, Unsupported
 from tfcy._compiler.rules.state import READ_HANDLES
 from tfcy._compiler.rules.table import RULES, expect
 from tfcy._ir import names, symbols
+from tfcy._ir.excerpt import FEED
 from tfcy._ir.graph import Function, Region
-from tfcy._ir.node import Node, Value
+from tfcy._ir.node import Node, Value, function_references, in_order
+from tfcy._ir.op_effects import CALL_OPS
+from tfcy._ir.passes.assertions import AssertionData
 from tfcy._ir.registry import registrar
 from tfcy._ir.symbols import Dim
 
@@ -25,7 +30,7 @@ control_rule = registrar(CONTROL_RULES)
 class Handle(NamedTuple):
     """The handle of a resource variable, which only the ops in `READ_HANDLES` may read."""
 
-    variable: Value
+    variable: Any
 
 
 class Counter(NamedTuple):
@@ -37,27 +42,36 @@ class Counter(NamedTuple):
 
 
 class Decomposer:
-    """Decomposes ops one at a time, and tracks the calls and loops that they are in."""
+    """Decomposes ops one at a time, and tracks the calls and loops that they are in.
 
-    def __init__(self, builder: Builder, functions: Mapping[str, Function]) -> None:
+    `shown` gives simplified assertions their data back, for their messages.
+    """
+
+    def __init__(
+        self,
+        builder: Builder,
+        functions: Mapping[str, Function],
+        shown: AssertionData | None = None,
+    ) -> None:
         self.builder = builder
         self.op_types: dict[str, str] = {}  # by the names that the primitives have
         self.iterations: list[Value] = []  # of the enclosing loops, outermost first
         self.counters: dict[Value, Counter] = {}
         self.compares_reads = False  # whether a check compares two reads of a tensor array
-        self._functions = functions
+        self._functions, self._shown = functions, shown or {}
         self._callers = [""]  # the names of the enclosing calls
         self._ops_left = _MAX_OPS
 
     def apply(self, node: Node, values: dict[Value, Any]) -> None:
         """Add the outputs of an op to `values`, which has its inputs."""
+        data = [self._if_computable(x, values) for x in self._shown.get(node, ())]
         name = self.builder.source = names.own_name(node.name, self._callers[-1])
         self.op_types[name] = node.op
         self._ops_left -= 1
         try:
             expect(self._ops_left > 0, "the graph is too large")
             expect(all(x in values for x in node.inputs), "it is in a cycle")
-            outputs = self._outputs(node, [values[x] for x in node.inputs])
+            outputs = self._outputs(node, [values[x] for x in node.inputs] + data)
             for index, output in node.outputs.items():
                 if index < len(outputs):
                     values[output] = outputs[index]
@@ -66,17 +80,41 @@ class Decomposer:
         except symbols.TooComplex:
             raise Unsupported(f"{node.op} ({name!r}): its shape is too complex") from None
         except Unsupported as reason:
-            raise Unsupported(f"{node.op} ({name!r}): {reason}") from None
+            raise reason.about(f"{node.op} ({name!r})") from None
+
+    def _if_computable(self, x: Value, values: dict[Value, Any]) -> Any:
+        """Return what an assertion shows, or None. Computing it must not make a call fail."""
+        if x in values:
+            return None if _is_fed_text(x) else values[x]
+        b, own = self.builder, dict(values)
+        given = {value.producer for value in values}
+        ops = [node for node in in_order([x.producer], given) if node not in given]
+        if _is_fed_text(x) or any(node.op not in RULES for node in ops):
+            return None
+        kept = dict(b.conditions), list(b.equalities), list(b.checks)
+        with suppress(Unsupported):
+            for node in ops:
+                self.apply(node, own)
+        needs_more = len(b.conditions) > len(kept[0])
+        b.conditions, b.equalities, b.checks = kept
+        return None if needs_more else own.get(x)
 
     def _outputs(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
         if node.op in ("Identity", "IdentityN"):
             return inputs
         if node.op in CONTROL_RULES:
-            return CONTROL_RULES[node.op](self, node, *inputs)
+            try:
+                return CONTROL_RULES[node.op](self, node, *inputs)
+            except Invalid as reason:
+                if node.op in CALL_OPS:
+                    raise
+                # The op at fault may never run, and TensorFlow lets a loop change its shapes.
+                raise Unsupported(str(reason)) from None
         expect(node.op in RULES, "it is not covered")
         if node.op in READ_HANDLES and isinstance(inputs[0], Handle):
             inputs[0] = inputs[0].variable
-        expect(all(isinstance(x, Value) for x in inputs), "it works on a handle or a list")
+        tensors = inputs[:1] if node.op == "Assert" else inputs
+        expect(all(isinstance(x, Value) for x in tensors), "it works on a handle or a list")
         if node.op == "Assert" and self.iterations and inputs[0].known is not None:
             inputs[0] = self.inside(inputs[0])  # it fails only if its branch is taken
         outputs = RULES[node.op](self.builder, node, *inputs)
@@ -107,6 +145,24 @@ class Decomposer:
             self.builder.source = self._callers.pop()
         expect(all(x in values for x in region.results), "a result of its function is not covered")
         return [values[x] for x in region.results]
+
+
+def _is_fed_text(x: Value) -> bool:
+    """Tell whether `x` holds strings that are no constant. Of those, a call has only the shape."""
+    while x.producer.op == "Identity":
+        x = x.producer.inputs[0]
+    return x.producer.op == FEED and x.dtype.hasobject
+
+
+def loop_regions(decomposer: Decomposer, node: Node) -> Sequence[Region]:
+    """Return the condition and the body of a `While`."""
+    return node.params or [decomposer.region(node.attr(k).func.name) for k in ("cond", "body")]
+
+
+def branches_of(decomposer: Decomposer, node: Node) -> list[Region]:
+    """Return the branches of a `Case`, or those of an `If` with the one for True first."""
+    attrs = ("then_branch", "else_branch") if node.op.endswith("If") else ("branches",)
+    return [decomposer.region(f.name) for k in attrs for f in function_references(node.attr(k))]
 
 
 @control_rule("PartitionedCall StatefulPartitionedCall")

@@ -15,6 +15,7 @@ from tfcy._ir import symbols
 from tfcy._ir.excerpt import FEED, Excerpt
 from tfcy._ir.names import own_name
 from tfcy._ir.node import PLACEHOLDERS, Node, Value, in_order
+from tfcy._ir.passes.assertions import AssertionData
 from tfcy._ir.symbols import Dim, Shape
 
 _MAX_ATTEMPTS = 4
@@ -72,7 +73,11 @@ def input_shape(value: Value, shape: specs.Shape) -> Shape | None:
 
 
 def decompose(
-    excerpt: Excerpt, shapes: Sequence[specs.Shape], *, dynamic_broadcast: bool = False
+    excerpt: Excerpt,
+    shapes: Sequence[specs.Shape],
+    *,
+    dynamic_broadcast: bool = False,
+    shown: AssertionData | None = None,
 ) -> Decomposition:
     """Rewrite an excerpt as primitives, or raise `Unsupported` naming the ops at fault."""
     ops = needed_ops(excerpt)
@@ -88,9 +93,9 @@ def decompose(
     assumed_equal_sizes = False
     for attempts_left in reversed(range(_MAX_ATTEMPTS)):
         builder = Builder(dynamic_broadcast=dynamic_broadcast)
-        decomposer = Decomposer(builder, excerpt.graph.functions)
+        decomposer = Decomposer(builder, excerpt.graph.functions, shown)
         try:
-            results = _apply_rules(decomposer, excerpt, ops, inputs, same)
+            results = apply_rules(decomposer, excerpt, ops, inputs, same)
         except Unsupported:
             if not (attempts_left and builder.equalities):
                 raise
@@ -130,7 +135,7 @@ def _check_covered(ops: list[Node]) -> None:
         raise Unsupported("; ".join(reasons))
 
 
-def _apply_rules(
+def apply_rules(
     decomposer: Decomposer,
     excerpt: Excerpt,
     ops: list[Node],
@@ -169,4 +174,4 @@ def _about(subject: str) -> Iterator[None]:
     try:
         yield
     except Unsupported as reason:
-        raise Unsupported(f"{subject}: {reason}") from None
+        raise reason.about(subject) from None

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from tfcy import specs
+from tfcy._compiler import complaints
 from tfcy._compiler.builder import BOOL, Builder, Unsupported
-from tfcy._compiler.rules.table import dtype_attr, expect, rule
+from tfcy._compiler.rules.table import dtype_attr, expect, rule, verify
 from tfcy._ir.node import Node, Value
 from tfcy._ir.resources import identity
 
@@ -42,15 +45,20 @@ def read_variable(b: Builder, node: Node, variable: Value) -> Value:
 
 
 @rule("Assert")
-def _assert(b: Builder, node: Node, condition: Value, *_data: Value) -> tuple[()]:
-    expect(condition.dtype == BOOL and not condition.shape, "its condition is no scalar bool")
-    b.map("check", condition)
+def _assert(b: Builder, node: Node, condition: Value, *data: object) -> tuple[()]:
+    expect(condition.dtype == BOOL, "its condition is no bool")
+    verify(not condition.shape, "In[0] should be a scalar: {}", condition.shape)
+    word = partial(complaints.failed_assertion, node.attr("summarize").i)
+    with b.complaining(word, *(x if isinstance(x, Value) else None for x in data)):
+        b.map("check", condition)
     return ()
 
 
 @rule("CheckNumerics CheckNumericsV2")
 def _check_numerics(b: Builder, node: Node, x: Value) -> Value:
-    b.map("check", b.map("less", b.map("abs", x), float("inf")))
+    message = node.attr("message").s.decode(errors="replace")
+    with b.complaining(partial(complaints.not_finite, message, node.op.endswith("V2")), x):
+        b.map("check", b.map("less", b.map("abs", x), float("inf")))
     return x
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfcy import dtypes
-from tfcy._compiler.builder import Unsupported
+from tfcy._compiler.refusals import Invalid, Unsupported
 from tfcy._ir.node import Value
 from tfcy._ir.registry import registrar
 from tfcy._ir.symbols import Dim
@@ -19,12 +19,15 @@ rule = registrar(RULES)
 
 
 def expect(condition: object, reason: str) -> None:
-    """Raise `Unsupported` unless `condition` holds.
-
-    Rules refuse in this way whatever TensorFlow would refuse, so that TensorFlow reports the error.
-    """
+    """Raise `Unsupported` unless `condition` holds. The op may be valid, but is not covered."""
     if not condition:
         raise Unsupported(reason)
+
+
+def verify(condition: object, reason: str, *values: object) -> None:
+    """Raise `Invalid` unless `condition` holds, as TensorFlow does. `reason` formats `values`."""
+    if not condition:
+        raise Invalid(reason.format(*([*x] if isinstance(x, tuple) else x for x in values)))
 
 
 def dtype_attr(node: Any, name: str) -> Any:

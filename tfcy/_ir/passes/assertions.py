@@ -1,24 +1,33 @@
-"""Reduces a graph's assertions to their conditions, since TensorFlow words the errors."""
+"""Reduces a graph's assertions to their conditions, since the kernels word no errors."""
 
 from __future__ import annotations
 
 from tfcy._ir.graph import ARGUMENT, Graph
-from tfcy._ir.node import Node
+from tfcy._ir.node import Node, Value
 from tfcy._ir.passes.inlining import inline_calls
 
+AssertionData = dict[Node, list[Value]]
+"""The tensors that each assertion would show. Some may be in the body of a function."""
 
-def simplify_assertions(graph: Graph) -> None:
-    """Drop all but the condition of each assertion, in place.
+
+def simplify_assertions(graph: Graph) -> AssertionData:
+    """Drop all but the condition of each assertion, in place, and return what was dropped.
 
     The graph then gives the same results, and fails wherever it did, with another message.
 
     TensorFlow often puts an `Assert` into one branch of an `If`. Such an `If` becomes an `Assert`
     of its condition, followed by the ops of the other branch.
     """
+    dropped: AssertionData = {}
     guards = [node for node in graph if _is_guard(graph, node)]
     for node in guards:
         condition, *arguments = node.inputs
         check = graph.add(f"{node.name}/check", "Assert", [condition], node.controls)
+        body = graph.functions[node.attr("else_branch").func.name].body
+        original = next(inner for inner in body if inner.op == "Assert")
+        passed = dict(zip((x.output() for x in body.arguments), arguments, strict=False))
+        dropped[check] = [passed.get(x, x) for x in original.inputs[1:]]
+        check.changed_attrs["summarize"] = original.attr("summarize")
         branch = node.attr("then_branch")
         node.become("StatefulPartitionedCall", arguments)
         node.changed_attrs["f"] = branch
@@ -27,7 +36,9 @@ def simplify_assertions(graph: Graph) -> None:
         inline_calls(graph)
     for node in graph:
         if node.op == "Assert":
+            dropped.setdefault(node, node.inputs[1:])
             node.set_inputs(node.inputs[:1])
+    return dropped
 
 
 def _is_guard(graph: Graph, node: Node) -> bool:

@@ -1,0 +1,122 @@
+"""`Stepper`: runs a graph's ops one at a time, with loops and branches as TensorFlow runs them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tfcy._compiler.builder import BOOL, Builder
+from tfcy._compiler.evaluation import Evaluation, Schedule, Sizes
+from tfcy._compiler.refusals import Unsupported
+from tfcy._compiler.rules.decomposer import Decomposer, Handle, branches_of, loop_regions
+from tfcy._compiler.rules.driver import needed_ops
+from tfcy._compiler.rules.table import RULES, expect, verify
+from tfcy._compiler.stepper_lists import LIST_STEPS
+from tfcy._ir.constant import Array, Constant
+from tfcy._ir.excerpt import Excerpt
+from tfcy._ir.node import Node, Value
+from tfcy._ir.op_effects import CALL_OPS
+from tfcy._ir.passes.assertions import AssertionData
+
+
+class Stepper(Decomposer):
+    """One call. Each tensor is a `Constant`, so that a weight is read only when an op needs it."""
+
+    def __init__(
+        self,
+        excerpt: Excerpt,
+        shown: AssertionData,
+        read_variable: Callable[[Hashable], Array],
+        check_deadline: Callable[[], None],
+    ) -> None:
+        super().__init__(Builder(for_kernels=False), excerpt.graph.functions, shown)
+        self._excerpt = excerpt
+        self._read_variable, self._check_deadline = read_variable, check_deadline
+
+    def run(self, feeds: Sequence[Array]) -> list[Array]:
+        excerpt = self._excerpt
+        values: dict[Value, Any] = {
+            value: Constant.from_array(
+                np.asarray(feed.view(np.uint8) != 0) if feed.dtype == BOOL else feed
+            )
+            for value, feed in zip(excerpt.feeds, feeds, strict=True)
+        }
+        ops = needed_ops(excerpt)
+        uses = Counter(x for node in ops for x in node.inputs)
+        uses.update([*excerpt.fetches, *(x for data in self._shown.values() for x in data)])
+        for node in ops:
+            self.apply(node, values)
+            uses.subtract(node.inputs)
+            for x in node.inputs:
+                if not uses[x]:
+                    values.pop(x, None)
+        for x in excerpt.fetches:
+            expect(isinstance(values.get(x), Constant), f"the output {x.name!r} is not covered")
+        return [values[x].read() for x in excerpt.fetches]
+
+    def _outputs(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
+        self._check_deadline()
+        self._ops_left += 1  # only the deadline ends a loop
+        if node.op in ("Identity", "IdentityN", *CALL_OPS):
+            return super()._outputs(node, inputs)
+        if node.op in ("While", "StatelessWhile"):
+            test, body = loop_regions(self, node)
+            while _is_true(self.call(test, inputs)[0]):
+                self._check_deadline()
+                inputs = self.call(body, inputs)
+            return inputs
+        if node.op in ("If", "StatelessIf"):
+            return self.call(branches_of(self, node)[not _is_true(inputs[0])], inputs[1:])
+        if node.op in ("Case", "StatelessCase"):
+            verify(not inputs[0].shape, "branch_index must be scalar, but has {}", inputs[0].shape)
+            branches, index = branches_of(self, node), int(inputs[0].read())
+            return self.call(branches[index if 0 <= index < len(branches) else -1], inputs[1:])
+        if node.op in LIST_STEPS:
+            return LIST_STEPS[node.op](node, *inputs)
+        expect(node.op in RULES, "it is not covered")
+        return self._evaluate(node, inputs)
+
+    def _evaluate(self, node: Node, inputs: list[Any]) -> list[Any]:
+        """Decompose one op for these inputs, and evaluate its primitives."""
+        b = Builder(for_kernels=False)
+        added = [_added(b, x) for x in inputs]
+        outputs = Decomposer(b, {})._outputs(node, added)
+        tensors = [x.variable if isinstance(x, Handle) else x for x in outputs]
+        computed = [x for x in tensors if x.producer.op not in ("Constant", "Variable")]
+        schedule = Schedule(b, computed, {})
+        call = Evaluation(schedule, Sizes(), (), self._read_variable, self._check_deadline)
+        arrays = dict(zip(computed, call.results(), strict=True))
+        results = []
+        for output, x in zip(outputs, tensors, strict=True):
+            if x in arrays:
+                result = Constant.from_array(arrays[x])
+            elif x.producer.op == "Constant":
+                result = x.producer.params
+            else:
+                shape = tuple(map(call.size, x.shape))
+                result = Constant(x.dtype, shape, partial(self._read, x.producer.params, x, shape))
+            results.append(Handle(result) if isinstance(output, Handle) else result)
+        return results
+
+    def _read(self, variable: tuple[str, Hashable], x: Value, shape: tuple[int, ...]) -> Array:
+        array = self._read_variable(variable[1])
+        if (array.dtype, array.shape) != (x.dtype, shape):
+            raise Unsupported(f"the variable {variable[0]!r} is not as it was declared")
+        return array
+
+
+def _added(b: Builder, x: Any) -> Any:
+    """Add a tensor, or the variable of a handle, to a builder."""
+    if isinstance(x, Handle):
+        return Handle(_added(b, x.variable))
+    return b.constant(x) if isinstance(x, Constant) else x
+
+
+def _is_true(x: Any) -> bool:
+    """Take a tensor as a condition. One that is no scalar holds if it has any elements."""
+    expect(isinstance(x, Constant) and not x.dtype.hasobject, "its condition is no number")
+    return 0 not in x.shape if x.shape else bool(x.read())
