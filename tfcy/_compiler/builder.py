@@ -253,7 +253,8 @@ class Builder:
         if op not in ("Constant", "Input"):  # these may be used for their shapes alone
             self._check_dtype(dtype)
         if 0 in shape and op not in ("Constant", "Result"):
-            self.require(2**40, product(dim for dim in shape if dim != 0), "a size is too large")
+            most = 2**40 if self.for_kernels else 2**59  # NumPy has a limit even for empty arrays
+            self.require(most, product(dim for dim in shape if dim != 0), "a size is too large")
             if is_static(shape):
                 return self.constant(np.zeros(shape, dtype))
             op, inputs, params = "Broadcast", [self.scalar(0, dtype)], None
@@ -337,7 +338,7 @@ class Builder:
         """Take a strided slice. The caller must have checked that it lies within `x`."""
         if shape == x.shape and all(step == 1 for step in steps):
             return x
-        if x.known is not None and is_static(starts + shape):
+        if x.known is not None and is_static(starts + shape) and 0 not in shape:
             known = x.known
             for axis, numbers in enumerate(zip(starts, steps, shape, strict=True)):
                 start, step, size = map(operator.index, numbers)  # type: ignore[arg-type]
@@ -357,9 +358,13 @@ class Builder:
 
     def broadcast_shape(self, shapes: Sequence[Shape]) -> Shape:
         result: list[Dim] = [1] * max(map(len, shapes))
-        for shape in shapes:
-            for axis, dim in enumerate(shape, len(result) - len(shape)):
-                result[axis] = self._broadcast_sizes(result[axis], dim)
+        try:
+            for shape in shapes:
+                for axis, dim in enumerate(shape, len(result) - len(shape)):
+                    result[axis] = self._broadcast_sizes(result[axis], dim)
+        except Invalid as reason:
+            listed = " vs. ".join(f"[{','.join(map(str, shape))}]" for shape in shapes)
+            raise reason.about(f"Incompatible shapes: {listed}") from None
         return tuple(result)
 
     def _broadcast_sizes(self, a: Dim, b: Dim) -> Dim:
@@ -407,7 +412,7 @@ class Builder:
         shape = list(parts[0].shape)
         for part in parts[1:]:
             if len(part.shape) != len(shape):
-                raise Unsupported("its inputs differ in rank")
+                raise Invalid("its inputs differ in rank")
             for i, dim in enumerate(part.shape):
                 shape[i] = shape[i] + dim if i == axis else self.unify(shape[i], dim)
         known = [part.known for part in parts if part.known is not None]
@@ -453,6 +458,11 @@ class Builder:
         result = self.add("Map", values, dtype, shape, operation)
         return self._checked(result) if may_fail else result
 
+    def check_within(self, x: Value, limit: Dim) -> None:
+        """Add a check that the integers in `x` are at least 0, and less than `limit`."""
+        is_below = self.map("less", x, self.scalar(limit, x.dtype))
+        self.map("check", self.map("and", self.map("less_equal", 0, x), is_below))
+
     def _checked(self, value: Value) -> Value:
         """Record that computing `value` may fail, so that it runs even if nothing uses it."""
         if 0 not in value.shape:
@@ -495,7 +505,7 @@ class Builder:
             product(x.shape[i] for i in part) for part in (before, folded, after)
         )
         x = self.reshape(self.transpose(x, before + folded + after), (outer, length, inner))
-        if x.known is not None:
+        if x.known is not None and x.known.size:
             total = self.slice_axis(x, 1, 0, 1)
             for i in range(1, x.known.shape[1]):
                 total = self.map(operation, total, self.slice_axis(x, 1, i, 1))

@@ -77,6 +77,7 @@ class Schedule:
         self._place(results, placed)
         self.last_used = self._find_last_uses()
         """For each step, the values that no later one needs."""
+        self.one_of_each_size = {(x.output().shape, x.output().dtype): x for x in reversed(placed)}
         shown = (x for each in self.complaints.values() for x in each.data if isinstance(x, Value))
         prune(self._scope, [*checks, *placed, *(x.producer for x in shown)])
 
@@ -129,6 +130,8 @@ class Evaluation:
     def results(self) -> list[Array]:
         """Return the results. Raise `Invalid` for a bad call, and `Unsupported` if in doubt."""
         schedule = self._schedule
+        for node in schedule.one_of_each_size.values():
+            self._check_size(node)
         for (node, only_checks), unneeded in zip(schedule.steps, schedule.last_used, strict=True):
             if only_checks:
                 self._check(node)
@@ -150,17 +153,20 @@ class Evaluation:
     def compute(self, node: Node) -> None:
         self.check_deadline()
         self._check(node)
-        value, shape = node.output(), self.shape(node)
-        # Even a view counts, since going through all its elements could take for ever.
-        if (count := math.prod(shape)) * value.dtype.itemsize > _MEMORY_BYTES:
-            if count >= 2**63:
-                raise self._about(node, Invalid(f"the shape {[*shape]} overflows int64"))
-            raise self._out_of_memory(node)
         try:
             result = PRIMITIVES[node.op].evaluate(self, node)
         except MemoryError:
             raise self._out_of_memory(node) from None
-        self.arrays[value] = np.asarray(result) if isinstance(result, np.generic) else result
+        is_number = isinstance(result, np.generic)
+        self.arrays[node.output()] = np.asarray(result) if is_number else result
+
+    def _check_size(self, node: Node) -> None:
+        """Refuse what cannot fit in memory, even as a view: reading that could take for ever."""
+        shape = self.shape(node)
+        if (count := math.prod(shape)) >= 2**63:
+            raise self._about(node, Invalid(f"the shape {[*shape]} overflows int64"))
+        if count * node.output().dtype.itemsize > _MEMORY_BYTES:
+            raise self._out_of_memory(node)
 
     def _out_of_memory(self, node: Node) -> Unsupported:
         message = f"OOM when allocating a tensor with shape {[*self.shape(node)]}"
@@ -195,5 +201,6 @@ class Evaluation:
                 PRIMITIVES[node.op].check(self, node)
             except Unsupported:
                 return None
+            self._check_size(node)
             self.compute(node)
         return np.asarray(self.arrays[item])

@@ -8,8 +8,9 @@ from functools import partial, reduce
 
 import numpy as np
 
-from tfcy._compiler.builder import FLOAT, INT32, TYPE_NAMES, Builder
-from tfcy._compiler.rules.table import constant_number, dtype_attr, expect, rule
+from tfcy._compiler.builder import BOOL, FLOAT, INT32, TYPE_NAMES, Builder
+from tfcy._compiler.refusals import Invalid
+from tfcy._compiler.rules.table import constant_number, dtype_attr, expect, rule, verify
 from tfcy._ir.node import Node, Value
 
 _Map = Callable[..., Value]  # `Builder.map`
@@ -106,6 +107,12 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
 @rule(" ".join(_OPERATIONS))
 def _operation(b: Builder, node: Node, *inputs: Value) -> Value:
     expect(node.op != "RealDiv" or inputs[0].dtype == FLOAT, "it divides integers")
+    if node.op in ("Equal", "NotEqual") and not b.for_kernels:
+        try:
+            b.broadcast_shape([x.shape for x in inputs])
+        except Invalid:
+            if not node.attr("incompatible_shape_error").b:
+                return b.scalar(node.op == "NotEqual", BOOL)
     return b.map(_OPERATIONS[node.op], *inputs)
 
 
@@ -147,13 +154,13 @@ def _add_all(b: Builder, node: Node, *terms: Value) -> Value:
 
 @rule("BiasAdd")
 def _add_bias(b: Builder, node: Node, x: Value, bias: Value) -> Value:
-    expect(len(x.shape) >= 2, "its input is no matrix")
+    verify(len(x.shape) >= 2, "Input tensor must be at least 2D")
     return b.map("add", x, per_channel(b, node, x, bias))
 
 
 def per_channel(b: Builder, node: Node, x: Value, vector: Value) -> Value:
     """Shape a vector so that it broadcasts along the channels of `x`."""
-    expect(len(vector.shape) == 1, "it needs a vector with a number for each channel")
+    verify(len(vector.shape) == 1, "it needs a vector with a number for each channel")
     axis = channel_axis(node, x)
     channels = b.unify(x.shape[axis], vector.shape[0])
     return b.reshape(vector, (channels,) + (1,) * (len(x.shape) - 1 - axis))
@@ -203,6 +210,6 @@ def _bitcast(b: Builder, node: Node, x: Value) -> Value:
 
 
 def _same_shape(b: Builder, x: Value, y: Value) -> None:
-    expect(len(x.shape) == len(y.shape), "its inputs differ in rank")
+    verify(len(x.shape) == len(y.shape), "its inputs differ in rank")
     for first, second in zip(x.shape, y.shape, strict=True):
         b.unify(first, second)

@@ -14,6 +14,7 @@ from tfcy._compiler.builder import (
     inverse_permutation,
     object_array,
 )
+from tfcy._compiler.refusals import Invalid
 from tfcy._compiler.rules.state import read_variable
 from tfcy._compiler.rules.table import (
     axis_in,
@@ -24,10 +25,12 @@ from tfcy._compiler.rules.table import (
     size,
     sizes,
     static_int,
+    verify,
 )
 from tfcy._ir import symbols
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, Shape, is_at_least, product
+from tfcy.errors import UnimplementedError
 
 
 @rule("Shape ShapeN VariableShape")
@@ -37,7 +40,7 @@ def _shape(b: Builder, node: Node, *inputs: Value) -> list[Value]:
     if dtype == INT32:
         for x in inputs:
             for dim in x.shape:
-                b.require(2**31 - 1, dim, "a size overflows int32")
+                b.require(2**31 - 1, dim, "the size {1} overflows int32")
     return [b.from_known(object_array(x.shape, (len(x.shape),)), dtype) for x in inputs]
 
 
@@ -61,14 +64,14 @@ def _broadcast_args(b: Builder, node: Node, first: Value, second: Value) -> Valu
 
 def _as_shape(b: Builder, dims: Sequence[Dim]) -> Shape:
     for dim in dims:
-        b.require(dim, 0, "a size is negative")
+        b.require(dim, 0, "the size {} is negative")
     return tuple(dims)
 
 
 @rule("Fill")
 def _fill(b: Builder, node: Node, dims: Value, x: Value) -> Value:
-    expect(not x.shape, "its value is no scalar")
-    return b.broadcast(x, _as_shape(b, sizes(dims)))
+    verify(x.shape in ((), (1,)), "its value is no scalar")
+    return b.broadcast(b.reshape(x, ()), _as_shape(b, sizes(dims)))
 
 
 @rule("ZerosLike OnesLike")
@@ -80,8 +83,11 @@ def _fill_like(b: Builder, node: Node, x: Value) -> Value:
 def _range(b: Builder, node: Node, *inputs: Value) -> Value:
     start, limit, step = (_whole_number(b, x) if x.dtype == FLOAT else size(x) for x in inputs)
     delta = static_int(step)
-    expect(delta, "its step is 0")
-    b.require((limit - start) * delta, 0, "its step leads away from its limit")
+    verify(delta, "its step is 0")
+    if delta > 0:
+        b.require(limit, start, "Requires start <= limit when delta > 0: {1}/{0}")
+    else:
+        b.require(start, limit, "Requires start >= limit when delta < 0: {0}/{1}")
     counts = b.map("multiply", b.count_to(_steps_between(start, limit, delta)), delta)
     return b.cast(b.map("add", counts, b.scalar(start, INT64)), inputs[0].dtype)
 
@@ -95,7 +101,8 @@ def _whole_number(b: Builder, x: Value) -> Dim:
         given = constant_number(x)
         expect(given is not None and given.is_integer(), "a bound is no whole number")
         number = int(given)
-    b.assume(2**22, symbols.maximum(number, -number), "a bound is too large for floats")
+    if b.for_kernels:
+        b.assume(2**22, symbols.maximum(number, -number), "a bound is too large for floats")
     return number
 
 
@@ -107,7 +114,7 @@ def _steps_between(start: Dim, stop: Dim, step: int) -> Dim:
 
 def _fill_in(b: Builder, dims: list[Dim], total: Dim, combine: str) -> Shape:
     """Replace a -1 by the size that makes the 'product' or the 'sum' of `dims` equal `total`."""
-    expect(dims.count(-1) <= 1, "more than one size is -1")
+    verify(dims.count(-1) <= 1, "more than one size is -1")
     given = _as_shape(b, [dim for dim in dims if dim != -1])
     if -1 in dims and combine == "product":
         b.require(product(given), 1, "a size is 0 and another -1")
@@ -120,7 +127,17 @@ def _fill_in(b: Builder, dims: list[Dim], total: Dim, combine: str) -> Shape:
 
 @rule("Reshape")
 def _reshape(b: Builder, node: Node, x: Value, shape: Value) -> Value:
-    return b.reshape(x, _fill_in(b, sizes(shape), product(x.shape), "product"))
+    wanted = sizes(shape)
+    dims = list(wanted)
+    if 0 in dims and 0 in x.shape and dims.count(-1) == 1:  # TensorFlow leaves out the zeros
+        total = product(dim for dim in x.shape if dim != 0)
+        others = product(_as_shape(b, [dim for dim in dims if dim not in (0, -1)]))
+        dims[dims.index(-1)] = symbols.floordiv(total, others)
+    try:
+        return b.reshape(x, _fill_in(b, dims, product(x.shape), "product"))
+    except Invalid as reason:
+        given = f"Input to reshape is a tensor with {product(x.shape)} values"
+        raise reason.about(f"{given}, but the requested shape is {wanted}") from None
 
 
 @rule("ExpandDims")
@@ -151,14 +168,16 @@ def _squeeze(b: Builder, node: Node, x: Value) -> Value:
 @rule("Transpose")
 def _transpose(b: Builder, node: Node, x: Value, order: Value) -> Value:
     axes = list(map(static_int, sizes(order)))
-    expect(sorted(axes) == list(range(len(x.shape))), "its order is no permutation of the axes")
+    rank, reason = len(x.shape), "its order {} is no permutation of {} axes"
+    verify(sorted(axis_in(axis, rank) for axis in axes) == list(range(rank)), reason, axes, rank)
+    expect(min(axes, default=0) >= 0, "its order has a negative axis")
     return b.transpose(x, axes)
 
 
 @rule("BroadcastTo")
 def _broadcast_to(b: Builder, node: Node, x: Value, shape: Value) -> Value:
     dims = _as_shape(b, sizes(shape))
-    expect(len(x.shape) <= len(dims), "it would lose axes")
+    verify(len(x.shape) <= len(dims), "the shape {} has too few axes", dims)
     for own, wanted in zip(reversed(x.shape), reversed(dims), strict=False):
         b.require_broadcastable(own, wanted)
     return b.broadcast(x, dims)
@@ -167,7 +186,7 @@ def _broadcast_to(b: Builder, node: Node, x: Value, shape: Value) -> Value:
 @rule("Tile")
 def _tile(b: Builder, node: Node, x: Value, multiples: Value) -> Value:
     counts = _as_shape(b, sizes(multiples))
-    expect(len(counts) == len(x.shape), "it needs a count for each axis")
+    verify(len(counts) == len(x.shape), "it needs a count for each axis")
     pairs = list(zip(counts, x.shape, strict=True))
     spread = b.reshape(x, [item for dim in x.shape for item in (1, dim)])
     spread = b.broadcast(spread, tuple(item for pair in pairs for item in pair))
@@ -176,8 +195,10 @@ def _tile(b: Builder, node: Node, x: Value, multiples: Value) -> Value:
 
 @rule("ReverseV2")
 def _reverse(b: Builder, node: Node, x: Value, axes: Value) -> Value:
+    if not b.for_kernels and (not x.shape or 0 in x.shape):  # TensorFlow then ignores the axes
+        return x
     chosen = [axis_in(axis, len(x.shape)) for axis in sizes(axes)]
-    expect(len(set(chosen)) == len(chosen), "it names an axis twice")
+    verify(len(set(chosen)) == len(chosen), "it names an axis twice")
     for axis in chosen:
         x = reverse(b, x, axis)
     return x
@@ -191,14 +212,17 @@ def reverse(b: Builder, x: Value, axis: int) -> Value:
 def _reverse_sequence(b: Builder, node: Node, x: Value, lengths: Value) -> Value:
     axes = [node.attr(name).i for name in ("batch_dim", "seq_dim")]
     is_sound = len(set(axes) & set(range(len(x.shape)))) == 2 and len(x.shape) <= 5
-    expect(is_sound and len(lengths.shape) == 1, "its axes do not fit")
+    verify(is_sound and len(lengths.shape) == 1, "its axes {} do not fit", axes)
     order = axes + [axis for axis in range(len(x.shape)) if axis not in axes]
     x = b.transpose(x, order)
     ends = b.reshape(b.cast(lengths, INT64), (b.unify(lengths.shape[0], x.shape[0]), 1))
-    b.map("check", b.map("less_equal", 0, ends))  # one that is too long fails in the look-up
-    places = b.count_to(x.shape[1])
-    mirrored = b.map("subtract", b.map("subtract", ends, 1), places)
-    x = b.gather(x, b.map("select", b.map("less", places, ends), mirrored, places), 1, 1)
+    with b.complaining(complaints.bad_lengths, lengths, x.shape[1]):
+        if 0 in x.shape:
+            b.check_within(ends, x.shape[1] + 1)
+        b.map("check", b.map("less_equal", 0, ends))  # one that is too long fails in the look-up
+        places = b.count_to(x.shape[1])
+        mirrored = b.map("subtract", b.map("subtract", ends, 1), places)
+        x = b.gather(x, b.map("select", b.map("less", places, ends), mirrored, places), 1, 1)
     return b.transpose(x, inverse_permutation(order))
 
 
@@ -211,12 +235,13 @@ def _concat(b: Builder, node: Node, *inputs: Value) -> Value:
 @rule("Pack")
 def _pack(b: Builder, node: Node, *parts: Value) -> Value:
     axis = axis_in(node.attr("axis").i, len(parts[0].shape) + 1)
+    verify(len({len(part.shape) for part in parts}) == 1, "its inputs differ in rank")
     return b.concat([_expanded(b, part, axis) for part in parts], axis)
 
 
 def pairs_in(b: Builder, widths: Value, count: int) -> list[tuple[Dim, Dim]]:
     """Return a width before and one after each of `count` axes."""
-    expect(widths.shape == (count, 2), "its paddings do not fit")
+    verify(widths.shape == (count, 2), "its paddings do not fit {} axes", count)
     numbers = _as_shape(b, sizes(widths, 2))
     return list(zip(numbers[::2], numbers[1::2], strict=True))
 
@@ -224,17 +249,20 @@ def pairs_in(b: Builder, widths: Value, count: int) -> list[tuple[Dim, Dim]]:
 @rule("Pad PadV2")
 def _pad(b: Builder, node: Node, x: Value, paddings: Value, *given: Value) -> Value:
     filler = given[0] if given else b.scalar(0, x.dtype)
-    expect(not filler.shape, "its filler is no scalar")
+    verify(not filler.shape, "its filler is no scalar")
     return b.pad(x, pairs_in(b, paddings, len(x.shape)), filler)
 
 
 @rule("MirrorPad")
 def _mirror(b: Builder, node: Node, x: Value, paddings: Value) -> Value:
     skipped = int(node.attr("mode").s == b"REFLECT")  # the edge is not repeated
-    expect(len(x.shape) <= 5, "its rank is above 5")
+    if len(x.shape) > 5:
+        raise Invalid("its rank is above 5", UnimplementedError)
     for axis, (before, after) in enumerate(pairs_in(b, paddings, len(x.shape))):
         size = x.shape[axis]
-        b.require(size - skipped, symbols.maximum(before, after), "its paddings are too wide")
+        b.require(
+            size - skipped, symbols.maximum(before, after), "a padding of {1} is wider than {0}"
+        )
         head = b.slice_axis(x, axis, before - 1 + skipped, before, -1)
         x = b.concat([head, x, b.slice_axis(x, axis, size - 1 - skipped, after, -1)], axis)
     return x
@@ -270,24 +298,24 @@ def _split(b: Builder, node: Node, along: Value, x: Value) -> list[Value]:
 @rule("SplitV")
 def _split_unevenly(b: Builder, node: Node, x: Value, lengths: Value, along: Value) -> list[Value]:
     axis = axis_in(size(along), len(x.shape))
-    expect(lengths.shape == (node.attr("num_split").i,), "it needs a length for each piece")
+    verify(lengths.shape == (node.attr("num_split").i,), "it needs a length for each piece")
     return _pieces(b, x, axis, _fill_in(b, sizes(lengths), x.shape[axis], "sum"))
 
 
 @rule("Slice")
 def _slice(b: Builder, node: Node, x: Value, begin: Value, lengths: Value) -> Value:
-    expect(begin.shape == lengths.shape == (len(x.shape),), "it needs bounds for each axis")
+    verify(begin.shape == lengths.shape == (len(x.shape),), "it needs bounds for each axis")
     starts = _as_shape(b, sizes(begin))
     shape = []
     for dim, start, length in zip(x.shape, starts, sizes(lengths), strict=True):
         shape.append(dim - start if length == -1 else length)
-        b.require(dim, start + shape[-1], "the slice ends outside its input")
+        b.require(dim, start + shape[-1], "the slice ends at {1}, which is not in [0, {0}]")
     return b.slice(x, starts, (1,) * len(starts), _as_shape(b, shape))
 
 
 @rule("StridedSlice")
 def _strided_slice(b: Builder, node: Node, x: Value, *bounds: Value) -> Value:
-    expect(bounds[0].shape == bounds[1].shape == bounds[2].shape, "its bounds differ in length")
+    verify(bounds[0].shape == bounds[1].shape == bounds[2].shape, "its bounds differ in length")
     items = list(zip(_elements(bounds[0]), _elements(bounds[1]), sizes(bounds[2]), strict=True))
     masks = {
         name: node.attr(f"{name}_mask").i
@@ -295,7 +323,7 @@ def _strided_slice(b: Builder, node: Node, x: Value, *bounds: Value) -> Value:
     }
     flags = [{name for name, mask in masks.items() if mask >> i & 1} for i in range(len(items))]
     spare = len(x.shape) - sum(not given & {"ellipsis", "new_axis"} for given in flags)
-    expect(spare >= 0 and masks["ellipsis"].bit_count() <= 1, "it has too many indices")
+    verify(spare >= 0 and masks["ellipsis"].bit_count() <= 1, "it has too many indices")
     expect(
         len(items) < 32 and not any(mask >> len(items) for mask in masks.values()),
         "its masks are too long",
@@ -310,19 +338,24 @@ def _strided_slice(b: Builder, node: Node, x: Value, *bounds: Value) -> Value:
         elif "new_axis" in given:
             shape.append(1)
         elif "shrink_axis" in given and isinstance(begin, Value):  # as for x[:, i] in a loop
-            expect(step > 0, "an index has a step that is not positive")
+            verify(step > 0, "an index has a step that is not positive")
             wrapped = b.map("add", begin, b.scalar(x.shape[axis], begin.dtype))
-            x = b.gather(x, b.map("select", b.map("less", begin, 0), wrapped, begin), axis)
+            index = b.map("select", b.map("less", begin, 0), wrapped, begin)
+            with b.complaining(complaints.bad_slice_index, begin, axis, x.shape[axis]):
+                x = take(b, x, index, axis)
             axis += 1
         elif "shrink_axis" in given:
             start = _from_start(b, begin, x.shape[axis])
-            expect(step > 0, "an index has a step that is not positive")
+            verify(step > 0, "an index has a step that is not positive")
+            length = x.shape[axis]
+            if isinstance(begin, int) and isinstance(length, int) and not -length <= begin < length:
+                raise Invalid(complaints.bad_slice_index(begin, axis, length))
             b.require(start, 0, "an index is out of range")
-            b.require(x.shape[axis], start + 1, "an index is out of range")
+            b.require(length, start + 1, "an index is out of range")
             x = b.slice_axis(x, axis, start, 1)
             axis += 1
         else:
-            expect(step, "a step is 0")
+            verify(step, "a step is 0")
             dim = x.shape[axis]
             start, stop = (0, dim) if step > 0 else (dim - 1, -1)
             low, high = (start, stop) if step > 0 else (stop, start)
@@ -334,6 +367,13 @@ def _strided_slice(b: Builder, node: Node, x: Value, *bounds: Value) -> Value:
             x = b.slice_axis(x, axis, start, shape[-1], step)
             axis += 1
     return b.reshape(x, (*shape, *x.shape[axis:]))
+
+
+def take(b: Builder, x: Value, index: Value, axis: int) -> Value:
+    """Gather along an axis, and check the index even if there is nothing to take."""
+    if 0 in x.shape:
+        b.check_within(index, x.shape[axis])
+    return b.gather(x, index, axis)
 
 
 def _clamp(dim: Dim, low: Dim, high: Dim) -> Dim:
@@ -367,7 +407,8 @@ def _gather(b: Builder, node: Node, table: Value, indices: Value, *along: Value)
     if batch_axes < 0:
         batch_axes += len(indices.shape)
     axis = axis_in(size(along[0]) if along else 0, len(table.shape))
-    expect(0 <= batch_axes <= min(axis, len(indices.shape)), "its batch_dims do not fit")
+    expect(along or not batch_axes, "its batch_dims do not fit")
+    verify(0 <= batch_axes <= min(axis, len(indices.shape)), "its batch_dims do not fit")
     with b.complaining(complaints.bad_index, indices, table.shape[axis]):
         return b.gather(table, indices, axis, batch_axes)
 
@@ -376,17 +417,20 @@ def _gather(b: Builder, node: Node, table: Value, indices: Value, *along: Value)
 def _gather_nd(b: Builder, node: Node, table: Value, indices: Value) -> Value:
     if node.op == "ResourceGatherNd":
         table = read_variable(b, node, table)
-    expect(
-        indices.shape and 1 <= static_int(indices.shape[-1]) <= min(len(table.shape), 7),
-        "its indices do not fit",
-    )
-    depth = static_int(indices.shape[-1])
+    verify(table.shape and indices.shape, "its table and its indices must be at least vectors")
+    depth, most = static_int(indices.shape[-1]), min(len(table.shape), 7)
+    verify(depth <= most, "an index has {} coordinates, which is not in [0, {}]", depth, most)
+    if 0 in table.shape:
+        verify(0 in indices.shape[:-1], "Requested more than 0 entries, but params is empty")
+    if not depth:
+        expect(not b.for_kernels, "its indices have no coordinates")
+        return b.broadcast(table, (*indices.shape[:-1], *table.shape))
     flat = b.scalar(0, INT64)
     parts = _pieces(b, b.cast(indices, INT64), len(indices.shape) - 1, [1] * depth)
     for index, dim in zip(parts, table.shape, strict=False):
-        limit = b.scalar(dim, INT64)
-        b.map("check", b.map("and", b.map("less_equal", 0, index), b.map("less", index, limit)))
-        flat = b.map("add", b.map("multiply", flat, limit), index)
+        with b.complaining(complaints.bad_coordinates, indices, *table.shape):
+            b.check_within(index, dim)
+        flat = b.map("add", b.map("multiply", flat, b.scalar(dim, INT64)), index)
     rows = b.reshape(table, (product(table.shape[:depth]), *table.shape[depth:]))
     return b.gather(rows, b.reshape(flat, indices.shape[:-1]), 0)
 
@@ -395,7 +439,7 @@ def _gather_nd(b: Builder, node: Node, table: Value, indices: Value) -> Value:
 def _one_hot(b: Builder, node: Node, indices: Value, depth: Value, on: Value, off: Value) -> Value:
     rank = len(indices.shape) + 1
     given = node.attr("axis").i
-    expect(given >= -1 and not on.shape and not off.shape, "its axis or its values do not fit")
+    verify(given >= -1 and not on.shape and not off.shape, "its axis or its values do not fit")
     axis = axis_in(given, rank)
     [length] = _as_shape(b, [size(depth)])
     classes = b.reshape(
@@ -407,7 +451,7 @@ def _one_hot(b: Builder, node: Node, indices: Value, depth: Value, on: Value, of
 @rule("MatrixBandPart")
 def _band(b: Builder, node: Node, x: Value, below: Value, above: Value) -> Value:
     """Zero all but a band of a matrix, as for a causal mask. A negative width keeps its side."""
-    expect(len(x.shape) >= 2, "its input is no matrix")
+    verify(len(x.shape) >= 2, "its input is no matrix")
     rows, columns = x.shape[-2:]
     depth = b.map("subtract", b.reshape(b.count_to(rows), (rows, 1)), b.count_to(columns))
     for distance, width, limit in (
@@ -416,6 +460,6 @@ def _band(b: Builder, node: Node, x: Value, below: Value, above: Value) -> Value
     ):
         if not is_at_least(-1, width):
             b.require(width, 0, "a width is negative")
-            b.require(limit, width, "the band is wider than the matrix")
+            b.require(limit, width, "a band of {1} is wider than the matrix, with {0}")
             x = b.map("select", b.map("less_equal", distance, b.scalar(width, INT64)), x, 0)
     return x

@@ -117,7 +117,13 @@ class Decomposer:
         expect(all(isinstance(x, Value) for x in tensors), "it works on a handle or a list")
         if node.op == "Assert" and self.iterations and inputs[0].known is not None:
             inputs[0] = self.inside(inputs[0])  # it fails only if its branch is taken
-        outputs = RULES[node.op](self.builder, node, *inputs)
+        try:
+            outputs = RULES[node.op](self.builder, node, *inputs)
+        except Invalid as reason:
+            if self.builder.for_kernels:
+                raise
+            shapes = ", ".join(str([*x.shape]) for x in tensors)
+            raise Invalid(f"{reason} (input shapes: {shapes})", reason.kind) from None
         if isinstance(outputs, Value):
             return [Handle(outputs) if node.op == "VarHandleOp" else outputs]
         return outputs

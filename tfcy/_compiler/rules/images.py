@@ -11,18 +11,22 @@ from collections.abc import Sequence
 
 from tfcy._compiler.builder import FLOAT, INT64, Builder, WindowAxis, inverse_permutation
 from tfcy._compiler.rules.arrays import pairs_in
-from tfcy._compiler.rules.table import expect, rule, sizes, static_int
+from tfcy._compiler.rules.table import expect, rule, sizes, static_int, verify
 from tfcy._ir import symbols
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, floordiv, product
 
 _Widths = list[tuple[Dim, Dim]]
 _NONE = (0, 0)
+_WINDOW_TOO_LARGE = (
+    "Computed output size would be negative: its window of {1} is larger than its images, with {0}"
+)
 
 
-def _check_images(node: Node, *arrays: Value) -> None:
+def _check_images(b: Builder, node: Node, *arrays: Value) -> None:
     expect(node.attr("data_format").s in (b"", b"NHWC"), "its images are not NHWC")
-    expect(all(len(x.shape) == 4 and 0 not in x.shape for x in arrays), "it needs four axes")
+    verify(all(len(x.shape) == 4 for x in arrays), "its input must be 4-dimensional")
+    expect(not b.for_kernels or all(0 not in x.shape for x in arrays), "its input is empty")
 
 
 def _spatial(numbers: Sequence[Dim]) -> list[int]:
@@ -52,8 +56,10 @@ def _place_windows(
             count = floordiv(size + stride - 1, stride)
             total = symbols.maximum((count - 1) * stride + span - size, 0)
             pair = floordiv(total, 2), total - floordiv(total, 2)
+        elif not b.for_kernels and 0 < span - static_int(size + sum(pair)) < 2 * stride:
+            count = 0  # TensorFlow's division rounds towards zero
         else:
-            b.require(size + sum(pair), span, "its window is larger than its images")
+            b.require(size + sum(pair), span, _WINDOW_TOO_LARGE)
             count = floordiv(size + sum(pair) - span, stride) + 1
         axes.append(WindowAxis(static_int(taps[i]), stride, dilation, pair[0]))
         widths.append(pair)
@@ -68,10 +74,16 @@ def _convolve(
     images, _, _, channels = padded.shape
     *taps, depth, filters = kernel.shape
     groups = static_int(channels) // static_int(depth) if isinstance(channels, int) else 1
-    b.unify(channels, groups * depth)
-    expect(
-        groups and static_int(filters) % groups == 0, "its filters do not divide into its groups"
+    reason = "input depth must be evenly divisible by filter depth: {} vs {}"
+    verify(
+        (groups and channels == groups * depth) or not isinstance(channels, int),
+        reason,
+        channels,
+        depth,
     )
+    b.unify(channels, groups * depth)
+    reason = "its {} filters do not divide into its {} groups"
+    verify(static_int(filters) % groups == 0, reason, filters, groups)
     steps = tuple((axis.stride, axis.dilation) for axis in axes)
     patches = b.add("Patches", [padded], padded.dtype, (images, *counts, *taps, channels), steps)
     patches = b.reshape(patches, (images, *counts, *taps, groups, depth))
@@ -86,8 +98,9 @@ def _convolve(
 
 @rule("Conv2D")
 def _convolution(b: Builder, node: Node, x: Value, kernel: Value) -> Value:
-    _check_images(node, x, kernel)
+    _check_images(b, node, x, kernel)
     expect(x.dtype == FLOAT, "it is not on float32")
+    verify(0 not in kernel.shape, "filter must not have zero elements")
     strides = _spatial(node.attr("strides").list.i)
     axes, widths, counts = _place_windows(b, node, x.shape[1:3], kernel.shape, strides)
     return _convolve(b, b.pad(x, [_NONE, *widths, _NONE], b.scalar(0, FLOAT)), kernel, axes, counts)
@@ -99,7 +112,7 @@ def _transposed_convolution(b: Builder, node: Node, shape: Value, kernel: Value,
 
     Every `stride`th pixel of the result is a plain convolution with every `stride`th tap.
     """
-    _check_images(node, x, kernel)
+    _check_images(b, node, x, kernel)
     dims = sizes(shape)
     strides = _spatial(node.attr("strides").list.i)
     expect(len(dims) == 4 and x.dtype == FLOAT and math.prod(strides) <= 256, "it is unusual")
@@ -108,6 +121,9 @@ def _transposed_convolution(b: Builder, node: Node, shape: Value, kernel: Value,
     for given, wanted in zip(x.shape, (dims[0], *counts, kernel.shape[3]), strict=True):
         b.unify(given, wanted)
     channels = b.unify(dims[3], kernel.shape[2])
+    if 0 in (*dims, *x.shape, *kernel.shape):
+        b.require(min(map(static_int, dims)), 0, "the size {} is negative")
+        return b.fill(0, FLOAT, tuple(dims))
     # The pixels are counted with the padding, which is cut off at the end.
     lengths = [
         floordiv(size + axis.padding + axis.stride - 1, axis.stride)
@@ -149,6 +165,8 @@ def _slide(
     """Add a `Window` over images. It needs no padded copy, so it absorbs a `Pad` before it."""
     expect(x.dtype == FLOAT, "it is not on float32")
     axes, widths, counts = _place_windows(b, node, x.shape[1:3], taps, strides)
+    if 0 in (x.shape[0], *counts, x.shape[3]):
+        return b.fill(0, FLOAT, (x.shape[0], *counts, x.shape[3]))
     filler = b.scalar(-math.inf if kind == "maximum" else 0, FLOAT)
     x = b.pad(x, [_NONE, *widths, _NONE], filler)
     padding = [_NONE] * 4
@@ -164,7 +182,7 @@ def _slide(
 
 @rule("DepthwiseConv2dNative")
 def _depthwise(b: Builder, node: Node, x: Value, kernel: Value) -> Value:
-    _check_images(node, x, kernel)
+    _check_images(b, node, x, kernel)
     strides = _spatial(node.attr("strides").list.i)
     is_dilated = _spatial(node.attr("dilations").list.i) != [1, 1]
     expect(strides[0] == strides[1] and not is_dilated, "it is dilated, or its strides differ")
@@ -180,11 +198,11 @@ def _depthwise(b: Builder, node: Node, x: Value, kernel: Value) -> Value:
 
 @rule("MaxPool MaxPoolV2 AvgPool")
 def _pool(b: Builder, node: Node, x: Value, *given: Value) -> Value:
-    _check_images(node, x)
+    _check_images(b, node, x)
     listed = map(sizes, given) if given else (node.attr(k).list.i for k in ("ksize", "strides"))
     taps, strides = map(_spatial, listed)
     explicit = node.attr("explicit_paddings").list.i[2:6]
-    expect(all(width < taps[i // 2] for i, width in enumerate(explicit)), "its padding is too wide")
+    verify(all(width < taps[i // 2] for i, width in enumerate(explicit)), "its padding is too wide")
     if node.op != "AvgPool":
         return _slide(b, node, "maximum", x, taps, strides)
     count = b.scalar(product(taps), FLOAT)
@@ -198,9 +216,10 @@ def _pool(b: Builder, node: Node, x: Value, *given: Value) -> Value:
 @rule("ResizeBilinear ResizeNearestNeighbor")
 def _resize(b: Builder, node: Node, x: Value, size: Value) -> Value:
     """Resize with TensorFlow's own float arithmetic, so that the same pixels are picked."""
-    _check_images(node, x)
+    _check_images(b, node, x)
     corners, centers = node.attr("align_corners").b, node.attr("half_pixel_centers").b
     expect(size.shape == (2,) and not (corners and centers), "its size or its options do not fit")
+    verify(0 not in x.shape[1:], "input image must be of non-zero size, and have a channel")
     is_nearest = node.op == "ResizeNearestNeighbor"
     if not is_nearest:
         x = b.cast(x, FLOAT)
@@ -209,12 +228,13 @@ def _resize(b: Builder, node: Node, x: Value, size: Value) -> Value:
         # For an unchanged size TensorFlow copies the pixels, so infinities do not become NaN.
         changes = [new - old for new, old in zip(sizes(size), x.shape[1:3], strict=True)]
         b.require(sum(change * change for change in changes), 1, "it keeps the size")
-    inset = 1 if corners else 0
     shift = 0.5 if centers else 0.0
     for axis, new in reversed(list(enumerate(sizes(size), 1))):
         old = x.shape[axis]
-        b.require(new, 2 if corners else 1, "its size is too small")
-        b.require(2**24 - 1, symbols.maximum(old, new), "its size is too large")
+        inset = int(corners and (b.for_kernels or new != 1))  # one pixel has no two corners
+        b.require(new, 1 + inset, "its size of {} is too small")
+        if b.for_kernels:
+            b.assume(2**24 - 1, symbols.maximum(old, new), "its size is too large")
         scale = b.map("divide", *(b.scalar(dim - inset, FLOAT) for dim in (old, new)))
         places = b.map("add", b.cast(b.count_to(new), FLOAT), shift)
         places = b.map("multiply", places, scale)
@@ -241,13 +261,15 @@ def _pick(b: Builder, x: Value, places: Value, axis: int) -> Value:
 
 def _part(b: Builder, size: Dim, parts: Dim) -> Dim:
     """Return `size / parts`, and make it a condition that the division is exact."""
+    if isinstance(size, int) and isinstance(parts, int):
+        verify(size % parts == 0, "the size {} is not divisible by {}", size, parts)
     b.unify(floordiv(size, parts) * parts, size)
     return floordiv(size, parts)
 
 
 @rule("DepthToSpace SpaceToDepth")
 def _depth_and_space(b: Builder, node: Node, x: Value) -> Value:
-    _check_images(node, x)
+    _check_images(b, node, x)
     images, height, width, depth = x.shape
     side = node.attr("block_size").i
     if node.op == "DepthToSpace":
@@ -264,7 +286,8 @@ def _space_and_batch(b: Builder, node: Node, x: Value, block: Value, edges: Valu
     """Move blocks of pixels into the batch axis or back, as around a dilated convolution."""
     sides = list(map(static_int, sizes(block)))
     count, places = len(sides), product(sides)
-    expect(0 < count < len(x.shape) and min(sides) > 0 and 0 not in x.shape, "it does not fit")
+    expect(count and not (b.for_kernels and 0 in x.shape), "its block or its input is empty")
+    verify(count < len(x.shape) and min(sides) > 0, "its block {} does not fit", sides)
     widths = pairs_in(b, edges, count)
     rest = x.shape[count + 1 :]
     # From [images, size, side, size, side..., rest] to [sides..., images, sizes..., rest].
@@ -281,6 +304,6 @@ def _space_and_batch(b: Builder, node: Node, x: Value, block: Value, edges: Valu
     x = b.transpose(blocks, inverse_permutation(order))
     x = b.reshape(x, (images, *(a * side for a, side in zip(lengths, sides, strict=True)), *rest))
     for axis, (before, after) in enumerate(widths, 1):
-        b.require(x.shape[axis], before + after, "it crops too much")
+        b.require(x.shape[axis], before + after, "it crops {1} of {0}")
         x = b.slice_axis(x, axis, before, x.shape[axis] - before - after)
     return x

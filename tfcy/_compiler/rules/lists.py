@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tfcy._compiler.builder import INT32, Builder, Unsupported
+from tfcy._compiler.rules.arrays import take
 from tfcy._compiler.rules.decomposer import Decomposer, control_rule
 from tfcy._compiler.rules.table import dtype_attr, expect, size, sizes
 from tfcy._ir.node import Node, Value
@@ -182,7 +183,7 @@ def _get_item(decomposer: Decomposer, node: Node, first: Any, index: Any, last: 
     if node.op == "TensorArrayReadV3":
         _note_read(decomposer, first, *_read_at(decomposer, index, _array(first)))
     if index not in decomposer.counters:
-        return [b.gather(items, index, 0)]
+        return [take(b, items, index, 0)]
     iteration, start, count = decomposer.counters[index]
     b.require(start, 0, "it reads before its list")
     b.require(items.shape[0], start + count, "it reads beyond its list")

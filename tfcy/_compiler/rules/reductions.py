@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tfcy._compiler.builder import FLOAT, INT32, INT64, Builder
+from tfcy._compiler.builder import FLOAT, INT32, INT64, Builder, is_static
 from tfcy._compiler.rules.arithmetic import channel_axis, per_channel
 from tfcy._compiler.rules.arrays import reverse
-from tfcy._compiler.rules.table import axis_in, dtype_attr, expect, rule, size, sizes
+from tfcy._compiler.rules.table import axis_in, dtype_attr, expect, rule, size, sizes, verify
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, product
 
@@ -31,7 +31,7 @@ _REDUCTIONS = {
 def _reduce(b: Builder, node: Node, x: Value, along: Value) -> Value:
     operation, neutral = _REDUCTIONS[node.op]
     axes = [axis_in(axis, len(x.shape)) for axis in sizes(along, 0, 1)]
-    expect(len(set(axes)) == len(axes), "it names an axis twice")
+    verify(len(set(axes)) == len(axes), "it names an axis twice, in {}", axes)
     if any(x.shape[axis] == 0 for axis in axes):
         if x.dtype.kind in "iu" and not math.isfinite(neutral):
             neutral = _as_integer(neutral, x.dtype)
@@ -53,6 +53,13 @@ def _as_integer(neutral: float, dtype: np.dtype[Any]) -> int:
     return limits.max if neutral > 0 else limits.min
 
 
+def _sum(b: Builder, x: Value, axes: Sequence[int]) -> Value:
+    """Add along some axes, which may be empty, and keep each with a size of 1."""
+    if 0 not in x.shape:
+        return b.reduce("add", x, axes)
+    return b.fill(0, x.dtype, tuple(1 if i in axes else dim for i, dim in enumerate(x.shape)))
+
+
 def _mean(b: Builder, x: Value, axes: Sequence[int]) -> Value:
     if (count := product(x.shape[axis] for axis in axes)) == 1:
         return x
@@ -68,8 +75,10 @@ def _move_axis(b: Builder, x: Value, source: int, target: int) -> Value:
 
 @rule("ArgMax ArgMin")
 def _search(b: Builder, node: Node, x: Value, along: Value) -> Value:
-    expect(len(x.shape) <= 7, "its rank is above 7")
-    x = _move_axis(b, x, axis_in(size(along), len(x.shape)), len(x.shape) - 1)
+    verify(len(x.shape) <= 7, "its rank is above 7")
+    axis = axis_in(size(along), len(x.shape))
+    verify(x.shape[axis] != 0, "Reduction axis {} is empty in shape {}", axis, x.shape)
+    x = _move_axis(b, x, axis, len(x.shape) - 1)
     found = b.reshape(b.rows(node.op.lower(), x, INT64, 1), x.shape[:-1])
     return b.cast(found, dtype_attr(node, "output_type"))
 
@@ -77,6 +86,8 @@ def _search(b: Builder, node: Node, x: Value, along: Value) -> Value:
 @rule("Cumsum")
 def _cumsum(b: Builder, node: Node, x: Value, along: Value) -> Value:
     axis = axis_in(size(along), len(x.shape))
+    if 0 in x.shape:
+        return x
     last = len(x.shape) - 1
     is_reversed = node.attr("reverse").b
     if is_reversed:
@@ -89,42 +100,44 @@ def _cumsum(b: Builder, node: Node, x: Value, along: Value) -> Value:
 
 @rule("TopKV2")
 def _top_k(b: Builder, node: Node, x: Value, count: Value) -> tuple[Value, Value]:
-    expect(
-        x.shape and x.dtype == FLOAT and node.attr("sorted").b, "it is unsorted, or not on floats"
-    )
+    expect(x.dtype == FLOAT and node.attr("sorted").b, "it is unsorted, or not on floats")
+    verify(x.shape, "its input is a scalar")
     k = size(count)
     last = len(x.shape) - 1
-    b.require(k, 0, "k is negative")
-    b.require(x.shape[-1], k, "k is too large")
-    b.require(2**31 - 1, x.shape[-1], "its rows are too long")
-    indices = b.rows("top_k", x, INT32, k, k)
+    b.require(k, 0, "Need k >= 0, got {}")
+    b.require(x.shape[-1], k, "input must have at least k columns. Had {}, needed {}")
+    b.assume(2**31 - 1, x.shape[-1], "its rows are too long")
+    is_empty = x.shape[-1] == 0
+    indices = b.cast(x, INT32) if is_empty else b.rows("top_k", x, INT32, k, k)
     dtype = dtype_attr(node, "index_type") if node.attr("index_type").type else INT32
     return b.gather(x, indices, last, last), b.cast(indices, dtype)
 
 
 @rule("Softmax LogSoftmax")
 def _softmax(b: Builder, node: Node, x: Value) -> Value:
-    expect(x.shape, "its input is a scalar")
+    verify(x.shape, "its input is a scalar")
+    if 0 in x.shape:
+        return x
     return b.rows("softmax", x, x.dtype, x.shape[-1], int(node.op == "LogSoftmax"))
 
 
 @rule("L2Loss")
 def _l2_loss(b: Builder, node: Node, x: Value) -> Value:
-    expect(0 not in x.shape, "its input is empty")
-    total = b.reduce("add", b.map("multiply", x, x), range(len(x.shape)))
+    total = _sum(b, b.map("multiply", x, x), range(len(x.shape)))
     return b.reshape(b.map("multiply", total, 0.5), ())
 
 
 @rule("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
 def _batch_norm(b: Builder, node: Node, x: Value, *vectors: Value) -> Value:
     """Normalize, also in the form for training, which Keras 2's layer normalization uses."""
-    expect(
-        len(x.shape) == len(node.attr("data_format").s) and 0 not in x.shape,
-        "its input does not fit",
-    )
+    verify(len(x.shape) in (4, 5), "input must be 4 or 5-dimensional")
+    is_usual = len(x.shape) == len(node.attr("data_format").s)
+    expect(is_usual or not b.for_kernels, "its input does not fit")
     scale, offset = (per_channel(b, node, x, vector) for vector in vectors[:2])
     if node.attr("is_training").b:
         expect(node.attr("exponential_avg_factor").f == 1, "it keeps running averages")
+        if 0 in x.shape:
+            return x
         axes = [axis for axis in range(len(x.shape)) if axis != channel_axis(node, x)]
         centered = b.map("subtract", x, _mean(b, x, axes))
         variance = _mean(b, b.map("multiply", centered, centered), axes)
@@ -138,11 +151,11 @@ def _batch_norm(b: Builder, node: Node, x: Value, *vectors: Value) -> Value:
 @rule("MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3")
 def _matmul(b: Builder, node: Node, x: Value, y: Value) -> Value:
     ranks = len(x.shape), len(y.shape)
-    expect(
+    verify(
         ranks == (2, 2) if node.op == "MatMul" else min(ranks) >= 2, "its inputs are no matrices"
     )
     if node.op == "BatchMatMul":  # which does not broadcast
-        expect(ranks[0] == ranks[1], "its inputs differ in rank")
+        verify(ranks[0] == ranks[1], "its inputs differ in rank")
         for first, second in zip(x.shape[:-2], y.shape, strict=False):
             b.unify(first, second)
     if node.op == "BatchMatMulV3":
@@ -152,6 +165,9 @@ def _matmul(b: Builder, node: Node, x: Value, y: Value) -> Value:
         x = _move_axis(b, x, ranks[0] - 1, ranks[0] - 2)
     if node.attr(y_flag).b:
         y = _move_axis(b, y, ranks[1] - 1, ranks[1] - 2)
+    depths = x.shape[-1], y.shape[-2]
+    reason = "Matrix size-incompatible: {} columns against {} rows"
+    verify(depths[0] == depths[1] or not is_static(depths), reason, *depths)
     return b.matmul(x, y)
 
 
@@ -162,7 +178,7 @@ def _labels(term: str, rank: int) -> list[Label]:
     """Return the label of each axis in one term of an einsum equation."""
     before, ellipsis, after = term.partition("...")
     hidden = rank - len(before + after)
-    expect(hidden >= 0 if ellipsis else hidden == 0, "its equation does not fit its inputs")
+    verify(hidden >= 0 if ellipsis else hidden == 0, "{!r} does not fit {} axes", term, rank)
     labels: list[Label] = [*before, *range(-hidden, 0), *after]
     expect(len(set(labels)) == rank and "." not in labels, "it repeats a label in one term")
     return labels
@@ -179,7 +195,6 @@ def _einsum(b: Builder, node: Node, *operands: Value) -> Value:
     expect(
         all(any(label in labels for labels in given) for label in wanted), "a label has no source"
     )
-    expect(all(0 not in x.shape for x in operands), "an input is empty")
 
     shared = [label for label in given[0] if len(given) == 2 and label in given[1]]
     dims: list[dict[Label, Dim]] = []
@@ -187,7 +202,7 @@ def _einsum(b: Builder, node: Node, *operands: Value) -> Value:
     for labels, x in zip(given, operands, strict=True):
         alone = [i for i, label in enumerate(labels) if label not in wanted and label not in shared]
         dims.append({label: x.shape[i] for i, label in enumerate(labels) if i not in alone})
-        values.append(b.reshape(b.reduce("add", x, alone), list(dims[-1].values())))
+        values.append(b.reshape(_sum(b, x, alone), list(dims[-1].values())))
     order, result = list(dims[0]), values[0]
     if len(values) == 2:
         for label in shared:
@@ -216,11 +231,20 @@ def _as_matrices(b: Builder, x: Value, dims: dict[Label, Dim], *groups: list[Lab
 @rule("DenseBincount")
 def _count(b: Builder, node: Node, x: Value, bins: Value, weights: Value) -> Value:
     """Count the indices in each row, as Keras does to encode categories."""
-    expect(weights.shape == (0,) and len(x.shape) in (1, 2), "it has weights, or is no matrix")
-    expect(0 not in x.shape, "its input is empty")
-    b.require(size(bins), 1, "it has no bins")
-    b.require(2**24, x.shape[-1], "it counts further than floats can")
-    counts = b.rows("bincount", x, INT32, size(bins), size(bins))
+    expect(weights.shape == (0,), "it has weights")
+    verify(len(x.shape) <= 2, "its rank is above 2")
+    if b.for_kernels:
+        expect(x.shape, "its input is a scalar")
+        b.assume(size(bins), 1, "it has no bins")
+        b.assume(2**24, x.shape[-1], "it counts further than floats can")
+    b.require(size(bins), 0, "size ({}) must be non-negative")
+    x = b.reshape(x, x.shape or (1,))
+    if 0 in x.shape:
+        counts = b.fill(0, INT32, (*x.shape[:-1], size(bins)))
+    else:
+        most = 1 if size(bins) == 0 else size(bins)  # the indices are checked even without bins
+        counts = b.rows("bincount", x, INT32, most, most)
+        counts = b.slice_axis(counts, len(x.shape) - 1, 0, size(bins))
     if node.attr("binary_output").b:
         counts = b.map("minimum", counts, 1)
     return b.cast(counts, dtype_attr(node, "T"))

@@ -66,6 +66,8 @@ def _check_numerics(b: Builder, node: Node, x: Value) -> Value:
 def _ensure_shape(b: Builder, node: Node, x: Value) -> Value:
     if (shape := specs.shape_from_proto(node.attr("shape").shape)) is None:
         return x
-    expect(len(shape) == len(x.shape), "the rank does not fit")
-    pairs = zip(x.shape, shape, strict=True)
+    pairs = list(zip(x.shape, shape, strict=False))
+    differ = any(isinstance(dim, int) and size not in (None, dim) for dim, size in pairs)
+    reason = "Shape of tensor {} is not compatible with expected shape {}"
+    verify(len(shape) == len(x.shape) and not differ, reason, x.shape, shape)
     return b.reshape(x, [dim if size is None else b.unify(dim, size) for dim, size in pairs])

@@ -59,7 +59,7 @@ def static_int(dim: Dim) -> int:
 
 def axis_in(axis: Dim, rank: int) -> int:
     """Check an axis against `rank`, and return it counted from the start."""
-    expect(-rank <= static_int(axis) < rank, f"there is no axis {axis} among {rank}")
+    verify(-rank <= static_int(axis) < rank, "there is no axis {} among {}", axis, rank)
     return static_int(axis) % rank
 
 
