@@ -32,18 +32,23 @@ iteration is computed once, before the loop, unless the compiler moves it back.
 Every value has a symbolic shape, whose symbolic dimensions are at least 1. A small integer tensor
 that follows from shapes and constants also has its elements in `known`, so that shape arithmetic
 folds away. What only a call can decide becomes a condition: where one fails, the primitives say
-nothing about the result.
+nothing about the result. If it fails whatever the call, the builder raises `Invalid` where
+TensorFlow would refuse the op too, and `Unsupported` where only the kernels cannot do it.
 """
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfcy import dtypes
+from tfcy._compiler.complaints import Complaint
+from tfcy._compiler.refusals import Invalid
+from tfcy._compiler.refusals import Unsupported as Unsupported
 from tfcy._ir import symbols
 from tfcy._ir.constant import Array, Constant
 from tfcy._ir.graph import Scope
@@ -58,10 +63,6 @@ _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "check")
 _MAY_FAIL_ON_INTEGERS = ("check", "floordiv", "mod", "divide", "remainder", "power")
 _MAY_FAIL_ON_ROWS = ("top_k", "bincount")
 _MAX_KNOWN = 256
-
-
-class Unsupported(Exception):
-    """A graph cannot be decomposed or compiled. The message says why."""
 
 
 class WindowAxis(NamedTuple):
@@ -183,10 +184,13 @@ class Builder:
     Where two sizes meet in a broadcast and neither is evidently 1, it takes them to be equal, which
     is the common case and makes for simpler loops. With `dynamic_broadcast`, either may turn out to
     be 1 in a call.
+
+    Without `for_kernels`, all shapes are static and NumPy evaluates the primitives, so the limits
+    of the kernels do not apply.
     """
 
-    def __init__(self, *, dynamic_broadcast: bool = False) -> None:
-        self.dynamic_broadcast = dynamic_broadcast
+    def __init__(self, *, dynamic_broadcast: bool = False, for_kernels: bool = True) -> None:
+        self.dynamic_broadcast, self.for_kernels = dynamic_broadcast, for_kernels
         self.assumed_equal_sizes = False  # `dynamic_broadcast` would have made a difference
         self.scope = Scope()
         self.source = ""  # the op that is being decomposed, after which its primitives are named
@@ -194,6 +198,8 @@ class Builder:
         self.conditions: dict[Dim, None] = {}  # each must be at least 0
         self.equalities: list[tuple[Dim, Dim]] = []  # those conditions that fix a symbol
         self.checks: list[Node] = []  # they may fail, so they run even if nothing uses them
+        self.complaints: dict[Node, Complaint] = {}  # for the checks that TensorFlow makes too
+        self._complaint: Complaint | None = None
         self.variables: list[Node] = []  # each must have a value of its shape, even if unused
         self._added: dict[Hashable, Value] = {}
 
@@ -205,11 +211,27 @@ class Builder:
         return roots
 
     def require(self, greater: Dim, lesser: Dim, reason: str) -> None:
-        """Make `greater >= lesser` a condition."""
+        """Make `greater >= lesser` a condition, as TensorFlow does. `reason` may format both."""
         if is_at_least(lesser, greater + 1):
-            raise Unsupported(reason)
+            raise Invalid(reason.format(greater, lesser))
         if not is_at_least(greater, lesser):
             self.conditions[greater - lesser] = None
+
+    def assume(self, greater: Dim, lesser: Dim, reason: str) -> None:
+        """Make `greater >= lesser` a condition, although TensorFlow also takes the other case."""
+        try:
+            self.require(greater, lesser, reason)
+        except Invalid as failure:
+            raise Unsupported(str(failure)) from None
+
+    @contextmanager
+    def complaining(self, word: Callable[..., str], *data: Value | Dim | None) -> Iterator[None]:
+        """Say what is wrong with a call in which a check that this block adds fails."""
+        self._complaint = Complaint(word, data)
+        try:
+            yield
+        finally:
+            self._complaint = None
 
     def unify(self, a: Dim, b: Dim) -> Dim:
         """Make it a condition that two sizes are equal, and return the simpler."""
@@ -231,7 +253,8 @@ class Builder:
         if op not in ("Constant", "Input"):  # these may be used for their shapes alone
             self._check_dtype(dtype)
         if 0 in shape and op not in ("Constant", "Result"):
-            self.require(2**40, product(dim for dim in shape if dim != 0), "a size is too large")
+            most = 2**40 if self.for_kernels else 2**59  # NumPy has a limit even for empty arrays
+            self.require(most, product(dim for dim in shape if dim != 0), "a size is too large")
             if is_static(shape):
                 return self.constant(np.zeros(shape, dtype))
             op, inputs, params = "Broadcast", [self.scalar(0, dtype)], None
@@ -315,7 +338,7 @@ class Builder:
         """Take a strided slice. The caller must have checked that it lies within `x`."""
         if shape == x.shape and all(step == 1 for step in steps):
             return x
-        if x.known is not None and is_static(starts + shape):
+        if x.known is not None and is_static(starts + shape) and 0 not in shape:
             known = x.known
             for axis, numbers in enumerate(zip(starts, steps, shape, strict=True)):
                 start, step, size = map(operator.index, numbers)  # type: ignore[arg-type]
@@ -335,9 +358,13 @@ class Builder:
 
     def broadcast_shape(self, shapes: Sequence[Shape]) -> Shape:
         result: list[Dim] = [1] * max(map(len, shapes))
-        for shape in shapes:
-            for axis, dim in enumerate(shape, len(result) - len(shape)):
-                result[axis] = self._broadcast_sizes(result[axis], dim)
+        try:
+            for shape in shapes:
+                for axis, dim in enumerate(shape, len(result) - len(shape)):
+                    result[axis] = self._broadcast_sizes(result[axis], dim)
+        except Invalid as reason:
+            listed = " vs. ".join(f"[{','.join(map(str, shape))}]" for shape in shapes)
+            raise reason.about(f"Incompatible shapes: {listed}") from None
         return tuple(result)
 
     def _broadcast_sizes(self, a: Dim, b: Dim) -> Dim:
@@ -385,7 +412,7 @@ class Builder:
         shape = list(parts[0].shape)
         for part in parts[1:]:
             if len(part.shape) != len(shape):
-                raise Unsupported("its inputs differ in rank")
+                raise Invalid("its inputs differ in rank")
             for i, dim in enumerate(part.shape):
                 shape[i] = shape[i] + dim if i == axis else self.unify(shape[i], dim)
         known = [part.known for part in parts if part.known is not None]
@@ -404,7 +431,8 @@ class Builder:
             return self.broadcast(filler, shape)
         if x.known is not None and filler.known is not None and is_static(shape):
             known = np.pad(x.known, widths, constant_values=filler.known.item())  # type: ignore[arg-type]
-            return self.from_known(known, x.dtype)
+            items = [x.item() if isinstance(x, np.generic) else x for x in known.flat]
+            return self.from_known(object_array(items, shape), x.dtype)
         if x.producer.op == "Pad" and x.producer.inputs[1] is filler:
             pairs = zip(widths, x.producer.params, strict=True)
             widths = [(a + c, b + d) for (a, b), (c, d) in pairs]
@@ -430,10 +458,17 @@ class Builder:
         result = self.add("Map", values, dtype, shape, operation)
         return self._checked(result) if may_fail else result
 
+    def check_within(self, x: Value, limit: Dim) -> None:
+        """Add a check that the integers in `x` are at least 0, and less than `limit`."""
+        is_below = self.map("less", x, self.scalar(limit, x.dtype))
+        self.map("check", self.map("and", self.map("less_equal", 0, x), is_below))
+
     def _checked(self, value: Value) -> Value:
         """Record that computing `value` may fail, so that it runs even if nothing uses it."""
         if 0 not in value.shape:
             self.checks.append(value.producer)
+            if self._complaint:
+                self.complaints.setdefault(value.producer, self._complaint)
         return value
 
     def cast(self, x: Value, dtype: Any) -> Value:
@@ -470,7 +505,7 @@ class Builder:
             product(x.shape[i] for i in part) for part in (before, folded, after)
         )
         x = self.reshape(self.transpose(x, before + folded + after), (outer, length, inner))
-        if x.known is not None:
+        if x.known is not None and x.known.size:
             total = self.slice_axis(x, 1, 0, 1)
             for i in range(1, x.known.shape[1]):
                 total = self.map(operation, total, self.slice_axis(x, 1, i, 1))
@@ -486,17 +521,17 @@ class Builder:
         m, k, n = a.shape[-2], self.unify(a.shape[-1], b.shape[-2]), b.shape[-1]
         if k == 0:
             return self.fill(0, a.dtype, (*batch, m, n))
-        if a.dtype != FLOAT:  # rare, so it has no kernel, and takes memory for every term
-            self.require(1 << 24, product((*batch, m, k, n)), "it is a large product of integers")
+        if a.dtype != FLOAT and self.for_kernels:  # no kernel: it takes memory for every term
+            self.assume(1 << 24, product((*batch, m, k, n)), "it is a large product of integers")
             a, b = self.reshape(a, (*a.shape, 1)), self.reshape(b, (*b.shape[:-2], 1, k, n))
             result = self.reduce("add", self.map("multiply", a, b), [len(batch) + 1])
         elif product(b.shape[:-2]) == 1:
             rows = product(a.shape[:-1])
             a = self.reshape(a, (rows, k))
-            result = self.add("Product", [a, self.reshape(b, (k, n))], FLOAT, (rows, n))
+            result = self.add("Product", [a, self.reshape(b, (k, n))], a.dtype, (rows, n))
         else:
             a = self.broadcast(a, (*batch, m, k))
-            result = self.add("Product", [a, b], FLOAT, (*batch, m, n))
+            result = self.add("Product", [a, b], a.dtype, (*batch, m, n))
         return self.reshape(result, (*batch, m, n))
 
     def gather(self, table: Value, indices: Value, axis: int, batch_axes: int = 0) -> Value:
@@ -514,7 +549,7 @@ class Builder:
             if is_static(chosen) and all(0 <= index < length for index in chosen):
                 known = table.known.take(np.array(chosen, int), axis)
                 return self.from_known(known.reshape(shape), table.dtype)
-        if 0 in table.shape:
+        if 0 in table.shape and self.for_kernels:
             raise Unsupported("its table is empty")
         batch_size, outer_size, count, inner_size = map(product, (batch, outer, counts, inner))
         unwrapped = _before_wrapping(indices, length)
