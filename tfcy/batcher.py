@@ -25,10 +25,11 @@ from tfcy._tensor import Tensor
 from tfcy.errors import InvalidArgumentError, _in_context
 from tfcy.models.model import Model
 from tfcy.models.signature import Signature
-from tfcy.session import Callable
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+    from tfcy.session import Callable
 
 DEFAULT_BATCH_SIZE = 64
 MAX_BATCH_SIZE = 1 << 20
@@ -430,7 +431,7 @@ def _plan_and_input_names(signature: object) -> tuple[Plan, list[Any]]:
         signature = signature.default_signature
     if isinstance(signature, Signature):
         return signature._plan, list(signature.inputs)
-    if isinstance(signature, Callable):
+    if isinstance(signature, Plan):  # a session's callable
         return signature, list(range(len(signature.specs)))
     raise InvalidArgumentError(
         f"expected a Signature, a Model or a session's callable, got {type(signature).__name__}"
