@@ -282,10 +282,10 @@ def test_the_graph_never_shows_the_compiler(tmp_path, freeze):
     for backend in ("compiled", "tensorflow"):
         model = tfcy.load(DIGITS, freeze=freeze, backend=backend)
         model(floats(1, 8, 8))
-        model.write_frozen(tmp_path / "frozen.pb")
-        written = protos.GraphDef.FromString((tmp_path / "frozen.pb").read_bytes())
         signature = model.default_signature
         shown = model.graph.as_graph_def()
+        model.write_frozen(tmp_path / "frozen.pb")
+        written = protos.GraphDef.FromString((tmp_path / "frozen.pb").read_bytes())
         tensors = signature.output_tensors["probabilities"], signature.input_tensors["image"]
         metadata, traced = protos.RunMetadata(), protos.RunOptions(output_partition_graphs=True)
         model.session.run(tensors[0], {tensors[1]: floats(1, 8, 8)}, traced, metadata)
@@ -442,6 +442,7 @@ def test_an_op_that_is_not_covered_is_named(tmp_path):
 
 def test_a_fault_in_the_compiler_warns_and_tensorflow_runs_the_model(monkeypatch):
     expected = tfcy.load(DIGITS, backend="tensorflow")(floats(2, 8, 8))
+    monkeypatch.setenv("TFCY_CACHE_DIR", "")
     monkeypatch.setattr(pipeline, "fold_loops", lambda graph: [][0])
     with pytest.warns(RuntimeWarning, match="IndexError.*TensorFlow runs"):
         model = tfcy.load(DIGITS)

@@ -127,7 +127,7 @@ def test_a_model_with_large_constants_closes_with_its_session(large, closed):
 
 @pytest.mark.watches_memory
 @pytest.mark.parametrize("onednn", [0, 1])  # with which TensorFlow keeps freed memory in a pool
-@pytest.mark.parametrize(("freeze", "limit"), [(False, 2.3), (True, 1.3)])
+@pytest.mark.parametrize(("freeze", "limit"), [(False, 1.2), (True, 1.2)])
 def test_signatures_share_one_packed_copy_of_the_weights(tmp_path, freeze, limit, onednn):
     weights = [tfcy.Variable(np.full((3000, 3000), i, np.float32)) for i in range(4)]
 
@@ -236,7 +236,9 @@ def test_a_profile_has_the_models_own_names_on_either_back_end(architectures):
 
 @pytest.mark.parametrize("options", [{}, {"executor": "single"}])
 def test_a_profile_shows_tensorflow_where_that_answers(options):
-    signature = tfcy.load(DIGITS, **options).default_signature
+    model = tfcy.load(DIGITS, **options)
+    assert not model.session.closed  # Without a session, TensorFlow answers nothing.
+    signature = model.default_signature
     profile = signature.profile(floats(0 if not options else 1, 8, 8))
     assert {op.backend for op in profile} == {"tensorflow"}
     assert any("MatMul" in op.op_type for op in profile)

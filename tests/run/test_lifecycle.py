@@ -96,6 +96,7 @@ def test_fork_is_fine_before_a_session_and_refused_after():
         in_child(lambda: tfcy.load(DIGITS)(np.ones((1, 8, 8))))
 
         model = tfcy.load(DIGITS, inter_op_threads=2)
+        assert not model.session.closed
         def refused():
             for use in (lambda: model(np.ones((1, 8, 8))), lambda: tfcy.load(DIGITS)):
                 with pytest.raises(tfcy.errors.FailedPreconditionError, match="spawn"):

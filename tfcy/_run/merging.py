@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from tfcy import specs
-from tfcy._compiler.rows.operands import InferShapes, Operand, dense_input
-from tfcy._compiler.rows.state import find_op_with
-from tfcy._ir.excerpt import Excerpt
 from tfcy._ir.op_effects import CHANGES, Effect
 from tfcy._ir.verdict import RowStatus, Verdict
 from tfcy._messages import format_shape
-from tfcy.errors import OpError
+
+if TYPE_CHECKING:
+    from tfcy._compiler.rows.operands import InferShapes
+    from tfcy._ir.excerpt import Excerpt
 
 # A server's clients choose the ranks of their inputs, and each new set of ranks takes a proof.
 _MAX_VERDICTS = 64
-_PROVEN = (RowStatus.INDEPENDENT, RowStatus.PADDED, RowStatus.NEEDS_TWO_ROWS)
 
 
 class MergeCheck:
@@ -86,6 +85,10 @@ class MergeCheck:
         return f"Requests are not merged: {reason}."
 
     def _decide(self, ranks: tuple[int, ...]) -> Verdict:
+        # A model whose programs come from the cache needs none of the compiler until now.
+        from tfcy._compiler.rows.operands import Operand, dense_input
+        from tfcy._run.judging import judge_rows
+
         remaining = iter(ranks)
         # A run that changes the state is judged before any request has shown its ranks.
         shapes = [(None,) * next(remaining, 0) if each is None else each for each in self._shapes]
@@ -96,37 +99,3 @@ class MergeCheck:
             [Operand(label) for label, _ in self._outputs],
             infer_shapes=self.infer_shapes,
         )
-
-
-def judge_rows(
-    read_excerpt: Callable[[], Excerpt],
-    effects: Effect,
-    inputs: Sequence[Operand],
-    outputs: Sequence[Operand],
-    for_table: bool = False,
-    infer_shapes: InferShapes | None = None,
-) -> Verdict:
-    """Decide whether the rows are independent in the run that `read_excerpt` describes."""
-    # A model whose programs come from the cache needs none of the compiler until now.
-    from tfcy._compiler.rows.proof import prove
-
-    try:
-        excerpt = read_excerpt()
-        if Effect.WRITES in effects:
-            culprit = find_op_with(Effect.WRITES, excerpt)
-            return Verdict(RowStatus.DEPENDENT, f"each run changes its state, in {culprit}")
-        if Effect.DRAWS in effects:
-            culprit = find_op_with(Effect.DRAWS, excerpt)
-            return Verdict(RowStatus.DEPENDENT, f"each run draws from a seed, in {culprit}")
-        verdict = prove(excerpt, inputs, outputs, for_table, infer_shapes)
-        is_proven = verdict.status in _PROVEN
-        if is_proven and Effect.UNKNOWN in effects:
-            culprit = find_op_with(Effect.UNKNOWN, excerpt)
-            return Verdict(RowStatus.UNPROVEN, f"{culprit} has a state that tfcy does not know")
-        return verdict
-    except OpError as error:
-        reason = str(error)
-    except Exception as error:
-        reason = f"the proof of independent rows failed, which is a fault of tfcy's: {error!r}"
-        warnings.warn(f"{reason}; requests run alone", RuntimeWarning, stacklevel=2)
-    return Verdict(RowStatus.DEPENDENT if effects & CHANGES else RowStatus.UNPROVEN, reason)

@@ -200,7 +200,9 @@ def _session_runner(trace: Trace, specs: dict[str, TensorSpec], handles: list[An
     bodies.require_setups(graph, trace.graph._setups)
 
     session = Session(graph, config=protos.ConfigProto(allow_soft_placement=True))
-    session._declare_graph_complete([([item.tensor for item in inputs], outputs)])
+    session._declare_graph_complete(
+        [([item.tensor._port for item in inputs], [x._port for x in outputs])]
+    )
     session.run(graph.get_collection(bodies.SETUP_COLLECTION))
     context = f"function {trace.name!r}"
     run = session._plan(SessionCallable, [*outputs, *effects], inputs, context=context)
