@@ -43,3 +43,10 @@ def test_every_compiled_module_has_a_stub():
     stubs, sources = ({p.with_suffix("") for p in PACKAGE.rglob(g)} for g in ("*.pyi", "*.pyx"))
     assert len(sources) >= 30
     assert stubs == sources
+
+
+def test_the_ir_the_compiler_and_the_kernels_import_nothing_of_tensorflows_side():
+    sources = [p for name in ("_ir", "_compiler", "_cpu") for p in (PACKAGE / name).rglob("*.p*")]
+    for source in (path for path in sources if path.suffix in (".py", ".pyx", ".pxd")):
+        names = imported_members(source.read_text())
+        assert not [x for x in names if x.startswith(("_tensorflow", "_session", "_capi"))], source

@@ -15,7 +15,7 @@ from tfcy._ir.op_effects import MAY_WRITE, Effect
 from tfcy._messages import list_names
 from tfcy._run import executors
 from tfcy._run.callable import CallableBase, SessionBase
-from tfcy._run.choice import Backends, Choice, Subgraph, read_subgraph
+from tfcy._run.choice import Backends, SessionChoice, Subgraph, read_subgraph
 from tfcy._run.merging import MergeCheck
 from tfcy._run.options import SessionOptions
 from tfcy._run.plan import Plan
@@ -28,8 +28,7 @@ from tfcy.graph import Graph, Operation, Output
 from tfcy.specs import Shape
 
 if TYPE_CHECKING:
-    from functools import partial
-from typing_extensions import Self
+    from typing_extensions import Self
 
 _PlanT = TypeVar("_PlanT", bound=Plan)
 
@@ -291,7 +290,7 @@ class Session(SessionBase):
     def _run_untimed(self, fetches: object, feeds: Mapping[Output, object]) -> Any:
         """Run once in TensorFlow without the session's timeout, which is only for users' calls."""
         inputs = [Input(tensor, f"feed {tensor.name!r}", None) for tensor in feeds]
-        run = self._plan(Callable, fetches, inputs, timeout=math.inf, may_compile=False)
+        run = self._plan(Callable, fetches, inputs, timeout=math.inf, is_internal=True)
         return run(*feeds.values())
 
     def _plan(
@@ -306,13 +305,14 @@ class Session(SessionBase):
         described: Mapping[Output, tuple[str, Shape]] | None = None,
         cannot_merge_reason: str = "",
         effects: Effect | None = None,
-        may_compile: bool = True,
+        is_internal: bool = False,
         **for_kind: Any,
     ) -> _PlanT:
         """Check a set of feeds and fetches, choose their back end, and return a plan of `kind`.
 
         `described` overrides the labels and shapes of fetches. `effects` overrides the graph's
-        effects, where a caller could notice only some of them. `for_kind` goes to `kind`.
+        effects, where a caller could notice only some of them. A run that `is_internal` is never
+        compiled, and `stats` leaves its copies out. `for_kind` goes to `kind`.
         """
         feeds = _feed_positions(inputs)
         elements = [self._fetchable(leaf) for leaf in leaves(fetches)]
@@ -335,6 +335,7 @@ class Session(SessionBase):
                 shape,
                 tensor._port in traits.exposed,
                 takes_variant,
+                is_counted=not is_internal,
             )
             for tensor, label, shape, takes_variant in inputs
         ]
@@ -351,8 +352,8 @@ class Session(SessionBase):
             described.get(tensor) or (f"fetch {tensor.name!r}", tensor.shape)
             for tensor in computed + echoed
         ]
-        choice = Choice(
-            self._backends, subgraph, shapes if may_compile else None, options, timeout, context
+        choice = SessionChoice(
+            self._backends, subgraph, None if is_internal else shapes, options, timeout, context
         )
         merge_check = MergeCheck(
             partial(read_subgraph, self._router, subgraph),

@@ -121,14 +121,13 @@ def test_new_weights_in_files_of_the_same_sizes_and_times_are_read(tmp_path):
 @pytest.mark.parametrize("has_session", [False, True])
 def test_a_table_stays_in_memory_once(tmp_path, has_session):
     code = """
-        import resource
         tfcy.load(DIGITS, backend="tensorflow")(floats(1, 8, 8))
         before = resident_megabytes()
         model = tfcy.load(sys.argv[1])
         if has_session := sys.argv[2] == "True":
             model.signatures["update"](ids=[1], value=2)
         model([1])
-        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        Path("/proc/self/clear_refs").write_text("5")  # This resets the peak.
         for step in range(20):
             with invalid("is not in"):
                 model([-5])
@@ -136,10 +135,8 @@ def test_a_table_stays_in_memory_once(tmp_path, has_session):
             if has_session:
                 model.signatures["update"](ids=[1, 2], value=step)
             assert model([1])["y"][0, 0] == (step if has_session else 1)
-            assert resident_megabytes() - before < 1.4 * 256
-        # A copy of the table would touch 62,500 new pages.
-        print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults)
+        peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+        assert peak * 1024 / 1e6 - before < 1.4 * 256
     """
     folder = save_table(tmp_path / "model", rows=1_000_000, first=1)
-    done = run_python(code, folder, str(has_session), env={"TF_ENABLE_ONEDNN_OPTS": "0"})
-    assert int(done.stdout) < 10_000
+    run_python(code, folder, str(has_session), env={"TF_ENABLE_ONEDNN_OPTS": "0"})

@@ -8,6 +8,7 @@ from tfcy._platform.clock cimport CLOCK_MONOTONIC_COARSE, read_clock
 from tfcy._platform.denormals cimport FLUSH_BITS, float_mode, set_float_mode
 from tfcy._platform.sync cimport atomic_swap_pointer
 
+import os
 import threading
 
 
@@ -19,6 +20,15 @@ cdef enum:
     CHECK_NANOSECONDS = 100_000_000  # Each check may have to wait for the GIL.
 
 cdef unsigned long main_thread = threading.main_thread().ident
+
+
+def _note_main_thread():
+    """The thread that forks is the main one of the child."""
+    global main_thread
+    main_thread = PyThread_get_thread_ident()
+
+
+os.register_at_fork(after_in_child=_note_main_thread)
 
 
 cdef bint handles_signals() noexcept nogil:

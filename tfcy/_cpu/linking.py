@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from weakref import WeakSet, WeakValueDictionary
@@ -29,6 +28,7 @@ from tfcy._cpu.program import Kernels, Program, chosen_instruction_set
 from tfcy._cpu.weights import Weight
 from tfcy._ir.constant import Array, Constant
 from tfcy._platform.cpus import usable_cpus
+from tfcy._platform.locks import ForkSafeLock
 
 _MIN_TABLE_SIZE = 1 << 14  # Copying fewer elements takes no longer than a run of TensorFlow.
 MakeReader = Callable[[list[str], list[str]], Executable]
@@ -52,7 +52,7 @@ class Linker:
         self._make_reader = make_reader
         self._weights: WeakValueDictionary[bytes, Weight] = WeakValueDictionary()
         self._programs: WeakSet[LinkedProgram] = WeakSet()
-        self._lock = threading.RLock()
+        self._lock = ForkSafeLock()
 
     @property
     def target(self) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from tfcy import dtypes, protos
@@ -12,6 +11,7 @@ from tfcy._ir import names
 from tfcy._ir.constant import Array, Constant
 from tfcy._ir.node import Node, Value, in_order, upstream
 from tfcy._ir.registry import registered_op
+from tfcy._platform.locks import cached_property
 from tfcy._values import tensor_protos
 from tfcy.errors import InvalidArgumentError, UnknownNameError
 

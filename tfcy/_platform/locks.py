@@ -1,10 +1,27 @@
-"""`ForkSafeLock`: a lock that a forked child never finds held by a thread that it lacks."""
+"""Locks and caches that a forked child never finds held by a thread that it lacks."""
 
 from __future__ import annotations
 
 import os
 import threading
 import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property:
+        """As in `functools`, which before Python 3.12 holds one lock for all instances."""
+
+        def __init__(self, compute: Callable[[Any], Any]) -> None:
+            self._compute, self.__doc__ = compute, compute.__doc__
+
+        def __get__(self, instance: Any, owner: Any = None) -> Any:
+            if instance is None:
+                return self
+            return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
 
 
 class ForkSafeLock:

@@ -24,7 +24,7 @@ from tfcy._run.attempts import attempt
 from tfcy._run.executors import Router
 from tfcy._run.options import SessionOptions, refusal
 from tfcy._run.profiles import OpTime
-from tfcy._run.regions import OnKernels, Region, Settings, Trace
+from tfcy._run.regions import Choice, OnKernels, Region, Settings, Trace
 from tfcy._run.session_regions import InStages, OnTensorFlow, StageRegion, describe_reasons
 from tfcy._tensorflow import reading
 from tfcy._tensorflow.analysis import Analyser, Port, Traits
@@ -134,7 +134,8 @@ class Backends:
             excerpt, shapes, linker.kernels, linker.threads, unchecked
         )
         programs = [linker.link(program, constants.__getitem__) for program in compiled.programs]
-        return OnKernels(compiled, programs, linker.target, fallback and fallback.as_fallback)
+        as_fallback = fallback.as_fallback if fallback else None
+        return OnKernels(compiled, programs, linker.target, as_fallback)
 
     def _read(self, subgraph: Subgraph) -> Excerpt:
         """Copy the subgraph's ops into the IR, and refuse those that ask for another device."""
@@ -272,7 +273,7 @@ def _session_run(
     )
 
 
-class Choice:
+class SessionChoice(Choice):
     """The region chosen for a subgraph, and its executable.
 
     It also makes executables for the runs that have options of their own. `shapes` are those of
@@ -318,7 +319,6 @@ class Choice:
     def time_ops(
         self, run: Callable[[Executable], object], on_tensorflow: bool
     ) -> list[OpTime] | None:
-        """Call `run` with a traced executable. Return its ops' times, or None if it fell back."""
         region = self._on_tensorflow if on_tensorflow else self._region
         trace = Trace()
         run(region.executable(self._settings(None, self._timeout)._replace(trace=trace)))

@@ -5,8 +5,8 @@ from typing_extensions import Self, disjoint_base
 
 from tfcy._backends.executable import Executable
 from tfcy._ir.op_effects import Effect
-from tfcy._run.choice import Choice
 from tfcy._run.merging import MergeCheck
+from tfcy._run.regions import Choice
 from tfcy._values.feed import FeedSpec
 from tfcy._values.nest import Nest
 from tfcy.errors import Explainer

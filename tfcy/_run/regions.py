@@ -52,6 +52,21 @@ class Region(ABC):
         """Return lines that describe one of its executables, which computes a whole run."""
 
 
+class Choice(ABC):
+    """The region that was chosen for a plan."""
+
+    executable: Executable
+
+    @abstractmethod
+    def time_ops(
+        self, run: Callable[[Executable], object], on_tensorflow: bool
+    ) -> list[OpTime] | None:
+        """Call `run` with a traced executable. Return its ops' times, or None if it fell back."""
+
+    @abstractmethod
+    def explain(self) -> str: ...
+
+
 class OnKernels(Region):
     """Ops that are compiled, and run in tfcy's own kernels.
 

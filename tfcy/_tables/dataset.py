@@ -32,7 +32,8 @@ from tfcy._values.columns import Table
 from tfcy._values.nested import Column, Report
 from tfcy.errors import DataLossError, InvalidArgumentError, OpError, _in_context
 from tfcy.models import column_rule, column_values
-from tfcy.models.column_rule import Holds, Match, Source, fold
+from tfcy.models.column_rule import Holds, Match, fold
+from tfcy.models.column_values import Source
 
 _BATCHES_BETWEEN_RELEASES = 16
 _DAMAGE = pa.ArrowException, lzma.LZMAError, zipfile.BadZipFile, zlib.error, EOFError, OSError

@@ -18,7 +18,8 @@ from tfcy._tables.scoring import Scorer
 from tfcy._values.columns import Table, is_column
 from tfcy._values.convert import as_array
 from tfcy.errors import InvalidArgumentError, _in_context
-from tfcy.models.column_rule import Match, Source
+from tfcy.models.column_rule import Match
+from tfcy.models.column_values import Source
 from tfcy.specs import TensorSpec
 
 

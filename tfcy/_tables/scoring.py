@@ -21,7 +21,8 @@ from tfcy._values.columns import Table
 from tfcy._values.nested import Array, Column, Dense, Rows
 from tfcy.errors import CancelledError, InvalidArgumentError, OpError, OutOfRangeError, _in_context
 from tfcy.models import column_values
-from tfcy.models.column_rule import Match, Source
+from tfcy.models.column_rule import Match
+from tfcy.models.column_values import Source
 from tfcy.models.signature import Signature
 from tfcy.specs import TensorSpec
 

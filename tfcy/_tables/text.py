@@ -19,7 +19,8 @@ from tfcy._values import nested, object_columns
 from tfcy._values.nested import Array, Column, Dense, Report
 from tfcy.dtypes import _name
 from tfcy.models import json_values
-from tfcy.models.column_rule import Holds, Source
+from tfcy.models.column_rule import Holds
+from tfcy.models.column_values import Source
 from tfcy.specs import TensorSpec
 
 HOLDS_JSON = {b"tfcy": b"json"}

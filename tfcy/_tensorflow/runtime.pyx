@@ -8,12 +8,12 @@ from tfcy cimport _capi as c
 from tfcy._platform.notices cimport hide_notices, restore_stderr
 
 import os
-import threading
 from pathlib import Path
 
 from tfcy import _capi, _capi_eager, _capi_experimental, _capi_ops
 from tfcy._ir.registry import answer_from
 from tfcy._platform.environment import temporary_default
+from tfcy._platform.locks import ForkSafeLock
 from tfcy._tensorflow import locate
 from tfcy.errors import FailedPreconditionError, UnimplementedError
 
@@ -37,9 +37,8 @@ cdef enum:
 ESSENTIAL = frozenset("""
     TF_Version TF_NewStatus TF_DeleteStatus TF_GetCode TF_Message TF_SetStatus
     TF_NewBuffer TF_DeleteBuffer
-    TF_NewTensor TF_AllocateTensor TF_DeleteTensor TF_TensorMaybeMove TF_TensorType TF_NumDims
+    TF_NewTensor TF_DeleteTensor TF_TensorMaybeMove TF_TensorType TF_NumDims
     TF_Dim TF_TensorByteSize TF_TensorData TF_TensorElementCount
-    TF_StringInit TF_StringCopy TF_StringGetDataPointer TF_StringGetSize
     TF_NewGraph TF_DeleteGraph TF_GraphOperationByName TF_GraphNextOperation TF_GraphToGraphDef
     TF_GraphGetOpDef TF_GraphGetTensorNumDims TF_GraphGetTensorShape
     TF_GraphNumFunctions TF_GraphGetFunctions TF_FunctionToFunctionDef TF_DeleteFunction
@@ -66,7 +65,7 @@ cdef bint loaded = False
 cdef object library_path = None
 cdef str library_source = None
 cdef frozenset missing = frozenset()
-cdef object lock = threading.Lock()
+cdef object lock = ForkSafeLock()
 
 
 cdef int ensure_runtime() except -1:

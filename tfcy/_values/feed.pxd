@@ -36,6 +36,7 @@ cdef struct Feed:  # one input's value for one run
     Spare* spare  # in place of `block`. It also owns `tensor`.
     void** spare_slot  # where the spare is kept between runs
     MemoryUse memory_use
+    bint is_uncounted  # a copy is left out of the statistics
     bint borrowed  # `tensor` belongs to `source`
     Layout layout
     int64_t inline_dims[INLINE_RANK]
@@ -65,7 +66,7 @@ cdef class FeedSpec:
     cdef TF_DataType code
     cdef MemoryUse memory_use
     cdef size_t itemsize
-    cdef bint takes_rows
+    cdef bint takes_rows, is_counted
     cdef void* spare
     cdef int rank
     cdef int64_t dims[MAX_RANK]

@@ -16,6 +16,7 @@ class FeedSpec:
         shape: tuple[int | None, ...] | None,
         private: bool,
         takes_variant: bool = False,
+        is_counted: bool = True,
     ) -> FeedSpec: ...
     @property
     def label(self) -> str: ...

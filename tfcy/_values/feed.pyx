@@ -105,11 +105,15 @@ cdef class FeedSpec:
     """The dtype and shape that one input requires.
 
     `label` names the input in errors. With `private`, every value is copied. With `takes_variant`,
-    the input may be a variant, and takes a `VariantTensor`.
+    the input may be a variant, and takes a `VariantTensor`. Unless it `is_counted`, a plain copy
+    is left out of `stats`.
     """
 
-    def __cinit__(self, str label, int code, tuple shape, bint private, bint takes_variant=False):
-        self.label = label
+    def __cinit__(
+        self, str label, int code, tuple shape, bint private, bint takes_variant=False,
+        bint is_counted=True,
+    ):
+        self.label, self.is_counted = label, is_counted
         self.dtype = _from_code(code)
         self.code = <TF_DataType>(code % 100)
         if self.code == TF_RESOURCE or (self.code == TF_VARIANT and not takes_variant):
@@ -262,7 +266,7 @@ cdef inline int describe(Feed* feed, int rank, const int64_t* dims, FeedSpec spe
     """Fill in everything in `feed` except its data."""
     feed.itemsize = spec.itemsize
     feed.has_rows = spec.takes_rows and rank > 0
-    feed.memory_use = spec.memory_use
+    feed.memory_use, feed.is_uncounted = spec.memory_use, not spec.is_counted
     feed.spare_slot = &spec.spare
     if not copy_layout(feed, spec.code, rank, dims):
         raise MemoryError(f"{spec.label}: no memory for that many elements")
@@ -408,7 +412,8 @@ cdef inline bint make_copy(Feed* feed) noexcept nogil:
     else:
         memcpy(block, feed.data, feed.layout.nbytes)
     feed.data = block
-    count_copy(feed.layout.nbytes)
+    if not feed.is_uncounted:
+        count_copy(feed.layout.nbytes)
     return True
 
 

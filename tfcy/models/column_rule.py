@@ -16,6 +16,7 @@ from tfcy._values import columns as column_readers
 from tfcy._values.columns import Table
 from tfcy.errors import InvalidArgumentError, _in_context
 from tfcy.models import column_values, composite
+from tfcy.models.column_values import Source
 from tfcy.specs import TensorSpec
 
 _MAX_REMEMBERED = 16
@@ -28,19 +29,6 @@ class Holds(enum.Enum):
     STRINGS = enum.auto()
     LISTS = enum.auto()
     OTHER = enum.auto()
-
-
-class Source:
-    """The columns that feed one input. Those of a matrix stand side by side."""
-
-    __slots__ = ("is_matrix", "key", "plain_kinds", "positions", "row_shape", "spec")
-
-    def __init__(
-        self, key: str, spec: TensorSpec, positions: tuple[int, ...], is_matrix: bool = False
-    ) -> None:
-        self.key, self.spec, self.positions, self.is_matrix = key, spec, positions, is_matrix
-        self.row_shape = (spec.shape or ())[1:]
-        self.plain_kinds = "" if is_matrix else column_values.plain_kinds(spec)
 
 
 class Match(NamedTuple):

@@ -19,7 +19,7 @@ from tfcy.models.composite import RaggedSpec, RaggedValue, SparseSpec, SparseVal
 from tfcy.specs import TensorSpec, compatible
 
 if TYPE_CHECKING:
-    from tfcy.models.column_rule import Source
+    pass
 
 Reporter = Callable[[str], Report]
 """A function that returns the `Report` for a subject such as "column 'price'"."""
@@ -43,6 +43,19 @@ def read_plain(table: Table, source: Source) -> Any:
     if len(shape) == 1 and source.row_shape == (1,):
         return values[:, None]
     return values if shape and shape[1:] == source.row_shape else None
+
+
+class Source:
+    """The columns that feed one input. Those of a matrix stand side by side."""
+
+    __slots__ = ("is_matrix", "key", "plain_kinds", "positions", "row_shape", "spec")
+
+    def __init__(
+        self, key: str, spec: TensorSpec, positions: tuple[int, ...], is_matrix: bool = False
+    ) -> None:
+        self.key, self.spec, self.positions, self.is_matrix = key, spec, positions, is_matrix
+        self.row_shape = (spec.shape or ())[1:]
+        self.plain_kinds = "" if is_matrix else plain_kinds(spec)
 
 
 def plain_kinds(spec: TensorSpec) -> str:

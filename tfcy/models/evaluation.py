@@ -10,6 +10,7 @@ from typing import Any
 
 from tfcy import protos
 from tfcy._compiler.builder import Unsupported
+from tfcy._compiler.interpreter import Interpreter
 from tfcy._ir import graph as ir
 from tfcy._ir.constant import Array
 from tfcy._ir.excerpt import cut_excerpt
@@ -23,8 +24,6 @@ def compute_fixed(source: ir.Graph, options: dict[str, Any], names: Sequence[str
 
 
 def _compute_one(source: ir.Graph, options: dict[str, Any], name: str) -> Array:
-    from tfcy._compiler.interpreter import Interpreter
-
     node = source.node(name)
     while node.op in ("Identity", "PlaceholderWithDefault") and len(node.inputs) == 1:
         node = node.inputs[0].producer
@@ -34,7 +33,8 @@ def _compute_one(source: ir.Graph, options: dict[str, Any], name: str) -> Array:
     with suppress(Unsupported):
         excerpt = read_excerpt()
         check_graph(excerpt.graph, excerpt.graph)
-        return Interpreter(read_excerpt, (), {}.__getitem__).run([], lambda: None)[0]
+        variables: dict[Any, Array] = {}
+        return Interpreter(read_excerpt, (), variables.__getitem__).run([], lambda: None)[0]
     return Evaluator(source, options, [name]).compute([name])[0]
 
 

@@ -112,7 +112,7 @@ def _open(
 
 def _furnished(context: Standalone, blueprint: Blueprint, prefix: Prefix | None) -> Model:
     """Read the weights, and link the first signature on the way, so that few are held twice."""
-    weights = WeightStore(blueprint.variables, prefix, blueprint.index)
+    weights = WeightStore(blueprint.variables, prefix, blueprint.checkpoint_index)
     try:
         context.furnish(blueprint, weights)
         model = Model(context, blueprint.outlines)

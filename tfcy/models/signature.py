@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cached_property, partial
+from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from tfcy._batching.methods import BatchMethods
 from tfcy._ir.op_effects import Effect
 from tfcy._messages import list_names
+from tfcy._platform.locks import cached_property
 from tfcy._run.signature import NamedPlan, SignatureBase
 from tfcy.errors import InvalidArgumentError, OpError, UnknownNameError, _in_context
 from tfcy.models import composite

@@ -54,7 +54,7 @@ def find_missing_kernels(graph: Graph) -> MissingKernels:
 
 def unavailable_outputs(definition: ModelDefinition, missing: MissingKernels) -> MissingKernels:
     """Find the tensors of the signatures' outputs that depend on the nodes which cannot run."""
-    found = {}
+    found: MissingKernels = {}
     for signature_def in definition.signatures.values() if missing else ():
         fed, fetched = (
             [name for info in infos.values() for name in tensor_names(info)]

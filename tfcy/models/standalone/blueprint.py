@@ -39,7 +39,7 @@ class Blueprint(NamedTuple):
     """Ops that are meant to be run although no signature has them."""
     variables: dict[Hashable, Stored | Constant]
     """Where each variable's value comes from, by the variable's identity."""
-    index: Index | None
+    checkpoint_index: Index | None
     set_up_needs: str
     """Why TensorFlow would have to set up some of the model's state, or ''."""
     first_compiled: str

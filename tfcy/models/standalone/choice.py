@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
 from tfcy._backends.executable import Executable
 from tfcy._ir.constant import Array
+from tfcy._platform.locks import cached_property
 from tfcy._run.profiles import OpTime
-from tfcy._run.regions import OnKernels, Settings, Trace
+from tfcy._run.regions import Choice, OnKernels, Settings, Trace
 from tfcy._run.signature import NamedPlan
 from tfcy._run.standalone import StandaloneRun
 from tfcy.models.context import ModelContext, PlanRequest
@@ -72,8 +72,8 @@ class Fallback:
         return Interpreter(lambda: owner.own_excerpt(run), self._shapes, owner.read_variable)
 
 
-class StandaloneChoice:
-    """A plan's compiled region and its fallback. It stands in for the `Choice` of a session."""
+class StandaloneChoice(Choice):
+    """A plan's compiled region and its fallback."""
 
     def __init__(
         self, region: OnKernels, fallback: Fallback, executor: str, timeout_ms: int
@@ -85,7 +85,6 @@ class StandaloneChoice:
     def time_ops(
         self, run: Callable[[Executable], object], on_tensorflow: bool
     ) -> list[OpTime] | None:
-        """Call `run` with a traced executable, and return its ops' times."""
         if self._fallback.owner.has_session:
             return self._fallback.successor().choice.time_ops(run, on_tensorflow)
         trace = Trace()

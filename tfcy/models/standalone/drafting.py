@@ -34,7 +34,7 @@ def draft(
     has_tensorflow = locate.is_installed()
     prefix = definition.checkpoint.prefix if definition.checkpoint else None
     try:
-        index = prefix and _read_index(prefix, index_data)
+        index = _read_index(prefix, index_data) if prefix else None
         set_up = SetUp(definition, index)
     except OpError as error:
         source = prefix and f" from {str(prefix)!r}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from tfcy._compiler.pipeline import compile_excerpt
@@ -18,6 +18,7 @@ from tfcy._ir.op_effects import Effect
 from tfcy._ir.resources import identity
 from tfcy._ir.traits import effects_of_ops, fastest_executor, size_of_ops
 from tfcy._ir.validation import check_graph
+from tfcy._platform.locks import cached_property
 from tfcy._run.attempts import attempt
 from tfcy.models.definition import NOTED_SHAPES
 from tfcy.models.outline import Outline, Run

@@ -49,7 +49,7 @@ class WeightStore:
 
     def _constant(self, stored: Stored, prefix: Prefix | None) -> Constant:
         if stored not in self._from_files:
-            assert self._bundle is not None
+            assert self._bundle is not None and prefix is not None
             dtype = dtypes._from_code(self._bundle.describe(stored.key)[0])
             read = partial(_read, self._bundle, prefix, stored, self._unread)
             self._from_files[stored] = Constant(dtype, stored.shape, read)
