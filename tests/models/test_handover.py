@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import tfcy
+from tests.standalone.graphs import lookup_graph
 from tests.support import DIGITS, assert_same, floats, invalid, op, run_python
 from tfcy import ops, raw_ops
 
@@ -104,6 +105,24 @@ def test_calls_on_other_threads_go_on_through_the_handover():
             stop.set()
         for caller in callers:
             caller.result()
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_a_closed_model_still_shows_its_graph(freeze):
+    with tfcy.load(DIGITS, freeze=freeze) as model:
+        pass
+    assert model.session.closed
+    assert "VarHandleOp" in {x.type for x in model.graph.get_operations()}
+
+
+def test_weights_are_not_live_tensors():
+    graph = lookup_graph().graph_def
+    before = tfcy.stats().live_tensors
+    imported = tfcy.Graph()
+    imported.import_graph_def(graph)
+    run = tfcy.Session(imported).make_callable("y:0", ["ids:0"])
+    assert run([1]).shape == (1, 70)
+    assert tfcy.stats().live_tensors == before
 
 
 def test_new_weights_in_files_of_the_same_sizes_and_times_are_read(tmp_path):

@@ -42,7 +42,7 @@ def test_the_wheel_is_found_quietly_and_not_imported(onednn):
 
 def test_the_callers_log_level_wins():
     env = {**DEFAULT_SEARCH, "TF_CPP_MIN_LOG_LEVEL": "0", "TF_ENABLE_ONEDNN_OPTS": "1"}
-    assert "oneDNN" in run_python("tfcy.load(DIGITS)", env=env).stderr
+    assert "oneDNN" in run_python("tfcy.load(DIGITS).session", env=env).stderr
 
 
 def test_the_library_still_announces_onednn_whatever_the_level():
@@ -127,7 +127,7 @@ def test_the_librarys_symbols_stay_local():
 def test_without_a_library_the_first_use_says_where_it_looked():
     code = """
     assert tfcy.zeros(3).tolist() == [0, 0, 0]
-    for use in (tfcy.Graph, lambda: tfcy.Tensor(1), tfcy.runtime_info):
+    for use in (tfcy.Graph, lambda: tfcy.Tensor(1) + 1, tfcy.runtime_info):
         with pytest.raises(tfcy.errors.NotFoundError) as caught:
             use()
     print(caught.value)

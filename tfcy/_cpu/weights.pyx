@@ -14,7 +14,7 @@ from tfcy._platform.stats cimport count_tensors
 from tfcy._platform.sync cimport atomic_add, atomic_load
 from tfcy._values.fetch cimport read_result, release_result
 from tfcy._values.memory cimport ALIGNMENT
-from tfcy._values.ownership cimport MAX_RANK, Layout, array_on
+from tfcy._values.ownership cimport MAX_RANK, Layout, TensorOwner, array_on
 
 cnp.import_array()
 
@@ -60,7 +60,9 @@ cdef class Weight:
     @staticmethod
     def constant(cnp.ndarray array not None):
         """Return a weight on the memory of an array that nothing changes, or on an aligned copy."""
-        if not cnp.PyArray_IS_C_CONTIGUOUS(array) or <uintptr_t>cnp.PyArray_DATA(array) % ALIGNMENT:
+        is_aligned = <uintptr_t>cnp.PyArray_DATA(array) % ALIGNMENT == 0
+        is_live_tensor = isinstance((<object>array).base, TensorOwner)
+        if is_live_tensor or not is_aligned or not cnp.PyArray_IS_C_CONTIGUOUS(array):
             array = aligned_copy(array)
         cdef Weight weight = Weight()
         weight.contents = <Contents*>calloc(1, sizeof(Contents))

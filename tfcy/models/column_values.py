@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,9 +17,6 @@ from tfcy._values.nested import Array, Column, Dense, Lists, Report
 from tfcy.errors import InvalidArgumentError, _in_context
 from tfcy.models.composite import RaggedSpec, RaggedValue, SparseSpec, SparseValue
 from tfcy.specs import TensorSpec, compatible
-
-if TYPE_CHECKING:
-    pass
 
 Reporter = Callable[[str], Report]
 """A function that returns the `Report` for a subject such as "column 'price'"."""

@@ -11,7 +11,6 @@ from tfcy._ir.passes.evaluating import find_fixed
 from tfcy._values import tensor_protos
 from tfcy.errors import OpError
 from tfcy.models.definition import ModelDefinition
-from tfcy.models.evaluation import compute_fixed
 
 
 def add_defaults(definition: ModelDefinition, options: dict[str, Any]) -> None:
@@ -25,7 +24,11 @@ def add_defaults(definition: ModelDefinition, options: dict[str, Any]) -> None:
         and (node := graph.nodes.get(producer_name(info.name))) is not None
         and node.op == WITH_DEFAULT
     ]
-    fixed = set(find_fixed(graph, ())) if inputs else ()
+    if not inputs:
+        return
+    from tfcy.models.evaluation import compute_fixed  # This imports the compiler.
+
+    fixed = set(find_fixed(graph, ()))
     inputs = [item for item in inputs if item[2].inputs[0].producer in fixed]
     names = [full_name(node.name) for _, _, node in inputs]
     with suppress(OpError):  # a call that leaves the input out will then say what is wrong

@@ -16,8 +16,13 @@ from tfcy.models.loading.restoring import run_set_up
 from tfcy.session import Session
 
 
-def open_in_session(definition: ModelDefinition, options: dict[str, Any]) -> InSession:
-    """Return the model in a new session with these options, with its variables and tables set."""
+def open_in_session(
+    definition: ModelDefinition, options: dict[str, Any], *, check_values: bool = True
+) -> InSession:
+    """Return the model in a new session with these options, with its variables and tables set.
+
+    With `check_values`, refuse a model that uses a variable or a table which nothing fills.
+    """
     op_libraries.check_registered(definition.graph)
     missing = find_missing_kernels(definition.graph)
     if missing:
@@ -32,7 +37,8 @@ def open_in_session(definition: ModelDefinition, options: dict[str, Any]) -> InS
         try:
             context = InSession(session, definition, options, unavailable)
             _check_some_output_can_run(context)
-            check_nothing_lacks_values(definition)
+            if check_values:
+                check_nothing_lacks_values(definition)
             context.declare_graph_complete()
             run_set_up(session, definition)
         except BaseException:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
-from tfcy._compiler.pipeline import compile_excerpt
 from tfcy._cpu.compiled import Compiled
 from tfcy._cpu.linking import Linker
 from tfcy._ir.constant import Constant
@@ -17,9 +16,7 @@ from tfcy._ir.names import producer_name
 from tfcy._ir.op_effects import Effect
 from tfcy._ir.resources import identity
 from tfcy._ir.traits import effects_of_ops, fastest_executor, size_of_ops
-from tfcy._ir.validation import check_graph
 from tfcy._platform.locks import cached_property
-from tfcy._run.attempts import attempt
 from tfcy.models.definition import NOTED_SHAPES
 from tfcy.models.outline import Outline, Run
 from tfcy.models.outlining import describe_in, make_outline, with_source
@@ -78,6 +75,10 @@ class OwnGraph:
         self, run: Run, shapes: Sequence[Shape], linker: Linker, backend: str
     ) -> Compiled | str:
         """Return the programs of a run, or the reason why it cannot be compiled whole."""
+        # A frozen graph that the cache knows is read for its constants alone.
+        from tfcy._compiler.pipeline import compile_excerpt
+        from tfcy._ir.validation import check_graph
+        from tfcy._run.attempts import attempt
 
         def compile_whole() -> Compiled:
             excerpt = self.excerpt(run)

@@ -8,6 +8,7 @@ from tfcy._ir.constant import Constant
 from tfcy._ir.node import VARIABLE_OPS
 from tfcy._ir.passes.assigning import add_assign
 from tfcy._ir.resources import identity
+from tfcy.errors import FailedPreconditionError
 from tfcy.models.context import ModelContext
 from tfcy.models.definition import Assignment, ModelDefinition
 from tfcy.models.in_session import InSession
@@ -25,6 +26,11 @@ def open_session(
     freeze: bool,
 ) -> InSession:
     """Return the context of a session that has the model's graph and `values`."""
+    if blueprint.set_up_needs:
+        raise FailedPreconditionError(
+            f"the model was loaded before TensorFlow was available, and {blueprint.set_up_needs}; "
+            "load it again"
+        )
     outlines = blueprint.outlines
     if freeze:
         state = read_snapshot(context, outlines, keep_names=True, training=blueprint.also_needed)
@@ -35,7 +41,7 @@ def open_session(
         definition = ModelDefinition(own.graph.copy(), signatures, hidden=set(own.hidden))
         definition.also_needed = blueprint.also_needed
         _plan_assignments(definition, values)
-    successor = open_in_session(definition, context.options)
+    successor = open_in_session(definition, context.options, check_values=False)
     successor.session._may_have_changed = False
     successor.take_names_of(outlines)
     return successor

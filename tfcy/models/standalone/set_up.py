@@ -66,7 +66,8 @@ class SetUp:
         if dtype in (dtypes.variant, dtypes.resource):
             return None
         if isinstance(fed := self._feeds.get(value.name), np.ndarray):
-            source = Constant.from_array(fed)
+            # A copy of what TensorFlow has fetched does not count as a live tensor.
+            source = Constant.from_array(fed if fed.base is None else fed.copy())
         elif value.producer.op == "Const":
             source = value.producer.constant
         elif value.producer.op == "RestoreV2" and (stored := self._stored(value, dtype)):

@@ -28,10 +28,11 @@ class WeightStore:
         index: Index | None,
     ) -> None:
         self._bundle = Bundle(prefix, index) if prefix and index else None
+        self._prefix = str(prefix)
         self._from_files: dict[Stored, Constant] = {}
         self._unread: set[Stored] = set()
         self.values = {
-            identity: self._constant(source, prefix) if isinstance(source, Stored) else source
+            identity: self._constant(source) if isinstance(source, Stored) else source
             for identity, source in sources.items()
         }
 
@@ -47,19 +48,19 @@ class WeightStore:
         if self._bundle is not None:
             self._bundle.close()
 
-    def _constant(self, stored: Stored, prefix: Prefix | None) -> Constant:
+    def _constant(self, stored: Stored) -> Constant:
         if stored not in self._from_files:
-            assert self._bundle is not None and prefix is not None
+            assert self._bundle is not None
             dtype = dtypes._from_code(self._bundle.describe(stored.key)[0])
-            read = partial(_read, self._bundle, prefix, stored, self._unread)
+            read = partial(_read, self._bundle, self._prefix, stored, self._unread)
             self._from_files[stored] = Constant(dtype, stored.shape, read)
             self._unread.add(stored)
         return self._from_files[stored]
 
 
-def _read(bundle: Bundle, prefix: Prefix, stored: Stored, unread: set[Stored]) -> Array:
+def _read(bundle: Bundle, prefix: str, stored: Stored, unread: set[Stored]) -> Array:
     unread.discard(stored)
     try:
         return bundle.read(stored.key, stored.part)
     except OpError as error:
-        raise _in_context(error, f"cannot restore the variables from {str(prefix)!r}") from None
+        raise _in_context(error, f"cannot restore the variables from {prefix!r}") from None
