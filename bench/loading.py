@@ -1,6 +1,7 @@
 """How loading grows with the size of a graph, and what listing a checkpoint costs."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -28,7 +29,6 @@ def megabytes(field):
     return next(int(line.split()[1]) for line in lines if field in line) * 1024 / 1e6
 
 path = sys.argv[1]
-tfcy.Session(tfcy.Graph())  # loads the library
 before, start = megabytes("VmRSS"), time.perf_counter()
 {}
 print(json.dumps([time.perf_counter() - start, megabytes("VmHWM") - before]))
@@ -38,7 +38,11 @@ print(json.dumps([time.perf_counter() - start, megabytes("VmHWM") - before]))
 def _cost(statement, path):
     """Return the seconds that `statement` takes in a new process, and the peak MB that it adds."""
     command = [sys.executable, "-c", _MEASURE.format(statement), path]
-    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    return json.loads(
+        subprocess.run(
+            command, capture_output=True, check=True, env={**os.environ, "TFCY_CACHE_DIR": ""}
+        ).stdout
+    )
 
 
 def _write_graph(path, size):
@@ -80,7 +84,7 @@ sys.exit()
 def held_memory():
     path = Path(workloads.saved_model("large"))
     weights = 4 * sum((a + 1) * b for a, b in pairwise(workloads.LARGE)) / 1e6
-    for freeze, limit in ((False, 2.3), (True, 1.3)):
+    for freeze, limit in ((False, 1.2), (True, 1.2)):
         held = statistics.median(_cost(_HELD.format(freeze), path)[1] for _ in range(ROUNDS))
         yield Row(
             f"memory after a call, `freeze={freeze}`",

@@ -129,6 +129,7 @@ def test_exit_with_work_in_flight(attempt):
             lambda: model(floats(1, 8, 8)),
             lambda: model.default_signature.run_batch([floats(1, 8, 8)] * 50_000),
             lambda: tfcy.load(DIGITS),
+            lambda: tfcy.load(DIGITS).session,
         ):
             threading.Thread(target=forever, args=(work,), daemon=True).start()
         time.sleep(0.5)

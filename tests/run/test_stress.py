@@ -37,7 +37,8 @@ def together(work):
 
 
 def test_a_python_without_the_gil_stays_so():
-    tfcy.load(DIGITS)(np.zeros((1, 8, 8)))
+    for backend in ("compiled", "tensorflow"):
+        tfcy.load(DIGITS, backend=backend)(np.zeros((1, 8, 8)))
     is_free_threaded = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
     assert getattr(sys, "_is_gil_enabled", lambda: True)() != is_free_threaded
 

@@ -31,7 +31,7 @@ HIDE_THE_WHEEL = """
 def test_the_wheel_is_found_quietly_and_not_imported(onednn):
     code = """
         import sys
-        tfcy.load(DIGITS)(np.zeros((1, 8, 8)))
+        tfcy.load(DIGITS, backend="tensorflow")(np.zeros((1, 8, 8)))
         assert not [name for name in sys.modules if name.startswith("tensorflow")]
         print(tfcy.runtime_info().source)
     """
@@ -176,7 +176,7 @@ def test_beside_tensorflow_in_either_order(first):
         if sys.argv[1] == "tensorflow":
             import tensorflow as tf
             tf.ones(2) + 1
-        model = tfcy.load(DIGITS)
+        model = tfcy.load(DIGITS, backend="tensorflow")
         import tensorflow as tf
         image = tf.random.uniform((3, 8, 8)) * 16
         theirs = tf.saved_model.load(str(DIGITS)).signatures["serving_default"](image=image)
@@ -201,7 +201,8 @@ def test_beside_tensorflow_in_either_order(first):
 def test_condas_library_runs_a_model_and_excludes_a_second():
     code = """
         import sys
-        assert tfcy.load(DIGITS)(np.zeros((2, 8, 8)))["digit"].shape == (2,)
+        model = tfcy.load(DIGITS, backend="tensorflow")
+        assert model(np.zeros((2, 8, 8)))["digit"].shape == (2,)
         assert tfcy.runtime_info().source == "TFCY_LIBRARY"
         with pytest.raises(tfcy.errors.FailedPreconditionError, match="Two copies"):
             tfcy.load_runtime(sys.argv[1])

@@ -25,6 +25,8 @@ def load(
 ) -> Model:
     """Load a SavedModel, a frozen graph or a `.meta` file, ready to be called.
 
+    If the default signature compiles whole, TensorFlow is not loaded, and need not be installed.
+
     Parameters
     ----------
     path : str or path-like
@@ -36,7 +38,7 @@ def load(
         Files, or names of installed packages, that hold the model's custom ops.
     freeze : bool, default False
         Whether to inline functions, and to turn the variables that no signature writes into
-        constants. That saves memory, and speeds up what TensorFlow runs.
+        constants. That speeds up what TensorFlow runs.
     **session_options
         The arguments of `Session`, such as `intra_op_threads`, `timeout` and `backend`. With
         `backend="compiled"`, every op of the default signature must be one that tfcy compiles.
@@ -49,7 +51,8 @@ def load(
     Raises
     ------
     tfcy.errors.NotFoundError
-        If the model, its checkpoint or an asset is missing, or one of its ops is not registered.
+        If the model, its checkpoint or an asset is missing, or one of its ops is not registered,
+        or the model needs TensorFlow and that is not installed.
     tfcy.errors.InvalidArgumentError
         If the path holds something else, such as a Keras file, or no graph has these tags.
     tfcy.errors.DataLossError
