@@ -37,7 +37,8 @@ def _softmax(x: Array, is_logarithm: int) -> Any:
 
 
 def _top_k(x: Array, k: int) -> Array:
-    return np.argsort(-x, 1, "stable")[:, :k].astype(np.int32)
+    """Rank NaN above every number, so that it shows. TensorFlow leaves such a row unsorted."""
+    return np.lexsort((-x, ~np.isnan(x)))[:, :k].astype(np.int32)
 
 
 def _bincount(x: Array, bins: int) -> Array:

@@ -170,8 +170,8 @@ def _transpose(b: Builder, node: Node, x: Value, order: Value) -> Value:
     axes = list(map(static_int, sizes(order)))
     rank, reason = len(x.shape), "its order {} is no permutation of {} axes"
     verify(sorted(axis_in(axis, rank) for axis in axes) == list(range(rank)), reason, axes, rank)
-    expect(min(axes, default=0) >= 0, "its order has a negative axis")
-    return b.transpose(x, axes)
+    expect(min(axes, default=0) >= 0 or not b.for_kernels, "its order has a negative axis")
+    return b.transpose(x, [axis % rank for axis in axes])
 
 
 @rule("BroadcastTo")
@@ -195,7 +195,7 @@ def _tile(b: Builder, node: Node, x: Value, multiples: Value) -> Value:
 
 @rule("ReverseV2")
 def _reverse(b: Builder, node: Node, x: Value, axes: Value) -> Value:
-    if not b.for_kernels and (not x.shape or 0 in x.shape):  # TensorFlow then ignores the axes
+    if not b.for_kernels and not x.shape:  # TensorFlow then ignores the axes
         return x
     chosen = [axis_in(axis, len(x.shape)) for axis in sizes(axes)]
     verify(len(set(chosen)) == len(chosen), "it names an axis twice")
