@@ -32,7 +32,8 @@ def bad_index(indices: Array, length: int) -> str:
 
 
 def bad_coordinates(indices: Array, *shape: int) -> str:
-    is_bad = ((indices < 0) | (indices >= np.array(shape[: indices.shape[-1]]))).any(-1)
+    is_outside = (indices < 0) | (indices >= np.array(shape[: indices.shape[-1]]))
+    is_bad = np.asarray(is_outside.any(-1))
     return f"{first_where('indices', indices, is_bad)} does not index into param shape {[*shape]}"
 
 
@@ -49,8 +50,8 @@ def bad_lengths(lengths: Array, most: int) -> str:
 
 
 def not_finite(message: str, tells_signs: bool, x: Array) -> str:
-    kinds = {"-Inf": np.isneginf, "+Inf": np.isposinf} if tells_signs else {"Inf": np.isinf}
-    found = [name for name, test in {**kinds, "NaN": np.isnan}.items() if test(x).any()]
+    kinds = {"-Inf": x == -np.inf, "+Inf": x == np.inf} if tells_signs else {"Inf": np.isinf(x)}
+    found = [name for name, where in {**kinds, "NaN": np.isnan(x)}.items() if where.any()]
     listed = " and ".join(found) if len(found) < 3 else "-Inf, +Inf, and NaN"
     return f"{message} : Tensor had {listed} values: {first_where('x', x, ~np.isfinite(x))}"
 

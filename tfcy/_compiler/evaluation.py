@@ -66,26 +66,31 @@ class Schedule:
         """Each primitive outside the loops, and whether it is only to be checked at this point."""
         self.bodies: dict[Node, list[Node]] = {}
         self._scope = builder.scope  # which owns the nodes
-        placed: dict[Node, None] = {}
+        self.placed: dict[Node, None] = {}
+        """All primitives that are evaluated, in order."""
         checks = [node for node in dict.fromkeys(builder.checks) if node.loop is None]
         for node in checks:
             if node.op == "Loop":
-                self._place([node.output()], placed)
+                self._place([node.output()])
             else:
-                self._place(PRIMITIVES[node.op].checked_inputs(node), placed)
+                self._place(PRIMITIVES[node.op].checked_inputs(node))
                 self.steps.append((node, True))
-        self._place(results, placed)
+        self._place(results)
         self.last_used = self._find_last_uses()
         """For each step, the values that no later one needs."""
-        self.one_of_each_size = {(x.output().shape, x.output().dtype): x for x in reversed(placed)}
+        firsts: dict[Hashable, Node] = {}
+        for node in self.placed:
+            if not PRIMITIVES[node.op].is_read_in_parts(node):
+                firsts.setdefault((node.output().shape, node.output().dtype), node)
+        self.one_of_each_size = list(firsts.values())
         shown = (x for each in self.complaints.values() for x in each.data if isinstance(x, Value))
-        prune(self._scope, [*checks, *placed, *(x.producer for x in shown)])
+        prune(self._scope, [*checks, *self.placed, *(x.producer for x in shown)])
 
-    def _place(self, values: Sequence[Value], placed: dict[Node, None]) -> None:
-        for node in in_order([x.producer for x in values], placed):
-            if node in placed:
+    def _place(self, values: Sequence[Value]) -> None:
+        for node in in_order([x.producer for x in values], self.placed):
+            if node in self.placed:
                 continue
-            placed[node] = None
+            self.placed[node] = None
             if node.loop is None:
                 self.steps.append((node, False))
             elif node.op not in ("Iteration", "Carry"):
@@ -130,7 +135,7 @@ class Evaluation:
     def results(self) -> list[Array]:
         """Return the results. Raise `Invalid` for a bad call, and `Unsupported` if in doubt."""
         schedule = self._schedule
-        for node in schedule.one_of_each_size.values():
+        for node in schedule.one_of_each_size:
             self._check_size(node)
         for (node, only_checks), unneeded in zip(schedule.steps, schedule.last_used, strict=True):
             if only_checks:
@@ -163,10 +168,13 @@ class Evaluation:
     def _check_size(self, node: Node) -> None:
         """Refuse what cannot fit in memory, even as a view: reading that could take for ever."""
         shape = self.shape(node)
-        if (count := math.prod(shape)) >= 2**63:
+        if (count := math.prod(shape)) * node.output().dtype.itemsize <= _MEMORY_BYTES:
+            return
+        if node.written_in is not None:
+            raise Unsupported("a loop or a branch, which may never run, needs too much memory")
+        if count >= 2**63:
             raise self._about(node, Invalid(f"the shape {[*shape]} overflows int64"))
-        if count * node.output().dtype.itemsize > _MEMORY_BYTES:
-            raise self._out_of_memory(node)
+        raise self._out_of_memory(node)
 
     def _out_of_memory(self, node: Node) -> Unsupported:
         message = f"OOM when allocating a tensor with shape {[*self.shape(node)]}"
@@ -194,13 +202,14 @@ class Evaluation:
             return None if item is None else self.size(item)
         given = {value.producer for value in self.arrays}
         missing = [node for node in in_order([item.producer], given) if node not in given]
-        if any(node.op in ("Iteration", "Loop") for node in missing):
+        if any(node.op == "Loop" and node not in self._schedule.placed for node in missing):
             return None
-        for node in missing:
-            try:
-                PRIMITIVES[node.op].check(self, node)
-            except Unsupported:
-                return None
-            self._check_size(node)
-            self.compute(node)
+        try:
+            for node in missing:
+                if node.loop is None or node.loop in given:  # a loop computes its own body
+                    PRIMITIVES[node.op].check(self, node)
+                    self._check_size(node)
+                    self.compute(node)
+        except Unsupported:
+            return None
         return np.asarray(self.arrays[item])

@@ -10,6 +10,7 @@ It goes the first of three ways that can decide the call:
 
 from __future__ import annotations
 
+import sys
 import traceback
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
@@ -82,10 +83,11 @@ class Interpreter:
 
         `Unsupported` means that the call may be valid, but that only TensorFlow can tell.
         """
+        callers_error = sys.exc_info()[1]
         try:
             return self._answer(feeds, check_deadline)
         except BaseException as error:
-            _forget_locals(error)  # the memory of the feeds dies before the error does
+            _forget_locals(error, callers_error)  # the feeds' memory dies before the error does
             raise
         finally:
             del feeds
@@ -100,7 +102,7 @@ class Interpreter:
             raise ResourceExhaustedError("OOM: there is not enough memory for this call") from None
 
     def _evaluate(self, feeds: Sequence[Array], check_deadline: Callable[[], None]) -> list[Array]:
-        source = self._source = self._source or _simplified(self._read_excerpt())
+        source = self._source = self._source or simplified(self._read_excerpt())
         try:
             sizes, (schedule, refusal) = self._plan(source, tuple(x.shape for x in feeds))
             call = Evaluation(schedule, sizes, feeds, self._read_variable, check_deadline)
@@ -136,7 +138,8 @@ class Interpreter:
         return Sizes(), exact
 
 
-def _simplified(excerpt: Excerpt) -> _Source:
+def simplified(excerpt: Excerpt) -> _Source:
+    """Apply the passes that the rules rely on, in place."""
     graph = excerpt.graph
     inline_calls(graph)
     shown = simplify_assertions(graph)
@@ -148,7 +151,9 @@ def _simplified(excerpt: Excerpt) -> _Source:
 
 def _plan_symbolically(source: _Source, shapes: Sequence[specs.Shape]) -> list[_Symbolic]:
     try:
-        builder, inputs, results, op_types, _ = decompose(source[0], shapes, shown=source.shown)
+        builder, inputs, results, op_types, _ = decompose(
+            source.excerpt, shapes, shown=source.shown
+        )
     except Unsupported:
         return []
     schedule = Schedule(builder, [node.output() for node in results], op_types)
@@ -177,8 +182,8 @@ def _plan_exactly(source: _Source, shapes: _Shapes) -> _Exact | None:
     return _Exact(Schedule(builder, [node.output() for node in results], decomposer.op_types))
 
 
-def _forget_locals(error: BaseException | None) -> None:
-    """Clear the variables in the tracebacks of an error, and of those that led to it in `run`."""
-    while error is not None and error.__traceback__ is not None:
+def _forget_locals(error: BaseException | None, until: BaseException | None) -> None:
+    """Clear the variables in the tracebacks of an error and of those that led to it."""
+    while error is not None and error is not until:
         traceback.clear_frames(error.__traceback__)
         error = error.__context__

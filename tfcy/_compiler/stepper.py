@@ -11,7 +11,7 @@ import numpy as np
 
 from tfcy._compiler.builder import BOOL, Builder
 from tfcy._compiler.evaluation import Evaluation, Schedule, Sizes
-from tfcy._compiler.refusals import Unsupported
+from tfcy._compiler.primitives.ends import read_declared
 from tfcy._compiler.rules.decomposer import Decomposer, Handle, branches_of, loop_regions
 from tfcy._compiler.rules.driver import needed_ops
 from tfcy._compiler.rules.table import RULES, expect, verify
@@ -97,16 +97,10 @@ class Stepper(Decomposer):
             elif x.producer.op == "Constant":
                 result = x.producer.params
             else:
-                shape = tuple(map(call.size, x.shape))
-                result = Constant(x.dtype, shape, partial(self._read, x.producer.params, x, shape))
+                read = partial(read_declared, self._read_variable, x)
+                result = Constant(x.dtype, tuple(map(call.size, x.shape)), read)
             results.append(Handle(result) if isinstance(output, Handle) else result)
         return results
-
-    def _read(self, variable: tuple[str, Hashable], x: Value, shape: tuple[int, ...]) -> Array:
-        array = self._read_variable(variable[1])
-        if (array.dtype, array.shape) != (x.dtype, shape):
-            raise Unsupported(f"the variable {variable[0]!r} is not as it was declared")
-        return array
 
 
 def _added(b: Builder, x: Any) -> Any:

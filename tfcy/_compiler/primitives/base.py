@@ -47,6 +47,10 @@ class Primitive:
         """Compute the result with NumPy, once `check` has passed. It must not change an input."""
         raise NotImplementedError
 
+    def is_read_in_parts(self, node: Node) -> bool:
+        """Tell whether the result is a view that need not fit in memory as a whole."""
+        return False
+
     def checked_inputs(self, node: Node) -> Sequence[Value]:
         """Return the inputs that `check` reads."""
         return ()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from tfcy._compiler.primitives.base import Call, Primitive, inputs_of
 from tfcy._compiler.refusals import Unsupported
 from tfcy._ir.constant import Array
-from tfcy._ir.node import Node
+from tfcy._ir.node import Node, Value
 
 
 class Input(Primitive):
@@ -21,11 +22,16 @@ class Input(Primitive):
 
 class Variable(Primitive):
     def evaluate(self, call: Call, node: Node) -> Array:
-        name, identity = node.params
-        array = call.read_variable(identity)
-        if (array.dtype, array.shape) != (node.output().dtype, node.output().shape):
-            raise Unsupported(f"the variable {name!r} does not have its declared dtype and shape")
-        return array
+        return read_declared(call.read_variable, node.output())
+
+
+def read_declared(read_variable: Callable[[Hashable], Array], variable: Value) -> Array:
+    """Read the value of a `Variable`, which must have the dtype and the shape that it declares."""
+    name, identity = variable.producer.params
+    array = read_variable(identity)
+    if (array.dtype, array.shape) != (variable.dtype, variable.shape):
+        raise Unsupported(f"the variable {name!r} does not have its declared dtype and shape")
+    return array
 
 
 class Constant(Primitive):

@@ -65,8 +65,9 @@ class Loop(Primitive):
                 stack[done] = arrays[item]
             state = [arrays[x] for x in nexts]
             done += 1
-        for inner in body:
-            arrays.pop(inner.output(), None)
+        for inner in (*body, iteration.producer, *(x.producer for x in carries)):
+            if inner.loop is iteration.producer:
+                arrays.pop(inner.output(), None)
         return [*state, *stacks, np.array(done, np.int64)]
 
 

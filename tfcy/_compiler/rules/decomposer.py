@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -30,7 +31,7 @@ control_rule = registrar(CONTROL_RULES)
 class Handle(NamedTuple):
     """The handle of a resource variable, which only the ops in `READ_HANDLES` may read."""
 
-    variable: Any
+    variable: Any  # a primitive's value, or in the `Stepper` a `Constant`
 
 
 class Counter(NamedTuple):
@@ -62,7 +63,7 @@ class Decomposer:
         self._callers = [""]  # the names of the enclosing calls
         self._ops_left = _MAX_OPS
 
-    def apply(self, node: Node, values: dict[Value, Any]) -> None:
+    def apply(self, node: Node, values: MutableMapping[Value, Any]) -> None:
         """Add the outputs of an op to `values`, which has its inputs."""
         data = [self._if_computable(x, values) for x in self._shown.get(node, ())]
         name = self.builder.source = names.own_name(node.name, self._callers[-1])
@@ -82,22 +83,22 @@ class Decomposer:
         except Unsupported as reason:
             raise reason.about(f"{node.op} ({name!r})") from None
 
-    def _if_computable(self, x: Value, values: dict[Value, Any]) -> Any:
+    def _if_computable(self, x: Value, values: MutableMapping[Value, Any]) -> Any:
         """Return what an assertion shows, or None. Computing it must not make a call fail."""
-        if x in values:
-            return None if _is_fed_text(x) else values[x]
-        b, own = self.builder, dict(values)
-        given = {value.producer for value in values}
-        ops = [node for node in in_order([x.producer], given) if node not in given]
-        if _is_fed_text(x) or any(node.op not in RULES for node in ops):
+        if _is_fed_text(x):
             return None
-        kept = dict(b.conditions), list(b.equalities), list(b.checks)
-        with suppress(Unsupported):
-            for node in ops:
-                self.apply(node, own)
-        needs_more = len(b.conditions) > len(kept[0])
-        b.conditions, b.equalities, b.checks = kept
-        return None if needs_more else own.get(x)
+        if x in values:
+            return values[x]
+        given = {value.producer for value in values} if x.producer.predecessors() else set()
+        ops = [node for node in in_order([x.producer], given) if node not in given]
+        own: ChainMap[Value, Any] = ChainMap({}, values)
+        check_count = len(self.builder.checks)
+        if all(node.op in RULES for node in ops):
+            with suppress(Unsupported):
+                for node in ops:
+                    self.apply(node, own)
+        del self.builder.checks[check_count:]
+        return own.get(x)
 
     def _outputs(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
         if node.op in ("Identity", "IdentityN"):

@@ -74,13 +74,9 @@ def _convolve(
     images, _, _, channels = padded.shape
     *taps, depth, filters = kernel.shape
     groups = static_int(channels) // static_int(depth) if isinstance(channels, int) else 1
-    reason = "input depth must be evenly divisible by filter depth: {} vs {}"
-    verify(
-        (groups and channels == groups * depth) or not isinstance(channels, int),
-        reason,
-        channels,
-        depth,
-    )
+    if isinstance(channels, int):
+        reason = "input depth must be evenly divisible by filter depth: {} vs {}"
+        verify(groups and channels == groups * depth, reason, channels, depth)
     b.unify(channels, groups * depth)
     reason = "its {} filters do not divide into its {} groups"
     verify(static_int(filters) % groups == 0, reason, filters, groups)

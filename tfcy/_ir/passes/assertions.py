@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tfcy._ir.graph import ARGUMENT, Graph
-from tfcy._ir.node import Node, Value
+from tfcy._ir.node import Node, Value, in_order
 from tfcy._ir.passes.inlining import inline_calls
 
 AssertionData = dict[Node, list[Value]]
@@ -26,7 +26,7 @@ def simplify_assertions(graph: Graph) -> AssertionData:
         body = graph.functions[node.attr("else_branch").func.name].body
         original = next(inner for inner in body if inner.op == "Assert")
         passed = dict(zip((x.output() for x in body.arguments), arguments, strict=False))
-        dropped[check] = [passed.get(x, x) for x in original.inputs[1:]]
+        dropped[check] = [passed.get(x, x) for x in map(_before_identities, original.inputs[1:])]
         check.changed_attrs["summarize"] = original.attr("summarize")
         branch = node.attr("then_branch")
         node.become("StatefulPartitionedCall", arguments)
@@ -39,6 +39,14 @@ def simplify_assertions(graph: Graph) -> AssertionData:
             dropped.setdefault(node, node.inputs[1:])
             node.set_inputs(node.inputs[:1])
     return dropped
+
+
+def _before_identities(value: Value) -> Value:
+    ancestors = reversed(in_order([value.producer]))  # which end, even in a cycle
+    for node in ancestors:
+        if node is value.producer and node.op == "Identity":
+            value = node.inputs[0]
+    return value
 
 
 def _is_guard(graph: Graph, node: Node) -> bool:
