@@ -17,6 +17,11 @@ def test_architectures(architectures, name):  # noqa: F811
     values = [inputs[key] for key in feeds]
     results = dict(zip(fetches, interpret(pair.interpreter, *values), strict=True))
     assert_same(results, expected, rtol=1e-4, atol=1e-4)
+    # With oneDNN, TensorFlow gives an empty convolution the wrong shape, so it is no oracle there.
+    if name in ("convolutions", "temporal", "residual"):
+        results = interpret(pair.interpreter, *(x[:0] for x in values))
+        assert_same(results, [expected[key][:0] for key in fetches])
+        return
     for axis in (0, 1):
         is_free = [x.shape[axis : axis + 1] == (None,) for x in feeds.values()]
         if any(is_free):
