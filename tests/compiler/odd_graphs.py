@@ -24,6 +24,8 @@ class OddGraph(RandomGraph):
 
     def _loosened(self, changes_constants):
         graph_def, free_share = self.graph.as_graph_def(), self.random.choice([0, 0.3, 1, 1])
+        # TensorFlow 2.18 aborts on an order with a negative axis.
+        orders = {node.input[1] for node in graph_def.node if node.op == "Transpose"}
         for node in graph_def.node:
             if node.op == "Placeholder":
                 for dim in node.attr["shape"].shape.dim:
@@ -32,15 +34,15 @@ class OddGraph(RandomGraph):
                     node.attr["shape"].shape.Clear()
                     node.attr["shape"].shape.unknown_rank = True
             elif node.op == "Const" and changes_constants and self.random.random() < 0.3:
-                self._change(node.attr["value"].tensor)
+                self._change(node.attr["value"].tensor, 0 if node.name in orders else -2)
         graph = tfcy.Graph()
         graph.import_graph_def(graph_def)
         return {x.name: x for operation in graph.get_operations() for x in operation.outputs}
 
-    def _change(self, tensor):
+    def _change(self, tensor, least):
         array = tensor_protos.decode(tensor).copy()
         if array.dtype.kind == "i" and 0 < array.size <= 8:
-            array.flat[self.random.randrange(array.size)] = self.random.randint(-2, 4)
+            array.flat[self.random.randrange(array.size)] = self.random.randint(least, 4)
             tensor.Clear()
             tensor_protos.encode(array, tensor)
 

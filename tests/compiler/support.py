@@ -73,7 +73,6 @@ class Pair:
             if position < self.exact:
                 assert_same_bits(a, e, f"result {position}")
             else:
-                np.testing.assert_allclose(
-                    a, e, 2e-5, 2e-6, True, f"result {position}", strict=True
-                )
+                assert (a.dtype, a.shape) == (e.dtype, e.shape), f"result {position}"
+                np.testing.assert_allclose(a, e, 2e-5, 2e-6, err_msg=f"result {position}")
         return actual

@@ -63,6 +63,7 @@ _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "check")
 _MAY_FAIL_ON_INTEGERS = ("check", "floordiv", "mod", "divide", "remainder", "power")
 _MAY_FAIL_ON_ROWS = ("top_k", "bincount")
 _MAX_KNOWN = 256
+_MAX_NUMPY_RANK = 32
 
 
 class WindowAxis(NamedTuple):
@@ -252,6 +253,8 @@ class Builder:
             self._check_dtype(value.dtype)
         if op not in ("Constant", "Input"):  # these may be used for their shapes alone
             self._check_dtype(dtype)
+        if not self.for_kernels and len(shape) > _MAX_NUMPY_RANK:
+            raise Unsupported(f"a tensor has more than {_MAX_NUMPY_RANK} axes")
         if 0 in shape and op not in ("Constant", "Result"):
             most = 2**40 if self.for_kernels else 2**59  # NumPy has a limit even for empty arrays
             self.require(most, product(dim for dim in shape if dim != 0), "a size is too large")

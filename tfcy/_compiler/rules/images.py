@@ -111,6 +111,7 @@ def _transposed_convolution(b: Builder, node: Node, shape: Value, kernel: Value,
     _check_images(b, node, x, kernel)
     dims = sizes(shape)
     strides = _spatial(node.attr("strides").list.i)
+    verify(len(dims) in (2, 4), "it needs 2 or 4 sizes, but has {}", dims)
     expect(len(dims) == 4 and x.dtype == FLOAT and math.prod(strides) <= 256, "it is unusual")
     axes, _, counts = _place_windows(b, node, dims[1:3], kernel.shape, strides)
     expect(all(axis.dilation == 1 for axis in axes), "it is dilated")
@@ -214,7 +215,7 @@ def _resize(b: Builder, node: Node, x: Value, size: Value) -> Value:
     """Resize with TensorFlow's own float arithmetic, so that the same pixels are picked."""
     _check_images(b, node, x)
     corners, centers = node.attr("align_corners").b, node.attr("half_pixel_centers").b
-    expect(size.shape == (2,) and not (corners and centers), "its size or its options do not fit")
+    verify(size.shape == (2,) and not (corners and centers), "its size or its options do not fit")
     verify(0 not in x.shape[1:], "input image must be of non-zero size, and have a channel")
     is_nearest = node.op == "ResizeNearestNeighbor"
     if not is_nearest:
