@@ -12,6 +12,7 @@ from tfcy._ir.constant import Constant
 from tfcy._ir.graph import Graph
 from tfcy._ir.names import full_name, producer_name
 from tfcy._ir.node import Node
+from tfcy._ir.passes.assigning import add_assign
 from tfcy._ir.passes.inlining import inline_calls
 
 INIT_COLLECTION = "saved_model_main_op"
@@ -107,6 +108,13 @@ class ModelDefinition:
         """Inline the graph's function calls, and update the signatures to match."""
         renamed = inline_calls(self.graph)
         self.rename_signature_tensors(lambda name: renamed.get(name, name))
+
+    def assign(self, variable: Node, value: Constant) -> None:
+        """Add hidden ops that give a variable a value, which does not go into the graph."""
+        fed = self.graph.add_placeholder("tfcy_restore/value", value.dtype)
+        assign = add_assign(self.graph, variable, fed, "tfcy_restore/Assign")
+        self.assignments.append(Assignment(assign.name, fed.name, value))
+        self.hidden |= {assign.name, fed.producer.name}
 
     def embed_description(self) -> None:
         """Put the signatures and the set-up into the graph, so that the GraphDef alone loads."""

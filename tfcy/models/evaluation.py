@@ -14,6 +14,7 @@ from tfcy._compiler.interpreter import Interpreter
 from tfcy._ir import graph as ir
 from tfcy._ir.constant import Array
 from tfcy._ir.excerpt import cut_excerpt
+from tfcy._ir.node import is_large
 from tfcy._ir.validation import check_graph
 from tfcy.specs import Shape
 
@@ -50,7 +51,12 @@ class Evaluator:
 
         self._graph = Graph()
         self._options = options
-        self._graph.import_graph_def(source.pruned(roots).to_proto())
+        part = source.pruned(roots)
+        # TensorFlow would make several copies of a large constant, so those are fed.
+        self._fed = {node.output().name: node.constant for node in filter(is_large, part)}
+        for name, constant in self._fed.items():
+            part.node(name).become_placeholder(constant.dtype, constant.shape)
+        self._graph.import_graph_def(part.to_proto())
 
     def shape(self, name: str) -> Shape:
         return self._graph.get_tensor_by_name(name).shape
@@ -73,4 +79,6 @@ class Evaluator:
 
         threads = {key: value for key, value in options.items() if key.endswith("_op_threads")}
         with Session(self._graph, config=config, **threads) as session:
-            return session._run_untimed(list(names), {})  # type: ignore[no-any-return]
+            tensor = self._graph.get_tensor_by_name
+            feeds = {tensor(name): constant.read() for name, constant in self._fed.items()}
+            return session._run_untimed(list(names), feeds)  # type: ignore[no-any-return]

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from tfcy import dtypes, specs
 from tfcy._formats import content
 from tfcy._ir.constant import Array, Constant
 from tfcy._ir.encoding import encoded_bytes
@@ -27,6 +28,7 @@ GRAPH_DEF_BUDGET = content.MAX_PROTO_BYTES - (128 << 20)
 # A computed weight may have twice the elements of its inputs, plus this many.
 _MAX_GROWTH = 1 << 16
 _BYTES_PER_NODE = 1024
+_MIN_THAWED_BYTES = 4 << 20  # Below this, the copies cost less than reading variables.
 
 
 class SizeBudget:
@@ -60,6 +62,24 @@ def freeze(
         add_barrier(graph, node)
     prune(graph, map(graph.node, [*definition.roots(), *values]))
     graph.functions = graph.reachable_functions(graph)
+
+
+def thaw_large_weights(definition: ModelDefinition, own_constants: Container[str]) -> None:
+    """Turn the large weights that freezing has made into variables that nothing writes.
+
+    A session keeps several copies of each constant, and makes more while it optimizes.
+    """
+    graph = definition.graph
+    weights = [node for node in filter(is_large, graph) if node.name not in own_constants]
+    if sum(node.constant.nbytes for node in weights) < _MIN_THAWED_BYTES:
+        return
+    for node in weights:
+        value, code = node.constant, dtypes._to_code(node.constant.dtype)
+        variable = graph.add(f"{node.name}/weight", "VarHandleOp", dtype=code)
+        variable.set_attr("shared_name", s=variable.name.encode())
+        specs.shape_to_proto(value.shape, variable.edit_attr("shape").shape)
+        node.become("ReadVariableOp", [variable.output()], dtype=code)
+        definition.assign(variable, value)
 
 
 def _make_constants(graph: Graph, values: dict[str, list[Array]]) -> list[Node]:

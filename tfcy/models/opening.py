@@ -160,9 +160,7 @@ def _close_and_freeze(context: InSession, training: list[str]) -> ModelDefinitio
         context.close_and_discard(list(state.values))
     finally:
         context.close()
-    definition = state.finish(freeze=True)
-    definition.embed_description()
-    return definition
+    return state.freeze_for_session()
 
 
 def _is_worth_compiling(model: Model) -> bool:

@@ -52,6 +52,14 @@ class Snapshot(NamedTuple):
         _plan_restore(definition, values, freezing.SizeBudget(definition.graph if freeze else None))
         return definition
 
+    def freeze_for_session(self) -> ModelDefinition:
+        """Return the frozen definition, in the form that costs TensorFlow the least memory."""
+        own_constants = {node.name for node in self.definition.graph if node.op == "Const"}
+        definition = self.finish(freeze=True)
+        definition.embed_description()
+        freezing.thaw_large_weights(definition, own_constants)
+        return definition
+
 
 def snapshot(
     context: ModelContext, outlines: Sequence[Outline], *, freeze: bool

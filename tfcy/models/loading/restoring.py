@@ -9,7 +9,7 @@ from tfcy.errors import DataLossError, OpError, OutOfRangeError, _in_context
 from tfcy.models.definition import Assignment, ModelDefinition
 from tfcy.session import Session
 
-_BATCH_BYTES = 64 << 20  # A run holds its values twice: as they were read, and as TensorFlow's.
+_BATCH_BYTES = 32 << 20  # A run holds its values twice: as they were read, and as TensorFlow's.
 
 
 def run_set_up(session: Session, definition: ModelDefinition) -> None:

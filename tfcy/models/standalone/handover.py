@@ -6,11 +6,10 @@ from collections.abc import Hashable, Mapping
 
 from tfcy._ir.constant import Constant
 from tfcy._ir.node import VARIABLE_OPS
-from tfcy._ir.passes.assigning import add_assign
 from tfcy._ir.resources import identity
 from tfcy.errors import FailedPreconditionError
 from tfcy.models.context import ModelContext
-from tfcy.models.definition import Assignment, ModelDefinition
+from tfcy.models.definition import ModelDefinition
 from tfcy.models.in_session import InSession
 from tfcy.models.loading.importing import open_in_session
 from tfcy.models.snapshot import read_snapshot
@@ -34,8 +33,7 @@ def open_session(
     outlines = blueprint.outlines
     if freeze:
         state = read_snapshot(context, outlines, keep_names=True, training=blueprint.also_needed)
-        definition = state.finish(freeze=True)
-        definition.embed_description()
+        definition = state.freeze_for_session()
     else:
         signatures = {outline.name: outline.signature_def() for outline in outlines}
         definition = ModelDefinition(own.graph.copy(), signatures, hidden=set(own.hidden))
@@ -50,12 +48,9 @@ def open_session(
 def _plan_assignments(definition: ModelDefinition, values: Mapping[Hashable, Constant]) -> None:
     """Add hidden ops that give the variables their values."""
     graph, unassigned = definition.graph, dict(values)
-    before = set(graph.nodes)
     for node in graph.with_bodies(graph):
         if node.op in VARIABLE_OPS and (value := unassigned.pop(identity(node), None)):
             if graph.nodes.get(node.name) is not node:  # a function opens it by its shared name
                 node = graph.insert(node.copy("tfcy_restore/variable"))
-            fed = graph.add_placeholder("tfcy_restore/value", value.dtype)
-            assign = add_assign(graph, node, fed, "tfcy_restore/Assign")
-            definition.assignments.append(Assignment(assign.name, fed.name, value))
-    definition.hidden |= graph.nodes.keys() - before
+                definition.hidden.add(node.name)
+            definition.assign(node, value)
