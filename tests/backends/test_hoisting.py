@@ -10,7 +10,7 @@ from tests.backends.test_control_flow import built
 from tests.support import assert_same, run_python
 from tfcy import ops
 from tfcy import raw_ops as raw
-from tfcy._compiler import hoisting
+from tfcy._compiler.rewrites import hoisting
 
 RANDOM = np.random.default_rng(0)
 

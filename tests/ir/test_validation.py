@@ -10,12 +10,12 @@ from google.protobuf import text_format
 
 import tfcy
 from tests.backends.random_graphs import RandomGraph
+from tests.backends.test_chunks import excerpt_of
 from tests.support import SHARED_MODELS, invalid
 from tfcy import errors, protos, specs
 from tfcy._compiler.builder import Unsupported
 from tfcy._compiler.pipeline import compile_excerpt
 from tfcy._cpu.program import Kernels, chosen_instruction_set
-from tfcy._ir.excerpt import FEED, Excerpt
 from tfcy._ir.graph import Graph
 from tfcy._ir.validation import check_graph
 from tfcy._ir.versions import upgrade
@@ -198,14 +198,8 @@ def compile_mutant(graph_def, fetches):
     check_graph(whole, whole)
     graph = whole.pruned(fetches)
     needed = graph.to_proto()
-    feeds, shapes = [], []
-    for placeholder in (x for x in graph if x.op == "Placeholder"):
-        feeds.append(feed := placeholder.output())
-        shapes.append(specs.shape_from_proto(placeholder.attr("shape").shape))
-        feed.dtype = feed.dtype
-        placeholder.become(FEED)
+    excerpt, shapes = excerpt_of(graph, fetches)
     check_graph(graph, graph)
-    excerpt = Excerpt(graph, feeds, list(map(graph.value, fetches)), [])
     compile_excerpt(excerpt, shapes, Kernels(chosen_instruction_set()), 2)
     return needed
 

@@ -18,10 +18,9 @@ from tfcy._compiler.steps import Step, round_up
 from tfcy._cpu.compiled import Code
 from tfcy._cpu.program import CONTROLS, FORMULA_RULES, LIMITS, Kernels
 from tfcy._ir.node import Node
-from tfcy._ir.symbols import Atom, Dim, Shape, divide_exactly, is_at_least, product, terms_of
+from tfcy._ir.symbols import Atom, Dim, Shape, is_at_least, product, terms_of
 
 _ALIGNMENT = 64
-_CACHE_BYTES = 768 << 10  # weights that stay in a core's own cache while it runs chunks of rows
 _MAX_SLACK = 16  # the ratio of sizes from which two buffers do not share a slot
 _LOOPS = LIMITS["loops"]
 
@@ -81,13 +80,9 @@ def encode(
     lowering: Lowering,
     inputs: Sequence[Shape] = (),
     conditions: Iterable[Dim] = (),
-    has_independent_rows: bool = False,
+    chunk_rows: int = 0,
 ) -> Encoded:
-    """Encode lowered steps as a program.
-
-    The steps themselves show whether the rows are independent, unless there is a loop. Only then is
-    `has_independent_rows` used.
-    """
+    """Encode lowered steps as a program."""
     table = _Table(inputs)
     steps = list(lowering.steps)
     for condition in conditions:
@@ -112,11 +107,6 @@ def encode(
     words += (table.of(product(shape[1:]) * itemsizes.get(i, 0)) for i, shape in enumerate(inputs))
 
     has_loops = any(step.partner for step in steps)
-    if not has_loops:
-        has_independent_rows = all(nest.keeps_rows_apart(rows) for nest in nests)
-    chunk_rows = 0
-    if has_independent_rows and steps:
-        chunk_rows = _chunk_rows(steps, list(rows.values()), has_loops)
     code = Code(
         np.array(list(table.formulas), np.int64).tobytes(),
         np.array(words, np.int32).tobytes(),
@@ -162,23 +152,6 @@ def _resolve_jumps(encoded: dict[Step, list[Dim]], start: int) -> dict[Step, int
                 target += len(encoded[step.partner])
             words[-len(step.parameters)] = target - starts[step]
     return starts
-
-
-def _chunk_rows(steps: list[Step], counts: list[Dim], has_loops: bool) -> int:
-    """Return how many rows of a batch make good use of the weights. One image may be enough."""
-    held: Dim = 0  # the bytes of all matrices
-    read: Dim = 0  # the bytes of them that one row of the batch reads
-    for step in steps:
-        if step.kernel == "product" and (matrix := step.operands[2].buffer).kind == "weight":
-            uses = filter(None, (divide_exactly(product(step.inner[:2]), n) for n in counts))
-            held += matrix.nbytes
-            read += matrix.nbytes * next(uses, 1)
-    wanted = LIMITS["tile_rows"] * (6 if is_at_least(_CACHE_BYTES, held) else 32)
-    if has_loops:  # a loop's steps are too small to share, so even a small chunk is a gain
-        return wanted // 2
-    if not isinstance(held, int) or not isinstance(read, int):
-        return 1
-    return max(wanted * held // read, 1) if read else wanted
 
 
 def _padded(dims: Sequence[Dim]) -> list[Dim]:

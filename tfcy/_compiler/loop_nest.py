@@ -1,4 +1,4 @@
-"""A step's loops as its kernel gets them, and what they show about the rows of a batch.
+"""A step's loops as its kernel gets them, and whether it can read scattered rows.
 
 `rows` maps each input whose first size is free to the symbol for that size.
 """
@@ -9,8 +9,7 @@ from collections.abc import Mapping
 
 from tfcy._compiler.layouts import merge_loops
 from tfcy._compiler.steps import Step
-from tfcy._compiler.tiling import TILING_PARAMETERS
-from tfcy._ir.symbols import Dim, divide_exactly, product, symbols_in
+from tfcy._ir.symbols import Dim, divide_exactly, product
 
 
 class LoopNest:
@@ -51,28 +50,3 @@ class LoopNest:
             for position, operand in enumerate(self.step.operands)
             if operand.buffer.kind == "input" and operand.buffer.source in rows
         )
-
-    def keeps_rows_apart(self, rows: Mapping[int, Dim]) -> bool:
-        """Tell whether each row of its result follows from that row of its operands alone.
-
-        The number of rows may then set the length of the row loop, and nothing else.
-        """
-        step = self.step
-        counts = set(rows.values())
-        iterations = (divide_exactly(self.loops[self.row_loop][0], count) for count in counts)
-        iterations_per_row = next((number for number in iterations if number is not None), None)
-        if iterations_per_row is None or not (self.row_loop < self._outer or self.indirect):
-            return False
-        numbers = [iterations_per_row, *(operand.offset for operand in step.operands)]
-        numbers += step.parameters[TILING_PARAMETERS.get(step.kernel, 0) :]
-        for loop, (dim, strides) in enumerate(self.loops):
-            numbers += strides if loop == self.row_loop else [dim, *strides]
-        if any(symbols_in(number) & counts for number in numbers):
-            return False
-        for position, buffer in enumerate(operand.buffer for operand in step.operands):
-            if buffer.kind == "weight" or (buffer.kind == "input" and buffer.source not in rows):
-                if self.loops[self.row_loop][1][position] != 0:
-                    return False
-            elif not self._spans(position):
-                return False
-        return True

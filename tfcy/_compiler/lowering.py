@@ -7,12 +7,12 @@ absorbs the elementwise primitives that follow it.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
 from tfcy._compiler.builder import FLOAT, Unsupported, base_of, inverse_permutation
-from tfcy._compiler.chains import find_chains, look_up, write_chain
+from tfcy._compiler.chains import look_up, write_chain
 from tfcy._compiler.layouts import Buffer, Layout
 from tfcy._compiler.steps import Step, TiledStep, ceil_div, moving_cycles
 from tfcy._compiler.tiling import Matrices, as_matrices, product_step, sliding_step
@@ -30,10 +30,16 @@ class Lowering:
     """Makes the `steps` and `results` of a program from primitives.
 
     `nodes` must be in order. Those that are in `weights` are given, and are not computed.
+    `chains` is as in `Draft`.
     """
 
     def __init__(
-        self, kernels: Kernels, threads: int, nodes: list[Node], weights: Container[Node]
+        self,
+        kernels: Kernels,
+        threads: int,
+        nodes: list[Node],
+        weights: Container[Node],
+        chains: Mapping[Node, list[Node]],
     ) -> None:
         self.steps: dict[Step, None] = {}
         self.results: dict[int, tuple[Buffer, Shape, bool]] = {}  # with whether it is a mere copy
@@ -45,7 +51,7 @@ class Lowering:
         self._finals: dict[Value, list[Layout]] = {}
         self._repeats: Dim = 1
         self._repeats_outside: dict[Value, Dim] = {}  # those around each loop, by its iteration
-        self._chains = find_chains([node for node in nodes if node not in weights])
+        self._chains = chains
         self._bodies: dict[Node | None, list[Node]] = {}
         for node in nodes:
             self._bodies.setdefault(node.loop, []).append(node)

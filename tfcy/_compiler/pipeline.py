@@ -1,30 +1,60 @@
-"""The stages that turn an excerpt into programs, in their order."""
+"""The stages that turn an excerpt into programs, in their order.
+
+The graph's ops are simplified by `GRAPH_REWRITES`, and decomposed into primitives. Those go through
+`PRIMITIVE_REWRITES`, and are lowered to steps, which are encoded.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Container, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from contextlib import suppress
 
 from tfcy import specs
-from tfcy._compiler.builder import TYPE_NAMES, Builder, Unsupported, base_of, static_shape
+from tfcy._compiler.builder import TYPE_NAMES, Unsupported, static_shape
+from tfcy._compiler.chunks import choose_chunk_rows
 from tfcy._compiler.encoding import encode
-from tfcy._compiler.hoisting import block_products, place_invariants
 from tfcy._compiler.lowering import Lowering
-from tfcy._compiler.recipes import RecipeWriter, find_weights, views_behind
-from tfcy._compiler.rows.proof import prove_rows
-from tfcy._compiler.rules.driver import Decomposition, decompose, needed_ops
-from tfcy._compiler.steps import round_up
+from tfcy._compiler.recipes import RecipeWriter
+from tfcy._compiler.rewrites.draft import Draft, drop_unused
+from tfcy._compiler.rewrites.fusing import fuse_chains
+from tfcy._compiler.rewrites.hoisting import block_products, place_invariants
+from tfcy._compiler.rewrites.operands import copy_strided_tables, pack_matrices
+from tfcy._compiler.rewrites.weights import choose_weights
+from tfcy._compiler.rules.driver import Decomposition, decompose
 from tfcy._cpu.compiled import Compiled, CompiledProgram, StepSummary
 from tfcy._cpu.program import Kernels
 from tfcy._ir.constant import Constant
 from tfcy._ir.excerpt import Excerpt
-from tfcy._ir.node import in_order
-from tfcy._ir.op_effects import LOOP_OPS
+from tfcy._ir.graph import Graph
 from tfcy._ir.passes.assertions import simplify_assertions
 from tfcy._ir.passes.frames import fold_loops, resolve_switches
+from tfcy._ir.passes.guards import simplify_guards
 from tfcy._ir.passes.inlining import inline_calls
 from tfcy._ir.symbols import TooComplex
-from tfcy._ir.verdict import RowStatus
+
+GRAPH_REWRITES: tuple[Callable[[Graph], object], ...] = (
+    inline_calls,
+    simplify_assertions,
+    resolve_switches,
+    simplify_guards,
+    fold_loops,
+)
+PRIMITIVE_REWRITES: tuple[Callable[[Draft], None], ...] = (
+    drop_unused,
+    block_products,
+    pack_matrices,
+    copy_strided_tables,
+    drop_unused,
+    choose_weights,
+    place_invariants,
+    fuse_chains,
+)
+
+
+def simplify(graph: Graph) -> None:
+    """Bring a graph, in place, into the form that decomposition and the proof about rows take."""
+    for rewrite in GRAPH_REWRITES:
+        rewrite(graph)
 
 
 def compile_excerpt(
@@ -39,11 +69,7 @@ def compile_excerpt(
     The feeds at the positions in `unchecked` may come in other shapes than `shapes`. Beside the
     programs, this returns the large constants that their recipes name.
     """
-    inline_calls(excerpt.graph)
-    simplify_assertions(excerpt.graph)
-    has_independent_rows = _has_loops_of_independent_rows(excerpt, shapes)
-    resolve_switches(excerpt.graph)
-    fold_loops(excerpt.graph)
+    simplify(excerpt.graph)
     decomposition = decompose(excerpt, shapes)
     expected = [
         (i, shape or (None,) * len(decomposition.inputs[i]))
@@ -55,20 +81,17 @@ def compile_excerpt(
     writer = RecipeWriter(kernels, threads)
 
     def build(decomposition: Decomposition) -> CompiledProgram:
-        builder, inputs, results, _, _ = decomposition
-        builder.prune(results)
+        builder, inputs = decomposition.builder, decomposition.inputs
+        draft = Draft(builder, decomposition.results, kernels)
         try:
-            block_products(builder.scope)
-            _arrange_operands(builder, kernels)
-            roots = builder.prune(results)
-            ordered = in_order(roots)
-            weights = find_weights(ordered, builder.checks)
-            place_invariants(ordered, weights, builder.checks)
-            lowering = Lowering(kernels, threads, in_order(roots, weights), weights)
-            encoded = encode(kernels, lowering, inputs, builder.conditions, has_independent_rows)
+            for rewrite in PRIMITIVE_REWRITES:
+                rewrite(draft)
+            lowering = Lowering(kernels, threads, draft.in_each_call, draft.weights, draft.chains)
+            chunk_rows = choose_chunk_rows(excerpt, decomposition, list(lowering.steps))
+            encoded = encode(kernels, lowering, inputs, builder.conditions, chunk_rows)
         except TooComplex:
             raise Unsupported("its shapes are too complex") from None
-        recipes, keys = writer.write([node for node in ordered if node in weights])
+        recipes, keys = writer.write([node for node in draft.ordered if node in draft.weights])
         return CompiledProgram(
             encoded.code,
             recipes,
@@ -90,30 +113,3 @@ def compile_excerpt(
         for result in general.results
     ]
     return Compiled(programs, decomposition.op_types, result_shapes), writer.constants
-
-
-def _has_loops_of_independent_rows(excerpt: Excerpt, shapes: Sequence[specs.Shape]) -> bool:
-    known = [shape for shape in shapes if shape is not None]
-    ops = needed_ops(excerpt)
-    has_loops = any(node.op in (*LOOP_OPS, "LoopCond") for node in ops)
-    # The proof cannot read a TensorFlow 1 loop that has been folded, as in a stage.
-    if not has_loops or len(known) < len(shapes) or any(node.params for node in ops):
-        return False
-    labels = [fetch.name for fetch in excerpt.fetches]
-    return prove_rows(excerpt, known, labels).status is RowStatus.INDEPENDENT
-
-
-def _arrange_operands(builder: Builder, kernels: Kernels) -> None:
-    """Put matrices and tables into the order that their kernels read, once if they are weights."""
-    for node in builder.scope:
-        builder.source, builder.iteration = str(node.key), node.written_in
-        if node.op in ("Product", "ItemProduct"):
-            matrices = node.inputs[1]
-            *batch, depth, columns = matrices.shape
-            shape = (*batch, depth * round_up(columns, kernels.lanes))
-            node.set_input(1, builder.add("Pack", [matrices], matrices.dtype, shape))
-        elif node.op == "Gather":
-            table = node.inputs[0]
-            is_strided = any(view.op in ("Transpose", "Slice") for view in views_behind(table))
-            if is_strided and base_of(table).producer.op in ("Constant", "Variable"):
-                node.set_input(0, builder.add("Copy", [table], table.dtype, table.shape))

@@ -1,4 +1,4 @@
-"""Sets apart the weights, which no input affects, and writes a recipe for each."""
+"""Writes a recipe for each weight: how to get it from constants, variables and other weights."""
 
 from __future__ import annotations
 
@@ -7,35 +7,13 @@ from collections.abc import Container, Hashable, Iterator
 from typing import Any
 
 from tfcy import dtypes
-from tfcy._compiler.builder import VIEWS, base_of, is_static, sizes_in
+from tfcy._compiler.builder import VIEWS
 from tfcy._compiler.encoding import encode
 from tfcy._compiler.lowering import Lowering
 from tfcy._cpu.compiled import Computed, LargeConstant, Literal, Packing, Recipe, Variable
 from tfcy._cpu.program import Kernels
 from tfcy._ir.constant import LARGE_BYTES, Constant
 from tfcy._ir.node import Node, Value, in_order
-from tfcy._ir.symbols import is_at_least, product
-
-_MAX_GROWTH = 1 << 16  # elements that a computed weight may have beyond those of its sources
-
-
-def find_weights(ordered: list[Node], checks: list[Node]) -> set[Node]:
-    """Return the nodes that no input affects, and that are worth keeping. Views are not."""
-    fixed: set[Node] = set()
-    may_fail = set(checks)
-    for node in ordered:
-        value = node.output()
-        if node.op in ("Input", "Integers", "Result", "Iteration") or node in may_fail:
-            continue
-        if not is_static(value.shape) or any(x.producer not in fixed for x in node.inputs):
-            continue
-        if not is_static(sizes_in(node.op, node.params)):
-            continue
-        sources = sum(product(base_of(x).shape) for x in node.inputs)
-        is_small = is_at_least(2 * sources + _MAX_GROWTH, product(value.shape))
-        if is_small or node.op in ("Constant", "Variable", "Pack", *VIEWS):
-            fixed.add(node)
-    return {node for node in fixed if node.op not in VIEWS}
 
 
 def views_behind(value: Value) -> Iterator[Node]:
@@ -78,7 +56,8 @@ class RecipeWriter:
 
     def _lower(self, node: Node, weights: Container[Node]) -> Lowering:
         """Return the steps that compute one weight from others."""
-        lowering = Lowering(self._kernels, self._threads, in_order([node], weights), weights)
+        nodes = in_order([node], weights)
+        lowering = Lowering(self._kernels, self._threads, nodes, weights, {node: [node]})
         lowering.add_result(0, node.output())
         return lowering
 

@@ -18,8 +18,6 @@ _MAX_TERMS = 256  # that a tile sums from zero
 _GROUP_COLUMNS = 64
 _BLOCK_PIXELS = 120
 _CACHED_RESULT = 1 << 17  # elements
-TILING_PARAMETERS = {"product": 6, "slide": 2}
-"""How many of a kernel's first parameters only divide the work, and cannot affect the result."""
 
 _Loops = list[tuple[Dim, Dim]]  # the length and the stride of each
 

@@ -108,6 +108,7 @@ def judge_rows(
 ) -> Verdict:
     """Decide whether the rows are independent in the run that `read_excerpt` describes."""
     # A model whose programs come from the cache needs none of the compiler until now.
+    from tfcy._compiler.pipeline import simplify
     from tfcy._compiler.rows.proof import prove
 
     try:
@@ -118,6 +119,7 @@ def judge_rows(
         if Effect.DRAWS in effects:
             culprit = find_op_with(Effect.DRAWS, excerpt)
             return Verdict(RowStatus.DEPENDENT, f"each run draws from a seed, in {culprit}")
+        simplify(excerpt.graph)
         verdict = prove(excerpt, inputs, outputs, for_table, infer_shapes)
         is_proven = verdict.status in _PROVEN
         if is_proven and Effect.UNKNOWN in effects:

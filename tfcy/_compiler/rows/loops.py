@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from tfcy._compiler.builder import Unsupported
 from tfcy._compiler.rows.bounds import FALSE, TRUE
 from tfcy._compiler.rows.facts import Cursor, Mirror
-from tfcy._compiler.rows.guards import without_identities
 from tfcy._compiler.rows.lists import TracedList
 from tfcy._compiler.rows.positions import PositionTracer
 from tfcy._compiler.rows.roles import Dependence, same_axes
@@ -16,6 +15,7 @@ from tfcy._compiler.rows.traced import Shapeless, Traced, any_of, outline, role_
 from tfcy._compiler.rules.table import expect
 from tfcy._ir.graph import Region
 from tfcy._ir.node import Node, Value
+from tfcy._ir.passes.guards import without_identities
 from tfcy._ir.symbols import Dim
 
 Run = Callable[[Region, Sequence[Traced]], list[Traced]]

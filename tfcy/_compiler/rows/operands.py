@@ -21,6 +21,8 @@ class Kind(enum.Enum):
     """How an operand's tensors make up its value."""
 
     DENSE = enum.auto()
+    FLAT = enum.auto()
+    """It is a dense output of any shape, whose memory has the elements of each row in turn."""
     SPARSE = enum.auto()
     """Its tensors are the indices, the values and the dense shape."""
     RAGGED = enum.auto()

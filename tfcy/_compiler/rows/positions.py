@@ -36,6 +36,7 @@ class PositionTracer(Tracer):
         """The number of items for each vector of lengths, mask, or other source of items."""
         self.longest: dict[Value, Dim] = {}
         """The width for each vector of lengths."""
+        self._with_positions: set[Value] = set()  # concatenations that have some among their parts
 
     def fact(self, x: Value, kind: type[_Fact]) -> _Fact:
         if not isinstance(fact := self.facts.get(x), kind):
@@ -132,6 +133,10 @@ class PositionTracer(Tracer):
 
     def _describe(self, value: Value, op: str, inputs: Sequence[Value], params: Any) -> None:
         super()._describe(value, op, inputs, params)
+        if op == "Concat" and any(
+            isinstance(self.facts.get(x), Positions) or x in self._with_positions for x in inputs
+        ):
+            self._with_positions.add(value)
         keeps_elements = op == "Reshape" or (op == "Map" and self.origin(value) is not value)
         if keeps_elements and inputs[0] in self.limits:
             self.limits[value] = self.limits[inputs[0]]
@@ -159,11 +164,7 @@ class PositionTracer(Tracer):
 
     def _columns(self, x: Value) -> list[Value]:
         """Return the parts of `x`, if it is a concatenation that has positions among them."""
-        parts = x.producer.inputs if x.producer.op == "Concat" else []
-        has_positions = (
-            isinstance(self.facts.get(p), Positions) or self._columns(p) for p in parts
-        )
-        return parts if any(has_positions) else []
+        return x.producer.inputs if x in self._with_positions else []
 
     def cast(self, x: Value, dtype: Any) -> Value:
         if parts := self._columns(x):

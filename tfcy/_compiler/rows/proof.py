@@ -7,9 +7,8 @@ from typing import TypeVar
 
 from tfcy._compiler.builder import Unsupported
 from tfcy._compiler.rows.facts import Positions
-from tfcy._compiler.rows.guards import simplify_guards
 from tfcy._compiler.rows.idioms import IdiomTracer
-from tfcy._compiler.rows.operands import InferShapes, Kind, Operand, dense_input
+from tfcy._compiler.rows.operands import InferShapes, Kind, Operand
 from tfcy._compiler.rows.positions import PositionTracer
 from tfcy._compiler.rows.ragged import read_ragged
 from tfcy._compiler.rows.roles import Dependence, strongest
@@ -22,21 +21,11 @@ from tfcy._compiler.rules.table import expect
 from tfcy._ir import symbols
 from tfcy._ir.excerpt import Excerpt
 from tfcy._ir.node import Node, Value, in_order
-from tfcy._ir.passes.assertions import simplify_assertions
-from tfcy._ir.passes.frames import fold_loops, resolve_switches
-from tfcy._ir.passes.inlining import inline_calls
 from tfcy._ir.symbols import Dim
 from tfcy._ir.verdict import RowStatus, Verdict
 
 _Item = TypeVar("_Item")
 _MIN_SIZE_LIMIT = 2**24
-
-
-def prove_rows(
-    excerpt: Excerpt, shapes: Sequence[tuple[int | None, ...]], labels: Sequence[str]
-) -> Verdict:
-    """Call `prove` for dense feeds, which have rows if their first size is None."""
-    return prove(excerpt, list(map(dense_input, shapes)), list(map(Operand, labels)))
 
 
 def prove(
@@ -45,16 +34,15 @@ def prove(
     outputs: Sequence[Operand],
     for_table: bool = False,
     infer_shapes: InferShapes | None = None,
+    dynamic_broadcast: bool = False,
 ) -> Verdict:
-    """Decide whether the rows are independent. This changes `excerpt`.
+    """Decide whether the rows are independent. `excerpt` must have been through `simplify`.
 
-    `for_table` is as for `Tracer`. Without `infer_shapes`, the rows cannot be followed through some
-    of the ops that the compiler does not cover.
+    `for_table` is as for `Tracer`, and `dynamic_broadcast` as for `Builder`. Without
+    `infer_shapes`, the rows cannot be followed through some ops that the compiler does not cover.
     """
-    for simplify in (inline_calls, simplify_assertions, resolve_switches, simplify_guards):
-        simplify(excerpt.graph)
-    fold_loops(excerpt.graph)
     b = IdiomTracer(for_table, infer_shapes)
+    b.dynamic_broadcast = dynamic_broadcast
     values: dict[Value, Traced] = {}
     for operand, feeds in _with_tensors(inputs, excerpt.feeds):
         b.source = operand.label
@@ -68,7 +56,9 @@ def prove(
     for operand, fetches in _with_tensors(outputs, excerpt.fetches):
         results = [values[fetch] for fetch in fetches]
         b.source = f"{fetches[0].producer.op} ({fetches[0].producer.name!r})"
-        if operand.kind is Kind.DENSE and isinstance(results[0], Value):
+        if operand.kind in (Kind.DENSE, Kind.FLAT) and isinstance(results[0], Value):
+            if operand.kind is Kind.FLAT:
+                results[0] = _as_matrix(b, results[0])
             misfits += _misfits(b, results[0], operand.label)
         elif _has_own_rows(b, operand, results):
             continue
@@ -83,6 +73,14 @@ def prove(
         role for role in checked if isinstance(role, Dependence) and role.reduction != "and"
     )
     return _verdict(b, misfits, strongest(dependences))
+
+
+def _as_matrix(b: PositionTracer, x: Value) -> Value:
+    """Return `x` with one row for each row of the batch, if its size allows that."""
+    each = symbols.divide_exactly(symbols.product(x.shape), ROWS)
+    if each == 0:
+        return b.given(x.dtype, (ROWS, 0))
+    return x if each is None else b.reshape(x, (ROWS, each))
 
 
 def _validates_lists(b: PositionTracer, check: Node) -> bool:

@@ -11,7 +11,11 @@ _ENTERS = ("Enter", "RefEnter")
 
 
 def resolve_switches(graph: Graph) -> None:
-    """Cut off the branches that a constant rules out, as a frozen flag for training does."""
+    """Cut off the branches that a constant rules out, as a frozen flag for training does.
+
+    Needs calls to have been inlined, so that it sees their constants. Ensures that no result needs
+    a `Switch` on a constant, or a `Merge` of which only one input can arrive.
+    """
     if not graph.has_frames():
         return
     dead: set[Value | Node] = set()
@@ -42,7 +46,11 @@ def _constant_flag(value: Value) -> int | None:
 
 
 def fold_loops(graph: Graph) -> None:
-    """Make each frame a `While`, whose `params` are the regions of its condition and its body."""
+    """Make each frame a `While`, whose `params` are the regions of its condition and its body.
+
+    Needs to come after the passes that look at frames. Ensures that no result needs a cycle, if
+    each loop has the usual form.
+    """
     constants: dict[bytes, list[Node]] = defaultdict(list)
     for node in graph:
         if node.op in _ENTERS and node.attr("is_constant").b:

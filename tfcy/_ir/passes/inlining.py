@@ -22,6 +22,8 @@ def inline_calls(graph: Graph) -> dict[str, str]:
     The old names still work, but wait for all of the call's outputs and not only their own. Loops,
     conditionals and compiled functions keep their bodies. So do functions with TensorFlow 1 control
     flow, since nothing could wait for the ops of a branch that is not taken.
+
+    Needs nothing. Ensures that an output waits only for its own ops and its call's side effects.
     """
     check_size(graph)
     # In a TensorFlow 1 loop or branch, even a constant needs a control edge from inside it.

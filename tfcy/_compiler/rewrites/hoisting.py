@@ -7,9 +7,10 @@ of a loop's items are made for several iterations at once, and some invariants m
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterator
 
 from tfcy._compiler.builder import VIEWS, depth_of
+from tfcy._compiler.rewrites.draft import Draft
 from tfcy._compiler.steps import ceil_div
 from tfcy._ir.node import Node
 from tfcy._ir.symbols import Dim, floordiv, is_at_least, maximum, product
@@ -20,15 +21,18 @@ _SMALL_ELEMENTS = 1 << 14
 _MAX_HELD = 4
 
 
-def block_products(nodes: Iterable[Node]) -> None:
+def block_products(draft: Draft) -> None:
     """Make an `ItemProduct` of the product of a loop's item and an invariant matrix.
 
     One product of many rows uses the matrix far better than many of few rows, as in an LSTM. Its
     inputs are all the items, the matrix and the iteration. Its parameters are the number of
     iterations in a block, and the number of terms in a sum.
+
+    Needs products that are all used, and not yet packed. Ensures that a loop holds only a few
+    blocks, of bounded size. The items that were multiplied may be left unused.
     """
     held: Counter[Node | None] = Counter()
-    for node in nodes:
+    for node in draft.builder.scope:
         if node.op != "Product" or len(node.output().shape) != 2:
             continue
         rows, matrix = node.inputs
@@ -51,13 +55,16 @@ def _block_length(iterations: Dim, elements: Dim) -> Dim:
     return maximum(ceil_div(iterations, maximum(ceil_div(iterations, longest), 1)), 1)
 
 
-def place_invariants(ordered: list[Node], weights: Container[Node], checks: list[Node]) -> None:
+def place_invariants(draft: Draft) -> None:
     """Move invariants back into the loops that they were written in, where hoisting would cost.
 
     A loop holds only a few large invariants, and computes any others in each iteration. And a loop
     that may not iterate, as a branch may not, computes them in its first iteration. The `loop` of
     those becomes a `First` node, whose own `loop` is the `Iteration`.
+
+    Needs `ordered` and `weights`. Ensures that each primitive's `loop` is final.
     """
+    ordered, weights, checks = draft.ordered, draft.weights, draft.builder.checks
     loops = [node for node in ordered if node.op == "Loop"]
     if not loops:
         return

@@ -15,7 +15,10 @@ def without_identities(value: Value) -> Value:
 
 
 def simplify_guards(graph: Graph) -> None:
-    """Replace each `cond(holds, no_op, Assert)` by the assertion, in place."""
+    """Replace each `cond(holds, no_op, Assert)` by the assertion, in place.
+
+    Needs TensorFlow 1's loops not to have been folded. Ensures that the graph fails where it did.
+    """
     if not graph.has_frames():
         return
     switches = {node for node in graph if node.op == "Switch"}

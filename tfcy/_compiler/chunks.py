@@ -1,0 +1,70 @@
+"""Decides whether a large batch runs in chunks of rows, each through all steps on one thread."""
+
+from __future__ import annotations
+
+from tfcy._compiler.builder import Unsupported, is_static, static_shape
+from tfcy._compiler.rows.operands import Kind, Operand, dense_input
+from tfcy._compiler.rows.proof import prove
+from tfcy._compiler.rules.driver import Decomposition
+from tfcy._compiler.steps import Step
+from tfcy._cpu.program import LIMITS
+from tfcy._ir.excerpt import Excerpt
+from tfcy._ir.symbols import Dim, TooComplex, divide_exactly, is_at_least, product, symbols_in
+from tfcy._ir.verdict import RowStatus
+
+_CACHE_BYTES = 768 << 10  # weights that stay in a core's own cache while it runs chunks of rows
+
+
+def choose_chunk_rows(excerpt: Excerpt, decomposition: Decomposition, steps: list[Step]) -> int:
+    """Return the number of rows that a chunk should have, or 0 if a batch must stay whole.
+
+    The runner cuts each input whose first size is free, if all those sizes are equal, and cuts the
+    memory of each result evenly. It checks the program's conditions for the batch and its chunks.
+    The checks across rows that the proof tolerates hold for a batch exactly if they hold for each
+    chunk. The proof takes time, so it is made only for a program that could gain from chunks.
+    """
+    inputs = decomposition.inputs
+    counts = [shape[0] for shape in inputs if not is_static(shape[:1])]
+    sizes = (product(result.output().shape) for result in decomposition.results)
+    if not (counts and steps) or any(
+        size and symbols_in(size).isdisjoint(counts) for size in sizes
+    ):
+        return 0
+    has_loops = any(step.partner for step in steps)
+    # Each chunk would repeat a step that all rows share, such as the packing of a fed matrix.
+    if not has_loops and not all(_grows_with_rows(step, counts) for step in steps):
+        return 0
+    return _best_rows(steps, counts, has_loops) if _is_proven(excerpt, decomposition) else 0
+
+
+def _is_proven(excerpt: Excerpt, decomposition: Decomposition) -> bool:
+    inputs = [dense_input(static_shape(shape)) for shape in decomposition.inputs]
+    outputs = [Operand(fetch.name, kind=Kind.FLAT) for fetch in excerpt.fetches]
+    is_general = decomposition.builder.dynamic_broadcast
+    try:
+        verdict = prove(excerpt, inputs, outputs, dynamic_broadcast=is_general)
+    except (Unsupported, TooComplex):  # the program itself is still good
+        return False
+    return verdict.status is RowStatus.INDEPENDENT
+
+
+def _grows_with_rows(step: Step, counts: list[Dim]) -> bool:
+    size = product(step.operands[0].buffer.shape)
+    return any(divide_exactly(size, count) is not None for count in counts)
+
+
+def _best_rows(steps: list[Step], counts: list[Dim], has_loops: bool) -> int:
+    """Return how many rows of a batch make good use of the weights. One image may be enough."""
+    held: Dim = 0  # the bytes of all matrices
+    read: Dim = 0  # the bytes of them that one row of the batch reads
+    for step in steps:
+        if step.kernel == "product" and (matrix := step.operands[2].buffer).kind == "weight":
+            uses = filter(None, (divide_exactly(product(step.inner[:2]), n) for n in counts))
+            held += matrix.nbytes
+            read += matrix.nbytes * next(uses, 1)
+    wanted = LIMITS["tile_rows"] * (6 if is_at_least(_CACHE_BYTES, held) else 32)
+    if has_loops:  # a loop's steps are too small to share, so even a small chunk is a gain
+        return wanted // 2
+    if not isinstance(held, int) or not isinstance(read, int):
+        return 1
+    return max(wanted * held // read, 1) if read else wanted

@@ -1,0 +1,40 @@
+"""Sets apart the weights, which no input affects."""
+
+from __future__ import annotations
+
+from tfcy._compiler.builder import VIEWS, base_of, is_static, sizes_in
+from tfcy._compiler.rewrites.draft import Draft
+from tfcy._ir.node import Node, in_order
+from tfcy._ir.symbols import is_at_least, product
+
+_MAX_GROWTH = 1 << 16  # elements that a computed weight may have beyond those of its sources
+
+
+def choose_weights(draft: Draft) -> None:
+    """Choose what is computed once, when the program is linked, and not in each call.
+
+    Needs the final set of primitives, with `roots`. Ensures that `ordered`, `weights` and
+    `in_each_call` are set.
+    """
+    draft.ordered = in_order(draft.roots)
+    draft.weights = _find_weights(draft.ordered, draft.builder.checks)
+    draft.in_each_call = in_order(draft.roots, draft.weights)
+
+
+def _find_weights(ordered: list[Node], checks: list[Node]) -> set[Node]:
+    """Return the nodes that no input affects, and that are worth keeping. Views are not."""
+    fixed: set[Node] = set()
+    may_fail = set(checks)
+    for node in ordered:
+        value = node.output()
+        if node.op in ("Input", "Integers", "Result", "Iteration") or node in may_fail:
+            continue
+        if not is_static(value.shape) or any(x.producer not in fixed for x in node.inputs):
+            continue
+        if not is_static(sizes_in(node.op, node.params)):
+            continue
+        sources = sum(product(base_of(x).shape) for x in node.inputs)
+        is_small = is_at_least(2 * sources + _MAX_GROWTH, product(value.shape))
+        if is_small or node.op in ("Constant", "Variable", "Pack", *VIEWS):
+            fixed.add(node)
+    return {node for node in fixed if node.op not in VIEWS}
