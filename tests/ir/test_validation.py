@@ -51,6 +51,7 @@ INPUTS = node("x", "Placeholder", dtype=FLOAT) + node("i", "Placeholder", dtype=
 TWO = "tensor_shape { dim { size: 2 } }"
 FAULTS = {
     "no op or function": node("y", "Nonsense"),
+    "not a valid op name": node("a b", "NoOp") + node("y", "Neg", "x", T=FLOAT),
     "has 1 inputs, but takes 2": node("y", "AddV2", "x", T=FLOAT),
     "must be float32, but 'i:0' is int32": node("y", "AddV2", "x", "i", T=FLOAT),
     "must be a reference to float32": node("y", "Assign", "x", "x", T=FLOAT),

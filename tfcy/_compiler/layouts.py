@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfcy._ir.symbols import Dim, Shape, minimum, product
+from tfcy._ir.symbols import Dim, Shape, cached, minimum, product
 
 
 @dataclass(eq=False)
@@ -93,6 +93,7 @@ class Layout:
         return None if runs else replace(self, shape=shape, strides=tuple(reversed(strides)))
 
 
+@cached
 def _dense_strides(shape: Shape, innermost: Dim) -> Shape:
     strides = [innermost]
     for dim in reversed(shape):

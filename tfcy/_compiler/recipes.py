@@ -10,7 +10,7 @@ from tfcy import dtypes
 from tfcy._compiler.builder import VIEWS
 from tfcy._compiler.encoding import encode
 from tfcy._compiler.lowering import Lowering
-from tfcy._cpu.compiled import Computed, LargeConstant, Literal, Packing, Recipe, Variable
+from tfcy._cpu.compiled import Code, Computed, LargeConstant, Literal, Packing, Recipe, Variable
 from tfcy._cpu.program import Kernels
 from tfcy._ir.constant import LARGE_BYTES, Constant
 from tfcy._ir.node import Node, Value, in_order
@@ -28,6 +28,8 @@ class RecipeWriter:
     def __init__(self, kernels: Kernels, threads: int) -> None:
         self.constants: dict[Hashable, Constant] = {}
         self._kernels, self._threads = kernels, threads
+        # Layers of equal shapes compute their weights with the same code.
+        self._by_form: dict[Hashable, tuple[Code, list[int]]] = {}
 
     def write(self, weights: list[Node]) -> tuple[dict[bytes, Recipe], dict[Node, bytes]]:
         """Return the recipes of weights that are in order, and the key of each node."""
@@ -46,20 +48,37 @@ class RecipeWriter:
         if node.op == "Variable":
             return Variable(*node.params)
         if node.op != "Constant":
-            encoded = encode(self._kernels, self._lower(node, keys))
-            return Computed(encoded.code, [keys[x] for x in encoded.weights], _packing(node))
+            code, sources = self._compile(node, keys)
+            return Computed(code, [keys[x] for x in sources], _packing(node))
         constant: Constant = node.params
         if constant.key is None or constant.nbytes < LARGE_BYTES:
             return Literal(constant.read().tobytes())
         self.constants[constant.key] = constant
         return LargeConstant(constant.key)
 
-    def _lower(self, node: Node, weights: Container[Node]) -> Lowering:
-        """Return the steps that compute one weight from others."""
+    def _compile(self, node: Node, weights: Container[Node]) -> tuple[Code, list[Node]]:
+        """Return the code that computes one weight from others, and those that it reads."""
         nodes = in_order([node], weights)
-        lowering = Lowering(self._kernels, self._threads, nodes, weights, {node: [node]})
-        lowering.add_result(0, node.output())
-        return lowering
+        numbers = {each: number for number, each in enumerate(nodes)}
+        form = tuple(
+            (
+                each.output().dtype,
+                each.output().shape,
+                None if each in weights else _operation(each, numbers),
+            )
+            for each in nodes
+        )
+        if form not in self._by_form:
+            lowering = Lowering(self._kernels, self._threads, nodes, weights, {node: [node]})
+            lowering.add_result(0, node.output())
+            encoded = encode(self._kernels, lowering)
+            self._by_form[form] = encoded.code, [numbers[x] for x in encoded.weights]
+        code, read = self._by_form[form]
+        return code, [nodes[number] for number in read]
+
+
+def _operation(node: Node, numbers: dict[Node, int]) -> Hashable:
+    return node.op, node.params, *(numbers[x.producer] for x in node.inputs)
 
 
 def _packing(node: Node) -> Packing | None:

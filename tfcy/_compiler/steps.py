@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from tfcy._compiler.layouts import Layout
-from tfcy._ir.symbols import Dim, Shape, floordiv, product
+from tfcy._ir.symbols import Dim, Shape, cached, floordiv, product
 
 BYTES_PER_CYCLE = 32
 
@@ -58,6 +58,7 @@ class TiledStep(Step):
         return [*self.parameters, len(self.adjustments), *adjustments, *self.chain]
 
 
+@cached
 def ceil_div(dim: Dim, each: Dim) -> Dim:
     return floordiv(dim + each - 1, each)
 

@@ -1,17 +1,22 @@
 """Integers that are known only in a call, such as the batch size, and arithmetic on them.
 
 An `Expression` is a polynomial with integer coefficients, in a normal form, so that equal ones
-compare equal. Its variables are `Atom`s: symbols, and the operations that are not polynomial. Every
-symbol is at least 1. Whatever can be decided comes out as a plain `int`.
+compare equal. Its variables are `Atom`s: symbols, and the operations that are not polynomial. A
+symbol is at least 1 by default. Whatever can be decided comes out as a plain `int`.
+
+A model's layers repeat the same few calculations, so recent results are cached. That relies on a
+symbol's name telling its lower bound, and on the name not looking like a formula.
 """
 
 from __future__ import annotations
 
 import hashlib
+import math
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import lru_cache
+from typing import TypeVar, cast
 
 
 @dataclass(frozen=True, order=True)
@@ -36,6 +41,12 @@ OPERATIONS: dict[str, Callable[[int, int], int]] = {
 _MAX_TEXT = 200  # nested operations can double a text, again and again, so a long one is hashed
 _MAX_DEPTH = 64
 _MAX_TERMS = 256
+_Function = TypeVar("_Function", bound=Callable[..., object])
+
+
+def cached(function: _Function) -> _Function:
+    """Keep the recent results of a pure function of sizes. Nobody may change a result."""
+    return cast("_Function", lru_cache(maxsize=1024, typed=True)(function))
 
 
 class TooComplex(Exception):
@@ -58,18 +69,10 @@ class Expression:
         return isinstance(other, Expression) and self.terms == other.terms
 
     def __add__(self, other: Dim) -> Dim:
-        if other == 0:
-            return self
-        return _sum([*self.terms.items(), *terms_of(other).items()])
+        return _add(self, other)
 
     def __mul__(self, other: Dim) -> Dim:
-        if other == 1:
-            return self
-        return _sum(
-            (tuple(sorted(left + right)), a * b)
-            for left, a in self.terms.items()
-            for right, b in terms_of(other).items()
-        )
+        return _multiply(self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -102,6 +105,20 @@ def terms_of(dim: Dim) -> dict[Monomial, int]:
     return {(): dim} if dim else {}
 
 
+@cached
+def _add(a: Expression, b: Dim) -> Dim:
+    return _sum([*a.terms.items(), *terms_of(b).items()])
+
+
+@cached
+def _multiply(a: Expression, b: Dim) -> Dim:
+    return _sum(
+        (tuple(sorted(left + right)), x * y)
+        for left, x in a.terms.items()
+        for right, y in terms_of(b).items()
+    )
+
+
 def _sum(terms: Iterable[tuple[Monomial, int]]) -> Dim:
     """Add up terms. The result is an `int` if no atom is left."""
     total: dict[Monomial, int] = {}
@@ -111,11 +128,22 @@ def _sum(terms: Iterable[tuple[Monomial, int]]) -> Dim:
     if len(total) > _MAX_TERMS or any(len(atoms) > _MAX_TERMS for atoms in total):
         raise TooComplex
     is_constant = total.keys() <= {()}
-    return total.get((), 0) if is_constant else Expression(total)
+    return total.get((), 0) if is_constant else _expression(tuple(sorted(total.items())))
 
 
-def symbol(name: str) -> Expression:
-    return Expression({(Atom(name, "symbol", (), 1),): 1})
+@cached
+def _expression(terms: tuple[tuple[Monomial, int], ...]) -> Expression:
+    """Return the same object for the same terms if possible, since that is quick to compare."""
+    return Expression(dict(terms))
+
+
+def _of_atom(atom: Atom) -> Expression:
+    return _expression((((atom,), 1),))
+
+
+def symbol(name: str, least: int | None = 1) -> Expression:
+    """Return the symbol of this name, which must always be given the same `least`."""
+    return _of_atom(Atom(name, "symbol", (), least))
 
 
 def is_symbol(dim: Dim) -> bool:
@@ -125,17 +153,18 @@ def is_symbol(dim: Dim) -> bool:
     return factor == len(atoms) == 1 and atoms[0].operation == "symbol"
 
 
-def symbols_in(dim: Dim) -> set[Dim]:
+@cached
+def symbols_in(dim: Dim) -> frozenset[Dim]:
     found: set[Dim] = set()
     for atom in (atom for atoms in terms_of(dim) for atom in atoms):
         if atom.operation == "symbol":
-            found.add(symbol(atom.text))
+            found.add(_of_atom(atom))
         found |= atom.symbols
-    return found
+    return frozenset(found)
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    return reduce(operator.mul, dims, 1)
+    return math.prod(dims)  # type: ignore[arg-type]
 
 
 def lower_bound(dim: Dim) -> int | None:
@@ -152,12 +181,14 @@ def lower_bound(dim: Dim) -> int | None:
     return bound
 
 
+@cached
 def is_at_least(dim: Dim, other: Dim) -> bool:
     """Tell whether `dim >= other` is certain."""
     bound = lower_bound(dim - other)
     return bound is not None and bound >= 0
 
 
+@cached
 def divide_exactly(dim: Dim, divisor: Dim) -> Dim | None:
     """Return the quotient if the division evidently leaves no remainder."""
     if dim == divisor and divisor != 0:
@@ -187,10 +218,11 @@ def _apply(operation: str, a: Dim, b: Dim, bound: int | None) -> Dim:
         raise TooComplex
     if len(text := f"{operation}({a}, {b})") > _MAX_TEXT:
         text = f"{operation}(#{hashlib.sha256(text.encode()).hexdigest()[:32]})"
-    inside = frozenset(symbols_in(a) | symbols_in(b))
-    return Expression({(Atom(text, operation, (a, b), bound, depth, inside),): 1})
+    inside = symbols_in(a) | symbols_in(b)
+    return _of_atom(Atom(text, operation, (a, b), bound, depth, inside))
 
 
+@cached
 def floordiv(a: Dim, b: Dim) -> Dim:
     """Divide as Python does. `b` must not be 0."""
     if (quotient := divide_exactly(a, b)) is not None:
@@ -202,12 +234,14 @@ def floordiv(a: Dim, b: Dim) -> Dim:
     return _apply("floordiv", a, b, bound // b if isinstance(b, int) else 0)
 
 
+@cached
 def mod(a: Dim, b: Dim) -> Dim:
     if divide_exactly(a, b) is not None:
         return 0
     return _apply("mod", a, b, 0 if is_at_least(b, 1) else None)
 
 
+@cached
 def minimum(a: Dim, b: Dim) -> Dim:
     if is_at_least(a, b):
         return b
@@ -217,6 +251,7 @@ def minimum(a: Dim, b: Dim) -> Dim:
     return _apply("min", a, b, None if first is None or second is None else min(first, second))
 
 
+@cached
 def maximum(a: Dim, b: Dim) -> Dim:
     if is_at_least(a, b):
         return a

@@ -12,7 +12,7 @@ from tfcy import dtypes
 from tfcy._ir.attributes import REFERENCE, check_attribute, check_constant, type_name
 from tfcy._ir.excerpt import FEED
 from tfcy._ir.graph import Graph
-from tfcy._ir.names import parse
+from tfcy._ir.names import check_op_name, parse
 from tfcy._ir.node import _MAX_OUTPUTS, Node, Value, function_references
 from tfcy._ir.op_effects import BRANCH_OPS, CALL_OPS, LOOP_OPS
 from tfcy._ir.registry import registered_op
@@ -34,7 +34,10 @@ def check_graph(graph: Graph, nodes: Iterable[Node]) -> None:
     """Raise `InvalidArgumentError` if `nodes`, or the functions that they reach, are malformed."""
     check_versions(graph)
     checker = _Checker(graph)
-    checker.check_nodes(list(nodes))
+    nodes = list(nodes)
+    for node in nodes:
+        check_op_name(node.name)
+    checker.check_nodes(nodes)
     while checker.unchecked_functions:
         name = checker.unchecked_functions.pop()
         try:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tfcy._ir.node import Value
-from tfcy._ir.symbols import Dim, Shape, divide_exactly, product
+from tfcy._ir.symbols import Dim, Shape, cached, divide_exactly, product
 
 AxisMap = Mapping[int, int]
 """The axis of the result that each axis of an input becomes. Along any other, elements mix."""
@@ -43,7 +43,9 @@ _ORDER_KEEPING_CASTS = ("to_i64", "to_f32")
 def strongest(roles: Sequence[Role]) -> Dependence | None:
     """Return the first certain dependence among `roles`, or else the first of any kind."""
     dependences = [role for role in roles if isinstance(role, Dependence)]
-    return max(dependences, key=lambda x: (x.is_certain, not x.may_be_size), default=None)
+    if not dependences:
+        return None
+    return max(dependences, key=lambda x: (x.is_certain, not x.may_be_size))
 
 
 def same_axes(count: int, shift: int = 0) -> dict[int, int]:
@@ -51,6 +53,7 @@ def same_axes(count: int, shift: int = 0) -> dict[int, int]:
     return {axis: axis + shift for axis in range(count)}
 
 
+@cached
 def by_shape(shape: Shape, find: Finder, outer: Dim | None = 1) -> Role:
     """Return the role of a value that follows whichever axis its shape has the symbol in."""
     axes = [axis for axis, dim in enumerate(shape) if find(dim)]
@@ -84,6 +87,7 @@ def follow(
     return Rows(place.axis, next(iter(outers), None))
 
 
+@cached
 def _reshaped(old: Shape, role: Rows, shape: Shape, axis: int, find: Finder) -> Role:
     """Return where the rows are after a reshape that puts their symbol into `axis`."""
     before = product(old[: role.axis]) * (role.outer or 1)

@@ -7,27 +7,23 @@ the longest row. Unlike other symbols, both may be 0.
 from __future__ import annotations
 
 from tfcy._ir import symbols
-from tfcy._ir.symbols import Atom, Dim, Expression
+from tfcy._ir.symbols import Dim
 
 ROWS = symbols.symbol("rows")
 _COUNTS, _WIDTHS = ("rows", "items"), ("width",)
 
 
 def item_count(number: int) -> Dim:
-    return _symbol(f"items {number}", 0)
+    return symbols.symbol(f"items {number}", 0)
 
 
 def width(number: int, least: int) -> Dim:
-    return _symbol(f"width {number}", least)
+    return symbols.symbol(f"width {number} from {least}", least)
 
 
 def unknown_integer(number: int) -> Dim:
     """Return a symbol for an integer of any sign that is the same for every batch."""
-    return _symbol(f"integer {number}", None)
-
-
-def _symbol(name: str, least: int | None) -> Dim:
-    return Expression({(Atom(name, "symbol", lower_bound=least),): 1})
+    return symbols.symbol(f"integer {number}", None)
 
 
 def counts_in(dim: Dim) -> list[Dim]:
@@ -39,9 +35,8 @@ def widths_in(dim: Dim) -> list[Dim]:
     return _named(dim, _WIDTHS)
 
 
+@symbols.cached
 def _named(dim: Dim, prefixes: tuple[str, ...]) -> list[Dim]:
-    if isinstance(dim, int):
-        return []
     return [each for each in symbols.symbols_in(dim) if str(each).startswith(prefixes)]
 
 
@@ -56,4 +51,4 @@ def is_width(dim: Dim) -> bool:
 
 def varies(*dims: Dim) -> bool:
     """Tell whether any of these sizes depends on the batch."""
-    return any(_named(dim, _COUNTS + _WIDTHS) for dim in dims)
+    return any(_named(dim, _COUNTS + _WIDTHS) for dim in dims if not isinstance(dim, int))

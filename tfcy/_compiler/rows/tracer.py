@@ -260,7 +260,8 @@ class Tracer(Builder):
             width = roles.by_shape(value.shape, widths_in)
         elif not isinstance(role, Dependence):
             given = [self.widths[x] for x in inputs]
-            width = roles.follow(op, params, inputs, given, value.shape, widths_in)
+            if any(given) or roles.by_shape(value.shape, widths_in):
+                width = roles.follow(op, params, inputs, given, value.shape, widths_in)
         if isinstance(width, Dependence):
             role, width = Dependence(f"{self.source} sees the padding to the longest row"), None
         self.roles[value], self.widths[value] = role, width
