@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
-from itertools import chain
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -18,10 +19,11 @@ from tfcy._compiler.steps import Step, round_up
 from tfcy._cpu.compiled import Code
 from tfcy._cpu.program import CONTROLS, FORMULA_RULES, LIMITS, Kernels
 from tfcy._ir.node import Node
-from tfcy._ir.symbols import Atom, Dim, Shape, is_at_least, product, terms_of
+from tfcy._ir.symbols import Atom, Dim, Shape, cached, is_at_least, product, terms_of
 
 _ALIGNMENT = 64
 _MAX_SLACK = 16  # the ratio of sizes from which two buffers do not share a slot
+_RECENT_SLOTS = 64  # that are tried one by one. Of the older ones, one of each size is tried.
 _LOOPS = LIMITS["loops"]
 
 
@@ -56,17 +58,18 @@ class _Table:
 
     def of(self, dim: Dim) -> int:
         """Return the position of the formula that computes `dim`."""
-        if dim not in self._positions:
-            if isinstance(dim, int):
-                if not -(2**63) <= dim < 2**63:
-                    raise Unsupported("a size overflows int64")
-                self._positions[dim] = self.apply("constant", dim)
-            else:
-                terms = [
-                    self.combine("multiply", [self.of(factor), *map(self._atom, atoms)])
-                    for atoms, factor in terms_of(dim).items()
-                ]
-                self._positions[dim] = self.combine("add", terms)
+        if (position := self._positions.get(dim)) is not None:
+            return position
+        if isinstance(dim, int):
+            if not -(2**63) <= dim < 2**63:
+                raise Unsupported("a size overflows int64")
+            self._positions[dim] = self.apply("constant", dim)
+        else:
+            terms = [
+                self.combine("multiply", [self.of(factor), *map(self._atom, atoms)])
+                for atoms, factor in terms_of(dim).items()
+            ]
+            self._positions[dim] = self.combine("add", terms)
         return self._positions[dim]
 
     def _atom(self, atom: Atom) -> int:
@@ -181,37 +184,60 @@ def _plan_arena(table: _Table, steps: list[Step]) -> tuple[int, dict[Buffer, int
     for buffer, (first, last) in _lifetimes(steps).items():
         born[first].append(buffer)
         dying[last].append(buffer)
-    slots: list[list[Dim]] = []  # the bytes of the buffers in each
+    slots = _Slots()
     slot_of: dict[Buffer, int] = {}
-    free: list[int] = []
     for new, old in zip(born, dying, strict=True):
         for buffer in new:
-            slot_of[buffer] = _take_slot(slots, free, buffer.nbytes)
-        free += map(slot_of.__getitem__, old)
+            slot_of[buffer] = slots.take(buffer.nbytes)
+        for buffer in old:
+            slots.release(slot_of[buffer])
     starts = [table.of(0)]
-    for sizes in slots:
+    for sizes in slots.sizes:
         rounded = (table.of(round_up(size, _ALIGNMENT)) for size in dict.fromkeys(sizes))
         starts.append(table.apply("add", starts[-1], table.combine("max", rounded)))
     return starts[-1], {buffer: starts[slot] for buffer, slot in slot_of.items()}
 
 
-def _take_slot(slots: list[list[Dim]], free: list[int], size: Dim) -> int:
-    """Put a buffer of `size` bytes into a free slot or a new one, and return which."""
-    # Prefer a slot that was freed lately, since it is still in the cache. If its buffer had this
-    # size, each part is even in the cache of the thread that will write it.
-    alike = (slot for slot in reversed(free[-8:]) if slots[slot][-1] == size)
-    # Small buffers that last would otherwise take the slots of large ones, and each force the next
-    # large one into a new slot.
-    fitting = (slot for slot in reversed(free) if not _differ_much(slots[slot][0], size))
-    slot = next(chain(alike, fitting), len(slots))
-    if slot == len(slots):
-        slots.append([])
-    else:
-        free.remove(slot)
-    slots[slot].append(size)
-    return slot
+class _Slots:
+    """The slots of an arena. `sizes` has the bytes of the buffers that each has held."""
+
+    def __init__(self) -> None:
+        self.sizes: list[list[Dim]] = []
+        self._free: OrderedDict[int, None] = OrderedDict()  # in the order of their release
+        self._free_by_size: dict[Dim, OrderedDict[int, None]] = {}  # the size of the first buffer
+
+    def take(self, size: Dim) -> int:
+        """Put a buffer of `size` bytes into a free slot or a new one, and return which."""
+        slot = next(self._candidates(size), len(self.sizes))
+        if slot == len(self.sizes):
+            self.sizes.append([])
+        else:
+            first = self.sizes[slot][0]
+            del self._free[slot], self._free_by_size[first][slot]
+            if not self._free_by_size[first]:
+                del self._free_by_size[first]
+        self.sizes[slot].append(size)
+        return slot
+
+    def release(self, slot: int) -> None:
+        self._free[slot] = None
+        self._free_by_size.setdefault(self.sizes[slot][0], OrderedDict())[slot] = None
+
+    def _candidates(self, size: Dim) -> Iterator[int]:
+        """Yield the free slots that could take a buffer, with the best first."""
+        # Prefer a slot that was freed lately, since it is still in the cache. If its buffer had
+        # this size, each part is even in the cache of the thread that will write it.
+        yield from (x for x in islice(reversed(self._free), 8) if self.sizes[x][-1] == size)
+        # Small buffers that last would otherwise take the slots of large ones, and each force the
+        # next large one into a new slot.
+        recent = islice(reversed(self._free), _RECENT_SLOTS)
+        yield from (x for x in recent if not _differ_much(self.sizes[x][0], size))
+        for first, slots in self._free_by_size.items():
+            if not _differ_much(first, size):
+                yield next(reversed(slots))
 
 
+@cached
 def _differ_much(a: Dim, b: Dim) -> bool:
     return is_at_least(a, b * _MAX_SLACK) or is_at_least(b, a * _MAX_SLACK)
 
@@ -231,11 +257,13 @@ def _lifetimes(steps: list[Step]) -> dict[Buffer, list[int]]:
             skipped.setdefault(step.operands[0].buffer, []).append(part)
         elif step.partner and step.kernel == "repeat":
             start = positions[step.partner]
+            used = (operand.buffer.owner for x in steps[start : end + 1] for operand in x.operands)
+            inside = [spans[buffer] for buffer in set(used) if buffer in spans]
             for part in skipped.get(step.operands[0].buffer, ()):
-                for span in spans.values():  # what those leave behind serves later iterations too
+                for span in inside:  # what those leave behind serves later iterations too
                     if span[0] in part and span[1] not in part:
                         span[0] = start - 1
-            for span in spans.values():  # a buffer that enters or leaves a loop spans all of it
+            for span in inside:  # a buffer that enters or leaves a loop spans all of it
                 if span[0] < start <= span[1] or span[0] <= end < span[1]:
                     span[:] = min(span[0], start), max(span[1], end)
     return spans

@@ -22,6 +22,7 @@ from tfcy._ir.symbols import Dim, Shape, floordiv, is_at_least, minimum, product
 
 # Only a step that threads can share should wake them, however often a loop repeats a small one.
 _MAX_ITERATIONS_COUNTED = 5
+_MAX_ADJUSTMENTS = 64  # of one step. Each takes longer to add than the one before.
 _NEVER_AGAIN = 2**62  # a period that no loop reaches
 _Fit = Callable[[Layout], Layout | None]
 
@@ -165,7 +166,11 @@ class Lowering:
         if found is None or x.producer.loop is not self._node.loop or result.buffer.dtype != FLOAT:
             return False
         step, fit = found
-        if not isinstance(step, TiledStep) or step.chain[0]:
+        if (
+            not isinstance(step, TiledStep)
+            or step.chain[0]
+            or len(step.adjustments) >= _MAX_ADJUSTMENTS
+        ):
             return False
         first = len(step.operands)
         words, inputs, cycles = write_chain(self._kernels, chain, first, x)
