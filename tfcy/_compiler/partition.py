@@ -17,6 +17,7 @@ from tfcy._compiler.rules.decomposer import Decomposer
 from tfcy._compiler.rules.driver import input_shape, is_covered, needed_ops
 from tfcy._compiler.rules.lists import TensorList
 from tfcy._compiler.rules.table import expect
+from tfcy._ir.collector import full_collections_postponed
 from tfcy._ir.excerpt import FEED, Excerpt
 from tfcy._ir.graph import Graph
 from tfcy._ir.names import own_name
@@ -54,6 +55,7 @@ class Stage(NamedTuple):
     """The names of TensorFlow's ops, by their type and what kept them from being compiled."""
 
 
+@full_collections_postponed()
 def partition(
     excerpt: Excerpt, shape_of: Callable[[Value], specs.Shape]
 ) -> tuple[list[Stage], list[int]]:

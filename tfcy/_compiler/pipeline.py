@@ -23,6 +23,7 @@ from tfcy._compiler.rewrites.weights import choose_weights
 from tfcy._compiler.rules.driver import Decomposition, decompose
 from tfcy._cpu.compiled import Compiled, CompiledProgram, StepSummary
 from tfcy._cpu.program import Kernels
+from tfcy._ir.collector import full_collections_postponed
 from tfcy._ir.constant import Constant
 from tfcy._ir.excerpt import Excerpt
 from tfcy._ir.graph import Graph
@@ -57,6 +58,7 @@ def simplify(graph: Graph) -> None:
         rewrite(graph)
 
 
+@full_collections_postponed()
 def compile_excerpt(
     excerpt: Excerpt,
     shapes: Sequence[specs.Shape],

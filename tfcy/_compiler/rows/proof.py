@@ -19,6 +19,7 @@ from tfcy._compiler.rows.walk import Walk
 from tfcy._compiler.rules.driver import needed_ops
 from tfcy._compiler.rules.table import expect
 from tfcy._ir import symbols
+from tfcy._ir.collector import full_collections_postponed
 from tfcy._ir.excerpt import Excerpt
 from tfcy._ir.node import Node, Value, in_order
 from tfcy._ir.symbols import Dim
@@ -28,6 +29,7 @@ _Item = TypeVar("_Item")
 _MIN_SIZE_LIMIT = 2**24
 
 
+@full_collections_postponed()
 def prove(
     excerpt: Excerpt,
     inputs: Sequence[Operand],

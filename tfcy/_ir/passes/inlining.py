@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from tfcy._ir.collector import full_collections_postponed
 from tfcy._ir.graph import ARGUMENT, Function, Graph
 from tfcy._ir.names import parse
 from tfcy._ir.node import Node
@@ -16,6 +17,7 @@ _MAX_DEPTH = 100
 _STAYS_A_CALL = ("_noinline", "_XlaMustCompile")
 
 
+@full_collections_postponed()
 def inline_calls(graph: Graph) -> dict[str, str]:
     """Inline in place. Return the new name of each output of a call, by its old one.
 
@@ -70,7 +72,10 @@ def _callee(graph: Graph, node: Node) -> Function | None:
     if function is None or function.header.signature.attr:
         return None
     attrs = function.header.attr
-    pinned = any(node.attr(key).b or (key in attrs and attrs[key].b) for key in _STAYS_A_CALL)
+    pinned = any(
+        (node.has_attr(key) and node.attr(key).b) or (key in attrs and attrs[key].b)
+        for key in _STAYS_A_CALL
+    )
     return None if pinned or function.has_frames else function
 
 
