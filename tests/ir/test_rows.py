@@ -131,3 +131,17 @@ def test_what_is_proven_holds_for_random_graphs():
                 np.testing.assert_array_equal(*pair, f"seed {seed}\n{built.graph}", strict=True)
             proven += 1
     assert proven > 100
+
+
+def test_what_compiles_whole_is_proven_without_tensorflow():
+    statuses = set()
+    for seed in range(100):
+        built = RandomGraph(random.Random(seed))
+        step = tfcy.Session(built.graph).make_callable(built.exact + built.rounded, built.feeds)
+        check = step._plan.merge_check
+        if step.backend == "compiled":
+            status = check._decide(()).status
+            check._infer_shapes = None
+            assert check._decide(()).status is status, f"seed {seed}\n{built.graph}"
+            statuses.add(status)
+    assert RowStatus.INDEPENDENT in statuses

@@ -26,15 +26,17 @@ def _find_weights(ordered: list[Node], checks: list[Node]) -> set[Node]:
     fixed: set[Node] = set()
     may_fail = set(checks)
     for node in ordered:
-        value = node.output()
         if node.op in ("Input", "Integers", "Result", "Iteration") or node in may_fail:
             continue
-        if not is_static(value.shape) or any(x.producer not in fixed for x in node.inputs):
+        if not all(x.producer in fixed for x in node.inputs):
             continue
-        if not is_static(sizes_in(node.op, node.params)):
+        if not is_static(node.output().shape) or not is_static(sizes_in(node.op, node.params)):
             continue
-        sources = sum(product(base_of(x).shape) for x in node.inputs)
-        is_small = is_at_least(2 * sources + _MAX_GROWTH, product(value.shape))
-        if is_small or node.op in ("Constant", "Variable", "Pack", *VIEWS):
+        if node.op in ("Constant", "Variable", "Pack", *VIEWS) or _stays_small(node):
             fixed.add(node)
     return {node for node in fixed if node.op not in VIEWS}
+
+
+def _stays_small(node: Node) -> bool:
+    sources = sum(product(base_of(x).shape) for x in node.inputs)
+    return is_at_least(2 * sources + _MAX_GROWTH, product(node.output().shape))

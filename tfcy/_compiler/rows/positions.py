@@ -36,6 +36,7 @@ class PositionTracer(Tracer):
         """The number of items for each vector of lengths, mask, or other source of items."""
         self.longest: dict[Value, Dim] = {}
         """The width for each vector of lengths."""
+        self._before_casts: dict[Value, Value] = {}
         self._with_positions: set[Value] = set()  # concatenations that have some among their parts
 
     def fact(self, x: Value, kind: type[_Fact]) -> _Fact:
@@ -109,12 +110,7 @@ class PositionTracer(Tracer):
 
     def origin(self, x: Value) -> Value:
         """Return the value that has the same elements before any casts."""
-        while x.producer.op == "Map" and x.producer.params in CASTS and x.dtype.kind == "i":
-            source = x.producer.inputs[0]
-            if source.dtype.kind != "i" or self.bounds[source] != self.bounds[x]:
-                break
-            x = source
-        return x
+        return self._before_casts.get(x, x)
 
     def vector(self, dims: Sequence[Dim], dtype: Any = INT64) -> Value:
         return self.from_known(object_array(dims, (len(dims),)), dtype)
@@ -137,6 +133,11 @@ class PositionTracer(Tracer):
             isinstance(self.facts.get(x), Positions) or x in self._with_positions for x in inputs
         ):
             self._with_positions.add(value)
+        is_cast = (
+            op == "Map" and params in CASTS and value.dtype.kind == inputs[0].dtype.kind == "i"
+        )
+        if is_cast and self.bounds[inputs[0]] == self.bounds[value]:
+            self._before_casts[value] = self.origin(inputs[0])
         keeps_elements = op == "Reshape" or (op == "Map" and self.origin(value) is not value)
         if keeps_elements and inputs[0] in self.limits:
             self.limits[value] = self.limits[inputs[0]]

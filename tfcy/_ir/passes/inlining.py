@@ -31,14 +31,18 @@ def inline_calls(graph: Graph) -> dict[str, str]:
     # In a TensorFlow 1 loop or branch, even a constant needs a control edge from inside it.
     has_frames = graph.has_frames()
     renamed = {}
+    ends: dict[Node, Node] = {}
     pending: list[tuple[Node, tuple[Function, ...]]] = [(node, ()) for node in graph]
     while pending:
         call, stack = pending.pop()
         function = _callee(graph, call)
         if function and function not in stack and len(stack) < _MAX_DEPTH:
-            copies = _expand(graph, call, function, has_frames)
+            copies, ends[call] = _expand(graph, call, function, has_frames)
             pending += [(node, (*stack, function)) for node in copies]
             renamed.update({call.output(i).name: v.name for i, v in enumerate(call.inputs)})
+    # An op may wait for many calls, so its control edges are rewritten only once.
+    for node in dict.fromkeys(node for call in ends for node in call.dependents):
+        node.set_controls(ends.get(control, control) for control in node.controls)
     return renamed
 
 
@@ -79,8 +83,13 @@ def _callee(graph: Graph, node: Node) -> Function | None:
     return None if pinned or function.has_frames else function
 
 
-def _expand(graph: Graph, call: Node, function: Function, has_frames: bool) -> list[Node]:
-    """Copy the body, turn `call` into a stand-in for its results, and return the copies."""
+def _expand(
+    graph: Graph, call: Node, function: Function, has_frames: bool
+) -> tuple[list[Node], Node]:
+    """Copy the body, and turn `call` into a stand-in for its results.
+
+    Return the copies, and the op that is to be waited for in place of the call.
+    """
     body, signature = function.body, function.header.signature
     if len(call.inputs) != len(body.arguments) or body.missing:
         raise InvalidArgumentError(f"the call {call.name!r} or its function is malformed")
@@ -108,7 +117,6 @@ def _expand(graph: Graph, call: Node, function: Function, has_frames: bool) -> l
         name = f"{call.name}/output_{index}"
         outputs.append(graph.add(name, "Identity", [value], [done] if waits else [], T=arg.type))
         call.output(index).replace_with(outputs[-1].output())
-    call.hand_dependents_to(done)
     if outputs:
         call.become("IdentityN", [node.output() for node in outputs])
         call.set_controls([])
@@ -116,7 +124,7 @@ def _expand(graph: Graph, call: Node, function: Function, has_frames: bool) -> l
     else:
         call.become("NoOp")
         call.set_controls([done])
-    return list(copies.values())
+    return list(copies.values()), done
 
 
 def _number_outputs(graph: Graph, node: Node) -> None:
