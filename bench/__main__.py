@@ -20,6 +20,7 @@ SUITES = (
     "throughput",
     "startup",
     "loading",
+    "compiling",
     "serving",
     "tables",
     "ray_data",
