@@ -164,7 +164,7 @@ def symbols_in(dim: Dim) -> frozenset[Dim]:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    return math.prod(dims)  # type: ignore[arg-type]
+    return math.prod(dims)
 
 
 def lower_bound(dim: Dim) -> int | None:
