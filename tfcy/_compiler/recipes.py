@@ -1,4 +1,4 @@
-"""Sets apart the weights, which no input affects, and writes a recipe for each."""
+"""Writes a recipe for each weight: how to get it from constants, variables and other weights."""
 
 from __future__ import annotations
 
@@ -7,35 +7,13 @@ from collections.abc import Container, Hashable, Iterator
 from typing import Any
 
 from tfcy import dtypes
-from tfcy._compiler.builder import VIEWS, base_of, is_static, sizes_in
+from tfcy._compiler.builder import VIEWS
 from tfcy._compiler.encoding import encode
 from tfcy._compiler.lowering import Lowering
-from tfcy._cpu.compiled import Computed, LargeConstant, Literal, Packing, Recipe, Variable
+from tfcy._cpu.compiled import Code, Computed, LargeConstant, Literal, Packing, Recipe, Variable
 from tfcy._cpu.program import Kernels
 from tfcy._ir.constant import LARGE_BYTES, Constant
 from tfcy._ir.node import Node, Value, in_order
-from tfcy._ir.symbols import is_at_least, product
-
-_MAX_GROWTH = 1 << 16  # elements that a computed weight may have beyond those of its sources
-
-
-def find_weights(ordered: list[Node], checks: list[Node]) -> set[Node]:
-    """Return the nodes that no input affects, and that are worth keeping. Views are not."""
-    fixed: set[Node] = set()
-    may_fail = set(checks)
-    for node in ordered:
-        value = node.output()
-        if node.op in ("Input", "Integers", "Result", "Iteration") or node in may_fail:
-            continue
-        if not is_static(value.shape) or any(x.producer not in fixed for x in node.inputs):
-            continue
-        if not is_static(sizes_in(node.op, node.params)):
-            continue
-        sources = sum(product(base_of(x).shape) for x in node.inputs)
-        is_small = is_at_least(2 * sources + _MAX_GROWTH, product(value.shape))
-        if is_small or node.op in ("Constant", "Variable", "Pack", *VIEWS):
-            fixed.add(node)
-    return {node for node in fixed if node.op not in VIEWS}
 
 
 def views_behind(value: Value) -> Iterator[Node]:
@@ -50,6 +28,8 @@ class RecipeWriter:
     def __init__(self, kernels: Kernels, threads: int) -> None:
         self.constants: dict[Hashable, Constant] = {}
         self._kernels, self._threads = kernels, threads
+        # Layers of equal shapes compute their weights with the same code.
+        self._by_form: dict[Hashable, tuple[Code, list[int]]] = {}
 
     def write(self, weights: list[Node]) -> tuple[dict[bytes, Recipe], dict[Node, bytes]]:
         """Return the recipes of weights that are in order, and the key of each node."""
@@ -68,19 +48,37 @@ class RecipeWriter:
         if node.op == "Variable":
             return Variable(*node.params)
         if node.op != "Constant":
-            encoded = encode(self._kernels, self._lower(node, keys))
-            return Computed(encoded.code, [keys[x] for x in encoded.weights], _packing(node))
+            code, sources = self._compile(node, keys)
+            return Computed(code, [keys[x] for x in sources], _packing(node))
         constant: Constant = node.params
         if constant.key is None or constant.nbytes < LARGE_BYTES:
             return Literal(constant.read().tobytes())
         self.constants[constant.key] = constant
         return LargeConstant(constant.key)
 
-    def _lower(self, node: Node, weights: Container[Node]) -> Lowering:
-        """Return the steps that compute one weight from others."""
-        lowering = Lowering(self._kernels, self._threads, in_order([node], weights), weights)
-        lowering.add_result(0, node.output())
-        return lowering
+    def _compile(self, node: Node, weights: Container[Node]) -> tuple[Code, list[Node]]:
+        """Return the code that computes one weight from others, and those that it reads."""
+        nodes = in_order([node], weights)
+        numbers = {each: number for number, each in enumerate(nodes)}
+        form = tuple(
+            (
+                each.output().dtype,
+                each.output().shape,
+                None if each in weights else _operation(each, numbers),
+            )
+            for each in nodes
+        )
+        if form not in self._by_form:
+            lowering = Lowering(self._kernels, self._threads, nodes, weights, {node: [node]})
+            lowering.add_result(0, node.output())
+            encoded = encode(self._kernels, lowering)
+            self._by_form[form] = encoded.code, [numbers[x] for x in encoded.weights]
+        code, read = self._by_form[form]
+        return code, [nodes[number] for number in read]
+
+
+def _operation(node: Node, numbers: dict[Node, int]) -> Hashable:
+    return node.op, node.params, *(numbers[x.producer] for x in node.inputs)
 
 
 def _packing(node: Node) -> Packing | None:

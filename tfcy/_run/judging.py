@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Sequence
 
+from tfcy._compiler.pipeline import simplify
 from tfcy._compiler.rows.operands import InferShapes, Operand
 from tfcy._compiler.rows.proof import prove
 from tfcy._compiler.rows.state import find_op_with
@@ -33,6 +34,7 @@ def judge_rows(
         if Effect.DRAWS in effects:
             culprit = find_op_with(Effect.DRAWS, excerpt)
             return Verdict(RowStatus.DEPENDENT, f"each run draws from a seed, in {culprit}")
+        simplify(excerpt.graph)
         verdict = prove(excerpt, inputs, outputs, for_table, infer_shapes)
         is_proven = verdict.status in _PROVEN
         if is_proven and Effect.UNKNOWN in effects:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from tfcy._ir.collector import full_collections_postponed
 from tfcy._ir.graph import ARGUMENT, Function, Graph
 from tfcy._ir.names import parse
 from tfcy._ir.node import Node
@@ -16,25 +17,32 @@ _MAX_DEPTH = 100
 _STAYS_A_CALL = ("_noinline", "_XlaMustCompile")
 
 
+@full_collections_postponed()
 def inline_calls(graph: Graph) -> dict[str, str]:
     """Inline in place. Return the new name of each output of a call, by its old one.
 
     The old names still work, but wait for all of the call's outputs and not only their own. Loops,
     conditionals and compiled functions keep their bodies. So do functions with TensorFlow 1 control
     flow, since nothing could wait for the ops of a branch that is not taken.
+
+    Needs nothing. Ensures that an output waits only for its own ops and its call's side effects.
     """
     check_size(graph)
     # In a TensorFlow 1 loop or branch, even a constant needs a control edge from inside it.
     has_frames = graph.has_frames()
     renamed = {}
+    ends: dict[Node, Node] = {}
     pending: list[tuple[Node, tuple[Function, ...]]] = [(node, ()) for node in graph]
     while pending:
         call, stack = pending.pop()
         function = _callee(graph, call)
         if function and function not in stack and len(stack) < _MAX_DEPTH:
-            copies = _expand(graph, call, function, has_frames)
+            copies, ends[call] = _expand(graph, call, function, has_frames)
             pending += [(node, (*stack, function)) for node in copies]
             renamed.update({call.output(i).name: v.name for i, v in enumerate(call.inputs)})
+    # An op may wait for many calls, so its control edges are rewritten only once.
+    for node in dict.fromkeys(node for call in ends for node in call.dependents):
+        node.set_controls(ends.get(control, control) for control in node.controls)
     return renamed
 
 
@@ -68,12 +76,20 @@ def _callee(graph: Graph, node: Node) -> Function | None:
     if function is None or function.header.signature.attr:
         return None
     attrs = function.header.attr
-    pinned = any(node.attr(key).b or (key in attrs and attrs[key].b) for key in _STAYS_A_CALL)
+    pinned = any(
+        (node.has_attr(key) and node.attr(key).b) or (key in attrs and attrs[key].b)
+        for key in _STAYS_A_CALL
+    )
     return None if pinned or function.has_frames else function
 
 
-def _expand(graph: Graph, call: Node, function: Function, has_frames: bool) -> list[Node]:
-    """Copy the body, turn `call` into a stand-in for its results, and return the copies."""
+def _expand(
+    graph: Graph, call: Node, function: Function, has_frames: bool
+) -> tuple[list[Node], Node]:
+    """Copy the body, and turn `call` into a stand-in for its results.
+
+    Return the copies, and the op that is to be waited for in place of the call.
+    """
     body, signature = function.body, function.header.signature
     if len(call.inputs) != len(body.arguments) or body.missing:
         raise InvalidArgumentError(f"the call {call.name!r} or its function is malformed")
@@ -101,7 +117,6 @@ def _expand(graph: Graph, call: Node, function: Function, has_frames: bool) -> l
         name = f"{call.name}/output_{index}"
         outputs.append(graph.add(name, "Identity", [value], [done] if waits else [], T=arg.type))
         call.output(index).replace_with(outputs[-1].output())
-    call.hand_dependents_to(done)
     if outputs:
         call.become("IdentityN", [node.output() for node in outputs])
         call.set_controls([])
@@ -109,7 +124,7 @@ def _expand(graph: Graph, call: Node, function: Function, has_frames: bool) -> l
     else:
         call.become("NoOp")
         call.set_controls([done])
-    return list(copies.values())
+    return list(copies.values()), done
 
 
 def _number_outputs(graph: Graph, node: Node) -> None:
