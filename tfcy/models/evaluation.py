@@ -3,47 +3,104 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tfcy import protos
-from tfcy._compiler.builder import Unsupported
+from tfcy._compiler.builder import Unsupported, static_shape
 from tfcy._compiler.interpreter import Interpreter
+from tfcy._compiler.pipeline import simplify
+from tfcy._compiler.rules.driver import decompose
 from tfcy._ir import graph as ir
 from tfcy._ir.constant import Array
 from tfcy._ir.excerpt import cut_excerpt
-from tfcy._ir.node import is_large
+from tfcy._ir.node import PLACEHOLDERS, is_large
 from tfcy._ir.validation import check_graph
+from tfcy.errors import UnimplementedError
+from tfcy.models.outlining import describe_in
 from tfcy.specs import Shape
 
 
-def compute_fixed(source: ir.Graph, options: dict[str, Any], names: Sequence[str]) -> list[Array]:
-    """Compute stateless tensors. TensorFlow is loaded only for ops that tfcy does not cover."""
-    return [_compute_one(source, options, name) for name in names]
+class Evaluator(ABC):
+    """Infers the shapes around some ops, and computes the tensors that no input affects."""
+
+    @abstractmethod
+    def shape(self, name: str) -> Shape: ...
+
+    @abstractmethod
+    def compute(self, names: Sequence[str]) -> list[Array]: ...
+
+    def elements(self, name: str) -> float:
+        """Return the size of a tensor, or infinity if only a run would show it."""
+        if (shape := self.shape(name)) is None or None in shape:
+            return math.inf
+        return math.prod(size or 0 for size in shape)
 
 
-def _compute_one(source: ir.Graph, options: dict[str, Any], name: str) -> Array:
+def evaluator_for(
+    source: ir.Graph, options: dict[str, Any], roots: Iterable[str], *, in_tensorflow: bool
+) -> Evaluator:
+    """Return an evaluator for the part of `source` that `roots` need, which must be stateless.
+
+    Unless `in_tensorflow`, TensorFlow is loaded only for ops that tfcy does not cover.
+    """
+    roots = list(roots)
+    if not in_tensorflow:
+        with suppress(Unsupported):
+            return _InNumPy(source, roots)
+    return _InTensorFlow(source, options, roots)
+
+
+def compute_fixed(source: ir.Graph, options: dict[str, Any], name: str) -> Array:
+    """Compute a tensor that no input affects."""
     node = source.node(name)
     while node.op in ("Identity", "PlaceholderWithDefault") and len(node.inputs) == 1:
         node = node.inputs[0].producer
     if node.op == "Const":  # which may have any dtype
         return node.constant.read()
-    read_excerpt = partial(cut_excerpt, source, (), [name])
-    with suppress(Unsupported):
-        excerpt = read_excerpt()
+    return evaluator_for(source, options, [name], in_tensorflow=False).compute([name])[0]
+
+
+class _InNumPy(Evaluator):
+    """Uses the compiler's rules and its interpreter. It raises `Unsupported` where those end."""
+
+    def __init__(self, source: ir.Graph, roots: list[str]) -> None:
+        self._part = part = source.pruned(roots)
+        names: list[str] = []
+        for root in roots:
+            node = part.node(root)
+            outputs = map(node.output, range(len(part.output_codes(node))))
+            names += [root] if ":" in root else [x.name for x in (*node.inputs, *outputs)]
+        feeds = [describe_in(part, node.name) for node in part if node.op in PLACEHOLDERS]
+        excerpt = cut_excerpt(part, [feed.name for feed in feeds], names)
         check_graph(excerpt.graph, excerpt.graph)
+        simplify(excerpt.graph)
+        decomposition = decompose(excerpt, [feed.shape for feed in feeds])
+        shapes = (static_shape(node.output().shape) for node in decomposition.results)
+        self._shapes = dict(zip(names, shapes, strict=True))
+
+    def shape(self, name: str) -> Shape:
+        return self._shapes[name]
+
+    def compute(self, names: Sequence[str]) -> list[Array]:
         variables: dict[Any, Array] = {}
-        return Interpreter(read_excerpt, (), variables.__getitem__).run([], lambda: None)[0]
-    return Evaluator(source, options, [name]).compute([name])[0]
+        read_excerpt = partial(cut_excerpt, self._part, (), names)
+        try:
+            results = Interpreter(read_excerpt, (), variables.__getitem__).run([], lambda: None)
+        except Unsupported as reason:
+            raise UnimplementedError(str(reason)) from None
+        return [np.asarray(result, order="C") for result in results]
 
 
-class Evaluator:
-    """Has TensorFlow compute the part of `source` that `roots` need, which must be stateless.
+class _InTensorFlow(Evaluator):
+    """Uses a session of its own, with the thread counts in the model's `options`.
 
-    `options` are those of the model's session. Their thread counts are used here too, since the
-    first session of a process fixes the sizes of the pools.
+    The first session of a process fixes the sizes of the pools.
     """
 
     def __init__(self, source: ir.Graph, options: dict[str, Any], roots: Iterable[str]) -> None:
@@ -60,12 +117,6 @@ class Evaluator:
 
     def shape(self, name: str) -> Shape:
         return self._graph.get_tensor_by_name(name).shape
-
-    def elements(self, name: str) -> float:
-        """Return the size of a tensor, or infinity if only a run would show it."""
-        if (shape := self.shape(name)) is None or None in shape:
-            return math.inf
-        return math.prod(size or 0 for size in shape)
 
     def compute(self, names: Sequence[str]) -> list[Array]:
         from tfcy.session import Session

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
-from functools import partial
-from typing import Any
 
 from tfcy import dtypes, specs
 from tfcy._formats import content
@@ -31,6 +29,9 @@ _BYTES_PER_NODE = 1024
 _MIN_THAWED_BYTES = 4 << 20  # Below this, the copies cost less than reading variables.
 
 
+MakeEvaluator = Callable[[list[str]], Evaluator]
+
+
 class SizeBudget:
     """The bytes that are left for constants in the GraphDef of `graph`. None leaves no bytes."""
 
@@ -47,7 +48,7 @@ class SizeBudget:
 
 
 def freeze(
-    definition: ModelDefinition, values: dict[str, list[Array]], options: dict[str, Any]
+    definition: ModelDefinition, values: dict[str, list[Array]], evaluator_for: MakeEvaluator
 ) -> None:
     """Turn the variables that are only read into constants, and remove those from `values`."""
     graph = definition.graph
@@ -55,9 +56,9 @@ def freeze(
     fed = definition.fed_nodes()
     stop_waiting_for(find_fixed(graph, fed))
     with suppress(OpError):  # Only the evaluator raises this, before the graph has changed.
-        fold_batch_norm(graph, definition.entry_points(), partial(Evaluator, graph, options))
+        fold_batch_norm(graph, definition.entry_points(), evaluator_for)
     sources = [*weights, *filter(is_large, graph)]
-    weights += _compute_weights(definition, sources, find_fixed(graph, fed), options)
+    weights += _compute_weights(definition, sources, find_fixed(graph, fed), evaluator_for)
     for node in weights:
         add_barrier(graph, node)
     prune(graph, map(graph.node, [*definition.roots(), *values]))
@@ -107,7 +108,10 @@ def _make_constants(graph: Graph, values: dict[str, list[Array]]) -> list[Node]:
 
 
 def _compute_weights(
-    definition: ModelDefinition, sources: list[Node], fixed: list[Node], options: dict[str, Any]
+    definition: ModelDefinition,
+    sources: list[Node],
+    fixed: list[Node],
+    evaluator_for: MakeEvaluator,
 ) -> list[Node]:
     """Compute what follows from `sources` alone, replace it by constants, and return those.
 
@@ -119,7 +123,7 @@ def _compute_weights(
     if not derived:
         return []
     try:
-        evaluator = Evaluator(graph, options, (node.name for node in derived))
+        evaluator = evaluator_for([node.name for node in derived])
         foldable = _find_foldable(evaluator, derived, fixed)
         entry_points = set(map(graph.node, definition.entry_points()))
         replaced = [

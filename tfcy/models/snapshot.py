@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from tfcy import dtypes
@@ -21,6 +22,7 @@ from tfcy.errors import (
 from tfcy.models import freezing
 from tfcy.models.context import ModelContext
 from tfcy.models.definition import ModelDefinition
+from tfcy.models.evaluation import evaluator_for
 from tfcy.models.outline import Outline
 from tfcy.models.seeds import unused_seeds
 
@@ -39,6 +41,8 @@ class Snapshot(NamedTuple):
     definition: ModelDefinition
     values: dict[str, list[Array]]
     options: dict[str, Any]
+    has_session: bool
+    """Whether the model's answers are TensorFlow's, whose kernels then compute its weights."""
 
     def finish(self, *, freeze: bool) -> ModelDefinition:
         """Return the definition of a model that starts with this state.
@@ -48,7 +52,10 @@ class Snapshot(NamedTuple):
         """
         definition, values = self.definition, self.values
         if freeze:
-            freezing.freeze(definition, values, self.options)
+            make_evaluator = partial(
+                evaluator_for, definition.graph, self.options, in_tensorflow=self.has_session
+            )
+            freezing.freeze(definition, values, make_evaluator)
         _plan_restore(definition, values, freezing.SizeBudget(definition.graph if freeze else None))
         return definition
 
@@ -108,7 +115,7 @@ def read_snapshot(
     resources = list(map(definition.graph.node, names))
     _check_no_hidden_state(context, definition, resources)
     values = context.read_state([node.name for node in resources])
-    return Snapshot(definition, values, context.options)
+    return Snapshot(definition, values, context.options, context.has_session)
 
 
 def _plan_restore(

@@ -32,6 +32,6 @@ def add_defaults(definition: ModelDefinition, options: dict[str, Any]) -> None:
     inputs = [item for item in inputs if item[2].inputs[0].producer in fixed]
     names = [full_name(node.name) for _, _, node in inputs]
     with suppress(OpError):  # a call that leaves the input out will then say what is wrong
-        values = compute_fixed(graph, options, names) if names else ()
+        values = [compute_fixed(graph, options, name) for name in names]
         for (signature_def, key, _), value in zip(inputs, values, strict=True):
             tensor_protos.encode(value, signature_def.defaults[key])
