@@ -123,14 +123,13 @@ def test_a_frozen_copy_has_its_batch_normalization_folded(tmp_path):
         kernel = graph.constant("kernel", random.random((3, 3, 16, 32), np.float32))
         strides, padding = {"list": {"i": [1] * 4}}, {"s": b"SAME"}
         graph.op("conv", "Conv2D", x, kernel, T="f4", strides=strides, padding=padding)
-        names = [graph.constant(name, random.random(32, np.float32)) for name in "abcd"]
-        attrs = {"T": "f4", "U": "f4", "is_training": {"b": False}}
-        graph.op("norm", "FusedBatchNormV3", "conv", *names, **attrs)
-        graph.op("y", "Relu", "norm", T="f4")
+        variance, offset = (graph.constant(name, random.random(32, np.float32)) for name in "ab")
+        graph.op("scaled", "Mul", "conv", graph.op("scale", "Rsqrt", variance, T="f4"), T="f4")
+        graph.op("y", "Relu", graph.op("shifted", "AddV2", "scaled", offset, T="f4"), T="f4")
         model = tfcy.load(graph.write(Path(sys.argv[1], "graph.pb")))
         model.write_frozen(path := Path(sys.argv[1], "frozen.pb"))
         written = tfcy.protos.GraphDef.FromString(path.read_bytes())
-        assert not {node.op for node in written.node} & {"FusedBatchNormV3", "Mul", "Rsqrt"}
+        assert not {node.op for node in written.node} & {"Mul", "Rsqrt"}
         x = random.random((2, 9, 9, 16), np.float32)
         assert_same(tfcy.load(path)(x), model(x), rtol=1e-4, atol=1e-4)
     """
