@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tfcy._compiler.builder import Unsupported, is_static, static_shape
+from tfcy._compiler.loop_nest import LoopNest
 from tfcy._compiler.rows.operands import Kind, Operand, dense_input
 from tfcy._compiler.rows.proof import prove
 from tfcy._compiler.rules.driver import Decomposition
@@ -31,8 +32,9 @@ def choose_chunk_rows(excerpt: Excerpt, decomposition: Decomposition, steps: lis
     ):
         return 0
     has_loops = any(step.partner for step in steps)
-    # Each chunk would repeat a step that all rows share, such as the packing of a fed matrix.
-    if not has_loops and not all(_grows_with_rows(step, counts) for step in steps):
+    # Each chunk would repeat a step that all rows share, such as the packing of a fed matrix. And
+    # where the rows are an inner loop, chunks would only make that loop shorter.
+    if not has_loops and not all(_loops_over_rows(step, counts) for step in steps):
         return 0
     return _best_rows(steps, counts, has_loops) if _is_proven(excerpt, decomposition) else 0
 
@@ -48,9 +50,9 @@ def _is_proven(excerpt: Excerpt, decomposition: Decomposition) -> bool:
     return verdict.status is RowStatus.INDEPENDENT
 
 
-def _grows_with_rows(step: Step, counts: list[Dim]) -> bool:
-    size = product(step.operands[0].buffer.shape)
-    return any(divide_exactly(size, count) is not None for count in counts)
+def _loops_over_rows(step: Step, counts: list[Dim]) -> bool:
+    nest = LoopNest(step)
+    return any(divide_exactly(nest.loops[nest.row_loop][0], n) is not None for n in counts)
 
 
 def _best_rows(steps: list[Step], counts: list[Dim], has_loops: bool) -> int:
