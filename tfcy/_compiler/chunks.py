@@ -33,7 +33,7 @@ def choose_chunk_rows(excerpt: Excerpt, decomposition: Decomposition, steps: lis
         return 0
     has_loops = any(step.partner for step in steps)
     # Each chunk would repeat a step that all rows share, such as the packing of a fed matrix. And
-    # where the rows are an inner loop, chunks would only make that loop shorter.
+    # where the rows are an inner loop or axis, as in time-major values, chunks are slower.
     if not has_loops and not all(_loops_over_rows(step, counts) for step in steps):
         return 0
     return _best_rows(steps, counts, has_loops) if _is_proven(excerpt, decomposition) else 0
@@ -52,7 +52,8 @@ def _is_proven(excerpt: Excerpt, decomposition: Decomposition) -> bool:
 
 def _loops_over_rows(step: Step, counts: list[Dim]) -> bool:
     nest = LoopNest(step)
-    return any(divide_exactly(nest.loops[nest.row_loop][0], n) is not None for n in counts)
+    length = nest.loops[nest.row_loop][0]
+    return nest.spans(0) and any(divide_exactly(length, n) is not None for n in counts)
 
 
 def _best_rows(steps: list[Step], counts: list[Dim], has_loops: bool) -> int:

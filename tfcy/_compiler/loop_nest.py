@@ -33,7 +33,7 @@ class LoopNest:
         self.row_loop = next((loop for loop, (dim, _) in enumerate(loops) if dim != 1), 0)
         self.indirect = 1 if step.kernel == "product" and self.row_loop == self._outer == 0 else 0
 
-    def _spans(self, position: int) -> bool:
+    def spans(self, position: int) -> bool:
         """Tell whether the row loop cuts an operand's whole buffer into even pieces, in order.
 
         Each iteration then stays in its own piece, or the first or last would leave the buffer.
@@ -45,7 +45,7 @@ class LoopNest:
         """Tell whether the step can read the rows of merged requests wherever they are."""
         return all(
             (self.row_loop < self._outer or position == self.indirect)
-            and self._spans(position)
+            and self.spans(position)
             and divide_exactly(self.loops[self.row_loop][0], operand.buffer.shape[0]) is not None
             for position, operand in enumerate(self.step.operands)
             if operand.buffer.kind == "input" and operand.buffer.source in rows
