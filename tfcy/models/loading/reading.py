@@ -11,6 +11,7 @@ import numpy as np
 
 from tfcy import protos
 from tfcy._formats import content, sources
+from tfcy._ir.collector import full_collections_postponed
 from tfcy._ir.constant import Constant
 from tfcy._ir.detaching import attach_constants, detach_constants
 from tfcy._ir.graph import Graph
@@ -26,6 +27,7 @@ from tfcy.models.loading.signature_inference import infer_signature
 from tfcy.models.outline import DEFAULT_SIGNATURE
 
 
+@full_collections_postponed()
 def read_definition(
     contents: sources.ModelBytes, tags: str | Iterable[str] | None, options: dict[str, Any]
 ) -> ModelDefinition:
@@ -48,6 +50,7 @@ def read_definition(
     return definition
 
 
+@full_collections_postponed()
 def read_graph(contents: sources.ModelBytes, tags: str | Iterable[str] | None) -> Graph:
     """Read the graph of a self-contained model again, without looking at any file."""
     graph = _read(contents.parse(), tags)[1].graph
@@ -98,8 +101,6 @@ def _has_stale_shapes(definition: ModelDefinition) -> bool:
     """
     graph = definition.graph
     declared = [(n, 0, n.attr("shape").shape) for n in graph if n.op in PLACEHOLDERS]
-    if graph.header.versions.producer < 22:  # then a scalar's shape also stood for any shape
-        declared = [item for item in declared if item[2].dim]
     for info in definition.tensor_infos():
         if info.HasField("tensor_shape") and (node := graph.nodes.get(producer_name(info.name))):
             declared.append((node, parse(info.name).output or 0, info.tensor_shape))

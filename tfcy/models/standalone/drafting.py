@@ -5,6 +5,7 @@ from __future__ import annotations
 from tfcy._formats.bundle_index import Index, read_index
 from tfcy._formats.checkpoints import Prefix
 from tfcy._formats.sources import read_file
+from tfcy._ir.collector import full_collections_postponed
 from tfcy._messages import list_names
 from tfcy._tensorflow import locate
 from tfcy.errors import OpError, _in_context
@@ -17,6 +18,7 @@ from tfcy.models.standalone.graph import OwnGraph
 from tfcy.models.standalone.set_up import SetUp
 
 
+@full_collections_postponed()
 def draft(
     context: Standalone, definition: ModelDefinition, graph: OwnGraph, index_data: bytes | None
 ) -> Blueprint | str:
