@@ -34,6 +34,16 @@ _MIN_TABLE_SIZE = 1 << 14  # Copying fewer elements takes no longer than a run o
 MakeReader = Callable[[list[str], list[str]], Executable]
 """Takes the names of variables, and of those among them that are large and read in place, as
 embedding tables are. Returns an executable that fetches all of them without a copy."""
+_share: Callable[[Array], Array] | None = None
+
+
+def share_weights_with(share: Callable[[Array], Array]) -> None:
+    """From now on, replace each lasting weight of a model without a session by `share(weight)`.
+
+    That returns an equal array, which may be read-only and lie in memory that processes share.
+    """
+    global _share
+    _share = share
 
 
 class Linker:
@@ -128,10 +138,12 @@ class Linker:
         # A source is dropped after its last use, so only one unpacked matrix is held at a time.
         ordered = [key for key in recipes if key in needed]
         last_users = {source: key for key in ordered for source in _sources(recipes[key])}
+        shared = _lasting(program, stored) if _share and not self._make_reader else ()
         for key in ordered:
             recipe = recipes[key]
             if key not in made:
-                made[key] = self._weights[key] = self._make(recipe, stored(recipe), made)
+                share = _share if key in shared else None
+                made[key] = self._weights[key] = self._make(recipe, stored(recipe), made, share)
             for source in _sources(recipe):
                 if source in kept or source not in made or made[source].changes:
                     continue
@@ -142,10 +154,16 @@ class Linker:
                     del made[source]
         return {key: made[key] for key in ordered if key in made}
 
-    def _make(self, recipe: Recipe, stored: Constant | None, made: dict[bytes, Weight]) -> Weight:
+    def _make(
+        self,
+        recipe: Recipe,
+        stored: Constant | None,
+        made: dict[bytes, Weight],
+        share: Callable[[Array], Array] | None,
+    ) -> Weight:
         code, shape, origin = recipe
         if stored is not None:
-            weight = Weight.constant(stored.read())
+            weight = Weight.constant(share(stored.read()) if share else stored.read())
             stored.read = weight.read  # so that an unaligned original can be freed
             return weight
         if isinstance(origin, Literal):
@@ -153,7 +171,20 @@ class Linker:
         if isinstance(origin, Variable):
             return Weight.variable(code, shape, self.variables, origin.identity)
         assert isinstance(origin, Computed)
-        return Weight.computed(self._program(origin.code), [made[key] for key in origin.sources])
+        weight = Weight.computed(self._program(origin.code), [made[key] for key in origin.sources])
+        return Weight.constant(share(weight.read())) if share else weight
+
+
+def _lasting(program: CompiledProgram, stored: Callable[[Recipe], Constant | None]) -> set[bytes]:
+    """Return the weights that outlast linking: the program's, and those that hold stored values."""
+    lasting = {key for key, recipe in program.recipes.items() if stored(recipe)}
+    for key, (_, _, origin) in program.recipes.items():
+        if isinstance(origin, Computed) and origin.packing:
+            [source] = origin.sources
+            if stored(program.recipes[source]):
+                lasting.discard(source)
+                lasting.add(key)
+    return lasting.union(program.weights)
 
 
 def _sources(recipe: Recipe) -> list[bytes]:
