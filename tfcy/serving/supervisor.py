@@ -6,8 +6,6 @@ import logging
 import queue
 import signal
 import socket
-import subprocess
-import sys
 import threading
 import time
 from concurrent import futures
@@ -22,16 +20,12 @@ from tfcy.serving import metrics, stopping
 from tfcy.serving.channel import Channel
 from tfcy.serving.config import ModelConfig
 from tfcy.serving.launch import Launch
+from tfcy.serving.shared_weights import WeightFile
+from tfcy.serving.template import Template
 
 _log = logging.getLogger("tfcy.serving")
 _GATHER_SECONDS = 2  # For a worker that takes longer, its previous figures are used.
 _LONGEST_PAUSE = 30
-_START = """
-import sys
-sys.path[:] = sys.argv[2:]  # The worker must find tfcy where the main process did.
-from tfcy.serving.worker import main
-sys.exit(main(int(sys.argv[1])))
-"""
 
 
 class _Worker:
@@ -44,20 +38,21 @@ class _Worker:
         self.figures: metrics.Snapshot = {}
         self.snapshot_call: futures.Future[metrics.Snapshot] | None = None
         ours, theirs = socket.socketpair()
-        with theirs:
-            self.process = subprocess.Popen(
-                [sys.executable, "-c", _START, str(theirs.fileno()), *sys.path],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-            )
+        with ours, theirs:
+            self.process = supervisor.template.fork(theirs)
+            descriptor = ours.detach()
+        weights = supervisor.weights
+        weights.add_holder(self)
         functions: dict[str, Any] = {
             "launch": lambda: launch,
             "loaded": partial(supervisor.admit, self),
             "failed": partial(setattr, self, "error"),
             "gather": supervisor.gather,
             "reload": supervisor.reload,
+            "hold": partial(weights.hold, self),
+            "release": partial(weights.release, self),
         }
-        self.channel = Channel(ours.detach(), functions, lambda: supervisor.events.put(self))
+        self.channel = Channel(descriptor, functions, lambda: supervisor.events.put(self))
 
 
 class Supervisor:
@@ -70,6 +65,8 @@ class Supervisor:
         self._launch, self._count = launch, count
         self.events: queue.SimpleQueue[_Worker | int] = queue.SimpleQueue()
         """A worker that has ended, or a signal."""
+        self.weights = WeightFile()
+        self.template = Template(self.weights.descriptor)
         self._workers: dict[int, _Worker] = {}
         self._all_loaded = threading.Event()
         self._figures_lock = threading.Lock()
@@ -92,6 +89,7 @@ class Supervisor:
                 self._replace(event)
             stop = event
         finally:
+            self.template.close()
             self._stop(stop)
 
     def _next_event(self) -> _Worker | int:
@@ -108,15 +106,24 @@ class Supervisor:
         ports = self._launch.ports
         ports = replace(ports, is_shared=True, grpc_socket=None if index else ports.grpc_socket)
         launch = replace(self._launch, ports=ports, reloaded=self._reloaded_models())
-        with self._figures_lock:
-            self._workers[index] = _Worker(self, index, launch)
+        try:
+            with self._figures_lock:
+                self._workers[index] = _Worker(self, index, launch)
+        except OSError as error:
+            if not self._all_loaded.is_set():
+                raise InternalError(f"cannot start a worker: {error}") from None
+            _log.warning("cannot start a worker, and will try again: %r", str(error))
+            self._schedule(index, self._failures[index] + 1)
+
+    def _schedule(self, index: int, failures: int) -> None:
+        """Start a worker after a pause, which doubles with each failure in a row."""
+        self._failures[index] = failures
+        self._due[index] = time.monotonic() + min(2**failures - 1, _LONGEST_PAUSE)
 
     def _replace(self, worker: _Worker) -> None:
-        """Schedule a new worker for one that has ended, or raise if the server cannot start.
-
-        The pause before the new one doubles with each failure in a row.
-        """
+        """Schedule a new worker for one that has ended, or raise if the server cannot start."""
         status = worker.process.wait()
+        self.weights.remove_holder(worker)
         with self._figures_lock:
             del self._workers[worker.index]
             self._ended_figures = metrics.add_up(
@@ -128,9 +135,7 @@ class Supervisor:
                 f"a worker ended at the start, with status {status}"
             )
         has_served = worker.is_loaded and worker.error is None
-        failures = 0 if has_served else self._failures[worker.index] + 1
-        self._failures[worker.index] = failures
-        self._due[worker.index] = time.monotonic() + min(2**failures - 1, _LONGEST_PAUSE)
+        self._schedule(worker.index, 0 if has_served else self._failures[worker.index] + 1)
         cause = repr(str(worker.error)) if worker.error else f"status {status}"
         _log.warning("worker %d has ended with %s, and is replaced", worker.process.pid, cause)
 
@@ -153,7 +158,7 @@ class Supervisor:
                     deadline = 0
             if time.monotonic() >= deadline:
                 for worker in workers:
-                    worker.process.kill()
+                    worker.process.send_signal(signal.SIGKILL)
 
     def admit(self, worker: _Worker) -> None:
         """Wait until a loaded worker may listen. At the start, all workers begin together."""

@@ -7,23 +7,27 @@ import signal
 from collections.abc import Callable
 from typing import Any
 
+from tfcy._cpu.linking import share_weights_with
 from tfcy.errors import OpError
 from tfcy.serving import listening, logs
 from tfcy.serving.channel import Channel
+from tfcy.serving.launch import Launch
+from tfcy.serving.shared_weights import WeightSharer
 from tfcy.serving.stopping import Stop
 
 
-def main(descriptor: int) -> int:
+def main(descriptor: int, weight_file: int) -> int:
     """Serve, and return the exit status. `descriptor` is the channel to the supervisor."""
     with Stop(is_worker=True) as stop:
-        return _serve(descriptor, stop)
+        return _serve(descriptor, weight_file, stop)
 
 
-def _serve(descriptor: int, stop: Stop) -> int:
+def _serve(descriptor: int, weight_file: int, stop: Stop) -> int:
     functions: dict[str, Callable[..., Any]] = {}
     channel = Channel(descriptor, functions, on_end=lambda: os.kill(os.getpid(), signal.SIGTERM))
-    launch = channel.call("launch").result()
+    launch: Launch = channel.call("launch").result()
     logs.configure(launch.log_format, launch.log_level)
+    share_weights_with(WeightSharer(weight_file, channel))
     try:
         with launch.load() as server:
             functions.update(
