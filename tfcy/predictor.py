@@ -10,19 +10,21 @@ import weakref
 from collections import deque
 from collections.abc import Iterable, Mapping
 from contextlib import closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfcy import _tables
 from tfcy._formats import sources
+from tfcy._run.options import SessionOptions
 from tfcy._tables import frames, in_memory, paths, scoring
 from tfcy._tables.inputs import check_rows
 from tfcy._tables.scores import Scores, Summary, reason_name
-from tfcy._tensorflow import op_libraries as _op_libraries
 from tfcy._values.columns import Table
 from tfcy.errors import InvalidArgumentError
 from tfcy.models.loader import load, picklable_options
 from tfcy.models.signature import Signature
-from tfcy.session import Session
+
+if TYPE_CHECKING:
+    from tfcy._tensorflow.op_libraries import Location
 
 _log = logging.getLogger("tfcy")
 
@@ -129,12 +131,12 @@ class Predictor:
         batch_size: int | None = None,
         assume_independent: bool = False,
         tags: str | Iterable[str] | None = None,
-        op_libraries: _op_libraries.Location | Iterable[_op_libraries.Location] = (),
+        op_libraries: Location | Iterable[Location] = (),
         freeze: bool = False,
         **session_options: Any,
     ) -> None:
         # A misspelled option should fail here, and not later in a worker process.
-        inspect.signature(Session).bind(None, **session_options)
+        inspect.signature(SessionOptions).bind(**session_options)
         by_input = {"columns": columns, "fill": fill, "pad": pad}
         scoring.check_options(on_error, batch_size, **by_input)
         self._state: dict[str, Any] = {
@@ -151,7 +153,7 @@ class Predictor:
             },
             "options": {
                 "tags": _listed(tags),
-                "op_libraries": _op_libraries.portable(op_libraries or ()),
+                "op_libraries": _portable(op_libraries),
                 "freeze": freeze,
                 **picklable_options(session_options),
             },
@@ -416,6 +418,14 @@ class Predictor:
         signature = model.default_signature if name is None else model.signatures[name]
         outputs = self._state["outputs"]
         return signature if outputs is None else signature.select(*outputs)
+
+
+def _portable(op_libraries: Location | Iterable[Location]) -> list[str]:
+    if not op_libraries:
+        return []
+    from tfcy._tensorflow.op_libraries import portable
+
+    return portable(op_libraries)
 
 
 def _listed(names: str | Iterable[str] | None) -> list[str] | None:

@@ -12,5 +12,5 @@ def require(*packages: str) -> None:
     if missing := [name for name in packages if find_spec(name) is None]:
         raise ImportError(
             f"this needs {' and '.join(missing)}; install tfcy with its `tables` extra, as in "
-            '`pip install ".[cpu,tables]"`'
+            '`pip install ".[tables]"`'
         )

@@ -1,9 +1,9 @@
-"""Reads TFRecord files of `tf.Example`, with TensorFlow's own reader and parser."""
+"""Reads TFRecord files of `tf.Example`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import islice
 from typing import Any
 
@@ -12,18 +12,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from google.protobuf.message import DecodeError
 
-from tfcy import protos, raw_ops
+from tfcy import protos
+from tfcy._formats.records import read_records
 from tfcy._tables.compression import unpacked
+from tfcy._tables.example_parser import parse_examples
 from tfcy._tables.paths import TableFile
 from tfcy._tables.readers import Batch, Reader, Settings
-from tfcy.data import TFRecordDataset
 from tfcy.errors import InvalidArgumentError
 from tfcy.models.column_rule import fold
 from tfcy.specs import TensorSpec
 
 _SAMPLE_RECORDS = 64
 _TYPES = {"int64_list": pa.int64(), "float_list": pa.float32(), "bytes_list": pa.binary()}
-_DTYPES = {pa.int64(): "int64", pa.float32(): "float32", pa.binary(): "string"}
+_KINDS = {arrow_type: kind for kind, arrow_type in _TYPES.items()}
 
 
 class ExampleReader(Reader):
@@ -78,17 +79,10 @@ class ExampleReader(Reader):
             if is_absent and _may_be_empty(spec):
                 self._types[name] = _type_for(spec)
 
-    def _records(self, count: int) -> Iterator[Any]:
-        with unpacked(self.file, ("gzip",)) as (path, _):
-            with path.open("rb") as stream:
-                start = stream.read(8)
-            # A plain file begins with a length of 8 bytes, whose upper half is zero.
-            kind = None
-            if start[:3] == b"\x1f\x8b\x08":
-                kind = "GZIP"
-            elif any(start[4:]):
-                kind = "ZLIB"
-            yield from TFRecordDataset(path, kind).batch(count).as_numpy_iterator()
+    def _records(self, count: int) -> Iterator[list[bytes]]:
+        with unpacked(self.file, ("gzip",)) as (path, _), closing(read_records(path)) as records:
+            while batch := list(islice(records, count)):
+                yield batch
 
     def kept_types(self, names: Sequence[str]) -> Mapping[str, Any]:
         """Read the whole file to choose the features' types.
@@ -115,53 +109,27 @@ class ExampleReader(Reader):
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
         features = [name for name in names if name in self._types]
         for records in self._records(self._batch_rows):
-            damaged: dict[int, str] = {}
-            columns = self._parse_good_records(records, features, damaged) if features else {}
+            columns, damaged = self._parse(records, features) if features else ({}, {})
             if self._record_column is not None or not columns:
                 columns[self._record_column or ""] = pa.array(records, pa.binary())
             yield Batch(pa.record_batch(columns), damaged)
 
-    def _parse_good_records(
-        self, records: Any, names: Sequence[str], damaged: dict[int, str]
-    ) -> dict[str, Any]:
-        """Parse records. Each that fails is noted in `damaged`, and read as an empty one."""
-        try:
-            return self._parse(records, names)
-        except InvalidArgumentError:
-            for row in range(len(records)):
-                try:
-                    self._parse(records[row : row + 1], names)
-                except InvalidArgumentError as error:
-                    cause = error.message.rpartition("}} ")[2].partition("\n")[0]
-                    damaged[row] = f"is not an Example like the others: {cause[:200]}"
-        records = records.copy()
-        records[list(damaged)] = b""
-        return self._parse(records, names)
-
-    def _parse(self, records: Any, names: Sequence[str]) -> dict[str, Any]:
-        parsed = raw_ops.ParseExampleV2(
-            records,
-            names=[],
-            sparse_keys=[],
-            dense_keys=[],
-            ragged_keys=list(names),
-            dense_defaults=[],
-            num_sparse=0,
-            sparse_types=[],
-            ragged_value_types=[_DTYPES[self._types[name]] for name in names],
-            ragged_split_types=["int32"] * len(names),
-            dense_shapes=[],
-        )
+    def _parse(
+        self, records: list[bytes], names: Sequence[str]
+    ) -> tuple[dict[str, Any], dict[int, str]]:
+        """Return the columns, and the reasons of the bad records, which are read as empty ones."""
+        kinds = {name: _KINDS[self._types[name]] for name in names}
+        parsed, problems = parse_examples(records, kinds)
         columns = {}
-        for name, values, splits in zip(
-            names, parsed.ragged_values, parsed.ragged_row_splits, strict=True
-        ):
-            splits = splits.numpy()
+        for name in names:
+            splits, data, offsets = parsed[name]
+            buffers = [pa.py_buffer(part) for part in (offsets, data) if part is not None]
+            items = pa.Array.from_buffers(self._types[name], int(splits[-1]), [None, *buffers])
             spec = self._specs.get(fold(name))
             is_missing = None if spec and _may_be_empty(spec) else pa.array(np.diff(splits) == 0)
-            items = pa.array(values.numpy(), self._types[name])
             columns[name] = pa.ListArray.from_arrays(splits, items, mask=is_missing)
-        return columns
+        prefix = "is not an Example like the others"
+        return columns, {row: f"{prefix}: {problem[:200]}" for row, problem in problems.items()}
 
 
 def _features(record: bytes) -> Mapping[str, Any]:
