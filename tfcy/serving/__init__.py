@@ -17,7 +17,7 @@ _NEEDED = (
 if _missing := [name for name in _NEEDED if find_spec(name) is None]:
     raise ImportError(
         f"serving needs {', '.join(_missing)}; install tfcy with its `serve` extra, as in "
-        '`pip install ".[cpu,serve]"`'
+        '`pip install ".[serve]"`'
     )
 
 from tfcy.serving.options import Options  # noqa: E402

@@ -5,15 +5,23 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from tfcy._batching.queue import RunLimit
 from tfcy._messages import list_names
+from tfcy._tensorflow import locate
 from tfcy.batcher import BatcherStats
-from tfcy.errors import FailedPreconditionError, InvalidArgumentError, ResourceExhaustedError
+from tfcy.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    ResourceExhaustedError,
+    UnimplementedError,
+)
 from tfcy.models.loader import load
 from tfcy.models.outline import DEFAULT_SIGNATURE
 from tfcy.models.signature import Signature
+from tfcy.models.standalone.context import Standalone
 from tfcy.serving.options import Options
 from tfcy.serving.signature_queue import SignatureQueue
 
@@ -100,9 +108,7 @@ class Servable:
         signature = self.signature(signature_name)
         with self._queues_lock:
             if signature.name not in self._queues:
-                self._queues[signature.name] = SignatureQueue(
-                    signature, self.options, self._run_limit
-                )
+                self._queues[signature.name] = self._new_queue(signature)
             if signature is self.model._default:
                 self._queues[""] = self._queues[signature.name]
         return self._queues[signature.name]
@@ -142,7 +148,28 @@ class Servable:
                         f"this version has served its limit of {limit} distinct output filters; "
                         "use one of those, or none"
                     )
-                self._filtered[key] = SignatureQueue(
-                    signature.select(*sorted(wanted)), self.options, self._run_limit
-                )
+                self._filtered[key] = self._new_queue(signature.select(*sorted(wanted)))
             return self._filtered[key]
+
+    def _new_queue(self, signature: Signature) -> SignatureQueue:
+        """Make a queue, and hand the model to TensorFlow if the signature needs that."""
+        if not (reason := why_needs_session(signature)):
+            return SignatureQueue(signature, self.options, self._run_limit)
+        if not locate.is_installed():
+            raise UnimplementedError(
+                f"{reason}, so signature {signature.name!r} needs TensorFlow, which this server "
+                "lacks. Install it there with `pip install tensorflow`"
+            )
+        with ExitStack() as paused:
+            for queue in self._all_queues():
+                paused.enter_context(queue.off_the_event_loop())
+            return SignatureQueue(signature, self.options, self._run_limit)
+
+
+def why_needs_session(signature: Signature) -> str:
+    """Return why preparing a signature would hand its model to TensorFlow, or ''."""
+    context = signature._context
+    if not isinstance(context, Standalone):
+        return ""
+    with context._lock:
+        return "" if context.has_session else context.why_not_alone(signature._outline)

@@ -6,7 +6,8 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -96,6 +97,23 @@ class SignatureQueue:
         except OpError as error:  # The model may refuse zeros, but it has been optimized by then.
             if _is_placement_failure(error):
                 raise
+
+    @contextmanager
+    def off_the_event_loop(self) -> Iterator[None]:
+        """Run all requests on threads while the block hands the model to TensorFlow.
+
+        The first call after that compiles the signature again, so it is made here.
+        """
+        if (runner := self.loop_runner) is None:
+            yield
+            return
+        runner.paused_until = math.inf
+        try:
+            yield
+        finally:
+            with suppress(OpError):
+                self.signature(self._zero_inputs())
+            runner.paused_until = 0.0
 
     def _zero_inputs(self) -> dict[str, Any] | None:
         """Return the smallest inputs of zeros, or None if they would not be dense and small."""

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
+from tfcy._formats.records import read_records
+from tfcy._tensorflow import locate
 from tfcy.errors import (
     DataLossError,
     InvalidArgumentError,
@@ -19,8 +23,9 @@ from tfcy.errors import (
 )
 from tfcy.serving import inference, messages
 from tfcy.serving.budget import Budget, Reservation
-from tfcy.serving.servable import Servable
+from tfcy.serving.servable import Servable, why_needs_session
 
+_log = logging.getLogger("tfcy.serving")
 RECORDS = Path("assets.extra", "tf_serving_warmup_requests")
 MAX_RECORDS = 1000
 _METHODS = {
@@ -47,26 +52,39 @@ def warm_up(servable: Servable) -> None:
 
 
 def _prepare_signatures(servable: Servable) -> None:
-    """Make each signature's queue. Raise if the default signature, or every one, cannot run."""
+    """Make each signature's queue. Raise if the default signature, or every one, cannot run.
+
+    A further signature that would hand the model to TensorFlow waits for its first request.
+    """
     failures = {}
-    for name in servable.model.signatures:
+    default = servable.model._default
+    for name, signature in servable.model.signatures.items():
         try:
+            if signature is not default and (reason := why_needs_session(signature)):
+                _log_need(servable, name, reason)
+                continue
             queue = servable.queue(name)
             if servable.options.warm_up:
                 queue.warm_up()
         except OpError as error:
             failures[name] = error.with_traceback(None)
-    default = servable.model._default
     if default is not None and default.name in failures:
         raise failures[default.name]
     if len(failures) == len(servable.model.signatures):
         raise next(iter(failures.values()), InvalidArgumentError("the model has no signature"))
 
 
-def _read_records(file: Path) -> list[bytes]:
-    from tfcy.data import TFRecordDataset  # It is slow to import, and few models need it.
+def _log_need(servable: Servable, name: str, reason: str) -> None:
+    if locate.is_installed():
+        level, outcome = logging.INFO, "loads TensorFlow on its first request"
+    else:
+        level, outcome = logging.WARNING, "cannot be served, since TensorFlow is not installed"
+    _log.log(level, "signature %r of %r %s: %r", name, servable.name, outcome, reason)
 
-    records = list(islice(TFRecordDataset(file).as_numpy_iterator(), MAX_RECORDS + 1))
+
+def _read_records(file: Path) -> list[bytes]:
+    with closing(read_records(file)) as all_records:
+        records = list(islice(all_records, MAX_RECORDS + 1))
     if len(records) > MAX_RECORDS:
         raise InvalidArgumentError(f"it has more than {MAX_RECORDS} records")
     return records
