@@ -309,8 +309,10 @@ def test_bench_by_batch_size_and_threads():
     assert settings == [(1, 1, 256), (1, 2, 256), (20, 1, 5120), (20, 2, 5120)]
     for figure in (result["tfcy"] for result in report["results"]):
         assert 0 < figure["p50_us"] <= figure["p90_us"] <= figure["p99_us"]
+    assert "`--backend tensorflow` times them" in report["executors_skipped"]
+    report = printed("bench", DIGITS, "--backend=tensorflow", *QUICK)
     assert list(report["executors_p50_us"]) == ["single", "inline", "pool"]
-    assert "Best: " in command("bench", DIGITS, *QUICK[:2])
+    assert "Best: " in command("bench", DIGITS, "--backend=tensorflow", *QUICK[:2])
 
 
 @pytest.mark.parametrize("name", ["composites", "tables", "switches.pb"])

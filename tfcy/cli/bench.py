@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import ExitStack, nullcontext
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,13 +13,16 @@ import tfcy
 from tfcy._formats import sources
 from tfcy._messages import list_names
 from tfcy._run.options import EXECUTORS, MAX_THREADS
-from tfcy.cli import options, peer, timing
+from tfcy.cli import options, timing
 from tfcy.cli.explaining import describe_run, print_run
 from tfcy.cli.output import echo_json, echo_table
 from tfcy.cli.reading import read_inputs
 from tfcy.cli.samples import has_rows, sample_inputs
 from tfcy.cli.tracing import write_trace
 from tfcy.errors import InvalidArgumentError, OpError, _in_context
+
+if TYPE_CHECKING:
+    from tfcy.cli.peer import Peer
 
 _MAX_ROWS = 1 << 30
 
@@ -70,6 +73,12 @@ def bench(
     **chosen: Any,
 ) -> None:
     """Measure a model's latency and throughput, on the given inputs or on generated ones."""
+    from tfcy.cli import peer  # It is slow to import.
+
+    if compare:
+        peer.check_installed()
+    if trace:
+        options.check_installed("--trace")
     choice = options.Choice(**chosen)
     _, signature = choice.load()
     if unknown := shapes.keys() - signature.inputs.keys():
@@ -98,7 +107,8 @@ def bench(
             for rows in batch_sizes
             for count in threads
         ]
-    medians = _time_executors(choice, first, seconds)
+    skipped = _why_skip_executors(signature)
+    medians = {} if skipped else _time_executors(choice, first, seconds)
     report = {
         "signature": signature.name,
         "results": results,
@@ -106,14 +116,15 @@ def bench(
         **describe_run(signature, first),
         "executor": signature.executor,
         "executors_p50_us": medians,
-        "best_executor": min(medians, key=medians.__getitem__),
+        "best_executor": min(medians, key=medians.__getitem__, default=None),
+        "executors_skipped": skipped or None,
     }
     (echo_json if as_json else _print_report)(report)
 
 
 def _measure(
     signature: tfcy.Signature,
-    tensorflow_peer: peer.Peer | None,
+    tensorflow_peer: Peer | None,
     inputs: Mapping[str, Any],
     rows: int,
     threads: int,
@@ -132,6 +143,15 @@ def _measure(
     for figure in figures:
         figure["rows_per_second"] = figure["calls_per_second"] * rows
     return result | dict(zip(timers, figures, strict=True))
+
+
+def _why_skip_executors(signature: tfcy.Signature) -> str:
+    """Return why TensorFlow's executors are not timed, or ''."""
+    if not options.has_tensorflow():
+        return "TensorFlow is not installed (`pip install tensorflow`)"
+    if not signature._context.has_session:
+        return "this signature runs without TensorFlow; `--backend tensorflow` times them"
+    return ""
 
 
 def _time_executors(
@@ -160,6 +180,10 @@ def _print_report(report: Any) -> None:
         rows += [_row(result, name) for name in ("tfcy", "tensorflow") if name in result]
     echo_table(rows)
     print_run(report)
+    if skipped := report["executors_skipped"]:
+        click.echo(f"\nBack end: {report['backend']}.")
+        click.echo(f"TensorFlow's executors are not timed, since {skipped}.")
+        return
     medians = ", ".join(f"{name} {us:,.1f} us" for name, us in report["executors_p50_us"].items())
     click.echo(f"\nBack end: {report['backend']}. The executors are those of TensorFlow's.")
     click.echo(f"Executor used: {report['executor']}. Best: {report['best_executor']} ({medians})")

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import click
 
 import tfcy
 from tfcy._cpu.program import chosen_instruction_set, instruction_sets
-from tfcy._tensorflow import op_libraries as _op_libraries
 from tfcy.cli import options
 from tfcy.cli.output import echo_json, echo_table
+
+_WITHOUT_TENSORFLOW = """
+Models that tfcy compiles whole run without TensorFlow; `tfcy inspect --explain MODEL` shows whether
+yours does. Other models, sessions, building and training need it: `pip install tensorflow`."""
 
 
 @click.command()
@@ -16,31 +21,30 @@ from tfcy.cli.output import echo_json, echo_table
 @options.as_json
 def info(op_libraries: tuple[str, ...], as_json: bool) -> None:
     """Show the TensorFlow library that was found, its devices, and the kernels' instruction set."""
-    runtime = tfcy.runtime_info()
-    _op_libraries.load_all(op_libraries)
-    with tfcy.Session(tfcy.Graph()) as session:
-        devices = session.list_devices()
+    options.load_op_libraries(op_libraries)
+    found = _describe_library()
     isa, available = chosen_instruction_set(), instruction_sets()
     if as_json:
-        listed = [device._asdict() for device in devices]
-        echo_json(
-            {
-                "tfcy": tfcy.__version__,
-                **runtime._asdict(),
-                "devices": listed,
-                "isa": isa,
-                "available_isas": available,
-            }
-        )
+        echo_json({"tfcy": tfcy.__version__, **found, "isa": isa, "available_isas": available})
         return
-    echo_table(
-        [
-            ("tfcy", tfcy.__version__),
-            ("TensorFlow", runtime.version),
-            ("library", runtime.path),
-            ("found by", runtime.source),
-            ("C functions missing", ", ".join(runtime.missing_functions) or "none"),
-            ("instruction set", f"{isa} (this CPU has {', '.join(available)})"),
-            *(("device", device.name) for device in devices),
+    rows = [("tfcy", tfcy.__version__), ("TensorFlow", found["version"] or "not installed")]
+    if found["version"]:
+        rows += [
+            ("library", found["path"]),
+            ("found by", found["source"]),
+            ("C functions missing", ", ".join(found["missing_functions"]) or "none"),
         ]
-    )
+    rows.append(("instruction set", f"{isa} (this CPU has {', '.join(available)})"))
+    echo_table([*rows, *(("device", device["name"]) for device in found["devices"])])
+    if not found["version"]:
+        click.echo(_WITHOUT_TENSORFLOW)
+
+
+def _describe_library() -> dict[str, Any]:
+    if not options.has_tensorflow():
+        absent = dict.fromkeys(["version", "path", "source"])
+        return {**absent, "missing_functions": [], "devices": []}
+    runtime = tfcy.runtime_info()
+    with tfcy.Session(tfcy.Graph()) as session:
+        devices = [device._asdict() for device in session.list_devices()]
+    return {**runtime._asdict(), "devices": devices}

@@ -1,34 +1,23 @@
 """`tfcy inspect`, which describes a model.
 
-It makes a session only for --explain and --profile, so it also describes what cannot be loaded.
+It loads the model only for --explain and --profile, so it also describes what cannot be loaded.
 """
 
 from __future__ import annotations
 
 import math
-from collections import Counter
 from typing import Any
 
 import click
 
 import tfcy
-from tfcy import dtypes, specs
 from tfcy._formats import sources
-from tfcy._ir import graph as ir
-from tfcy._ir.node import VARIABLE_OPS, Node
 from tfcy._messages import format_shape
-from tfcy._tensorflow import op_libraries as _op_libraries
+from tfcy._tensorflow import locate
 from tfcy.cli import options
-from tfcy.cli.drawing import to_dot
 from tfcy.cli.explaining import describe_run, print_run
 from tfcy.cli.output import echo_json, echo_table, printable
 from tfcy.cli.samples import sample_inputs
-from tfcy.models import composite
-from tfcy.models.definition import tensor_fields, tensor_names
-from tfcy.models.loading import reading
-from tfcy.models.loading.missing_kernels import find_missing_kernels
-from tfcy.models.loading.signature_inference import infer_signature
-from tfcy.models.outline import DEFAULT_SIGNATURE
 
 
 @click.command()
@@ -51,19 +40,21 @@ def inspect(
         raise click.UsageError("give only one of --json and --dot")
     if dot and (explain or profile):
         raise click.UsageError("--dot cannot go with --explain or --profile")
+    # These import the compiler, which the other commands can often do without.
+    from tfcy._ir.graph import Graph
+    from tfcy.cli.describing import describe_graph
+    from tfcy.cli.drawing import to_dot
+
     source = sources.recognise(path).read()
-    _op_libraries.load_all(op_libraries)
+    options.load_op_libraries(op_libraries)
     if dot:
-        click.echo(to_dot(ir.Graph(source.select(tags).graph_def)).encode())
+        click.echo(to_dot(Graph(source.select(tags).graph_def)).encode())
         return
     metas = source.meta_graphs if tags is None else [source.select(tags)]
-    graphs = [_describe_graph(meta) for meta in metas]
+    graphs = [describe_graph(meta) for meta in metas]
     if explain or profile:
         for graph in graphs:
-            with tfcy.load(path, graph["tags"] if len(graphs) > 1 else tags, op_libraries) as model:
-                for name, signature in model.signatures.items():
-                    if name in graph["signatures"]:
-                        graph["signatures"][name].update(_describe_run(signature, profile))
+            _add_runs(graph, path, graph["tags"] if len(graphs) > 1 else tags, profile)
     if as_json:
         echo_json({"path": str(source.path), "format": source.kind, "graphs": graphs})
         return
@@ -72,6 +63,22 @@ def inspect(
         _print_graph(graph)
     if not (explain or profile):
         click.echo("\n--explain shows which ops are compiled, and --profile the time of each.")
+
+
+def _add_runs(graph: dict[str, Any], path: str, tags: list[str] | None, profile: bool) -> None:
+    """Load a graph, and add to its description how each signature runs."""
+    try:
+        model = tfcy.load(path, tags)
+    except tfcy.errors.NotFoundError as error:
+        if locate._NONE_FOUND not in error.message:
+            raise
+        need = error.message.partition(f", but {locate._NONE_FOUND}")[0]
+        graph["unchecked"].append(f"how it runs: {need}")
+        return
+    with model:
+        for name, signature in model.signatures.items():
+            if name in graph["signatures"]:
+                graph["signatures"][name].update(_describe_run(signature, profile))
 
 
 def _describe_run(signature: tfcy.Signature, profile: bool) -> dict[str, Any]:
@@ -88,61 +95,6 @@ def _describe_run(signature: tfcy.Signature, profile: bool) -> dict[str, Any]:
                 f"generated inputs do not work: {error}; `tfcy bench` takes files and shapes"
             )
     return described
-
-
-def _describe_graph(meta: Any) -> dict[str, Any]:
-    described = ir.Graph(meta.graph_def)
-    nodes = described.with_bodies(described)
-    missing_ops = described.unregistered_ops()
-    signatures = reading.public_signatures(meta)
-    if not signatures and not missing_ops and not meta.HasField("object_graph_def"):
-        inferred = infer_signature(described, [])
-        signatures = {DEFAULT_SIGNATURE: inferred} if inferred else {}
-    return {
-        "tags": list(meta.meta_info_def.tags),
-        "tensorflow_version": meta.meta_info_def.tensorflow_version,
-        "signatures": {name: _describe_signature(signatures[name]) for name in sorted(signatures)},
-        "variables": [_describe_variable(node) for node in nodes if node.op in VARIABLE_OPS],
-        "ops": dict(Counter(n.op for n in nodes if n.op not in described.functions).most_common()),
-        "missing_ops": missing_ops,
-        "missing_kernels": sorted(set().union(*find_missing_kernels(described).values())),
-    }
-
-
-def _describe_signature(signature_def: Any) -> dict[str, Any]:
-    inputs, outputs = (
-        {key: _describe_tensor(infos[key]) for key in sorted(infos)}
-        for infos in (signature_def.inputs, signature_def.outputs)
-    )
-    for key, described in inputs.items():
-        described["optional"] = key in signature_def.defaults
-    return {"method": signature_def.method_name, "inputs": inputs, "outputs": outputs}
-
-
-def _describe_tensor(info: Any) -> dict[str, Any]:
-    kind = composite.kind_of(info)
-    code = info.dtype
-    if info.HasField("composite_tensor") and kind in ("sparse", "ragged"):
-        values_position = 1 if kind == "sparse" else 0  # A sparse value has its indices first.
-        code = tensor_fields(info)[values_position][0].dtype
-    return {
-        "kind": kind,
-        "dtype": _dtype_name(code),
-        "shape": composite.declared_shape(info),
-        "tensors": tensor_names(info),
-    }
-
-
-def _describe_variable(node: Node) -> dict[str, Any]:
-    return {
-        "name": node.name,
-        "dtype": _dtype_name(node.attr("dtype").type),
-        "shape": specs.shape_from_proto(node.attr("shape").shape),
-    }
-
-
-def _dtype_name(code: int) -> str:
-    return dtypes._NAMES.get(code % dtypes._REFERENCE_OFFSET, "unknown")
 
 
 def _print_graph(graph: dict[str, Any]) -> None:
@@ -166,7 +118,12 @@ def _print_graph(graph: dict[str, Any]) -> None:
     echo_table(graph["ops"].items(), 2)
     hint = " (load their library with --op-library)" if graph["missing_ops"] else "none"
     click.echo(f"\nMissing ops: {printable(', '.join(graph['missing_ops']))}{hint}")
-    click.echo(f"Missing kernels: {printable(', '.join(graph['missing_kernels'])) or 'none'}")
+    if not graph["unchecked"]:
+        click.echo(f"Missing kernels: {printable(', '.join(graph['missing_kernels'])) or 'none'}")
+        return
+    click.echo("Not checked, since TensorFlow is not installed (`pip install tensorflow`):")
+    for item in graph["unchecked"]:
+        click.echo(f"  {printable(item)}")
 
 
 def _notes(item: dict[str, Any]) -> str:

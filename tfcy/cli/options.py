@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -11,12 +12,40 @@ import click
 import tfcy
 from tfcy._messages import list_names
 from tfcy._run.options import BACKENDS, EXECUTORS
+from tfcy._tensorflow import locate
+from tfcy.models.context import require_tensorflow
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
 def split_tags(_context: object, _parameter: object, text: str | None) -> list[str] | None:
     return None if text is None else [tag.strip() for tag in text.split(",") if tag.strip()]
+
+
+def load_op_libraries(locations: tuple[str, ...]) -> None:
+    if locations:
+        from tfcy._tensorflow.op_libraries import load_all
+
+        load_all(locations)
+
+
+def has_tensorflow() -> bool:
+    """Tell whether there is a library to load. A wrong TFCY_LIBRARY counts, so that it is reported."""
+    return locate.is_installed() or bool(os.environ.get("TFCY_LIBRARY"))
+
+
+def require_tensorflow_for(backend: str, executor: str) -> None:
+    """If one of these flags asks for TensorFlow, and there is none, say which."""
+    if backend == "tensorflow":
+        check_installed("--backend tensorflow")
+    if executor != "auto":
+        check_installed("--executor")
+
+
+def check_installed(flag: str) -> None:
+    """Raise the error that says how to install TensorFlow for a flag, if there is none."""
+    if not locate.is_installed():
+        require_tensorflow(flag)
 
 
 def _combined(*decorators: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
@@ -69,6 +98,7 @@ class Choice:
 
     def load(self, executor: str | None = None) -> tuple[tfcy.Model, tfcy.Signature]:
         """Load the model and the signature. An `executor` also selects TensorFlow's back end."""
+        require_tensorflow_for(self.backend, self.executor)
         model = tfcy.load(
             self.path,
             self.tags,

@@ -12,7 +12,7 @@ from typing import Any
 
 import tfcy
 from tfcy._formats import sources
-from tfcy._tensorflow import locate, op_libraries
+from tfcy._tensorflow import locate
 from tfcy.cli.options import Choice
 from tfcy.cli.timing import Round, time_round
 from tfcy.errors import NotFoundError, UnknownError
@@ -44,14 +44,21 @@ class Peer:
             raise UnknownError(f"TensorFlow's Python package failed: {error}") from None
 
 
+def check_installed() -> None:
+    if locate.package_folder("tensorflow") is None:
+        raise NotFoundError(
+            "--compare needs TensorFlow's Python package; install it with `pip install tensorflow`"
+        )
+
+
 @contextmanager
 def started(choice: Choice, signature: tfcy.Signature) -> Iterator[Peer]:
     """Start a process that loads the signature with TensorFlow's Python package.
 
     A SavedModel is called through its signature, and any other through a `Session` callable.
     """
-    if locate.package_folder("tensorflow") is None:
-        raise NotFoundError("--compare needs TensorFlow's Python package, which is not installed")
+    from tfcy._tensorflow import op_libraries
+
     source = sources.recognise(choice.path).read()
     meta = source.select(choice.tags)
     context = multiprocessing.get_context("spawn")

@@ -172,7 +172,8 @@ def serve(**flags: Any) -> None:
     accepted if they change no answer, and otherwise refused.
     """
     if flags["version"]:
-        click.echo(f"tfcy {tfcy.__version__}\nTensorFlow Library: {tfcy.runtime_info().version}")
+        library = tfcy.runtime_info().version if options.has_tensorflow() else "not installed"
+        click.echo(f"tfcy {tfcy.__version__}\nTensorFlow Library: {library}")
         return
     source = click.get_current_context().get_parameter_source("rest_api_port")
     if flags["ssl_config_file"] and source is ParameterSource.DEFAULT:
@@ -289,6 +290,7 @@ def _ports(flags: dict[str, Any]) -> Any:
 def _load_options(flags: dict[str, Any]) -> dict[str, Any]:
     from tfcy.serving import config
 
+    options.require_tensorflow_for(flags["backend"], flags["executor"])
     chosen = {name: flags[name] for name in ("op_libraries", "freeze", "backend", "executor")}
     for name in ("intra_op", "inter_op"):
         count = flags["tensorflow_session_parallelism"] or flags[f"tensorflow_{name}_parallelism"]
