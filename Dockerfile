@@ -1,6 +1,8 @@
 FROM python:3.13 AS build
+# With `--build-arg EXTRAS=serve` the image has no TensorFlow, and serves what compiles whole.
+ARG EXTRAS=cpu,serve
 COPY . /source
-RUN python -m venv /opt/tfcy && /opt/tfcy/bin/pip install --no-cache-dir "/source[cpu,serve]"
+RUN python -m venv /opt/tfcy && /opt/tfcy/bin/pip install --no-cache-dir "/source[$EXTRAS]"
 
 FROM python:3.13-slim
 COPY --from=build /opt/tfcy /opt/tfcy

@@ -20,7 +20,7 @@ ENVIRONMENTS = {
     "3.14t": ["python-freethreading=3.14"],
 }
 PACKAGES = (
-    *("numpy", "ml_dtypes", "protobuf", "click", "Cython", "setuptools"),
+    *("numpy", "ml_dtypes", "protobuf", "click", "fastcrc", "Cython", "setuptools"),
     *("pytest", "pytest-timeout", "pytest-xdist", "hypothesis"),
 )
 _DESCRIBE = """

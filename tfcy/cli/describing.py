@@ -61,7 +61,7 @@ def describe_graph(meta: Any) -> dict[str, Any]:
 
 
 def _compile(meta: Any, signatures: dict[str, Any]) -> bool:
-    """Tell whether all signatures compile whole. An inferred one gets the shapes that tfcy finds."""
+    """Tell whether all signatures compile whole. An inferred one gets its shapes here."""
     try:
         upgrade(graph := Graph(meta.graph_def))
         context = Standalone(lambda: OwnGraph(graph, set()), None, {}, False)

@@ -30,7 +30,7 @@ def load_op_libraries(locations: tuple[str, ...]) -> None:
 
 
 def has_tensorflow() -> bool:
-    """Tell whether there is a library to load. A wrong TFCY_LIBRARY counts, so that it is reported."""
+    """Tell whether there is a library to load. Loading reports a wrong TFCY_LIBRARY."""
     return locate.is_installed() or bool(os.environ.get("TFCY_LIBRARY"))
 
 
