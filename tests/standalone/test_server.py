@@ -44,7 +44,7 @@ def write_two_signatures(folder):
 
 
 def all_listen(count):
-    return lambda client: client.log().count("REST on") == count
+    return lambda client: client.log().count("REST on") == count and client.raw("/healthz")
 
 
 def weight_file_bytes(client):

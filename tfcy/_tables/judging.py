@@ -8,7 +8,7 @@ import numpy as np
 
 from tfcy._compiler.rows.operands import Kind, Operand
 from tfcy._ir.verdict import RowStatus, Verdict
-from tfcy._run.merging import judge_rows
+from tfcy._run.judging import judge_rows
 from tfcy.models.composite import RaggedSpec, SparseSpec
 from tfcy.models.outline import Binding, Run, names_in
 from tfcy.models.signature import Signature
