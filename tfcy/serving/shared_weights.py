@@ -6,6 +6,7 @@ file, and frees a part once no worker holds it.
 
 from __future__ import annotations
 
+import ctypes
 import hashlib
 import logging
 import mmap
@@ -15,6 +16,7 @@ import threading
 import weakref
 from collections import Counter
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +38,10 @@ class WeightFile:
     """
 
     def __init__(self) -> None:
-        self.descriptor = os.memfd_create("tfcy-weights")
+        # A Python that was built for old systems, as conda's is, has no `os.memfd_create`.
+        self.descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"tfcy-weights", 0)
+        if self.descriptor < 0:
+            raise OSError(ctypes.get_errno(), "cannot make the memory that the workers share")
         self._lock = threading.Lock()
         self._offsets: dict[_Key, int] = {}
         self._held: dict[object, Counter[_Key]] = {}
@@ -98,7 +103,7 @@ class WeightSharer:
         if array.nbytes < _MIN_BYTES or array.dtype.hasobject:
             return array
         try:
-            mapping = self._share(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+            mapping: Any = self._share(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         except (OSError, OpError) as error:
             if not self._has_warned:
                 self._has_warned = True
