@@ -31,7 +31,7 @@ HIDE_THE_WHEEL = """
 def test_the_wheel_is_found_quietly_and_not_imported(onednn):
     code = """
         import sys
-        tfcy.load(DIGITS)(np.zeros((1, 8, 8)))
+        tfcy.load(DIGITS, backend="tensorflow")(np.zeros((1, 8, 8)))
         assert not [name for name in sys.modules if name.startswith("tensorflow")]
         print(tfcy.runtime_info().source)
     """
@@ -42,7 +42,7 @@ def test_the_wheel_is_found_quietly_and_not_imported(onednn):
 
 def test_the_callers_log_level_wins():
     env = {**DEFAULT_SEARCH, "TF_CPP_MIN_LOG_LEVEL": "0", "TF_ENABLE_ONEDNN_OPTS": "1"}
-    assert "oneDNN" in run_python("tfcy.load(DIGITS)", env=env).stderr
+    assert "oneDNN" in run_python("tfcy.load(DIGITS).session", env=env).stderr
 
 
 def test_the_library_still_announces_onednn_whatever_the_level():
@@ -127,7 +127,7 @@ def test_the_librarys_symbols_stay_local():
 def test_without_a_library_the_first_use_says_where_it_looked():
     code = """
     assert tfcy.zeros(3).tolist() == [0, 0, 0]
-    for use in (tfcy.Graph, lambda: tfcy.Tensor(1), tfcy.runtime_info):
+    for use in (tfcy.Graph, lambda: tfcy.Tensor(1) + 1, tfcy.runtime_info):
         with pytest.raises(tfcy.errors.NotFoundError) as caught:
             use()
     print(caught.value)
@@ -176,7 +176,7 @@ def test_beside_tensorflow_in_either_order(first):
         if sys.argv[1] == "tensorflow":
             import tensorflow as tf
             tf.ones(2) + 1
-        model = tfcy.load(DIGITS)
+        model = tfcy.load(DIGITS, backend="tensorflow")
         import tensorflow as tf
         image = tf.random.uniform((3, 8, 8)) * 16
         theirs = tf.saved_model.load(str(DIGITS)).signatures["serving_default"](image=image)
@@ -201,7 +201,8 @@ def test_beside_tensorflow_in_either_order(first):
 def test_condas_library_runs_a_model_and_excludes_a_second():
     code = """
         import sys
-        assert tfcy.load(DIGITS)(np.zeros((2, 8, 8)))["digit"].shape == (2,)
+        model = tfcy.load(DIGITS, backend="tensorflow")
+        assert model(np.zeros((2, 8, 8)))["digit"].shape == (2,)
         assert tfcy.runtime_info().source == "TFCY_LIBRARY"
         with pytest.raises(tfcy.errors.FailedPreconditionError, match="Two copies"):
             tfcy.load_runtime(sys.argv[1])

@@ -7,12 +7,12 @@ absorbs the elementwise primitives that follow it.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
 from tfcy._compiler.builder import FLOAT, Unsupported, base_of, inverse_permutation
-from tfcy._compiler.chains import find_chains, look_up, write_chain
+from tfcy._compiler.chains import look_up, write_chain
 from tfcy._compiler.layouts import Buffer, Layout
 from tfcy._compiler.steps import Step, TiledStep, ceil_div, moving_cycles
 from tfcy._compiler.tiling import Matrices, as_matrices, product_step, sliding_step
@@ -22,6 +22,7 @@ from tfcy._ir.symbols import Dim, Shape, floordiv, is_at_least, minimum, product
 
 # Only a step that threads can share should wake them, however often a loop repeats a small one.
 _MAX_ITERATIONS_COUNTED = 5
+_MAX_ADJUSTMENTS = 64  # of one step. Each takes longer to add than the one before.
 _NEVER_AGAIN = 2**62  # a period that no loop reaches
 _Fit = Callable[[Layout], Layout | None]
 
@@ -30,10 +31,16 @@ class Lowering:
     """Makes the `steps` and `results` of a program from primitives.
 
     `nodes` must be in order. Those that are in `weights` are given, and are not computed.
+    `chains` is as in `Draft`.
     """
 
     def __init__(
-        self, kernels: Kernels, threads: int, nodes: list[Node], weights: Container[Node]
+        self,
+        kernels: Kernels,
+        threads: int,
+        nodes: list[Node],
+        weights: Container[Node],
+        chains: Mapping[Node, list[Node]],
     ) -> None:
         self.steps: dict[Step, None] = {}
         self.results: dict[int, tuple[Buffer, Shape, bool]] = {}  # with whether it is a mere copy
@@ -45,7 +52,7 @@ class Lowering:
         self._finals: dict[Value, list[Layout]] = {}
         self._repeats: Dim = 1
         self._repeats_outside: dict[Value, Dim] = {}  # those around each loop, by its iteration
-        self._chains = find_chains([node for node in nodes if node not in weights])
+        self._chains = chains
         self._bodies: dict[Node | None, list[Node]] = {}
         for node in nodes:
             self._bodies.setdefault(node.loop, []).append(node)
@@ -159,7 +166,11 @@ class Lowering:
         if found is None or x.producer.loop is not self._node.loop or result.buffer.dtype != FLOAT:
             return False
         step, fit = found
-        if not isinstance(step, TiledStep) or step.chain[0]:
+        if (
+            not isinstance(step, TiledStep)
+            or step.chain[0]
+            or len(step.adjustments) >= _MAX_ADJUSTMENTS
+        ):
             return False
         first = len(step.operands)
         words, inputs, cycles = write_chain(self._kernels, chain, first, x)
