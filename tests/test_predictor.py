@@ -150,8 +150,10 @@ def test_a_pickle_keeps_its_version_and_options_in_another_process(tmp_path, mon
 
 def test_omp_num_threads_sets_the_thread_count():
     code = """
-        tfcy.Predictor(DIGITS)({"image": floats(1, 8, 8)})
-        predictor = tfcy.Predictor(DIGITS)
+        if os.environ["OMP_NUM_THREADS"] == "1":
+            assert "up to 1 thread" in tfcy.Predictor(DIGITS).signature.explain()
+        tfcy.Predictor(DIGITS, backend="tensorflow")({"image": floats(1, 8, 8)})
+        predictor = tfcy.Predictor(DIGITS, backend="tensorflow")
         before = len(os.listdir("/proc/self/task"))
         predictor({"image": floats(1, 8, 8)})
         print(len(os.listdir("/proc/self/task")) - before)

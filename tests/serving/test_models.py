@@ -37,14 +37,16 @@ def test_sparse_and_ragged_values(oracle, flags):
         assert (status, "dense_shape" in refusal["error"]) == (400, True)
 
 
-def test_a_frozen_model_gives_tensorflows_answers(oracle):
+@pytest.mark.parametrize("backend", ["auto", "tensorflow"])
+def test_a_frozen_model_gives_tensorflows_answers(oracle, backend):
     name, inputs, expected = oracle_cases(oracle, "conv")[0]
-    with serving(oracle / "conv", "--freeze") as client:
+    with serving(oracle / "conv", "--freeze", f"--backend={backend}") as client:
         answer = client.predict(predict_request(signature=name, **inputs))
         assert_same(tensors.decode_all(answer.outputs), expected, rtol=1e-4, atol=1e-5)
         listed = client.ok("/v1/models/default/metadata")["metadata"]["signature_def"]
     tensor = listed["signature_def"][name]["outputs"]["output_0"]["name"]
-    assert tensor.endswith("/output_0:0")  # from inside the call, which freezing inlines
+    # That name is from inside the call, which is inlined when a session gets the frozen model.
+    assert tensor.endswith("/output_0:0") == (backend == "tensorflow")
 
 
 @pytest.mark.slow

@@ -197,8 +197,8 @@ def test_a_terminal_gets_a_progress_bar(kind):
 @pytest.mark.watches_memory
 @pytest.mark.parametrize("kind", ["parquet", "csv"])
 def test_memory_does_not_grow_with_the_file(kind, tmp_path):
-    values = np.random.default_rng(0).random(4_000_000)
-    for name, rows in (("small", 400_000), ("large", 4_000_000)):
+    values = np.random.default_rng(0).random(4_800_000)
+    for name, rows in (("small", 1_200_000), ("large", 4_800_000)):  # Both fill a row group.
         table = pa.table({"x": values[:rows], "other": values[:rows], "more": values[:rows]})
         WRITERS[kind](table, f"{name}.{kind}")
     code = """
