@@ -19,7 +19,12 @@ from contextlib import suppress
 _PR_SET_CHILD_SUBREAPER = 36
 _PID_BYTES = 4
 _FORK_SECONDS = 60  # The first fork waits for the imports.
-_MODULES = "tfcy.models.loading.reading", "tfcy.models.standalone.drafting"
+_MODULES = (  # those that a worker would otherwise import only as it loads a model
+    "tfcy.models.loading.reading",
+    "tfcy.models.standalone.drafting",
+    "tfcy._compiler.pipeline",
+    "tfcy._run.judging",
+)
 _START = """
 import signal, sys
 # The supervisor ends the template. A worker takes these signals once it has handlers for them.
