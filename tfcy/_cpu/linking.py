@@ -46,6 +46,12 @@ def share_weights_with(share: Callable[[Array], Array]) -> None:
     _share = share
 
 
+def keep_in_memory(constant: Constant) -> None:
+    """Make a constant that no program has linked hold its elements, wherever they came from."""
+    array = _share(constant.read()) if _share else constant.read()
+    constant.read = lambda: array
+
+
 class Linker:
     """Links the programs of one model or session, for up to `threads` threads (0: all cores).
 

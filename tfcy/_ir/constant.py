@@ -38,12 +38,6 @@ class Constant:
         dtype = dtypes._from_code(proto.dtype)
         return cls(dtype, shape, partial(tensor_protos.decode, proto), key)
 
-    def keep(self) -> Array:
-        """Return the elements, and hold them from now on, wherever they came from."""
-        array = self.read()
-        self.read = lambda: array
-        return array
-
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize

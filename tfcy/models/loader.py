@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfcy import protos
 from tfcy._formats import sources
+from tfcy._values.memory import trim_heap
 from tfcy.models.model import Model
 from tfcy.models.opening import open_file
 
@@ -77,6 +78,7 @@ def load(
         libraries = portable(op_libraries)
         load_all(libraries)
     model = open_file(file, tags, session_options, freeze)
+    trim_heap()  # Reading the model has made copies of it.
     arguments = str(file.pinned_path), tags, libraries, freeze
     model._load_again = partial(load, *arguments, **picklable_options(session_options))
     return model

@@ -6,8 +6,9 @@ A model that the cache knows needs neither its graph nor the compiler, so those 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfcy._formats.checkpoints import Prefix
 from tfcy._formats.sources import ModelBytes, ModelFile
@@ -15,7 +16,6 @@ from tfcy._ir.op_effects import MAY_WRITE
 from tfcy._platform import cache
 from tfcy._run.options import SessionOptions, refusal
 from tfcy._tensorflow import locate
-from tfcy._values.memory import trim_heap
 from tfcy.errors import InvalidArgumentError
 from tfcy.models.context import require_tensorflow
 from tfcy.models.model import Model
@@ -29,9 +29,24 @@ if TYPE_CHECKING:
     from tfcy.models.standalone.graph import OwnGraph
 
 
+_MAX_KEPT_BYTES = 16 << 20
+
+
+class _Origin(NamedTuple):
+    """What is known about the files that a definition was read from."""
+
+    digest: str | None = None
+    index: bytes | None = None
+    """The checkpoint's index, if it has been read."""
+    key: str | None = None
+    """Where the cache may keep the blueprint."""
+    read_graph: Callable[[], OwnGraph] | None = None
+
+
 def open_file(
     file: ModelFile, tags: str | Sequence[str] | None, options: dict[str, Any], freeze: bool
 ) -> Model:
+    """Open the graph with these tags, for a session's `options`."""
     contents = file.read_bytes()
     if _why_not_alone(options):
         return _open_in_session(_read_definition(contents, tags, options), options, freeze)
@@ -41,11 +56,16 @@ def open_file(
     if blueprint is not None:
         context = Standalone(partial(_read_own_graph, contents, tags), digest, options, freeze)
         return _furnished(context, blueprint, file.variables)
+    # A parsed graph takes several times the memory of its file, unless that is mostly weights.
+    spare = copy(contents) if len(contents.data) <= _MAX_KEPT_BYTES else None
     index, definition = contents.index, _read_definition(contents, tags, options)
-    del contents  # Free the file's bytes before the weights are packed.
-    if not definition.is_self_contained:
-        return _open(definition, options, freeze, digest)
-    return _open(definition, options, freeze, digest, index, partial(remember, key))
+    origin = _Origin(digest, index)
+    if definition.is_self_contained:
+        origin = _Origin(
+            digest, index, key, partial(_read_own_graph, spare, tags) if spare else None
+        )
+    model = _open_alone(definition, options, freeze, origin)
+    return model or _open_in_session(definition, options, freeze)
 
 
 def open_definition(definition: ModelDefinition, options: dict[str, Any]) -> Model:
@@ -53,7 +73,8 @@ def open_definition(definition: ModelDefinition, options: dict[str, Any]) -> Mod
     if _why_not_alone(options):
         return _open_in_session(definition, options, False)
     definition.graph.renew_keys()
-    return _open(definition, options, False, None)
+    model = _open_alone(definition, options, False, _Origin())
+    return model or _open_in_session(definition, options, False)
 
 
 def _why_not_alone(options: dict[str, Any]) -> str:
@@ -79,34 +100,31 @@ def _read_own_graph(contents: ModelBytes, tags: str | Sequence[str] | None) -> O
     return OwnGraph(read_graph(contents, tags), set())
 
 
-def _open(
-    definition: ModelDefinition,
-    options: dict[str, Any],
-    freeze: bool,
-    digest: str | None,
-    index: bytes | None = None,
-    keep: Callable[[Blueprint], None] | None = None,
-) -> Model:
-    """Open a model alone if it can run so. `keep` gets a blueprint that is worth caching."""
+def _open_alone(
+    definition: ModelDefinition, options: dict[str, Any], freeze: bool, origin: _Origin
+) -> Model | None:
+    """Open a model without a session. Return None if it needs one, and TensorFlow is there."""
     from tfcy.models.standalone.drafting import draft
     from tfcy.models.standalone.graph import OwnGraph
 
     graph = OwnGraph(definition.graph, definition.hidden)
-    context = Standalone(lambda: graph, digest, options, freeze)
-    blueprint = draft(context, definition, graph, index)
+    context = Standalone(lambda: graph, origin.digest, options, freeze)
+    blueprint = draft(context, definition, graph, origin.index)
     if isinstance(blueprint, str):
         if options.get("backend") == "compiled" and not locate.is_installed():
             raise refusal("the model", blueprint)
         require_tensorflow(f"{blueprint}, so this model")
-        del context, graph
-        return _open_in_session(definition, options, freeze)
+        return None
     prefix = definition.checkpoint.prefix if definition.checkpoint else None
     model = _furnished(context, blueprint, prefix)
-    is_plain = all(isinstance(source, Stored) for source in blueprint.variables.values())
-    # A process that has TensorFlow would decide otherwise about the rest.
+    if not all(isinstance(source, Stored) for source in blueprint.variables.values()):
+        return model
+    # Otherwise a process that has TensorFlow would give the model a session.
     is_for_all = model._default in (None, model.signatures[blueprint.first_compiled])
-    if keep and is_plain and is_for_all and not blueprint.set_up_needs:
-        keep(blueprint)
+    if is_for_all and not blueprint.set_up_needs:
+        remember(origin.key, blueprint)
+    if origin.read_graph and not graph.holds_weights():
+        context.drop_graph(origin.read_graph)
     return model
 
 
@@ -120,7 +138,6 @@ def _furnished(context: Standalone, blueprint: Blueprint, prefix: Prefix | None)
         weights.finish_reading()
     finally:
         weights.stop_reading()
-    trim_heap()
     return model
 
 
@@ -147,7 +164,6 @@ def _open_in_session(definition: ModelDefinition, options: dict[str, Any], freez
     except BaseException:
         model.close()
         raise
-    trim_heap()  # reading the model made several copies of it
     return model
 
 

@@ -67,6 +67,10 @@ class Standalone(ModelContext):
         self.entry_points = [name for side in sides for name in names_in(side)]
         self.entry_points += blueprint.also_needed
 
+    def drop_graph(self, read_graph: Callable[[], OwnGraph]) -> None:
+        """Free the graph until something needs it, when `read_graph` is called."""
+        self._graph = read_graph
+
     @property
     def session(self) -> Session:
         return self.hand_over("a model's graph or session").session

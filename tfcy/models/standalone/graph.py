@@ -33,6 +33,10 @@ class OwnGraph:
     def has_op(self, name: str) -> bool:
         return producer_name(name) in self.graph.nodes
 
+    def holds_weights(self) -> bool:
+        nodes = self.graph.with_bodies(self.graph)
+        return any(isinstance(node.changed_attrs.get("value"), Constant) for node in nodes)
+
     def identity(self, name: str) -> Hashable:
         return identity(self.graph.node(name))
 

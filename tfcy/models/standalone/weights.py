@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping
 from functools import partial
 
 from tfcy import dtypes
+from tfcy._cpu.linking import keep_in_memory
 from tfcy._formats.bundle import Bundle
 from tfcy._formats.bundle_index import Index
 from tfcy._formats.checkpoints import Prefix
@@ -39,7 +40,7 @@ class WeightStore:
     def finish_reading(self) -> None:
         for stored, constant in self._from_files.items():
             if stored in self._unread:
-                constant.keep()
+                keep_in_memory(constant)
         self.stop_reading()
 
     def stop_reading(self) -> None:
