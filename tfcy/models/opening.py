@@ -36,8 +36,8 @@ class _Origin(NamedTuple):
     """What is known about the files that a definition was read from."""
 
     digest: str | None = None
-    index: bytes | None = None
-    """The checkpoint's index, if it has been read."""
+    checkpoint_index: bytes | None = None
+    """The bytes of that file, if they have been read."""
     key: str | None = None
     """Where the cache may keep the blueprint."""
     read_graph: Callable[[], OwnGraph] | None = None
@@ -109,7 +109,7 @@ def _open_alone(
 
     graph = OwnGraph(definition.graph, definition.hidden)
     context = Standalone(lambda: graph, origin.digest, options, freeze)
-    blueprint = draft(context, definition, graph, origin.index)
+    blueprint = draft(context, definition, graph, origin.checkpoint_index)
     if isinstance(blueprint, str):
         if options.get("backend") == "compiled" and not locate.is_installed():
             raise refusal("the model", blueprint)
