@@ -10,8 +10,10 @@ import pytest
 
 import tfcy
 from tests.standalone.graphs import lookup_graph
-from tests.support import DIGITS, assert_same, floats, invalid, op, run_python
+from tests.support import DIGITS, assert_same, floats, invalid, op, placeholder, run_python
 from tfcy import ops, raw_ops
+from tfcy._ir.graph import Graph
+from tfcy._ir.resources import identity, is_resource
 
 IDS = tfcy.TensorSpec([None], np.int32)
 
@@ -123,6 +125,39 @@ def test_weights_are_not_live_tensors():
     run = tfcy.Session(imported).make_callable("y:0", ["ids:0"])
     assert run([1]).shape == (1, 70)
     assert tfcy.stats().live_tensors == before
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "are_one"),
+    [
+        (("VarHandleOp", "p", "one"), ("VarHandleOp", "p", "other"), False),
+        (("VarHandleOp", "p", ""), ("VarHandleOp", "p", "localhost"), True),
+        (("VarHandleOp", "", ""), ("VarHandleOp", "", ""), True),
+        (("VariableV2", "", ""), ("VariableV2", "a", ""), True),
+        (("VariableV2", "", ""), ("VariableV2", "", ""), False),
+        (("VariableV2", "p", ""), ("VarHandleOp", "p", ""), False),
+    ],
+)
+def test_two_ops_are_one_variable_when_tensorflow_says_so(first, second, are_one):
+    x = placeholder(graph := tfcy.Graph(), shape=[64, 64])
+    writes, products = [], []
+    for name, (kind, shared_name, container) in zip("ab", (first, second), strict=True):
+        where = {"shared_name": shared_name, "container": container}
+        variable = op(kind, graph=graph, name=name, dtype="f4", shape=[64, 64], **where)
+        is_handle = kind == "VarHandleOp"
+        writes.append(op("AssignVariableOp" if is_handle else "Assign", variable, x))
+        value = op("ReadVariableOp", variable, dtype="f4") if is_handle else variable
+        products.append(op("MatMul", x, value))
+    with tfcy.Session(graph) as session:
+        read = session.make_callable(products[0], [x])
+        assert read.backend == "compiled"
+        session.run(writes[0], {x: np.ones((64, 64))})
+        assert read(np.eye(64))[0, 0] == 1
+        session.run(writes[1], {x: np.full((64, 64), 2)})
+        assert read(np.eye(64))[0, 0] == (2 if are_one else 1)
+        assert (
+            len(set(map(identity, filter(is_resource, Graph(graph.as_graph_def()))))) == 2 - are_one
+        )
 
 
 def test_new_weights_in_files_of_the_same_sizes_and_times_are_read(tmp_path):

@@ -60,3 +60,40 @@ def check_lookup(model, seed=0, scale=2):
     table, matrix = lookup_weights(seed)
     ids = np.int32([3, 499, 3])
     np.testing.assert_allclose(model(ids)["y"], table[ids] @ matrix * scale, rtol=1e-5)
+
+
+def write_with_main_op(graph, folder, main_op):
+    """Write a SavedModel from `x` to `y`, which runs `main_op` when it is loaded."""
+    signature = {"inputs": {"x": {"name": "x:0"}}, "outputs": {"y": {"name": "y:0"}}}
+    meta = {
+        "meta_info_def": {"tags": ["serve"]},
+        "graph_def": graph.graph_def,
+        "signature_def": {"serving_default": signature},
+        "collection_def": {"saved_model_main_op": {"node_list": {"value": [main_op]}}},
+    }
+    model = tfcy.protos.SavedModel(saved_model_schema_version=1, meta_graphs=[meta])
+    (folder / "saved_model.pb").write_bytes(model.SerializeToString())
+    return folder
+
+
+def variable_graph():
+    """Return the graph of `y = x * a + b`, where two variables differ only in their containers."""
+    graph, shape = Frozen(), {"shape": {"dim": [{"size": 2}]}}
+    for name in "ab":
+        where = {"shared_name": {"s": b"v"}, "container": {"s": name.encode()}}
+        graph.op(name, "VarHandleOp", dtype="f4", shape=shape, **where)
+        graph.op(f"read_{name}", "ReadVariableOp", name, dtype="f4")
+    graph.op("product", "Mul", graph.input("x", "f4", [None, 2]), "read_a", T="f4")
+    graph.op("y", "AddV2", "product", "read_b", T="f4")
+    sizes, three = graph.constant("sizes", np.int32([2])), graph.constant("three", np.float32(3))
+    graph.op(
+        "set_a",
+        "AssignVariableOp",
+        "a",
+        graph.op("threes", "Fill", sizes, three, T="f4"),
+        dtype="f4",
+    )
+    graph.op(
+        "set_b", "AssignVariableOp", "b", graph.constant("values", np.float32([1, 2])), dtype="f4"
+    )
+    return graph

@@ -61,6 +61,56 @@ def test_a_frozen_graph_gets_its_shapes_and_answers_rare_and_bad_calls(tmp_path)
     run_without_tensorflow(code, tmp_path)
 
 
+def test_variables_take_the_values_that_the_main_op_computes(tmp_path):
+    code = """
+        from tests.standalone.graphs import variable_graph, write_with_main_op
+        graph = variable_graph()
+        graph.op("main", "NoOp", "^set_a", "^set_b")
+        model = tfcy.load(write_with_main_op(graph, Path(sys.argv[1]), "main"))
+        assert model([[1, 10]])["y"].tolist() == [[4, 32]]
+    """
+    run_without_tensorflow(code, tmp_path)
+
+
+def test_a_call_that_is_interrupted_while_the_graph_is_read_does_no_harm():
+    run_without_tensorflow("""
+        model = [tfcy.load(DIGITS) for _ in range(2)][1]
+
+        def interrupt(frame, event, _):
+            if frame.f_code.co_name == "_adapt":  # by now, the file's bytes have been parsed
+                raise KeyboardInterrupt
+
+        sys.settrace(interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            model(images(0))
+        sys.settrace(None)
+        assert model(images(0))["digit"].shape == (0,)
+    """)
+
+
+def test_the_feeds_in_a_traceback_stay_valid(tmp_path):
+    code = """
+        from tests.standalone.graphs import lookup_graph
+        model = tfcy.load(lookup_graph().write(Path(sys.argv[1], "graph.pb")))
+        kept = []
+
+        def keep_feeds(frame, event, _):
+            if frame.f_code.co_name == "__call__":
+                kept.extend(frame.f_locals.get("feeds", ()))
+
+        sys.settrace(keep_feeds)
+        for dtype in ("i4", "i8"):
+            with invalid("777 is not in") as caught:
+                model(np.full(3_000_000, 777, dtype))
+            assert "executor" not in str(caught.value)
+        sys.settrace(None)
+        del caught
+        model(np.zeros(10_000, "i8"))
+        assert [set(feed.tolist()) for feed in kept] == [{777}, {777}]
+    """
+    run_without_tensorflow(code, tmp_path)
+
+
 def test_top_k_of_nan_is_answered(tmp_path):
     code = """
         from tests.standalone.graphs import Frozen
@@ -153,7 +203,7 @@ def test_models_can_be_composed(tmp_path):
 
 def test_what_needs_tensorflow_says_so_and_how_to_install_it(tmp_path):
     code = """
-        from tests.standalone.graphs import Frozen
+        from tests.standalone.graphs import Frozen, variable_graph, write_with_main_op
         # Where TensorFlow is installed, take its folder off the path once tfcy has all it needs.
         import fastcrc, google.protobuf
         sys.path[:] = [x for x in sys.path if not Path(x, "tensorflow").is_dir()]
@@ -179,6 +229,20 @@ def test_what_needs_tensorflow_says_so_and_how_to_install_it(tmp_path):
             tfcy.Graph()
         model.write_frozen(path)
         assert_same(tfcy.load(path)(floats(2, 8, 8)), model(floats(2, 8, 8)), rtol=1e-5)
+
+        graph.op("bad", "Neg", "x", T="i4")
+        del graph.graph_def.node[1]
+        with invalid("'bad'.*int32"):
+            tfcy.load(graph.write(path))
+
+        # Only TensorFlow can tell whether an assignment in a branch is made.
+        graph = variable_graph()
+        graph.op("branch", "Switch", "threes", graph.constant("never", np.bool_(False)), T="f4")
+        graph.op("taken", "Identity", "branch:1", T="f4")
+        graph.op("dead", "AssignVariableOp", "b", "threes", "^taken", "^set_b", dtype="f4")
+        graph.op("main", "NoOp", "^set_a", "^dead")
+        with needs("Switch.* sets the model up"):
+            tfcy.load(write_with_main_op(graph, path.parent, "main"))
 
         half = tfcy.load(shared_model("half_plus_two_cpu") / "model")
         assert half([[2.0]])["y"].tolist() == [[3.0]]

@@ -36,6 +36,7 @@ cdef class Executable:
     cdef readonly str executor  # with which TensorFlow runs it, or would
     cdef readonly int feed_count, result_count
     cdef bint reads_scattered_rows
+    cdef bint words_its_errors  # TensorFlow has no part in them
 
     cdef Outcome run(self, Run* run) noexcept nogil
     # Run only if that takes no lock and no call of TensorFlow, so the caller may keep the GIL.

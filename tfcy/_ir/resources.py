@@ -14,6 +14,7 @@ from tfcy._ir.passes.scoping import ANONYMOUS
 TABLE = re.compile("(Mutable(Dense)?)?HashTable(OfTensors)?(V2)?")
 _FILLS = re.compile(r"Assign(VariableOp)?|InitializeTable\w*|LookupTableImport(V2)?")
 _USES_ROWS = re.compile(r"Resource(Gather|Scatter|SparseApply)\w*")
+_DEFAULT_CONTAINER = b"localhost"
 _PASSES_ON = ("Identity", "RefIdentity", "Enter", "RefEnter", "Switch", "RefSwitch")
 
 
@@ -24,7 +25,13 @@ def is_resource(node: Node) -> bool:
 def identity(node: Node) -> Hashable:
     """Return a key that is equal for all the ops that refer to the same resource."""
     name = node.attr("shared_name").s
-    return node.name if name in (b"", ANONYMOUS) else name
+    is_handle = node.op == "VarHandleOp"  # Only for this op is an empty name a name like any other.
+    if name == ANONYMOUS:
+        return node.name
+    # Tables, reference variables and resource variables of one name are three resources.
+    kind = "table" if "Table" in node.op else "handle" if is_handle else "reference"
+    container = node.attr("container").s or _DEFAULT_CONTAINER
+    return kind, container, name if name or is_handle else node.name.encode()
 
 
 def resource_behind(handle: Value) -> Node:

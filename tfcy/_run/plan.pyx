@@ -138,7 +138,8 @@ cdef class Plan:
         if outcome == NO_MEMORY:
             return MemoryError("no memory for a copy of an input or a result")
         error = _explained(status_error(status), self.explainers)
-        if executable.executor == "single" and "{{node" not in error.message:
+        is_from_single = executable.executor == "single" and not executable.words_its_errors
+        if is_from_single and "{{node" not in error.message:
             error = type(error)(f"{error} (with executor='inline', the error also names the op)")
         if not self.context:
             return error

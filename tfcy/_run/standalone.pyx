@@ -58,6 +58,7 @@ cdef class StandaloneRun(Executable):
         self.backend, self.executor = compiled.backend, executor
         self.feed_count, self.result_count = compiled.feed_count, compiled.result_count
         self.reads_scattered_rows = compiled.reads_scattered_rows
+        self.words_its_errors = True
 
     def retire(self):
         """Record that `compiled` is about to be closed because a session has taken over."""
@@ -132,7 +133,7 @@ cdef class StandaloneRun(Executable):
             raise ValueError("the successor has other feeds or results")
         with cython.critical_section(self):
             if self.successor is None:  # The first must stay, since other threads may be in it.
-                self.successor = successor
+                self.successor, self.words_its_errors = successor, False
                 atomic_swap_pointer(&self.current, <void*>successor)
         return 0
 
@@ -152,9 +153,18 @@ cdef class Deadline:
 
 
 cdef object view_of(Feed* feed):
-    """Return a read-only array on a feed. Of strings, a compiled model uses only the shape."""
+    """Return a feed as a read-only array, which a traceback may keep after the run.
+
+    Of strings, a compiled model uses only the shape.
+    """
+    cdef cnp.ndarray array
     if not _from_code(feed.layout.dtype).hasobject:
-        return array_on(&feed.layout, feed.data if feed.layout.nbytes else NULL, False)
+        array = array_on(&feed.layout, feed.data if feed.layout.nbytes else NULL, False)
+        source = None if feed.source == NULL or not feed.layout.nbytes else <object>feed.source
+        if not cnp.PyArray_Check(source) or cnp.PyArray_DATA(<cnp.ndarray>source) != feed.data:
+            return array.copy()
+        cnp.set_array_base(array, source)
+        return array
     shape = [feed.layout.dims[axis] for axis in range(feed.layout.rank)]
     return np.broadcast_to(np.array(b"", object), shape)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfcy._messages import list_names
@@ -117,6 +118,10 @@ class ModelContext(ABC):
 
     @abstractmethod
     def plan(self, request: PlanRequest) -> NamedPlan: ...
+
+    def unchanging(self) -> AbstractContextManager[None]:
+        """Return a block within which the graph and the state stay with their present owner."""
+        return nullcontext()
 
     @abstractmethod
     def read_state(self, names: list[str]) -> dict[str, list[Array]]:

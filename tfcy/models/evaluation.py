@@ -21,7 +21,7 @@ from tfcy._ir.constant import Array
 from tfcy._ir.excerpt import cut_excerpt
 from tfcy._ir.node import PLACEHOLDERS, is_large
 from tfcy._ir.validation import check_graph
-from tfcy.errors import UnimplementedError
+from tfcy.errors import OpError, UnimplementedError
 from tfcy.models.outlining import describe_in
 from tfcy.specs import Shape
 
@@ -64,6 +64,14 @@ def compute_fixed(source: ir.Graph, options: dict[str, Any], name: str) -> Array
     if node.op == "Const":  # which may have any dtype
         return node.constant.read()
     return evaluator_for(source, options, [name], in_tensorflow=False).compute([name])[0]
+
+
+def compute_alone(source: ir.Graph, name: str) -> Array | None:
+    """Compute a tensor that no input affects, or return None if that takes TensorFlow."""
+    try:
+        return np.array(_InNumPy(source, [name]).compute([name])[0])
+    except (Unsupported, OpError):
+        return None
 
 
 class _InNumPy(Evaluator):

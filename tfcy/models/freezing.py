@@ -17,6 +17,7 @@ from tfcy._ir.passes.constants import Freezer
 from tfcy._ir.passes.evaluating import PASSES_ON, derived_from, find_fixed, stop_waiting_for
 from tfcy._ir.passes.folding import fold_batch_norm
 from tfcy._ir.passes.pruning import prune
+from tfcy._ir.resources import identity
 from tfcy.errors import OpError
 from tfcy.models.definition import ModelDefinition
 from tfcy.models.evaluation import Evaluator
@@ -85,20 +86,16 @@ def thaw_large_weights(definition: ModelDefinition, own_constants: Container[str
 
 def _make_constants(graph: Graph, values: dict[str, list[Array]]) -> list[Node]:
     """Freeze the read-only variables that fit into a GraphDef, smallest first, and return them."""
-    # Nodes with one shared name are one variable, which any of them may write.
-    handles = (node for node in graph.with_bodies(graph) if node.op in VARIABLE_OPS)
-    name_counts = Counter(node.attr("shared_name").s for node in handles)
-
-    def is_shared(node: Node) -> bool:
-        name = node.attr("shared_name").s
-        return bool(name) and name_counts[name] != 1
-
+    # Several nodes may be one variable, which any of them may write.
+    handles = Counter(
+        identity(node) for node in graph.with_bodies(graph) if node.op in VARIABLE_OPS
+    )
     freezer = Freezer(graph)
     budget = SizeBudget(graph)
     variables = [
         node
         for node in map(graph.node, values)
-        if node.op in VARIABLE_OPS and not is_shared(node) and freezer.is_only_read(node)
+        if node.op in VARIABLE_OPS and handles[identity(node)] == 1 and freezer.is_only_read(node)
     ]
     variables.sort(key=lambda node: values[node.name][0].nbytes)
     frozen = [node for node in variables if budget.take(values[node.name][0])]

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from copy import copy
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfcy._formats.checkpoints import Prefix
@@ -54,16 +53,14 @@ def open_file(
     key = cache.key(digest, repr(contents.index is None), contents.index or b"")
     blueprint: Blueprint | None = recall(key)
     if blueprint is not None:
-        context = Standalone(partial(_read_own_graph, contents, tags), digest, options, freeze)
+        context = Standalone(_graph_reader(contents, tags), digest, options, freeze)
         return _furnished(context, blueprint, file.variables)
     # A parsed graph takes several times the memory of its file, unless that is mostly weights.
-    spare = copy(contents) if len(contents.data) <= _MAX_KEPT_BYTES else None
+    read_graph = _graph_reader(contents, tags) if len(contents.data) <= _MAX_KEPT_BYTES else None
     index, definition = contents.index, _read_definition(contents, tags, options)
     origin = _Origin(digest, index)
     if definition.is_self_contained:
-        origin = _Origin(
-            digest, index, key, partial(_read_own_graph, spare, tags) if spare else None
-        )
+        origin = _Origin(digest, index, key, read_graph)
     model = _open_alone(definition, options, freeze, origin)
     return model or _open_in_session(definition, options, freeze)
 
@@ -91,6 +88,18 @@ def _read_definition(
     from tfcy.models.loading.reading import read_definition
 
     return read_definition(contents, tags, options)
+
+
+def _graph_reader(contents: ModelBytes, tags: str | Sequence[str] | None) -> Callable[[], OwnGraph]:
+    """Return a function that gives the graph, and may be called again if it is interrupted.
+
+    Parsing uses the bytes up. Those of a large file are not worth a second copy of its weights.
+    """
+    if len(contents.data) > _MAX_KEPT_BYTES:
+        graph = _read_own_graph(contents, tags)
+        return lambda: graph
+    kept = copy(contents)
+    return lambda: _read_own_graph(copy(kept), tags)
 
 
 def _read_own_graph(contents: ModelBytes, tags: str | Sequence[str] | None) -> OwnGraph:

@@ -89,6 +89,13 @@ def read_snapshot(
     """
     if not outlines:
         raise InvalidArgumentError("a model without signatures cannot be frozen")
+    with context.unchanging():
+        return _read_snapshot(context, outlines, keep_names, training)
+
+
+def _read_snapshot(
+    context: ModelContext, outlines: Sequence[Outline], keep_names: bool, training: Iterable[str]
+) -> Snapshot:
     definition = ModelDefinition(
         context.read_graph(),
         {item.name: item.signature_def() for item in outlines},

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
 from tfcy._backends.executable import Executable
@@ -12,6 +13,7 @@ from tfcy._run.profiles import OpTime
 from tfcy._run.regions import Choice, OnKernels, Settings, Trace
 from tfcy._run.signature import NamedPlan
 from tfcy._run.standalone import StandaloneRun
+from tfcy.errors import CancelledError
 from tfcy.models.context import ModelContext, PlanRequest
 from tfcy.models.outline import Run
 from tfcy.specs import Shape
@@ -26,6 +28,8 @@ class Owner(Protocol):
 
     @property
     def has_session(self) -> bool: ...
+    @property
+    def is_closed(self) -> bool: ...
     def check_open(self) -> None: ...
     def hand_over(self, need: str) -> ModelContext: ...
     def own_excerpt(self, run: Run) -> Excerpt: ...
@@ -49,7 +53,7 @@ class Fallback:
             return self.successor().executable
         try:
             self.owner.check_open()
-            return self._interpreter.run(feeds, check_deadline)
+            return self._interpreter.run(feeds, partial(self._check_wanted, check_deadline))
         except Unsupported as reason:
             return self.successor(f"{reason}; this call").executable
         except LookupError:  # Another thread has taken the weights away.
@@ -57,6 +61,11 @@ class Fallback:
                 self.owner.check_open()
                 raise
             return self.successor().executable
+
+    def _check_wanted(self, check_deadline: Callable[[], None]) -> None:
+        check_deadline()
+        if self.owner.is_closed:
+            raise CancelledError("the model was closed during the run")
 
     def successor(self, need: str = "") -> NamedPlan:
         """Return the plan that does the same in the model's session."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
@@ -58,6 +59,7 @@ class Standalone(ModelContext):
         self._compiled: dict[Hashable, Compiled | str] = {}
         self._runs: WeakSet[StandaloneRun] = WeakSet()
         self._successor: ModelContext | None = None
+        self.is_closed = self._is_released = False
         self._lock = ForkSafeLock()
 
     def furnish(self, blueprint: Blueprint, weights: WeightStore) -> None:
@@ -122,6 +124,9 @@ class Standalone(ModelContext):
                 self.hand_over("a copy of this model")
             return self._successor.read_graph() if self._successor else self._own().copy()
 
+    def unchanging(self) -> AbstractContextManager[None]:
+        return self._lock
+
     def read_state(self, names: list[str]) -> dict[str, list[Array]]:
         with self._lock:
             if self._successor:
@@ -139,6 +144,7 @@ class Standalone(ModelContext):
 
     def close(self) -> None:
         with self._lock:
+            self.is_closed = True
             self._release()
         if self._successor:
             self._successor.close()
@@ -167,7 +173,7 @@ class Standalone(ModelContext):
     def plan(self, request: PlanRequest) -> NamedPlan:
         with self._lock:
             if self._successor:
-                return self._successor.plan(request)
+                return self.hand_over(request.subject).plan(request)
             self.check_open()
             if not (reason := self.why_not_alone(request.outline)):
                 return self._own_plan(request)
@@ -179,19 +185,22 @@ class Standalone(ModelContext):
         """Return the context of the model's session, which the first call opens for `need`."""
         with self._lock:
             if self._successor is None:
-                require_tensorflow(need)
-                from tfcy.models.standalone.handover import open_session
-
-                is_closed = self._linker.gate.closed
-                freeze = self._freeze and not is_closed
-                successor = open_session(self, self._own(), self._blueprint, self._values, freeze)
-                if is_closed:
-                    successor.close()
-                self._successor, self._graph = successor, None
+                successor = self._open_session(need)
                 for run in list(self._runs):
                     run.retire()
-                self._release()
+                self._successor, self._graph = successor, None
+            # This is repeated if Ctrl-C has cut it short, before the session can write anything.
+            self._release()
+            if self.is_closed:
+                self._successor.close()
             return self._successor
+
+    def _open_session(self, need: str) -> ModelContext:
+        require_tensorflow(need)
+        from tfcy.models.standalone.handover import open_session
+
+        freeze = self._freeze and not self.is_closed
+        return open_session(self, self._own(), self._blueprint, self._values, freeze)
 
     def track(self, run: StandaloneRun) -> None:
         """See to it that a run goes on in the session, once there is one."""
@@ -201,10 +210,14 @@ class Standalone(ModelContext):
                 run.retire()
 
     def _release(self) -> None:
+        """End the model's own programs, and free its variables."""
+        if self._is_released:
+            return
         self._linker.close()
         self._values = {}
         self._blueprint = self._blueprint._replace(variables={})
         self._compiled.clear()
+        self._is_released = True
         trim_heap()
 
     def _own(self) -> OwnGraph:

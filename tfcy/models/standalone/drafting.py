@@ -8,7 +8,7 @@ from tfcy._formats.sources import read_file
 from tfcy._ir.collector import full_collections_postponed
 from tfcy._messages import list_names
 from tfcy._tensorflow import locate
-from tfcy.errors import OpError, _in_context
+from tfcy.errors import InvalidArgumentError, OpError, _in_context
 from tfcy.models.definition import ModelDefinition
 from tfcy.models.loading.init_ops import check_nothing_lacks_values
 from tfcy.models.outline import default_name
@@ -38,6 +38,8 @@ def draft(
     try:
         index = _read_index(prefix, index_data) if prefix else None
         set_up = SetUp(definition, index)
+        if set_up.misfit and not has_tensorflow:
+            raise InvalidArgumentError(set_up.misfit)
     except OpError as error:
         source = prefix and f" from {str(prefix)!r}"
         raise _in_context(error, f"cannot restore the variables{source or ''}") from None

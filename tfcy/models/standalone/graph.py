@@ -17,6 +17,8 @@ from tfcy._ir.op_effects import Effect
 from tfcy._ir.resources import identity
 from tfcy._ir.traits import effects_of_ops, fastest_executor, size_of_ops
 from tfcy._platform.locks import cached_property
+from tfcy._tensorflow import locate
+from tfcy.errors import OpError
 from tfcy.models.definition import NOTED_SHAPES
 from tfcy.models.outline import Outline, Run
 from tfcy.models.outlining import describe_in, make_outline, with_source
@@ -84,12 +86,15 @@ class OwnGraph:
         from tfcy._ir.validation import check_graph
         from tfcy._run.attempts import attempt
 
-        def compile_whole() -> Compiled:
+        try:
             excerpt = self.excerpt(run)
             check_graph(excerpt.graph, excerpt.graph)
-            return compile_excerpt(excerpt, shapes, linker.kernels, linker.threads)[0]
-
-        return attempt(compile_whole, backend)
+        except OpError as error:
+            if not locate.is_installed():
+                raise
+            return str(error)  # The installed TensorFlow may know more, and has the last word.
+        compile_whole = partial(compile_excerpt, excerpt, shapes, linker.kernels, linker.threads)
+        return attempt(lambda: compile_whole()[0], backend)
 
     @cached_property
     def _suits_single_executor(self) -> bool:

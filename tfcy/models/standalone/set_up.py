@@ -13,12 +13,14 @@ from tfcy._formats.bundle_index import Index
 from tfcy._ir.constant import Constant
 from tfcy._ir.graph import Graph
 from tfcy._ir.names import full_name
-from tfcy._ir.node import VARIABLE_OPS, Node, Value, in_order
+from tfcy._ir.node import VARIABLE_OPS, Node, Value, in_order, upstream
 from tfcy._ir.op_effects import Effect, effects_of_type
 from tfcy._ir.passes.inlining import inline_calls
 from tfcy._ir.resources import identity, is_resource, resource_behind
+from tfcy._messages import format_shape
 from tfcy.errors import InvalidArgumentError, NotFoundError
 from tfcy.models.definition import ModelDefinition
+from tfcy.models.evaluation import compute_alone
 from tfcy.models.standalone.blueprint import Stored
 
 _HARMLESS = Effect.STATE | Effect.REFERENCE
@@ -26,7 +28,7 @@ _CHECKS = ("Assert", "CheckNumerics", "CheckNumericsV2")
 
 
 class SetUp:
-    """What a model's set-up assigns: a tensor of the checkpoint with this `index`, or a constant.
+    """What a set-up assigns: a tensor of the checkpoint with this `index`, or a fixed value.
 
     Any other work, such as filling a table, is TensorFlow's. `needs` then names its first op.
     """
@@ -34,50 +36,69 @@ class SetUp:
     def __init__(self, definition: ModelDefinition, index: Index | None) -> None:
         self.variables: dict[Hashable, Stored | Constant] = {}
         self.needs = ""
+        self.misfit = ""
+        """Describes a tensor of the checkpoint that has another shape than its variable."""
         self._index = index
         self._strings: dict[Node, list[bytes]] = {}
         self._feeds = {full_name(name): value for name, value in definition.restore_feeds.items()}
+        self._unknown: set[Hashable] = set()  # the resources that such other work may change
+        self._conditional: set[Node] = set()  # the ops that a TensorFlow 1 branch may leave out
         for roots in (definition.restore, definition.initialize):
             graph = definition.graph.pruned(roots)
             inline_calls(graph)
             for node in in_order(map(graph.node, roots)):
                 self._follow(graph, node)
+        for resource in self._unknown:
+            self.variables.pop(resource, None)
 
     def _follow(self, graph: Graph, node: Node) -> None:
+        effects = effects_of_type(node.op)
+        if Effect.SWITCH in effects or not self._conditional.isdisjoint(node.predecessors()):
+            self._conditional.add(node)
         if node.op in ("AssignVariableOp", "Assign") and len(node.inputs) == 2:
             variable = resource_behind(node.inputs[0])
-            if variable.op in VARIABLE_OPS and (source := self._source(node.inputs[1], variable)):
+            is_plain = variable.op in VARIABLE_OPS and node not in self._conditional
+            if is_plain and (source := self._source(graph, node.inputs[1], variable)):
                 self.variables[identity(variable)] = source
                 return
-        elif not (
-            effects_of_type(node.op) & ~_HARMLESS or graph.callees(node) or node.op in _CHECKS
-        ):
+        elif not (effects & ~_HARMLESS or graph.callees(node) or node.op in _CHECKS):
             return
         self.needs = self.needs or f"{node.op} ({node.name!r}) sets the model up"
         reached = [*map(resource_behind, node.inputs), *graph.with_bodies([node])]
-        for resource in filter(is_resource, reached):
-            self.variables.pop(identity(resource), None)
+        self._unknown.update(map(identity, filter(is_resource, reached)))
 
-    def _source(self, value: Value, variable: Node) -> Stored | Constant | None:
-        """Return where a variable's value comes from, or None if that takes computing."""
+    def _source(self, graph: Graph, value: Value, variable: Node) -> Stored | Constant | None:
+        """Return where a variable's value comes from, or None if only TensorFlow can tell."""
         dtype = dtypes._from_code(variable.attr("dtype").type)
-        value = self._behind(value)
-        source: Stored | Constant
         if dtype in (dtypes.variant, dtypes.resource):
             return None
-        if isinstance(fed := self._feeds.get(value.name), np.ndarray):
-            # A copy of what TensorFlow has fetched does not count as a live tensor.
-            source = Constant.from_array(fed if fed.base is None else fed.copy())
-        elif value.producer.op == "Const":
-            source = value.producer.constant
-        elif value.producer.op == "RestoreV2" and (stored := self._stored(value, dtype)):
-            source = stored
-        else:
-            return None
-        if isinstance(source, Constant) and source.dtype != dtype:
+        value = self._behind(value)
+        is_stored = value.producer.op == "RestoreV2"
+        source = self._stored(value, dtype) if is_stored else self._constant(graph, value)
+        if source is None or (isinstance(source, Constant) and source.dtype != dtype):
             return None
         declared = specs.shape_from_proto(variable.attr("shape").shape)
-        return source if specs.compatible(declared, source.shape) else None
+        if specs.compatible(declared, source.shape):
+            return source
+        if isinstance(source, Stored):
+            self.misfit = (
+                f"{source.key!r} has the shape {source.shape}, but the variable {variable.name!r} "
+                f"has {format_shape(declared)}"
+            )
+        return None
+
+    def _constant(self, graph: Graph, value: Value) -> Constant | None:
+        """Return a value that is fed, or that follows from constants alone."""
+        if isinstance(fed := self._feeds.get(value.name), np.ndarray):
+            # A copy of what TensorFlow has fetched does not count as a live tensor.
+            return Constant.from_array(fed if fed.base is None else fed.copy())
+        if value.producer.op == "Const" and value.name not in self._feeds:
+            return value.producer.constant
+        for node in upstream([value.producer]):
+            if effects_of_type(node.op) or graph.callees(node) or node.output().name in self._feeds:
+                return None
+        computed = compute_alone(graph, value.name)
+        return None if computed is None else Constant.from_array(computed)
 
     def _behind(self, value: Value) -> Value:
         while value.name not in self._feeds and value.producer.op == "Identity":
