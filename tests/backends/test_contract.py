@@ -27,7 +27,7 @@ from tests.support import (
     write_graph,
 )
 from tfcy import errors, protos
-from tfcy._compiler import pipeline
+from tfcy._compiler import simplifying
 from tfcy._cpu.program import instruction_sets
 
 RANDOM = np.random.default_rng(0)
@@ -443,7 +443,7 @@ def test_an_op_that_is_not_covered_is_named(tmp_path):
 def test_a_fault_in_the_compiler_warns_and_tensorflow_runs_the_model(monkeypatch):
     expected = tfcy.load(DIGITS, backend="tensorflow")(floats(2, 8, 8))
     monkeypatch.setenv("TFCY_CACHE_DIR", "")
-    monkeypatch.setattr(pipeline, "fold_loops", lambda graph: [][0])
+    monkeypatch.setattr(simplifying, "GRAPH_REWRITES", [lambda graph: [][0]])
     with pytest.warns(RuntimeWarning, match="IndexError.*TensorFlow runs"):
         model = tfcy.load(DIGITS)
     assert model.default_signature.backend == "tensorflow"

@@ -6,9 +6,10 @@ import numpy as np
 
 from tests.backends.support import assert_same_bits, plain_session
 from tfcy import errors
-from tfcy._compiler.interpreter import Interpreter, simplified
+from tfcy._compiler.interpreter import Interpreter
+from tfcy._compiler.interpreter.plans import simplified
+from tfcy._compiler.interpreter.stepper import Stepper
 from tfcy._compiler.refusals import Invalid
-from tfcy._compiler.stepper import Stepper
 from tfcy._tensorflow.reading import read_excerpt
 
 

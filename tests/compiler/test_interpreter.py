@@ -13,8 +13,9 @@ from tests.compiler.support import Pair, interpret, interpreter_of, outcome, rea
 from tests.support import assert_same, const, invalid, op, placeholder, resource_variable
 from tfcy import errors, ops
 from tfcy import raw_ops as raw
-from tfcy._compiler.builder import Builder, Unsupported
+from tfcy._compiler.builder import Builder
 from tfcy._compiler.interpreter import Interpreter
+from tfcy._compiler.refusals import Unsupported
 
 MATRIX, INDICES = ("f4", [None, None]), ("i4", [None, None])
 X = np.float32([[1, 2, 3], [4, 5, 6]])

@@ -4,7 +4,9 @@ import numpy as np
 from google.protobuf import text_format
 
 from tfcy import protos
-from tfcy._compiler.builder import FLOAT, INT32, Builder, object_array
+from tfcy._compiler.builder import Builder
+from tfcy._compiler.primitives.ends import Input
+from tfcy._compiler.values import FLOAT, INT32, object_array
 from tfcy._ir.constant import Constant
 from tfcy._ir.graph import Graph
 from tfcy._ir.node import in_order
@@ -113,6 +115,6 @@ def test_the_builder_folds_shapes_and_merges_duplicates():
     b, n = Builder(), symbol("n")
     shape = b.from_known(object_array([n, 6], (2,)), INT32)
     assert b.reduce("multiply", b.map("add", shape, 1), [0]).known.tolist() == [n * 7 + 7]
-    x = b.add("Input", (), FLOAT, (n,), 0)
+    x = b.add(Input(0), (), FLOAT, (n,))
     assert b.map("multiply", x, 2) is b.map("multiply", x, 2)
     assert b.map("multiply", x, 2) is not b.map("multiply", x, 3)

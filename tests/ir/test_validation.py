@@ -13,8 +13,8 @@ from tests.backends.random_graphs import RandomGraph
 from tests.backends.test_chunks import excerpt_of
 from tests.support import SHARED_MODELS, invalid
 from tfcy import errors, protos, specs
-from tfcy._compiler.builder import Unsupported
 from tfcy._compiler.pipeline import compile_excerpt
+from tfcy._compiler.refusals import Unsupported
 from tfcy._cpu.program import Kernels, chosen_instruction_set
 from tfcy._ir.graph import Graph
 from tfcy._ir.validation import check_graph

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from tfcy._compiler.builder import Unsupported, is_static, static_shape
+from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rows.operands import Kind, Operand, dense_input
 from tfcy._compiler.rows.proof import prove
 from tfcy._compiler.rules.driver import Decomposition
 from tfcy._compiler.steps import Step
+from tfcy._compiler.values import is_static, static_shape
 from tfcy._cpu.program import LIMITS
 from tfcy._ir.excerpt import Excerpt
 from tfcy._ir.symbols import Dim, TooComplex, divide_exactly, is_at_least, product, symbols_in
@@ -58,8 +59,9 @@ def _best_rows(steps: list[Step], counts: list[Dim], has_loops: bool) -> int:
     held: Dim = 0  # the bytes of all matrices
     read: Dim = 0  # the bytes of them that one row of the batch reads
     for step in steps:
-        if step.kernel == "product" and (matrix := step.operands[2].buffer).kind == "weight":
-            uses = filter(None, (divide_exactly(product(step.inner[:2]), n) for n in counts))
+        if (use := step.matrix_use()) and use[0].kind == "weight":
+            matrix, rows = use
+            uses = filter(None, (divide_exactly(rows, n) for n in counts))
             held += matrix.nbytes
             read += matrix.nbytes * next(uses, 1)
     wanted = LIMITS["tile_rows"] * (6 if is_at_least(_CACHE_BYTES, held) else 32)

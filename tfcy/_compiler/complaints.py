@@ -26,11 +26,6 @@ def first_where(name: str, values: Array, is_bad: Array) -> str:
     return f"{name}{subscript} = {values[place].tolist()}"
 
 
-def bad_index(indices: Array, length: int) -> str:
-    is_bad = (indices < 0) | (indices >= length)
-    return f"{first_where('indices', indices, is_bad)} is not in [0, {length})"
-
-
 def bad_coordinates(indices: Array, *shape: int) -> str:
     is_outside = (indices < 0) | (indices >= np.array(shape[: indices.shape[-1]]))
     is_bad = np.asarray(is_outside.any(-1))

@@ -11,11 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tfcy import dtypes
-from tfcy._compiler.builder import Unsupported, is_static
 from tfcy._compiler.layouts import Buffer
 from tfcy._compiler.loop_nest import LoopNest
 from tfcy._compiler.lowering import Lowering
+from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.steps import Step, round_up
+from tfcy._compiler.values import is_static
 from tfcy._cpu.compiled import Code
 from tfcy._cpu.program import CONTROLS, FORMULA_RULES, LIMITS, Kernels
 from tfcy._ir.node import Node
@@ -167,7 +168,7 @@ def _encode_step(kernels: Kernels, nest: LoopNest, numbers: dict[Buffer, int]) -
     """Return the words of a `Step` of `kernels/step.h`."""
     step, loops = nest.step, nest.loops
     words: list[Dim] = [nest.units, step.cycles, nest.row_loop, nest.indirect]
-    words += int(step.kernel == "product" and step.repeats != 1), len(loops)
+    words += int(step.repeats != 1 and step.matrix_use() is not None), len(loops)
     words += *_padded([dim for dim, _ in loops]), len(step.operands)
     for i, operand in enumerate(step.operands):
         itemsize = operand.buffer.dtype.itemsize

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -118,3 +118,34 @@ def merge_loops(shape: Shape, strides: Sequence[Shape]) -> list[tuple[Dim, list[
         else:
             loops.append((dim, steps))
     return loops
+
+
+_Loops = list[tuple[Dim, Dim]]  # the length and the stride of each
+
+
+class Matrices(NamedTuple):
+    """Matrices whose rows and columns each take up to three loops, as patches of images do."""
+
+    layout: Layout  # which has only the batch's strides
+    rows: _Loops
+    columns: _Loops
+
+
+def as_matrices(layout: Layout, shape: Shape) -> Matrices | None:
+    """View `layout` as matrices of this shape, or return None if its elements must move."""
+    groups: list[_Loops] = []
+    start = 0
+    for dim in shape:
+        stop = start
+        while product(layout.shape[start:stop]) != dim:
+            stop += 1
+            if stop > len(layout.shape):
+                return None
+        loops = merge_loops(layout.shape[start:stop], [layout.strides[start:stop]])
+        groups.append([(length, stride) for length, [stride] in loops] or [(1, 0)])
+        start = stop
+    *batch, rows, columns = groups
+    if any(len(loops) > 1 for loops in batch) or max(len(rows), len(columns)) > 3:
+        return None
+    strides = tuple(stride for [(_, stride)] in batch)
+    return Matrices(Layout(layout.buffer, layout.offset, shape, strides), rows, columns)

@@ -31,7 +31,7 @@ class LoopNest:
             loops.append((dim, [o.strides[axis] if axis < len(o.strides) else 0 for o in operands]))
         self.loops = loops
         self.row_loop = next((loop for loop, (dim, _) in enumerate(loops) if dim != 1), 0)
-        self.indirect = 1 if step.kernel == "product" and self.row_loop == self._outer == 0 else 0
+        self.indirect = step.indirect_operand if self.row_loop == self._outer == 0 else 0
 
     def _spans(self, position: int) -> bool:
         """Tell whether the row loop cuts an operand's whole buffer into even pieces, in order.

@@ -12,11 +12,15 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
 from tfcy import dtypes, specs
-from tfcy._compiler.builder import TYPE_NAMES, Builder, Unsupported, static_shape
+from tfcy._compiler.builder import Builder
+from tfcy._compiler.primitives.ends import Input
+from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rules.decomposer import Decomposer
 from tfcy._compiler.rules.driver import input_shape, is_covered, needed_ops
 from tfcy._compiler.rules.lists import TensorList
 from tfcy._compiler.rules.table import expect
+from tfcy._compiler.simplifying import NOT_FOR_STAGES, simplify
+from tfcy._compiler.values import TYPE_NAMES, static_shape
 from tfcy._ir.collector import full_collections_postponed
 from tfcy._ir.excerpt import FEED, Excerpt
 from tfcy._ir.graph import Graph
@@ -24,7 +28,6 @@ from tfcy._ir.names import own_name
 from tfcy._ir.node import Node, Value, in_order
 from tfcy._ir.op_effects import BRANCH_OPS, CALL_OPS, LOOP_OPS, Effect, effects_of_type
 from tfcy._ir.passes.bypassing import bypass_identities
-from tfcy._ir.passes.frames import fold_loops, resolve_switches
 from tfcy._ir.registry import registered_op
 from tfcy._ir.resources import identity, is_resource
 from tfcy._ir.symbols import product
@@ -64,8 +67,7 @@ def partition(
     The calls in `excerpt` must have been inlined. This changes `excerpt`, which the caller must
     keep alive for as long as it uses the stages' graphs. `shape_of` gives what TensorFlow infers.
     """
-    resolve_switches(excerpt.graph)
-    fold_loops(excerpt.graph)
+    simplify(excerpt.graph, without=NOT_FOR_STAGES)
     for node in needed_ops(excerpt):
         is_plain = registered_op(node.op) and (is_covered(node) or not _has(node, Effect.SWITCH))
         expect(is_plain, f"{node.op} ({node.name!r}) cannot be put into a stage")
@@ -162,7 +164,7 @@ class _Partition:
             self._values.pop(x, None)
             shape = input_shape(x, self._shape_of(x))
             if shape is not None and x.dtype not in (dtypes.resource, dtypes.variant):
-                self._values[x] = b.add("Input", (), x.dtype, shape, x)
+                self._values[x] = b.add(Input(len(b.scope.nodes)), (), x.dtype, shape)
 
     def _is_repeated(self, node: Node, before: set[Node]) -> bool:
         """Tell whether each stage that needs this op computes it itself."""

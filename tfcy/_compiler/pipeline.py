@@ -1,7 +1,7 @@
 """The stages that turn an excerpt into programs, in their order.
 
-The graph's ops are simplified by `GRAPH_REWRITES`, and decomposed into primitives. Those go through
-`PRIMITIVE_REWRITES`, and are lowered to steps, which are encoded.
+The graph's ops are simplified by `simplifying.GRAPH_REWRITES`, and decomposed into primitives.
+Those go through `PRIMITIVE_REWRITES`, and are lowered to steps, which are encoded.
 """
 
 from __future__ import annotations
@@ -10,36 +10,26 @@ from collections.abc import Callable, Container, Hashable, Sequence
 from contextlib import suppress
 
 from tfcy import specs
-from tfcy._compiler.builder import TYPE_NAMES, Unsupported, static_shape
 from tfcy._compiler.chunks import choose_chunk_rows
 from tfcy._compiler.encoding import encode
 from tfcy._compiler.lowering import Lowering
 from tfcy._compiler.recipes import RecipeWriter
+from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rewrites.draft import Draft, drop_unused
 from tfcy._compiler.rewrites.fusing import fuse_chains
 from tfcy._compiler.rewrites.hoisting import block_products, place_invariants
 from tfcy._compiler.rewrites.operands import copy_strided_tables, pack_matrices
 from tfcy._compiler.rewrites.weights import choose_weights
 from tfcy._compiler.rules.driver import Decomposition, decompose
+from tfcy._compiler.simplifying import simplify
+from tfcy._compiler.values import TYPE_NAMES, static_shape
 from tfcy._cpu.compiled import Compiled, CompiledProgram, StepSummary
 from tfcy._cpu.program import Kernels
 from tfcy._ir.collector import full_collections_postponed
 from tfcy._ir.constant import Constant
 from tfcy._ir.excerpt import Excerpt
-from tfcy._ir.graph import Graph
-from tfcy._ir.passes.assertions import simplify_assertions
-from tfcy._ir.passes.frames import fold_loops, resolve_switches
-from tfcy._ir.passes.guards import simplify_guards
-from tfcy._ir.passes.inlining import inline_calls
 from tfcy._ir.symbols import TooComplex
 
-GRAPH_REWRITES: tuple[Callable[[Graph], object], ...] = (
-    inline_calls,
-    simplify_assertions,
-    resolve_switches,
-    simplify_guards,
-    fold_loops,
-)
 PRIMITIVE_REWRITES: tuple[Callable[[Draft], None], ...] = (
     drop_unused,
     block_products,
@@ -50,12 +40,6 @@ PRIMITIVE_REWRITES: tuple[Callable[[Draft], None], ...] = (
     place_invariants,
     fuse_chains,
 )
-
-
-def simplify(graph: Graph) -> None:
-    """Bring a graph, in place, into the form that decomposition and the proof about rows take."""
-    for rewrite in GRAPH_REWRITES:
-        rewrite(graph)
 
 
 @full_collections_postponed()

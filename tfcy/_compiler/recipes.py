@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Container, Hashable, Iterator
+from collections.abc import Container, Hashable
 from typing import Any
 
 from tfcy import dtypes
-from tfcy._compiler.builder import VIEWS
 from tfcy._compiler.encoding import encode
 from tfcy._compiler.lowering import Lowering
+from tfcy._compiler.primitives import ends
+from tfcy._compiler.primitives.pack import Pack
+from tfcy._compiler.primitives.views import Reshape, Transpose, views_behind
 from tfcy._cpu.compiled import Code, Computed, LargeConstant, Literal, Packing, Recipe, Variable
 from tfcy._cpu.program import Kernels
 from tfcy._ir.constant import LARGE_BYTES, Constant
-from tfcy._ir.node import Node, Value, in_order
-
-
-def views_behind(value: Value) -> Iterator[Node]:
-    while value.producer.op in VIEWS:
-        yield value.producer
-        value = value.producer.inputs[0]
+from tfcy._ir.node import Node, in_order
 
 
 class RecipeWriter:
@@ -45,12 +41,13 @@ class RecipeWriter:
     def _origin(
         self, node: Node, keys: dict[Node, bytes]
     ) -> Variable | LargeConstant | Literal | Computed:
-        if node.op == "Variable":
-            return Variable(*node.params)
-        if node.op != "Constant":
+        primitive = node.primitive
+        if isinstance(primitive, ends.Variable):
+            return Variable(primitive.name, primitive.identity)
+        if not isinstance(primitive, ends.ConstantValue):
             code, sources = self._compile(node, keys)
             return Computed(code, [keys[x] for x in sources], _packing(node))
-        constant: Constant = node.params
+        constant = primitive.constant
         if constant.key is None or constant.nbytes < LARGE_BYTES:
             return Literal(constant.read().tobytes())
         self.constants[constant.key] = constant
@@ -78,14 +75,17 @@ class RecipeWriter:
 
 
 def _operation(node: Node, numbers: dict[Node, int]) -> Hashable:
-    return node.op, node.params, *(numbers[x.producer] for x in node.inputs)
+    return node.primitive, *(numbers[x.producer] for x in node.inputs)
 
 
 def _packing(node: Node) -> Packing | None:
-    if node.op != "Pack":
+    if not isinstance(node.primitive, Pack):
         return None
     matrices: Any = node.inputs[0]
-    views: list[Any] = list(views_behind(matrices))
-    if any(view.op not in ("Reshape", "Transpose") for view in views):
-        return None
-    return Packing(matrices.shape, [(view.params, view.inputs[0].shape) for view in views])
+    views: list[Any] = []
+    for view in views_behind(matrices):
+        if not isinstance(view.primitive, Reshape | Transpose):
+            return None
+        order = view.primitive.order if isinstance(view.primitive, Transpose) else None
+        views.append((order, view.inputs[0].shape))
+    return Packing(matrices.shape, views)

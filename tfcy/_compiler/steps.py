@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import ClassVar
 
-from tfcy._compiler.layouts import Layout
-from tfcy._ir.symbols import Dim, Shape, cached, floordiv, product
+from tfcy._compiler.layouts import Buffer, Layout
+from tfcy._ir.symbols import Dim, Shape, cached, floordiv, minimum, product
 
 BYTES_PER_CYCLE = 32
+_CACHED_RESULT = 1 << 17  # elements
 
 
 @dataclass(eq=False)
@@ -32,9 +34,16 @@ class Step:
     repeats: Dim = 1  # how many times its cycles count, because of the loops around it
     partner: Step | None = None  # for a jump, the step at the other end of what it spans
 
+    indirect_operand: ClassVar[int] = 0
+    """The operand, if any, whose rows the kernel can find one by one along its first inner loop."""
+
     def fit(self, layout: Layout) -> Layout:
         """Turn a layout with the shape of the result into an operand."""
         return layout
+
+    def matrix_use(self) -> tuple[Buffer, Dim] | None:
+        """Return the matrix that it reads whole, if any, and how many rows it multiplies by it."""
+        return None
 
     def all_parameters(self) -> Sequence[Dim]:
         return self.parameters
@@ -46,12 +55,6 @@ class TiledStep(Step):
 
     adjustments: list[tuple[int, int]] = field(default_factory=list)
     chain: Sequence[int] = (0,)
-
-    def fit(self, layout: Layout) -> Layout:
-        if self.kernel != "product":
-            return layout
-        *batch, row, column = layout.strides
-        return replace(layout, strides=(*batch, row * self.inner[1], row, column))
 
     def all_parameters(self) -> Sequence[Dim]:
         adjustments = (number for pair in self.adjustments for number in pair)
@@ -70,3 +73,12 @@ def round_up(dim: Dim, multiple: Dim) -> Dim:
 def moving_cycles(layout: Layout) -> Dim:
     """Estimate the cycles that it takes to read and write a layout's elements."""
     return floordiv(product(layout.shape) * layout.buffer.dtype.itemsize, BYTES_PER_CYCLE // 2)
+
+
+def copy_step(target: Layout, source: Layout) -> Step:
+    return Step("copy", [target, source], len(target.shape), moving_cycles(target))
+
+
+def exceeds_cache(result: Layout) -> Dim:
+    """Return 1 if the result does not fit the cache and else 0, as a formula of its sizes."""
+    return minimum(floordiv(product(result.shape), _CACHED_RESULT), 1)

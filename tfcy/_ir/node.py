@@ -62,7 +62,7 @@ class Node:
 
     __slots__ = (
         *("changed_attrs", "controls", "dependents", "device", "inputs", "key"),
-        *("loop", "name", "op", "outputs", "params", "proto", "written_in"),
+        *("loop", "name", "op", "outputs", "params", "primitive", "proto", "written_in"),
     )
 
     def __init__(self, name: str, op: str, proto: Any = None) -> None:
@@ -74,7 +74,8 @@ class Node:
         self.outputs: dict[int, Value] = {}  # created on first use
         self.changed_attrs: dict[str, Any] = {}  # an AttrValue, a Constant, or None if removed
         self.key: Hashable = None  # what identifies it across copies: see `Excerpt`
-        self.params: Any = None  # what a primitive has in place of attributes
+        self.params: Any = None  # the regions of a loop that has been folded: see `fold_loops`
+        self.primitive: object = None  # the compiler's nodes have this in place of attributes
         self.loop: Node | None = None  # the `Iteration` of a primitive's innermost loop
         self.written_in: Node | None = None  # the same for the op that it first came from
 
@@ -178,7 +179,7 @@ class Node:
         """Return the same op without edges."""
         node = Node(name, self.op, self.proto)
         node.device, node.changed_attrs, node.key = self.device, dict(self.changed_attrs), self.key
-        node.params = self.params
+        node.params, node.primitive = self.params, self.primitive
         for index, value in self.outputs.items():
             node.output(index).label = value.label
         return node

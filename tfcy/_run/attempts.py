@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 from typing import TypeVar
 
-from tfcy._compiler.builder import Unsupported
+from tfcy._compiler.refusals import Unsupported
 from tfcy.errors import OpError
 
 _Made = TypeVar("_Made")

@@ -12,9 +12,9 @@ from typing import NamedTuple
 from tfcy import protos, specs
 from tfcy._backends.executable import Executable
 from tfcy._backends.variables import VariableState
-from tfcy._compiler.builder import Unsupported
 from tfcy._compiler.partition import Stage, partition
 from tfcy._compiler.pipeline import compile_excerpt
+from tfcy._compiler.refusals import Unsupported
 from tfcy._cpu.linking import Linker
 from tfcy._ir.excerpt import Excerpt
 from tfcy._ir.op_effects import MAY_WRITE, Effect, effects_of_type

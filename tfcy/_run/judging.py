@@ -5,10 +5,10 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Sequence
 
-from tfcy._compiler.pipeline import simplify
 from tfcy._compiler.rows.operands import InferShapes, Operand
 from tfcy._compiler.rows.proof import prove
 from tfcy._compiler.rows.state import find_op_with
+from tfcy._compiler.simplifying import simplify
 from tfcy._ir.excerpt import Excerpt
 from tfcy._ir.op_effects import CHANGES, Effect
 from tfcy._ir.verdict import RowStatus, Verdict

@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any
 
 from tfcy import protos
-from tfcy._compiler.builder import Unsupported
 from tfcy._compiler.interpreter import Interpreter
+from tfcy._compiler.refusals import Unsupported
 from tfcy._ir import graph as ir
 from tfcy._ir.constant import Array
 from tfcy._ir.excerpt import cut_excerpt

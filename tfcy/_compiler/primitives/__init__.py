@@ -1,19 +1,17 @@
-"""The primitives, each as one class. `builder.py` lists their inputs and parameters."""
+"""The few primitives that TensorFlow's ops decompose into.
 
-from tfcy._compiler.primitives import (  # noqa: F401 (they register their classes)
-    bucketize,
-    columns,
-    concat,
-    ends,
-    gather,
-    loop,
-    map,
-    pad,
-    product,
-    rows,
-    views,
-    window,
-)
-from tfcy._compiler.primitives.base import PRIMITIVES
+Each file has all that concerns one primitive, or a few close relatives: a subclass of `Primitive`,
+and the function that adds it to a builder, which works out its shape and folds what it can.
 
-__all__ = ["PRIMITIVES"]
+| File | Primitives |
+|---|---|
+| `ends` | `Input`, `Variable`, `ConstantValue`, `Integers`, `Result` |
+| `views` | `Reshape`, `Broadcast`, `Transpose`, `Slice`, `Patches`, and `Copy` |
+| `concat`, `pad`, `gather` | `Concat`, `Pad` and `Gather`, which move elements |
+| `map`, `bucketize` | `Map` and `Bucketize`, which work element by element |
+| `row_kernel`, `columns` | `RowKernel` and `Columns`, which work along one axis |
+| `product`, `pack`, `window` | `Product`, `ItemProduct`, `Pack` and `Window`, for tiles |
+| `loop` | `Loop` and its parts |
+
+`base` has the class `Primitive`, and `interfaces` says what a primitive may ask of other code.
+"""

@@ -1,47 +1,73 @@
-"""`Primitive`, the registry of its subclasses, and what their evaluations share."""
+"""`Primitive`, and the helpers that its subclasses share."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Protocol
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
+from tfcy import dtypes
+from tfcy._compiler.layouts import Layout
+from tfcy._compiler.primitives.interfaces import Call, Emitter
+from tfcy._compiler.refusals import Unsupported
+from tfcy._compiler.values import (
+    TYPE_NAMES,
+)
 from tfcy._ir.constant import Array
 from tfcy._ir.node import Node, Value
-from tfcy._ir.symbols import Dim
+from tfcy._ir.symbols import Dim, Shape
 
-PRIMITIVES: dict[str, Primitive] = {}
+AxisMap = Mapping[int, int]
+"""The axis of the result that each axis of an input becomes. Along any other, elements mix."""
 _LEAST_NORMAL = np.finfo(np.float32).tiny
 
 
-class Call(Protocol):
-    """What a primitive may know of the call that it is evaluated in."""
-
-    feeds: Sequence[Array]
-    read_variable: Callable[[Hashable], Array]
-    check_deadline: Callable[[], None]
-    arrays: dict[Value, Any]
-    """The values that have been computed, and are still needed."""
-
-    def size(self, dim: Dim) -> int:
-        """Return what a symbolic size is in this call."""
-
-    def shape(self, node: Node) -> tuple[int, ...]:
-        """Return the shape of a primitive's result."""
-
-    def body(self, iteration: Node) -> list[Node]:
-        """Return the primitives that a loop computes in each iteration, in order."""
-
-    def compute(self, node: Node) -> None:
-        """Check and evaluate a primitive, and put its result into `arrays`."""
-
-
+@dataclass(frozen=True)
 class Primitive:
-    """A kind of node. A subclass is registered under its own name, which is the nodes' `op`."""
+    """What a node does to its inputs. A subclass that has parameters is a frozen dataclass too.
 
-    def __init_subclass__(cls) -> None:
-        PRIMITIVES[cls.__name__] = cls()
+    The builder merges nodes whose primitives and inputs are equal. The rest of the compiler learns
+    about a primitive from the traits and methods below, whose defaults suit a plain kernel.
+    """
+
+    takes_any_dtype: ClassVar[bool] = False
+    """It may have a dtype that no kernel takes, since it may be used for its shape alone."""
+    may_be_empty: ClassVar[bool] = False
+    """It stays even if it has no elements. Any other primitive then becomes a constant."""
+    may_be_weight: ClassVar[bool] = True
+    """If its inputs are the same in every call, it can be computed once."""
+    may_outgrow_inputs: ClassVar[bool] = False
+    """It is worth keeping as a weight even if it is much larger than its inputs."""
+    is_set_by_loop: ClassVar[bool] = False
+    """Its loop gives it its value, so it is neither evaluated nor lowered with the loop's body."""
+    has_epilogue: ClassVar[bool] = False
+    """It is computed by a `TiledStep`, which can absorb the elementwise primitives after it."""
+    packed_input: ClassVar[int | None] = None
+    """The input in front of which a `Pack` must be put before it is lowered."""
+    patches_input: ClassVar[int | None] = None
+    """The input that it takes as matrices even if their `Reshape` has not been carried out."""
+
+    def sizes(self) -> Sequence[Dim]:
+        """Return those of its parameters that may be symbolic, and affect its elements."""
+        return ()
+
+    def may_fail(self, inputs: Sequence[Value]) -> bool:
+        """Tell whether some values make it fail, so that it must run even if nothing uses it."""
+        return False
+
+    # For the proof about rows.
+
+    def row_map(self, inputs: Sequence[Value], position: int, shape: Shape) -> AxisMap:
+        """Return the axes along which each part of the result needs only that part of an input."""
+        return {}
+
+    def reduction(self) -> str:
+        """Name the operation that it applies along an axis of its input, if it has one."""
+        return ""
+
+    # For the interpreter.
 
     def evaluate(self, call: Call, node: Node) -> Any:
         """Compute the result with NumPy, once `check` has passed. It must not change an input."""
@@ -57,6 +83,30 @@ class Primitive:
 
     def check(self, call: Call, node: Node) -> None:
         """Raise `Invalid` for bad values, or `Unsupported` if the op must say whether they are."""
+
+    # For the kernels.
+
+    def lower(self, emitter: Emitter, node: Node) -> Layout | None:
+        """Emit its steps, and return where its value is, unless that is nowhere in memory."""
+        raise NotImplementedError
+
+
+def primitive_of(node: Node) -> Primitive:
+    """Return a node's primitive with its type, which `Node` is too low in the layers to name."""
+    return node.primitive  # type: ignore[return-value]
+
+
+def aligned_axes(x: Value, shape: Shape) -> dict[int, int]:
+    """Return the `AxisMap` of an input whose axes are the last ones of the result."""
+    return {axis: axis + len(shape) - len(x.shape) for axis in range(len(x.shape))}
+
+
+def look_up(table: dict[str, int], name: str, value: Value) -> str:
+    """Return the full name of a kernel or an operation on the dtype of `value`."""
+    full = f"{name}_{TYPE_NAMES[value.dtype]}"
+    if full not in table:
+        raise Unsupported(f"no kernel does {name} on {dtypes._name(value.dtype)}")
+    return full
 
 
 def inputs_of(call: Call, node: Node) -> list[Array]:

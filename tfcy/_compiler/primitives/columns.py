@@ -2,11 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
 import numpy as np
 
-from tfcy._compiler.primitives.base import Call, Primitive, flushed, inputs_of
+from tfcy._compiler.layouts import Layout
+from tfcy._compiler.primitives.base import (
+    AxisMap,
+    Primitive,
+    flushed,
+    inputs_of,
+    look_up,
+)
+from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
+from tfcy._compiler.steps import (
+    Step,
+    moving_cycles,
+)
 from tfcy._ir.constant import Array
-from tfcy._ir.node import Node
+from tfcy._ir.node import Node, Value
+from tfcy._ir.symbols import Shape, product
 
 FOLDS: dict[str, np.ufunc] = {
     "add": np.add,
@@ -25,6 +41,54 @@ def fold(operation: str, x: Array) -> Array:
     return flushed(FOLDS[operation].reduce(flushed(x), 1, dtype).astype(x.dtype, copy=False))
 
 
+@dataclass(frozen=True)
 class Columns(Primitive):
+    """Its input is [outer, length, inner], and its result [outer, inner]."""
+
+    operation: str  # one of `FOLDS`
+
+    def row_map(self, inputs: Sequence[Value], position: int, shape: Shape) -> AxisMap:
+        return {0: 0, 2: 1}
+
+    def reduction(self) -> str:
+        return self.operation
+
     def evaluate(self, call: Call, node: Node) -> Array:
-        return fold(node.params, inputs_of(call, node)[0])
+        return fold(self.operation, inputs_of(call, node)[0])
+
+    def lower(self, emitter: Emitter, node: Node) -> Layout:
+        [x], value = node.inputs, node.output()
+        source, operations = emitter.layouts[x], emitter.kernels.operations
+        operands = [
+            emitter.new(value),
+            replace(source, shape=value.shape, strides=source.strides[::2]),
+        ]
+        operation = operations[look_up(operations, self.operation, x)]
+        parameters = operation, x.shape[1], source.strides[1] * x.dtype.itemsize
+        return emitter.compute(
+            Step("reduce_columns", operands, 2, moving_cycles(source), parameters)
+        )
+
+
+def reduce(b: Building, operation: str, x: Value, axes: Sequence[int]) -> Value:
+    """Reduce along some axes, which must not be empty, and keep each with a size of 1."""
+    shape = tuple(1 if axis in axes else dim for axis, dim in enumerate(x.shape))
+    folded = sorted(axis for axis in axes if x.shape[axis] != 1)
+    if not folded:
+        return x
+    if len(folded) > 1 and product(x.shape[folded[-1] + 1 :]) != 1:
+        # Reduce the outermost axis first: a line of an image fills more lanes than a pixel.
+        return b.reduce(operation, b.reduce(operation, x, folded[:1]), folded[1:])
+    before = [axis for axis in range(folded[-1]) if axis not in folded]
+    after = list(range(folded[-1] + 1, len(shape)))
+    outer, length, inner = (product(x.shape[i] for i in part) for part in (before, folded, after))
+    x = b.reshape(b.transpose(x, before + folded + after), (outer, length, inner))
+    if x.known is not None and x.known.size:
+        total = b.slice_axis(x, 1, 0, 1)
+        for i in range(1, x.known.shape[1]):
+            total = b.map(operation, total, b.slice_axis(x, 1, i, 1))
+    elif inner == 1:
+        total = b.rows(operation, b.reshape(x, (outer, length)), x.dtype, 1)
+    else:
+        total = b.add(Columns(operation), [x], x.dtype, (outer, inner))
+    return b.reshape(total, shape)

@@ -1,67 +1,164 @@
-"""`Loop` and its parts. The loop itself sets its `Iteration` and each `Carry`."""
+"""`Loop` and its parts.
+
+A primitive is in a loop if it depends on that loop's `Iteration`. So what is the same in every
+iteration is computed once, before the loop, unless the compiler moves it back.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from tfcy._compiler.primitives.base import Call, Primitive, inputs_of
+from tfcy._compiler.layouts import Buffer, Layout
+from tfcy._compiler.primitives.base import (
+    Primitive,
+    inputs_of,
+)
+from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
+from tfcy._compiler.refusals import Unsupported
+from tfcy._compiler.steps import (
+    Step,
+)
+from tfcy._compiler.values import (
+    BOOL,
+    INT64,
+)
 from tfcy._ir.constant import Array
-from tfcy._ir.node import Node
+from tfcy._ir.node import Node, Value
+from tfcy._ir.symbols import Dim
+
+_NEVER_AGAIN = 2**62  # a period that no loop reaches
 
 
-class Iteration(Primitive):
+@dataclass(frozen=True)
+class Place(Primitive):
+    """What the `loop` of a node can be."""
+
+    depth: int  # 1 for an outermost loop
+
+
+def depth_of(place: Node | None) -> int:
+    """Return how deeply the loop of a `Place` is nested, or 0 for no loop."""
+    return place.primitive.depth if place and isinstance(place.primitive, Place) else 0
+
+
+class First(Place):
+    """The first iteration of a loop. It has no value, and its own `loop` is the `Iteration`."""
+
+
+@dataclass(frozen=True)
+class Iteration(Place):
+    """A loop's counter. Its input is the iteration of the loop around it, if there is one."""
+
+    number: int  # which keeps it apart from those of other loops
+
+    may_be_weight = False
+    is_set_by_loop = True
+
     def evaluate(self, call: Call, node: Node) -> Any:
         return call.arrays[node.output()]
 
 
+def open_loop(b: Building, around: Sequence[Value]) -> Value:
+    """Add the `Iteration` of a loop inside those in `around`, of which the last is innermost."""
+    iteration = b.add(Iteration(len(around) + 1, len(b.scope.nodes)), around[-1:], INT64, ())
+    iteration.producer.loop = iteration.producer
+    return iteration
+
+
+@dataclass(frozen=True)
 class Carry(Primitive):
+    """A value that each iteration passes on. Its inputs are the iteration and its first value."""
+
+    position: int
+
+    is_set_by_loop = True
+
     def evaluate(self, call: Call, node: Node) -> Any:
         return call.arrays[node.output()]
+
+
+def carry(b: Building, iteration: Value, first: object, position: int) -> Value:
+    """Add a value that the loop passes from one iteration to the next, starting as `first`."""
+    if not isinstance(first, Value) or (b.for_kernels and 0 in first.shape):
+        raise Unsupported("it changes what is no plain tensor")
+    return b.add(Carry(position), [iteration, first], first.dtype, first.shape)
 
 
 class Item(Primitive):
+    """One iteration's part of a tensor. Its inputs are the iteration and that tensor."""
+
     def evaluate(self, call: Call, node: Node) -> Any:
         iteration, whole = inputs_of(call, node)
         return whole[int(iteration)]
 
+    def lower(self, emitter: Emitter, node: Node) -> Layout:
+        iteration, whole = node.inputs
+        return _at_iteration(emitter, iteration, emitter.layouts[whole])
+
+
+def item_of(b: Building, iteration: Value, whole: Value) -> Value:
+    """The caller must have checked that `whole` has an item for each iteration."""
+    return b.add(Item(), [iteration, whole], whole.dtype, whole.shape[1:])
+
 
 class Inside(Primitive):
+    """Its second input, to be used only in the loop whose iteration is its first."""
+
     def evaluate(self, call: Call, node: Node) -> Array:
         return inputs_of(call, node)[1]
 
+    def lower(self, emitter: Emitter, node: Node) -> Layout:
+        return emitter.layouts[node.inputs[1]]
 
+
+@dataclass(frozen=True)
 class Loop(Primitive):
-    """Its result is a list: the last value of each carry, each stack, and the iteration count."""
+    """Its inputs are an iteration, a condition, carries, next values, items to stack, and checks.
+
+    Its result is a list: the last value of each carry, each stack, and the iteration count.
+    """
+
+    max_iterations: Dim
+    carries: int
+    stacks: tuple[Dim, ...]  # the length of each. An item that is never set is zeros.
+
+    def _parts(self, node: Node) -> tuple[list[Value], list[Value], list[Value]]:
+        """Return the carries, their next values, and the items to stack."""
+        rest, count = node.inputs[2:], self.carries
+        return rest[:count], rest[count : 2 * count], rest[2 * count :][: len(self.stacks)]
 
     def evaluate(self, call: Call, node: Node) -> list[Array]:
-        iteration, condition, *rest = node.inputs
-        max_iterations, count, lengths = node.params
-        carries, nexts, items = rest[:count], rest[count : 2 * count], rest[2 * count :]
+        iteration, condition = node.inputs[:2]
+        carries, nexts, items = self._parts(node)
         arrays, body = call.arrays, call.body(iteration.producer)
-        # The primitives that compute the condition come first.
-        test = body.index(condition.producer) + 1 if condition.producer in body else 0
+        test, rest = _split_at_condition(body, condition)
         # A carry without elements has become a constant.
-        state = [arrays[x.producer.inputs[1] if x.producer.op == "Carry" else x] for x in carries]
+        state = [
+            arrays[x.producer.inputs[1] if isinstance(x.producer.primitive, Carry) else x]
+            for x in carries
+        ]
         stacks = [
             np.zeros(list(map(call.size, (length, *item.shape))), item.dtype)
-            for length, item in zip(lengths, items, strict=False)
+            for length, item in zip(self.stacks, items, strict=True)
         ]
-        done, limit = 0, call.size(max_iterations)
+        done, limit = 0, call.size(self.max_iterations)
         while done < limit:
             call.check_deadline()
             for inner in body:
                 arrays.pop(inner.output(), None)
             arrays[iteration] = np.array(done, np.int64)
             arrays.update(zip(carries, state, strict=True))
-            for inner in body[:test]:
+            for inner in test:
                 call.compute(inner)
             if not arrays[condition]:
                 break
-            for inner in body[test:]:
+            for inner in rest:
                 call.compute(inner)
-            for stack, item in zip(stacks, items, strict=False):
+            for stack, item in zip(stacks, items, strict=True):
                 stack[done] = arrays[item]
             state = [arrays[x] for x in nexts]
             done += 1
@@ -70,7 +167,121 @@ class Loop(Primitive):
                 arrays.pop(inner.output(), None)
         return [*state, *stacks, np.array(done, np.int64)]
 
+    def lower(self, emitter: Emitter, node: Node) -> None:
+        iteration, condition = node.inputs[:2]
+        carries, nexts, items = self._parts(node)
+        layouts, limit = emitter.layouts, self.max_iterations
+        counter = layouts[iteration] = emitter.new(iteration)
+        emitter.emit(Step("integers", [counter], 0, 0, [0]))
+        for x in carries:
+            layouts[x] = emitter.copied(layouts[x.producer.inputs[1]])
+        stacks = []
+        for length, item in zip(self.stacks, items, strict=True):
+            stacks.append(Layout.of(Buffer("temporary", item.dtype, (length, *item.shape))))
+            if length != limit or condition.known is None:
+                emitter.emit(Step("clear", [stacks[-1]], 0, 0, [stacks[-1].buffer.nbytes], 0))
 
+        test, rest = _split_at_condition(emitter.body(iteration.producer), condition)
+        with emitter.repeating(iteration, limit):
+            exits = [emitter.emit(Step("leave", [counter], 0, 0, [0, limit], 0))]
+            emitter.lower(test)
+            if condition.known is None:
+                operands = [counter, layouts[condition]]
+                exits.append(emitter.emit(Step("leave", operands, 0, 0, [0, limit], 0)))
+            if invariants := emitter.invariants(iteration.producer):
+                with emitter.only_every(_NEVER_AGAIN, iteration, 1):
+                    emitter.lower(invariants)
+            emitter.lower(rest)
+            for stack, item in zip(stacks, items, strict=True):
+                emitter.copy_into(_at_iteration(emitter, iteration, stack), layouts[item])
+            _update_carries(emitter, carries, nexts)
+            end = emitter.emit(Step("repeat", [counter], 0, 0, [0], 0, partner=exits[0]))
+        for step in exits:
+            step.partner = end
+        emitter.finals[node.output()] = [*(layouts[x] for x in carries), *stacks, counter]
+
+
+@dataclass(frozen=True)
 class Final(Primitive):
+    """One item of the result of a `Loop`."""
+
+    position: int
+
     def evaluate(self, call: Call, node: Node) -> Any:
-        return call.arrays[node.inputs[0]][node.params]
+        return call.arrays[node.inputs[0]][self.position]
+
+    def lower(self, emitter: Emitter, node: Node) -> Layout:
+        return emitter.finals[node.inputs[0]][self.position]
+
+
+def close_loop(
+    b: Building,
+    iteration: Value,
+    max_iterations: Dim,
+    condition: Value,
+    changes: Sequence[tuple[Value, object]],
+    stacks: Sequence[tuple[Dim, Value]] = (),
+) -> list[Value]:
+    """Add the `Loop`. Return the last value of each carry, each stack, and the iteration count.
+
+    `changes` pairs each carry with its next value, and `stacks` pairs each stack's length with the
+    item that an iteration adds.
+    """
+    nexts = []
+    for old, new in changes:
+        if not isinstance(new, Value) or new.dtype != old.dtype or len(new.shape) != len(old.shape):
+            raise Unsupported("a value changes its rank or its dtype")
+        for old_size, new_size in zip(old.shape, new.shape, strict=True):
+            b.unify(old_size, new_size)
+        nexts.append(b.reshape(new, old.shape))
+    checks = [check.output() for check in b.checks if check.loop is iteration.producer]
+    b.checks[:] = [check for check in b.checks if check.loop is not iteration.producer]
+    carries = [old for old, _ in changes]
+    items = [item for _, item in stacks]
+    primitive = Loop(max_iterations, len(carries), tuple(length for length, _ in stacks))
+    loop = b.add(primitive, [iteration, condition, *carries, *nexts, *items, *checks], BOOL, ())
+    loop.producer.loop = next((outer.producer for outer in iteration.producer.inputs), None)
+    if checks:
+        b.checks.append(loop.producer)
+    finals = [(x.dtype, x.shape) for x in carries] + [(x.dtype, (n, *x.shape)) for n, x in stacks]
+    return [b.add(Final(i), [loop], *final) for i, final in enumerate([*finals, (INT64, ())])]
+
+
+def _split_at_condition(body: list[Node], condition: Value) -> tuple[list[Node], list[Node]]:
+    """Return the primitives that compute the condition, which come first, and the others."""
+    count = body.index(condition.producer) + 1 if condition.producer in body else 0
+    return body[:count], body[count:]
+
+
+def _update_carries(emitter: Emitter, carries: Sequence[Value], nexts: Sequence[Value]) -> None:
+    """Copy each carry's next value into it, as if all were copied at once."""
+    pairs = zip(carries, nexts, strict=True)
+    changes = {emitter.layouts[old]: emitter.layouts[new] for old, new in pairs if new is not old}
+    overwritten = {target.buffer for target in changes}
+    for target, source in changes.items():
+        if source.buffer.owner in overwritten:  # as when two carries swap
+            changes[target] = emitter.copied(source)
+    for target, source in changes.items():
+        emitter.copy_into(target, source)
+
+
+def _at_iteration(emitter: Emitter, iteration: Value, whole: Layout) -> Layout:
+    """Return a layout that moves along the first axis of `whole` with each iteration."""
+    item = replace(whole, shape=whole.shape[1:], strides=whole.strides[1:])
+    return moving(emitter, iteration, item, whole.strides[0])
+
+
+def moving(
+    emitter: Emitter,
+    iteration: Value,
+    first: Layout,
+    stride: Dim,
+    block_stride: Dim = 0,
+    block: tuple[Dim, Dim] = (1, 0),
+) -> Layout:
+    """Return a layout that moves on from `first`: see `PointParameters` in runner.h."""
+    source = first.buffer
+    moved = replace(first, buffer=Buffer("alias", source.dtype, source.shape, source))
+    parameters = stride * source.dtype.itemsize, block_stride * source.dtype.itemsize, *block
+    emitter.emit(Step("point", [emitter.layouts[iteration], moved, first], 0, 0, parameters, 0))
+    return moved

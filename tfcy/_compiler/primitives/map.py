@@ -1,21 +1,90 @@
-"""`Map`: an elementwise operation on inputs of one shape. Integers wrap around."""
+"""`Map`: an elementwise operation on up to three inputs of its own shape. Integers wrap around."""
 
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfcy import dtypes
 from tfcy._compiler.complaints import first_where
-from tfcy._compiler.primitives.base import Call, Primitive, flushed, inputs_of
+from tfcy._compiler.layouts import Layout
+from tfcy._compiler.primitives.base import (
+    AxisMap,
+    Primitive,
+    aligned_axes,
+    flushed,
+    inputs_of,
+    look_up,
+)
+from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
 from tfcy._compiler.refusals import Invalid, Unsupported
+from tfcy._compiler.steps import (
+    Step,
+)
+from tfcy._compiler.values import (
+    BOOL,
+    FLOAT,
+    TYPE_NAMES,
+    DType,
+    is_static,
+    object_array,
+)
+from tfcy._cpu.program import LIMITS, Kernels
+from tfcy._ir import symbols
 from tfcy._ir.constant import Array
 from tfcy._ir.node import Node, Value
+from tfcy._ir.symbols import Dim, Shape, floordiv, is_at_least, product
 
+_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "check")
+_MAY_FAIL_ON_INTEGERS = ("check", "floordiv", "mod", "divide", "remainder", "power")
 _DIVISIONS = ("floordiv", "mod", "divide", "remainder")
 _BLOCK = 1 << 16  # the elements between two looks at the deadline, where NumPy has no function
+# Rough cycles for one vector, where that is far above 1. They decide only what gets threads.
+_OPERATION_CYCLES = {
+    **dict.fromkeys(["divide", "sqrt"], 8),
+    **dict.fromkeys(["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "erfc"], 20),
+    **dict.fromkeys(["power", "remainder", "floordiv", "mod", "sin", "cos"], 200),
+}
+
+
+def _decide(holds: bool, fails: bool) -> bool | None:
+    """Return what is certain about a comparison, or None."""
+    if holds:
+        return True
+    return False if fails else None
+
+
+def _equal(a: Dim, b: Dim) -> bool | None:
+    return _decide(a == b, is_at_least(a, b + 1) or is_at_least(b, a + 1))
+
+
+# The elementwise operations on known integers. Each gives None where it cannot tell the result.
+_FOLDS: dict[str, Callable[..., Dim | None]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "abs": lambda a: symbols.maximum(a, -a),
+    "maximum": symbols.maximum,
+    "minimum": symbols.minimum,
+    "floordiv": lambda a, b: symbols.floordiv(a, b) if is_at_least(b, 1) else None,
+    "mod": lambda a, b: symbols.mod(a, b) if is_at_least(b, 1) else None,
+    "equal": _equal,
+    "not_equal": lambda a, b: None if (same := _equal(a, b)) is None else not same,
+    "less": lambda a, b: _decide(is_at_least(b, a + 1), is_at_least(a, b)),
+    "less_equal": lambda a, b: _decide(is_at_least(b, a), is_at_least(a, b + 1)),
+    "and": lambda a, b: a & b if isinstance(a, int) and isinstance(b, int) else None,
+    "or": lambda a, b: a | b if isinstance(a, int) and isinstance(b, int) else None,
+    "select": lambda condition, a, b: a if condition else b,
+    "check": lambda a: a or None,
+    "to_i32": lambda a: a,
+    "to_i64": lambda a: a,
+}
 
 
 def _divide(a: Array, b: Array) -> Any:
@@ -54,24 +123,33 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 _ONE_BY_ONE = {"erf": math.erf, "erfc": math.erfc}
 
 
+@dataclass(frozen=True)
 class Map(Primitive):
+    operation: str  # as `kernels/operations.h` names it, without the dtype
+
+    def may_fail(self, inputs: Sequence[Value]) -> bool:
+        return self.operation in _MAY_FAIL_ON_INTEGERS and inputs[-1].dtype != FLOAT
+
+    def row_map(self, inputs: Sequence[Value], position: int, shape: Shape) -> AxisMap:
+        return aligned_axes(inputs[position], shape)
+
     def checked_inputs(self, node: Node) -> Sequence[Value]:
         return node.inputs[-1:]
 
     def check(self, call: Call, node: Node) -> None:
         last = call.arrays[node.inputs[-1]]
-        if node.params == "check" and not last.all():
+        if self.operation == "check" and not last.all():
             raise Unsupported("the kernels assume what does not hold in this call")
         if last.dtype.kind != "i":
             return
-        if node.params in _DIVISIONS and not last.all():
+        if self.operation in _DIVISIONS and not last.all():
             raise Invalid(f"Integer division by zero: {first_where('y', last, last == 0)}")
-        if node.params == "power" and last.min() < 0:
+        if self.operation == "power" and last.min() < 0:
             culprit = first_where("y", last, last < 0)
             raise Invalid(f"Integers to negative integer powers are not allowed: {culprit}")
 
     def evaluate(self, call: Call, node: Node) -> Any:
-        name, inputs = node.params, inputs_of(call, node)
+        name, inputs = self.operation, inputs_of(call, node)
         if name in _MOVES:
             return _MOVES[name](*inputs)
         inputs = list(map(flushed, inputs))
@@ -86,6 +164,19 @@ class Map(Primitive):
             result = _EXACT[name](*inputs)
         return flushed(np.asarray(result).astype(node.output().dtype, copy=False))
 
+    def lower(self, emitter: Emitter, node: Node) -> Layout | None:
+        if node not in emitter.chains:
+            return None  # it is computed in a register, by the last node of its chain
+        chain, value = emitter.chains[node], node.output()
+        result = emitter.new(value)
+        words, inputs, cycles = write_chain(emitter.kernels, chain, 1)
+        if not any(emitter.absorb(chain, x, result) for x in inputs):
+            cost = floordiv(product(value.shape) * cycles, emitter.kernels.lanes)
+            operands = [result, *(emitter.layouts[x] for x in inputs)]
+            sources = list(dict.fromkeys(str(link.key) for link in chain))
+            emitter.compute(Step("map", operands, len(value.shape), cost, words, sources=sources))
+        return result
+
 
 def _one_by_one(call: Call, function: Callable[[float], float], x: Array) -> Array:
     result, elements = np.empty(x.size, x.dtype), x.ravel()
@@ -94,3 +185,75 @@ def _one_by_one(call: Call, function: Callable[[float], float], x: Array) -> Arr
         block = slice(start, start + _BLOCK)
         result[block] = list(map(function, elements[block].tolist()))
     return result.reshape(x.shape)
+
+
+def operation_of(node: Node) -> str:
+    """Return the operation of a `Map`, or '' for any other primitive."""
+    return node.primitive.operation if isinstance(node.primitive, Map) else ""
+
+
+def apply(b: Building, operation: str, *operands: Value | float) -> Value:
+    """Apply an operation with broadcasting. A number takes the dtype of the last value."""
+    dtype = next(item.dtype for item in reversed(operands) if isinstance(item, Value))
+    values = [x if isinstance(x, Value) else b.scalar(x, dtype) for x in operands]
+    if operation.startswith(("to_", "as_")):
+        dtype = next(key for key, name in TYPE_NAMES.items() if operation[3:] == name)
+    elif operation in _COMPARISONS:
+        dtype = BOOL
+    shape = b.broadcast_shape([value.shape for value in values])
+    values = [b.broadcast(value, shape) for value in values]
+    known = [value.known.flat for value in values if value.known is not None]
+    if operation in _FOLDS and len(known) == len(values):
+        items = [item for item in map(_FOLDS[operation], *known) if item is not None]
+        if len(items) == product(shape):
+            return b.from_known(object_array(items, shape), dtype)
+    return b.add(Map(operation), values, dtype, shape)
+
+
+def cast(b: Building, x: Value, dtype: DType) -> Value:
+    if dtype not in TYPE_NAMES:
+        raise Unsupported(f"it gives {dtypes._name(dtype)}")
+    if x.dtype == dtype:
+        return x
+    if x.known is not None and is_static(items := x.known.ravel().tolist()):
+        return b.constant(np.array(items, x.dtype).astype(dtype).reshape(x.known.shape))
+    return b.map(f"to_{TYPE_NAMES[dtype]}", x)
+
+
+def check_within(b: Building, x: Value, limit: Dim) -> None:
+    """Add a check that the integers in `x` are at least 0, and less than `limit`."""
+    is_below = b.map("less", x, b.scalar(limit, x.dtype))
+    b.map("check", b.map("and", b.map("less_equal", 0, x), is_below))
+
+
+class Instructions(NamedTuple):
+    """A chain as the kernels read it, with the values that it takes from memory."""
+
+    words: list[int]
+    inputs: list[Value]  # they become the step's operands, from `first_operand` on
+    cycles: int  # for one vector
+
+
+def write_chain(
+    kernels: Kernels, chain: list[Node], first_operand: int, tile: Value | None = None
+) -> Instructions:
+    """Write a `Chain` of `kernels/elementwise.h`. `tile` is the input that an epilogue is given."""
+    registers = {link.output(): number for number, link in enumerate(chain)}
+    if tile is not None:
+        registers[tile] = LIMITS["registers"]
+    operands: dict[Value, int] = {}
+    words = [len(chain)]
+    cycles = 2
+    for number, link in enumerate(chain):
+        sources = []
+        for x in link.inputs:
+            if x in registers:
+                sources.append(registers[x])
+            else:  # an operand is written as the negative of its position
+                operands.setdefault(x, len(operands) + first_operand)
+                sources.append(-operands[x])
+        name = operation_of(link)
+        operation = kernels.operations[look_up(kernels.operations, name, link.inputs[-1])]
+        words += [operation, number, len(sources), *sources, *[0] * (3 - len(sources))]
+        cycles += _OPERATION_CYCLES.get(name, 2)
+    return Instructions(words, list(operands), cycles)

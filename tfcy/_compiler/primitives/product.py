@@ -2,17 +2,58 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
 import numpy as np
 
-from tfcy._compiler.primitives.base import Call, Primitive, flushed, inputs_of
+from tfcy._compiler.layouts import Buffer, Layout, Matrices, as_matrices
+from tfcy._compiler.primitives.base import (
+    AxisMap,
+    Primitive,
+    aligned_axes,
+    flushed,
+    inputs_of,
+)
+from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
+from tfcy._compiler.primitives.loop import moving
+from tfcy._compiler.primitives.views import matrices_of
+from tfcy._compiler.steps import (
+    BYTES_PER_CYCLE,
+    TiledStep,
+    ceil_div,
+    exceeds_cache,
+    round_up,
+)
+from tfcy._compiler.values import (
+    FLOAT,
+)
+from tfcy._cpu.program import LIMITS
 from tfcy._ir.constant import Array
-from tfcy._ir.node import Node
+from tfcy._ir.node import Node, Value
+from tfcy._ir.symbols import Dim, Shape, floordiv, is_at_least, maximum, minimum, product
 
 _TERMS_PER_BLOCK = 1 << 28  # the work between two looks at the deadline
 _LEAST_ROWS = 64
+_SMALL_MATRIX = 1 << 15  # the elements of a matrix that always stays in the cache
+_LARGE_MATRIX = 1 << 18
+_BLOCK_WORK = 1 << 18  # multiplications that make the cost of starting a block small
+_SHORT_RUN = 24
+_MAX_TERMS = 256  # that a tile sums from zero
+_GROUP_COLUMNS = 64
 
 
 class Product(Primitive):
+    """Its inputs are [..., M, K] and [..., K, N]."""
+
+    has_epilogue = True
+    patches_input = 0
+    packed_input = 1
+
+    def row_map(self, inputs: Sequence[Value], position: int, shape: Shape) -> AxisMap:
+        summed = len(inputs[position].shape) - 1 - position
+        return {a: to for a, to in aligned_axes(inputs[position], shape).items() if a != summed}
+
     def evaluate(self, call: Call, node: Node) -> Array:
         a, b = inputs_of(call, node)
         b = _for_blas(b)
@@ -23,6 +64,32 @@ class Product(Primitive):
             for patches, rows in zip(a, result.reshape(len(a), -1, b.shape[1]), strict=True):
                 _multiply(call, patches.reshape(len(rows), -1), b, rows)
         return flushed(result)
+
+    def lower(self, emitter: Emitter, node: Node) -> Layout:
+        (a, packed), result = node.inputs, emitter.new(node.output())
+        step = product_step(emitter, result, matrices_of(emitter, a), emitter.layouts[packed])
+        emitter.compute(step)
+        return result
+
+
+def matmul(b: Building, x: Value, y: Value) -> Value:
+    """Multiply matrices, with broadcasting over the axes before them."""
+    batch = b.broadcast_shape([x.shape[:-2], y.shape[:-2]])
+    m, k, n = x.shape[-2], b.unify(x.shape[-1], y.shape[-2]), y.shape[-1]
+    if k == 0:
+        return b.fill(0, x.dtype, (*batch, m, n))
+    if x.dtype != FLOAT and b.for_kernels:  # no kernel: it takes memory for every term
+        b.assume(1 << 24, product((*batch, m, k, n)), "it is a large product of integers")
+        x, y = b.reshape(x, (*x.shape, 1)), b.reshape(y, (*y.shape[:-2], 1, k, n))
+        result = b.reduce("add", b.map("multiply", x, y), [len(batch) + 1])
+    elif product(y.shape[:-2]) == 1:
+        rows = product(x.shape[:-1])
+        x = b.reshape(x, (rows, k))
+        result = b.add(Product(), [x, b.reshape(y, (k, n))], x.dtype, (rows, n))
+    else:
+        x = b.broadcast(x, (*batch, m, k))
+        result = b.add(Product(), [x, y], x.dtype, (*batch, m, n))
+    return b.reshape(result, (*batch, m, n))
 
 
 def _multiply(call: Call, a: Array, b: Array, result: Array) -> None:
@@ -39,3 +106,93 @@ def _for_blas(x: Array) -> Array:
     x = flushed(x)
     first = x[(0,) * (x.ndim - 2)].flags
     return x if x.flags.aligned and (first.c_contiguous or first.f_contiguous) else x.copy()
+
+
+@dataclass(frozen=True)
+class ItemProduct(Primitive):
+    """The product of a loop's item and a matrix, made for a block of iterations at once.
+
+    Its inputs are all the items, the matrix and the iteration. Only a rewrite adds it.
+    """
+
+    length: Dim  # the iterations in a block
+    depth: Dim  # the terms in a sum
+
+    packed_input = 1
+
+    def lower(self, emitter: Emitter, node: Node) -> Layout:
+        """Multiply a block of items in the block's first iteration, and view this one's product."""
+        items, packed, iteration = node.inputs
+        length, whole, (rows, columns) = self.length, emitter.layouts[items], node.output().shape
+        block = length, items.shape[0] - length
+        shape = length * rows, self.depth
+        products = Layout.of(Buffer("temporary", FLOAT, (length * rows, columns)))
+        with emitter.only_every(length, iteration, ceil_div(items.shape[0], length)):
+            first = whole.narrowed(0, 0, length)
+            part = moving(emitter, iteration, first, 0, whole.strides[0], block)
+            matrices = as_matrices(part, shape) or as_matrices(emitter.copied(part), shape)
+            assert matrices is not None
+            emitter.emit(product_step(emitter, products, matrices, emitter.layouts[packed]))
+        size = rows * columns
+        return moving(emitter, iteration, products.narrowed(0, 0, rows), size, -size, block)
+
+
+class ProductStep(TiledStep):
+    """Its inner loops are the images, the rows of each, the columns, and a run of terms."""
+
+    indirect_operand = 1
+
+    def fit(self, layout: Layout) -> Layout:
+        *batch, row, column = layout.strides
+        return replace(layout, strides=(*batch, row * self.inner[1], row, column))
+
+    def matrix_use(self) -> tuple[Buffer, Dim]:
+        return self.operands[2].buffer, product(self.inner[:2])
+
+
+def product_step(emitter: Emitter, result: Layout, a: Matrices, packed: Layout) -> ProductStep:
+    """Return a step of the `product` kernel, with the `ProductParameters` of `product.h`."""
+    kernels, threads = emitter.kernels, emitter.threads
+    *batch, m, n = result.shape
+    k = a.layout.shape[-1]
+    lanes = kernels.lanes
+    tile_rows = LIMITS["tile_rows"]
+    (images, image_stride), *rows = a.rows
+    *runs, (run, term_stride) = a.columns
+    if len(runs) == 1 and is_at_least(_SHORT_RUN, run):  # each term then has its own offset
+        runs, run = a.columns, 1
+    # Threads that share a product by rows keep their own part of the activations from step to
+    # step. Only a large matrix is better read just once, and shared by columns.
+    max_rows: Dim = LIMITS["block_rows"]
+    if is_at_least(_SMALL_MATRIX, k * n):
+        max_rows = minimum(round_up(maximum(floordiv(_BLOCK_WORK, k * n), 24), tile_rows), max_rows)
+    blocks = ceil_div(m, max_rows)
+    if not batch and is_at_least(_LARGE_MATRIX, k * n):
+        blocks = minimum(round_up(blocks, threads), ceil_div(m, tile_rows * 2))
+    block_rows = round_up(ceil_div(m, blocks), tile_rows)
+    widest = LIMITS["group_vectors"] * lanes
+    has_few_rows = minimum(floordiv(2, m), 1)  # 1 for one or two rows, and else 0
+    group = maximum(has_few_rows * widest, min(widest, _GROUP_COLUMNS))
+    blocks, groups = ceil_div(m, block_rows), ceil_div(n, group)
+    fetch_step = minimum(ceil_div(kernels.panel_columns * 4 * tile_rows, block_rows), 64)
+    parameters = [block_rows, blocks, group, groups, fetch_step, exceeds_cache(result)]
+    max_runs = maximum(minimum(floordiv(_MAX_TERMS, run), LIMITS["runs"]), 1)
+    max_depth = ceil_div(run, ceil_div(run, _MAX_TERMS))
+    parameters += max_runs, max_depth
+    for loops in (rows, runs):
+        for length, stride in [(1, 0)] * (2 - len(loops)) + loops:
+            parameters += length, stride * result.buffer.dtype.itemsize
+    vectors = product(batch) * k * ceil_div(n, lanes)
+    arithmetic_cycles = floordiv((vectors + product(batch) * ceil_div(n, lanes) * 16) * m, 2)
+    cycles = arithmetic_cycles + floordiv(vectors * lanes * 4, BYTES_PER_CYCLE)
+    step = ProductStep("product", [], len(batch), cycles, parameters, 0)
+    step.inner = images, product(length for length, _ in rows), n, run
+    step.units_per_iteration = blocks * groups
+    strides = (*a.layout.strides, image_stride, 0, 0, term_stride)
+    packed = packed.broadcast((*batch, packed.shape[-1]))
+    step.operands = [
+        step.fit(result),
+        Layout(a.layout.buffer, a.layout.offset, a.layout.shape, strides),
+        Layout(packed.buffer, packed.offset, packed.shape, packed.strides[:-1]),
+    ]
+    return step

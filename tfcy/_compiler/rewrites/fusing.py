@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from tfcy._compiler.builder import FLOAT
+from tfcy._compiler.primitives.base import primitive_of
+from tfcy._compiler.primitives.map import Map, operation_of
+from tfcy._compiler.primitives.views import Rearrangement
 from tfcy._compiler.rewrites.draft import Draft
+from tfcy._compiler.values import FLOAT
 from tfcy._cpu.program import ADJUSTMENTS, LIMITS
 from tfcy._ir.node import Node, Value
 
@@ -19,14 +22,14 @@ def fuse_chains(draft: Draft) -> None:
     nodes = [node for node in draft.in_each_call if node not in draft.weights]
     alone: set[Node] = set()
     for node in nodes:
-        if node.op == "Map" and node.params in ADJUSTMENTS and node.output().dtype == FLOAT:
+        if operation_of(node) in ADJUSTMENTS and node.output().dtype == FLOAT:
             sources = filter(None, map(_sole_source, node.inputs))
-            if any(source.op in ("Product", "Window") or source in alone for source in sources):
+            if any(primitive_of(source).has_epilogue or source in alone for source in sources):
                 alone.add(node)
     chains = draft.chains
     last_of: dict[Node, Node] = {}
     for node in reversed(nodes):
-        if node.op == "Map":
+        if isinstance(node.primitive, Map):
             lasts = {last_of.get(user) for user, _ in node.output().users}
             last = lasts.pop() if len(lasts) == 1 else None
             is_open = last and last not in alone and len(chains[last]) < LIMITS["registers"]
@@ -39,7 +42,7 @@ def fuse_chains(draft: Draft) -> None:
 def _sole_source(value: Value) -> Node | None:
     """Return what computes a value, if that and each view on the way has no other use."""
     while len(value.users) == 1:
-        if value.producer.op not in ("Reshape", "Transpose"):
+        if not isinstance(value.producer.primitive, Rearrangement):
             return value.producer
         value = value.producer.inputs[0]
     return None

@@ -9,7 +9,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Container, Iterator
 
-from tfcy._compiler.builder import VIEWS, depth_of
+from tfcy._compiler.primitives.loop import Carry, First, Item, Loop, depth_of
+from tfcy._compiler.primitives.product import ItemProduct, Product
+from tfcy._compiler.primitives.views import Reshape, View
 from tfcy._compiler.rewrites.draft import Draft
 from tfcy._compiler.steps import ceil_div
 from tfcy._ir.node import Node
@@ -24,27 +26,31 @@ _MAX_HELD = 4
 def block_products(draft: Draft) -> None:
     """Make an `ItemProduct` of the product of a loop's item and an invariant matrix.
 
-    One product of many rows uses the matrix far better than many of few rows, as in an LSTM. Its
-    inputs are all the items, the matrix and the iteration. Its parameters are the number of
-    iterations in a block, and the number of terms in a sum.
+    One product of many rows uses the matrix far better than many of few rows, as in an LSTM.
 
     Needs products that are all used, and not yet packed. Ensures that a loop holds only a few
     blocks, of bounded size. The items that were multiplied may be left unused.
     """
     held: Counter[Node | None] = Counter()
     for node in draft.builder.scope:
-        if node.op != "Product" or len(node.output().shape) != 2:
+        if not isinstance(node.primitive, Product) or len(node.output().shape) != 2:
             continue
         rows, matrix = node.inputs
-        item = rows.producer.inputs[0].producer if rows.producer.op == "Reshape" else rows.producer
-        if item.op != "Item" or depth_of(matrix.producer.loop) >= depth_of(item.loop):
+        item = (
+            rows.producer.inputs[0].producer
+            if isinstance(rows.producer.primitive, Reshape)
+            else rows.producer
+        )
+        if not isinstance(item.primitive, Item) or depth_of(matrix.producer.loop) >= depth_of(
+            item.loop
+        ):
             continue
         iteration, items = item.inputs
         length = _block_length(items.shape[0], product(node.output().shape))
         if length != 1 and held[item.loop] < _MAX_HELD:
             held[item.loop] += 1
-            node.become("ItemProduct", [items, matrix, iteration])
-            node.params = length, rows.shape[1]
+            node.become(ItemProduct.__name__, [items, matrix, iteration])
+            node.primitive = ItemProduct(length, rows.shape[1])
 
 
 def _block_length(iterations: Dim, elements: Dim) -> Dim:
@@ -65,19 +71,21 @@ def place_invariants(draft: Draft) -> None:
     Needs `ordered` and `weights`. Ensures that each primitive's `loop` is final.
     """
     ordered, weights, checks = draft.ordered, draft.weights, draft.builder.checks
-    loops = [node for node in ordered if node.op == "Loop"]
+    loops = {x: x.primitive for x in ordered if isinstance(x.primitive, Loop)}
     if not loops:
         return
     # An `ItemProduct` must run in each iteration of its own loop, or it could miss a block.
-    pinned = (node for node in ordered if node in weights or node.op == "ItemProduct")
+    pinned = (
+        node for node in ordered if node in weights or isinstance(node.primitive, ItemProduct)
+    )
     limits = _find_limits(ordered, {*checks, *pinned})
     repeated = _find_excess(ordered, limits)
     firsts: dict[Node, Node] = {}
-    for loop in loops:
+    for loop, primitive in loops.items():
         iteration, condition = loop.inputs[:2]
-        if condition.known is None or not _is_positive(loop):
-            first = firsts[iteration.producer] = Node(loop.name, "First")
-            first.loop, first.params = iteration.producer, iteration.producer.params
+        if condition.known is None or not _is_positive(primitive):
+            first = firsts[iteration.producer] = Node(loop.name, First.__name__)
+            first.loop, first.primitive = iteration.producer, First(depth_of(iteration.producer))
     for node in ordered:
         entered = [x for x in _enclosing(limits[node]) if depth_of(x) > depth_of(node.loop)]
         if entered:
@@ -85,14 +93,14 @@ def place_invariants(draft: Draft) -> None:
             node.loop = max([node.loop, *own, *(x.producer.loop for x in node.inputs)], key=_rank)
 
 
-def _is_positive(loop: Node) -> bool:
+def _is_positive(loop: Loop) -> bool:
     """Tell whether a loop's count is at least 1, as it must be if the loop fills a list."""
-    return bool(loop.params.stacks) or is_at_least(loop.params.max_iterations, 1)
+    return bool(loop.stacks) or is_at_least(loop.max_iterations, 1)
 
 
 def _rank(place: Node | None) -> tuple[int, bool]:
     """Order the places where a primitive may be computed, from the outermost inwards."""
-    return depth_of(place), place is not None and place.op != "First"
+    return depth_of(place), place is not None and not isinstance(place.primitive, First)
 
 
 def _enclosing(iteration: Node | None) -> Iterator[Node]:
@@ -123,9 +131,9 @@ def _find_limits(ordered: list[Node], pinned: Container[Node]) -> dict[Node, Nod
             limits[node] = _common(limits[node], node.loop)
         for position, x in enumerate(node.inputs):
             used_in = limits[node]
-            if node.op == "Carry":
+            if isinstance(node.primitive, Carry):
                 used_in = _common(used_in, _outer(node.inputs[0].producer))
-            elif node.op == "Loop" and position != 1 and used_in is node.loop:
+            elif isinstance(node.primitive, Loop) and position != 1 and used_in is node.loop:
                 used_in = node.inputs[0].producer
             limits[x.producer] = _common(limits[x.producer], used_in)
     return limits
@@ -143,7 +151,7 @@ def _find_excess(ordered: list[Node], limits: dict[Node, Node | None]) -> set[No
             depth_of(user.loop) > depth_of(node.loop) or user in excess or user in views_in_use
             for user, _ in node.output().users
         )
-        if is_held and node.op in VIEWS:
+        if is_held and isinstance(node.primitive, View):
             views_in_use.add(node)
         elif is_held and not is_at_least(_SMALL_ELEMENTS, product(node.output().shape)):
             held[limits[node]] += 1

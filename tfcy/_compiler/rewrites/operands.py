@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-from tfcy._compiler.builder import base_of
-from tfcy._compiler.recipes import views_behind
+from tfcy._compiler.builder import Builder
+from tfcy._compiler.primitives.base import primitive_of
+from tfcy._compiler.primitives.ends import Stored
+from tfcy._compiler.primitives.gather import Gather
+from tfcy._compiler.primitives.pack import pack
+from tfcy._compiler.primitives.views import Slice, Transpose, base_of, copy, views_behind
 from tfcy._compiler.rewrites.draft import Draft
-from tfcy._compiler.steps import round_up
 from tfcy._ir.node import Node
 
 
 def pack_matrices(draft: Draft) -> None:
-    """Put a `Pack` in front of the second operand of each product.
+    """Put a `Pack` in front of each primitive's `packed_input`.
 
-    Needs products of plain matrices. Ensures that each reads the panels that its kernel takes.
+    Needs those to be plain matrices. Ensures that each reads the panels that its kernel takes.
     """
-    for node in _visit(draft, "Product", "ItemProduct"):
-        matrices = node.inputs[1]
-        *batch, depth, columns = matrices.shape
-        shape = (*batch, depth * round_up(columns, draft.kernels.lanes))
-        node.set_input(1, draft.builder.add("Pack", [matrices], matrices.dtype, shape))
+    for node in draft.builder.scope:
+        if (at := primitive_of(node).packed_input) is not None:
+            node.set_input(at, pack(_beside(draft, node), node.inputs[at], draft.kernels.lanes))
 
 
 def copy_strided_tables(draft: Draft) -> None:
@@ -28,17 +27,17 @@ def copy_strided_tables(draft: Draft) -> None:
 
     Needs the weights not to have been chosen yet. Ensures that no call copies such a table.
     """
-    for node in _visit(draft, "Gather"):
+    for node in draft.builder.scope:
+        if not isinstance(node.primitive, Gather):
+            continue
         table = node.inputs[0]
-        is_strided = any(view.op in ("Transpose", "Slice") for view in views_behind(table))
-        if is_strided and base_of(table).producer.op in ("Constant", "Variable"):
-            node.set_input(0, draft.builder.add("Copy", [table], table.dtype, table.shape))
+        is_strided = any(isinstance(x.primitive, Transpose | Slice) for x in views_behind(table))
+        if is_strided and isinstance(base_of(table).producer.primitive, Stored):
+            node.set_input(0, copy(_beside(draft, node), table))
 
 
-def _visit(draft: Draft, *ops: str) -> Iterator[Node]:
-    """Yield the primitives of these kinds. What is added meanwhile gets their name and loop."""
+def _beside(draft: Draft, node: Node) -> Builder:
+    """Return the builder, set to give what it adds the name and the loop of `node`."""
     builder = draft.builder
-    for node in builder.scope:
-        if node.op in ops:
-            builder.source, builder.iteration = str(node.key), node.written_in
-            yield node
+    builder.source, builder.iteration = str(node.key), node.written_in
+    return builder

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from tfcy._compiler.builder import VIEWS, base_of, is_static, sizes_in
+from tfcy._compiler.primitives.base import primitive_of
+from tfcy._compiler.primitives.views import View, base_of
 from tfcy._compiler.rewrites.draft import Draft
+from tfcy._compiler.values import is_static
 from tfcy._ir.node import Node, in_order
 from tfcy._ir.symbols import is_at_least, product
 
@@ -26,15 +28,16 @@ def _find_weights(ordered: list[Node], checks: list[Node]) -> set[Node]:
     fixed: set[Node] = set()
     may_fail = set(checks)
     for node in ordered:
-        if node.op in ("Input", "Integers", "Result", "Iteration") or node in may_fail:
+        primitive = primitive_of(node)
+        if not primitive.may_be_weight or node in may_fail:
             continue
         if not all(x.producer in fixed for x in node.inputs):
             continue
-        if not is_static(node.output().shape) or not is_static(sizes_in(node.op, node.params)):
+        if not is_static(node.output().shape) or not is_static(primitive.sizes()):
             continue
-        if node.op in ("Constant", "Variable", "Pack", *VIEWS) or _stays_small(node):
+        if primitive.may_outgrow_inputs or _stays_small(node):
             fixed.add(node)
-    return {node for node in fixed if node.op not in VIEWS}
+    return {node for node in fixed if not isinstance(node.primitive, View)}
 
 
 def _stays_small(node: Node) -> bool:

@@ -6,6 +6,7 @@ one axis. That axis has the batch's rows or their items, such as words: see `siz
 | Module | Does |
 |---|---|
 | `tracer`, `roles` | follows that axis through the primitives that ops decompose into |
+| `stand_ins` | has the primitives that only the proof adds |
 | `bounds` | knows the range of a value's elements, and of its padding |
 | `positions`, `idioms` | add the `facts` about what shifts with the batch, such as row splits |
 | `ops`, `indexing`, `sparse`, `ragged`, `lists` | have the rules for other ops |

@@ -5,11 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 
+from tfcy._compiler.primitives.base import Primitive
+from tfcy._compiler.primitives.concat import Concat
+from tfcy._compiler.primitives.ends import ConstantValue
+from tfcy._compiler.primitives.map import Map
+from tfcy._compiler.primitives.pad import Pad
+from tfcy._compiler.primitives.row_kernel import RowKernel
+from tfcy._compiler.primitives.views import Broadcast, Rearrangement, Slice
+from tfcy._compiler.values import DType
 from tfcy._ir.node import Value
+from tfcy._ir.symbols import Dim
 
 Bounds = tuple[float, float] | None
 """The least and the greatest element. None: they are not known, and an element may be NaN."""
@@ -22,12 +30,12 @@ _MAX_READ_BYTES = 1 << 12
 
 
 def of_primitive(
-    op: str, params: Any, inputs: Sequence[Value], given: Sequence[Bounds], dtype: Any
+    primitive: Primitive, inputs: Sequence[Value], given: Sequence[Bounds], dtype: DType
 ) -> Bounds:
     """Return the bounds of a primitive's value, where its inputs have the bounds `given`."""
     if dtype.kind not in "biuf":
         return None
-    found = _find(op, params, inputs, given, dtype)
+    found = _find(primitive, inputs, given, dtype)
     if dtype.kind == "f":
         return found
     low, high = _limits(dtype)
@@ -35,29 +43,35 @@ def of_primitive(
 
 
 @cache
-def _limits(dtype: Any) -> tuple[int, int]:
+def _limits(dtype: DType) -> tuple[int, int]:
     return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
 def _find(
-    op: str, params: Any, inputs: Sequence[Value], given: Sequence[Bounds], dtype: Any
+    primitive: Primitive, inputs: Sequence[Value], given: Sequence[Bounds], dtype: DType
 ) -> Bounds:
-    if op == "Constant" and 0 < params.nbytes <= _MAX_READ_BYTES:
-        low, high = (array := params.read()).min().item(), array.max().item()
-        return (low, high) if math.isfinite(low) and math.isfinite(high) else None
-    if op in ("Reshape", "Broadcast", "Transpose", "Slice"):
-        return given[0]
-    if op in ("Concat", "Pad"):
-        return _hull(given)
-    if op == "Map":
-        return _of_map(params, given, dtype, inputs[-1].dtype.kind != "f")
-    if op == "Rows" and isinstance(length := inputs[0].shape[1], int):
-        if params[0] in ("argmax", "argmin", "top_k"):
-            return 0, length - 1
-        if params[0] in ("maximum", "minimum"):
+    match primitive:
+        case Map():
+            return _of_map(primitive.operation, given, dtype, inputs[-1].dtype.kind != "f")
+        case Rearrangement() | Broadcast() | Slice():
             return given[0]
-    if op == "Rows" and params[0] == "add" and given[0] == (0, 1) and dtype.kind != "f":
-        return 0, length if isinstance(length := inputs[0].shape[1], int) else COUNT[1]
+        case ConstantValue(constant) if 0 < constant.nbytes <= _MAX_READ_BYTES:
+            low, high = (array := constant.read()).min().item(), array.max().item()
+            return (low, high) if math.isfinite(low) and math.isfinite(high) else None
+        case Concat() | Pad():
+            return _hull(given)
+        case RowKernel(operation):
+            return _of_rows(operation, inputs[0].shape[1], given[0], dtype)
+    return None
+
+
+def _of_rows(name: str, length: Dim, given: Bounds, dtype: DType) -> Bounds:
+    if isinstance(length, int) and name in ("argmax", "argmin", "top_k"):
+        return 0, length - 1
+    if isinstance(length, int) and name in ("maximum", "minimum"):
+        return given
+    if name == "add" and given == (0, 1) and dtype.kind != "f":
+        return 0, length if isinstance(length, int) else COUNT[1]
     return None
 
 
@@ -66,7 +80,7 @@ def _hull(given: Sequence[Bounds]) -> Bounds:
     return (min(ends), max(ends)) if all(given) else None
 
 
-def _of_map(name: str, given: Sequence[Bounds], dtype: Any, is_exact: bool) -> Bounds:
+def _of_map(name: str, given: Sequence[Bounds], dtype: DType, is_exact: bool) -> Bounds:
     """`is_exact` tells that the operands are no floats, whose arithmetic rounds."""
     if name == "select":
         if given[0] in (TRUE, FALSE):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tfcy._compiler.builder import is_static
 from tfcy._compiler.rows.positions import PositionTracer
 from tfcy._compiler.rows.roles import Rows
 from tfcy._compiler.rows.sizes import ROWS
+from tfcy._compiler.values import is_static
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, product
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from tfcy._compiler.builder import BOOL, INT64, base_of, object_array
+from tfcy._compiler.primitives.map import operation_of
+from tfcy._compiler.primitives.views import Broadcast, base_of
 from tfcy._compiler.rows.bounds import COUNT, FALSE, TRUE
 from tfcy._compiler.rows.facts import Offsets, Positions, Splits
 from tfcy._compiler.rows.positions import PositionTracer
 from tfcy._compiler.rows.roles import Dependence
 from tfcy._compiler.rows.sizes import counts_in, widths_in
+from tfcy._compiler.rows.stand_ins import Given
+from tfcy._compiler.values import BOOL, INT64, object_array
 from tfcy._ir import symbols
 from tfcy._ir.node import Value
 
@@ -18,7 +21,7 @@ class IdiomTracer(PositionTracer):
     def map(self, operation: str, *operands: Value | float) -> Value:
         result = super().map(operation, *operands)
         node = result.producer
-        if result.known is not None or (node.op, node.params) != ("Map", operation):
+        if result.known is not None or operation_of(node) != operation:
             return result
         if operation == "select":
             return self._selected(*node.inputs) or result
@@ -42,7 +45,7 @@ class IdiomTracer(PositionTracer):
         test, fact = base_of(condition).producer, self.facts.get(yes)
         if isinstance(fact, Positions) and fact.is_range and self.bounds[no] == FALSE:
             compared = [x.known.item() for x in test.inputs if x.known is not None and not x.shape]
-            if (test.op, test.params, compared) == ("Map", "less", [1, fact.into]):
+            if operation_of(test) == "less" and compared == [1, fact.into]:
                 return yes
         return None
 
@@ -110,13 +113,14 @@ class IdiomTracer(PositionTracer):
 
     def _note_mask(self, a: Value, b: Value, mask: Value) -> None:
         """Recognise `range(width) < lengths[:, None]`, by which TensorFlow repeats and masks."""
-        if len(mask.shape) != 2 or (a.producer.op, b.producer.op) != ("Broadcast", "Broadcast"):
+        are_broadcast = all(isinstance(x.producer.primitive, Broadcast) for x in (a, b))
+        if len(mask.shape) != 2 or not are_broadcast:
             return
         lists, width = mask.shape
         places, column = self.origin(a.producer.inputs[0]), self.origin(b.producer.inputs[0])
         if places.shape != (width,) or column.shape != (lists, 1) or counts_in(width):
             return
-        is_range = places.producer.params == "range" or (
+        is_range = places.producer.primitive == Given("range") or (
             places.known is not None and places.known.tolist() == list(range(len(places.known)))
         )
         lengths = self.origin(self.reshape(column, (lists,)))

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tfcy._compiler.builder import BOOL, INT64, Unsupported, base_of
+from tfcy._compiler.primitives.map import operation_of
+from tfcy._compiler.primitives.views import Broadcast, Reshape, Slice, base_of
+from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rows.bounds import CASTS, COUNT, FALSE, TRUE
 from tfcy._compiler.rows.facts import Positions
 from tfcy._compiler.rows.positions import PositionTracer
@@ -12,6 +14,7 @@ from tfcy._compiler.rows.roles import Rows
 from tfcy._compiler.rows.rules import first_rule, output_dtype, rule
 from tfcy._compiler.rows.sizes import is_width, varies, widths_in
 from tfcy._compiler.rules.table import axis_in, expect, size, sizes, static_int
+from tfcy._compiler.values import BOOL, INT64
 from tfcy._ir import symbols
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, Shape
@@ -65,7 +68,9 @@ def _where(b: PositionTracer, node: Node, x: Value) -> Value:
 
 def _selected(b: PositionTracer, x: Value) -> list[Value]:
     """Return the indices of the elements that are not 0, for each axis."""
-    count = b.count_for((BOOL, x.producer.inputs[0] if x.producer.op == "Reshape" else x))
+    count = b.count_for(
+        (BOOL, x.producer.inputs[0] if isinstance(x.producer.primitive, Reshape) else x)
+    )
     if b.bounds[x] == TRUE and b.widths[x] is None:
         count = symbols.product(x.shape)
     first = b.positions((count,), x.shape[0], ("where", x))
@@ -138,7 +143,7 @@ def _segments(b: PositionTracer, node: Node, x: Value, ids: Value, *count: Value
     is_count = "Sum" in node.op and x.dtype.kind == "i" and b.bounds[x] in ((0, 1), (1, 1))
     result = b.given(x.dtype, (segments, *rest), within=COUNT if is_count else None)
     mask = b.origin(x).producer
-    if is_count and not rest and mask.op == "Map" and mask.params in CASTS:
+    if is_count and not rest and operation_of(mask) in CASTS:
         # These are the lengths of what `Where` selects by the same mask.
         b.counts[result] = b.count_for((BOOL, mask.inputs[0]))
     return result
@@ -226,7 +231,7 @@ def _append_filler(b: PositionTracer, node: Node, *inputs: Value) -> Value:
     expect(len(inputs) == 3, "it is ordinary")
     x, filler, along = inputs
     axis = axis_in(size(along), len(x.shape))
-    is_uniform = filler.producer.op == "Broadcast" and not base_of(filler).shape
+    is_uniform = isinstance(filler.producer.primitive, Broadcast) and not base_of(filler).shape
     expect(is_uniform and len(filler.shape) == len(x.shape), "it is ordinary")
     pairs = enumerate(zip(x.shape, filler.shape, strict=True))
     expect(all(own == other for i, (own, other) in pairs if i != axis), "its sizes differ")
@@ -245,8 +250,10 @@ def _filled_up(b: PositionTracer, x: Value, axis: int, added: Dim, filler: Value
         expect(added in at_least, "it is not filled to a fixed size")
         length = b.new_width(fixed)
     else:
-        expect(added in (missing, *at_least) and x.producer.op == "Slice", "it is not cut")
-        (starts, steps), whole = x.producer.params, x.producer.inputs[0]
+        taken = x.producer.primitive
+        if added not in (missing, *at_least) or not isinstance(taken, Slice):
+            raise Unsupported("it is not cut")
+        starts, steps, whole = taken.starts, taken.steps, x.producer.inputs[0]
         cut = (
             *whole.shape[:axis],
             symbols.minimum(fixed, whole.shape[axis]),

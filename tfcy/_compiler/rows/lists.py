@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tfcy import specs
-from tfcy._compiler.builder import Unsupported
+from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rows.facts import Cursor, Positions
 from tfcy._compiler.rows.ops import either
 from tfcy._compiler.rows.positions import PositionTracer

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tfcy._compiler.builder import Unsupported
+from tfcy._compiler.primitives.map import operation_of
+from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rows.bounds import FALSE, TRUE
 from tfcy._compiler.rows.facts import Cursor, Mirror
 from tfcy._compiler.rows.lists import TracedList
@@ -104,11 +105,11 @@ class CountedLoop:
 
     def _limit(self, condition: Traced) -> Dim:
         """Return the size that the condition compares every counter with."""
-        if isinstance(condition, Value) and condition.producer.op == "Map":
-            node = condition.producer
-            if node.params == "and" and len(limits := set(map(self._limit, node.inputs))) == 1:
+        if isinstance(condition, Value):
+            node, name = condition.producer, operation_of(condition.producer)
+            if name == "and" and len(limits := set(map(self._limit, node.inputs))) == 1:
                 return limits.pop()
-            if node.params == "less" and self._b.facts.get(node.inputs[0]) is self._cursor:
+            if name == "less" and self._b.facts.get(node.inputs[0]) is self._cursor:
                 known = self._without_early_end(node.inputs[1]).known
                 if known is not None and not known.shape:
                     return known.item()  # type: ignore[no-any-return]
@@ -116,13 +117,10 @@ class CountedLoop:
 
     def _without_early_end(self, limit: Value) -> Value:
         """Return `steps` for `min(steps, max(1, max(lengths)))`, and note the lengths."""
-        if (limit.producer.op, limit.producer.params) != (
-            "Map",
-            "minimum",
-        ) or limit.known is not None:
+        if operation_of(limit.producer) != "minimum" or limit.known is not None:
             return limit
         steps, end = limit.producer.inputs
-        expect((end.producer.op, end.producer.params) == ("Map", "maximum"), "it ends otherwise")
+        expect(operation_of(end.producer) == "maximum", "it ends otherwise")
         self._b.expect_shared(end.producer.inputs[0])
         expect(self._lengths is None, "it has two ends")
         self._lengths = self._b.maximized(end.producer.inputs[1])

@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from tfcy import dtypes, specs
-from tfcy._compiler.builder import Unsupported, is_static, static_shape
+from tfcy._compiler.primitives.map import Map
+from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rows.roles import same_axes
 from tfcy._compiler.rows.rules import first_rule, output_dtype, rule
 from tfcy._compiler.rows.sizes import ROWS, counts_in, varies
 from tfcy._compiler.rows.tracer import Tracer
 from tfcy._compiler.rules.table import RULES, axis_in, dtype_attr, expect, size, sizes
+from tfcy._compiler.values import is_static, static_shape
 from tfcy._ir.excerpt import FEED, Excerpt
 from tfcy._ir.graph import Graph
 from tfcy._ir.node import Node, Value
@@ -94,7 +96,7 @@ def inferred_shapes(b: Tracer, node: Node, inputs: Sequence[Value]) -> list[Shap
 @rule(_ELEMENTWISE)
 def _elementwise(b: Tracer, node: Node, *inputs: Value) -> Value:
     shape = b.broadcast_shape([x.shape for x in inputs])
-    return b.add("Map", [b.broadcast(x, shape) for x in inputs], output_dtype(node), shape, node.op)
+    return b.add(Map(node.op), [b.broadcast(x, shape) for x in inputs], output_dtype(node), shape)
 
 
 @rule(" ".join(_LAST_AXES))

@@ -5,14 +5,22 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import Any, TypeVar
 
-from tfcy._compiler.builder import INT64, Unsupported, base_of, object_array
+from tfcy._compiler.primitives.base import Primitive
+from tfcy._compiler.primitives.concat import Concat
+from tfcy._compiler.primitives.map import operation_of
+from tfcy._compiler.primitives.pad import Pad
+from tfcy._compiler.primitives.row_kernel import RowKernel
+from tfcy._compiler.primitives.views import Broadcast, Rearrangement, Reshape, Transpose, base_of
+from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rows.bounds import CASTS, COUNT, FALSE, TRUE
 from tfcy._compiler.rows.facts import Cursor, Fact, Mirror, Offsets, Positions, Splits
 from tfcy._compiler.rows.operands import InferShapes
 from tfcy._compiler.rows.roles import Rows, same_axes
 from tfcy._compiler.rows.sizes import counts_in, is_count, is_width, varies
+from tfcy._compiler.rows.stand_ins import Given
 from tfcy._compiler.rows.tracer import Tracer
 from tfcy._compiler.rules.table import expect
+from tfcy._compiler.values import INT64, DType, object_array
 from tfcy._ir import symbols
 from tfcy._ir.node import Value
 from tfcy._ir.symbols import Dim, Shape
@@ -37,14 +45,14 @@ class PositionTracer(Tracer):
         self.longest: dict[Value, Dim] = {}
         """The width for each vector of lengths."""
         self._before_casts: dict[Value, Value] = {}
-        self._with_positions: set[Value] = set()  # concatenations that have some among their parts
+        self._with_positions: dict[Value, int] = {}  # concatenations of some, with their axes
 
     def fact(self, x: Value, kind: type[_Fact]) -> _Fact:
         if not isinstance(fact := self.facts.get(x), kind):
             raise Unsupported("its indices are not known to stay within their rows")
         return fact
 
-    def shifting(self, dtype: Any, shape: Shape, fact: Fact, key: Hashable = None) -> Value:
+    def shifting(self, dtype: DType, shape: Shape, fact: Fact, key: Hashable = None) -> Value:
         """Add a value of which only a fact is known."""
         within = None if isinstance(fact, Mirror | Offsets) else COUNT
         name = None if key is None else (type(fact).__name__, key)
@@ -57,7 +65,7 @@ class PositionTracer(Tracer):
         shadow = self.given(INT64, shape, "shadow")
         return self.shifting(INT64, shape, Positions(into, shadow, **known), key)
 
-    def splits(self, lengths: Value, dtype: Any = INT64) -> Value:
+    def splits(self, lengths: Value, dtype: DType = INT64) -> Value:
         lengths = self.origin(lengths)
         return self.shifting(dtype, (lengths.shape[0] + 1,), Splits(lengths), lengths)
 
@@ -73,7 +81,8 @@ class PositionTracer(Tracer):
         fact = self.fact(row_ids, Positions)
         expect(len(row_ids.shape) == 1 and not fact.is_pooled, "its row numbers are no vector")
         self.expect_rows(fact.shadow)
-        key = self.origin(row_ids).producer.params
+        source = self.origin(row_ids).producer.primitive
+        key = source.key if isinstance(source, Given) else None
         if isinstance(key, tuple) and isinstance(key[-1], Value):  # It came from `row_ids`.
             return key[-1]
         lengths = self.new_lengths(fact.into, self.origin(row_ids))
@@ -100,7 +109,7 @@ class PositionTracer(Tracer):
     def maximized(self, x: Value) -> Value | None:
         """Return the vector with a number for each row, if the scalar `x` is its maximum."""
         node = base_of(x).producer
-        if x.shape or node.op != "Rows" or node.params[0] != "maximum":
+        if x.shape or node.primitive != RowKernel("maximum", ()):
             return None
         [matrix] = node.inputs
         if matrix.shape[0] != 1:
@@ -112,7 +121,7 @@ class PositionTracer(Tracer):
         """Return the value that has the same elements before any casts."""
         return self._before_casts.get(x, x)
 
-    def vector(self, dims: Sequence[Dim], dtype: Any = INT64) -> Value:
+    def vector(self, dims: Sequence[Dim], dtype: DType = INT64) -> Value:
         return self.from_known(object_array(dims, (len(dims),)), dtype)
 
     def count_to(self, length: Dim) -> Value:
@@ -127,38 +136,39 @@ class PositionTracer(Tracer):
         expect(not varies(symbols.floordiv(length, counts_in(length)[0])), "it counts padding")
         return self.positions((length,), length, "range", is_range=True, covers=True)
 
-    def _describe(self, value: Value, op: str, inputs: Sequence[Value], params: Any) -> None:
-        super()._describe(value, op, inputs, params)
-        if op == "Concat" and any(
+    def _describe(self, value: Value, primitive: Primitive, inputs: Sequence[Value]) -> None:
+        super()._describe(value, primitive, inputs)
+        operation = operation_of(value.producer)
+        if isinstance(primitive, Concat) and any(
             isinstance(self.facts.get(x), Positions) or x in self._with_positions for x in inputs
         ):
-            self._with_positions.add(value)
-        is_cast = (
-            op == "Map" and params in CASTS and value.dtype.kind == inputs[0].dtype.kind == "i"
-        )
+            self._with_positions[value] = primitive.axis
+        is_cast = operation in CASTS and value.dtype.kind == inputs[0].dtype.kind == "i"
         if is_cast and self.bounds[inputs[0]] == self.bounds[value]:
             self._before_casts[value] = self.origin(inputs[0])
-        keeps_elements = op == "Reshape" or (op == "Map" and self.origin(value) is not value)
+        keeps_elements = isinstance(primitive, Reshape) or self.origin(value) is not value
         if keeps_elements and inputs[0] in self.limits:
             self.limits[value] = self.limits[inputs[0]]
         match self.facts.get(inputs[0]) if inputs else None:
-            case Positions() as fact if keeps_elements or op in ("Broadcast", "Transpose"):
+            case Positions() as fact if keeps_elements or isinstance(
+                primitive, Broadcast | Transpose
+            ):
                 shadow = fact.shadow
-                if op != "Map":
-                    shadow = self._add(op, [shadow], INT64, value.shape, params)
+                if not operation:
+                    shadow = self._add(primitive, [shadow], INT64, value.shape)
                 if isinstance(self.roles[shadow], Rows):
                     self.facts[value] = fact._replace(
                         shadow=shadow,
-                        is_range=fact.is_range and op == "Map",
-                        covers=fact.covers and op != "Broadcast",
+                        is_range=fact.is_range and bool(operation),
+                        covers=fact.covers and not isinstance(primitive, Broadcast),
                     )
-            case Splits() | Offsets() as fact if keeps_elements and op == "Map":
+            case Splits() | Offsets() as fact if keeps_elements and operation:
                 self.facts[value] = fact
             case Cursor() as fact if keeps_elements:
                 self.facts[value] = fact
-            case Mirror(original) if op in ("Transpose", "Reshape"):
+            case Mirror(original) if isinstance(primitive, Rearrangement):
                 self.facts[value] = Mirror(
-                    self._add(op, [original], value.dtype, value.shape, params)
+                    self._add(primitive, [original], value.dtype, value.shape)
                 )
 
     # The indices of a sparse value are a concatenation of columns, which must stay apart.
@@ -167,14 +177,14 @@ class PositionTracer(Tracer):
         """Return the parts of `x`, if it is a concatenation that has positions among them."""
         return x.producer.inputs if x in self._with_positions else []
 
-    def cast(self, x: Value, dtype: Any) -> Value:
+    def cast(self, x: Value, dtype: DType) -> Value:
         if parts := self._columns(x):
-            return self.concat([self.cast(part, dtype) for part in parts], x.producer.params)
+            return self.concat([self.cast(part, dtype) for part in parts], self._with_positions[x])
         return super().cast(x, dtype)
 
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
         if parts := self._columns(x):
-            axis = list(order).index(x.producer.params)
+            axis = list(order).index(self._with_positions[x])
             return self.concat([self.transpose(part, order) for part in parts], axis)
         return super().transpose(x, order)
 
@@ -203,7 +213,7 @@ class PositionTracer(Tracer):
                 return self._edges(fact.lengths, "end" if start else "start", x.dtype)
             if size == 1 and start in (0, whole - 1):
                 return self.vector([self.total(fact.lengths) if start else 0], x.dtype)
-        if (parts := self._columns(x)) and node.params == axis:
+        if (parts := self._columns(x)) and self._with_positions[x] == axis:
             chosen, at = [], 0
             for part in parts:
                 length = part.shape[axis]
@@ -219,10 +229,10 @@ class PositionTracer(Tracer):
         if is_width(whole) and isinstance(start, int) and isinstance(size, int):
             self.require(whole, start + size, "the slice ends outside its input")
             return self.like(x, same_axes(len(shape)), shape)
-        if node.op == "Pad" and start == 0 and isinstance(size, int):
+        if isinstance(pad := node.primitive, Pad) and start == 0 and isinstance(size, int):
             source, filler = node.inputs
-            others = [pair for i, pair in enumerate(node.params) if i != axis]
-            if node.params[axis][0] == 0 and set(others) <= {(0, 0)}:
+            others = [pair for i, pair in enumerate(pad.widths) if i != axis]
+            if pad.widths[axis][0] == 0 and set(others) <= {(0, 0)}:
                 return self.fitted(source, axis, size, filler)
         return None
 
@@ -238,7 +248,7 @@ class PositionTracer(Tracer):
             self.paddings[result] = padding
         return result
 
-    def _joined(self, lengths: Value, count: int, shape: Shape, dtype: Any) -> Value | None:
+    def _joined(self, lengths: Value, count: int, shape: Shape, dtype: DType) -> Value | None:
         """Return the row splits for lists that each join `count` of these."""
         lists = symbols.divide_exactly(lengths.shape[0], count)
         if lists is None or shape != (lists + 1,):
@@ -246,10 +256,10 @@ class PositionTracer(Tracer):
         self.counts[joined := self.new_lengths(lists)] = self.total(lengths)
         return self.splits(joined, dtype)
 
-    def _edges(self, lengths: Value, edge: str, dtype: Any) -> Value:
+    def _edges(self, lengths: Value, edge: str, dtype: DType) -> Value:
         return self.shifting(dtype, lengths.shape, Offsets(lengths, edge=edge), (lengths, edge))
 
-    def rows(self, name: str, x: Value, dtype: Any, width: Dim, *numbers: Dim) -> Value:
+    def rows(self, name: str, x: Value, dtype: DType, width: Dim, *numbers: Dim) -> Value:
         result = super().rows(name, x, dtype, width, *numbers)
         is_lengths = len(x.shape) == 1 and x.dtype.kind == "i" and (self.bounds[x] or TRUE)[0] >= 0
         if name == "cumsum" and is_lengths and self.leads(x) and self.widths[x] is None:
@@ -274,9 +284,9 @@ class PositionTracer(Tracer):
             item = self.item_at(table, fact)
             return self.reshape(item, indices.shape + item.shape)
         if isinstance(fact, Positions) and not batch_axes and not axis and self._columns(table):
-            node = table.producer
-            if node.params and len(indices.shape) == 1:
-                return self.concat([self.gather(x, indices, 0) for x in node.inputs], node.params)
+            parts, along = self._columns(table), self._with_positions[table]
+            if along and len(indices.shape) == 1:
+                return self.concat([self.gather(x, indices, 0) for x in parts], along)
         if isinstance(fact, Positions) and not batch_axes and not axis:
             return self._take(table, indices, fact)
         return super().gather(table, indices, axis, batch_axes)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from tfcy._compiler.builder import Unsupported
+from tfcy._compiler.primitives.map import operation_of
+from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rows.facts import Positions
 from tfcy._compiler.rows.idioms import IdiomTracer
 from tfcy._compiler.rows.operands import InferShapes, Kind, Operand
@@ -87,7 +88,7 @@ def _as_matrix(b: PositionTracer, x: Value) -> Value:
 
 def _validates_lists(b: PositionTracer, check: Node) -> bool:
     """Tell whether a table may ignore a check, since it is about the row numbers of items."""
-    if not b.for_table or check.params != "check":
+    if not b.for_table or operation_of(check) != "check":
         return False
     role = b.roles[check.output()]
     if not isinstance(role, Dependence) or role.reduction == "and":

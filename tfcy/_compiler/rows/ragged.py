@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tfcy import dtypes, specs
-from tfcy._compiler.builder import base_of
+from tfcy._compiler.primitives.concat import Concat
+from tfcy._compiler.primitives.map import operation_of
+from tfcy._compiler.primitives.views import Rearrangement, base_of
 from tfcy._compiler.rows.bounds import TRUE
 from tfcy._compiler.rows.facts import Offsets, Positions, Splits
 from tfcy._compiler.rows.indexing import from_columns, new_column
@@ -101,7 +103,7 @@ def _gather(b: PositionTracer, node: Node, *inputs: Value) -> list[Value]:
     """Follow a look-up of lists, in a shared table or among each row's own."""
     *splits, values, indices = inputs
     expect(len(indices.shape) == 1, "its indices are no vector")
-    is_stacked = (values.producer.op, values.producer.params) == ("Concat", 0)
+    is_stacked = values.producer.primitive == Concat(0)
     if is_stacked and len(splits) == 1 and not b.is_shared(values):
         _expect_interleaved(b, splits[0], values.producer.inputs, indices)
     elif isinstance(at := b.facts.get(indices), Positions):
@@ -120,18 +122,19 @@ def _gather(b: PositionTracer, node: Node, *inputs: Value) -> list[Value]:
 def _expect_interleaved(b: PositionTracer, splits: Value, parts: list[Value], order: Value) -> None:
     """Recognise `tf.concat` of lists, which stacks whole batches and takes from each in turn."""
     pieces = splits.producer.inputs
-    expect(splits.producer.op == "Concat" and len(pieces) == len(parts), "it stacks other lists")
+    is_joined = isinstance(splits.producer.primitive, Concat)
+    expect(is_joined and len(pieces) == len(parts), "it stacks other lists")
     [lengths] = read_ragged(b, pieces[:1], parts[0])
     before = b.total(lengths)
     for piece, part in zip(pieces[1:], parts[1:], strict=True):
-        expect((piece.producer.op, piece.producer.params) == ("Map", "add"), "it is not shifted")
+        expect(operation_of(piece.producer) == "add", "it is not shifted")
         ends, shift = b.fact(piece.producer.inputs[0], Offsets), base_of(piece.producer.inputs[1])
         is_shifted = shift.known is not None and shift.known.ravel().tolist() == [before]
         expect(is_shifted and ends.edge == "end", "it is not shifted by the lists before it")
         expect(ends.lengths.shape == lengths.shape, "it has other rows")
         before += b.total(_nested(b, [ends.lengths], part)[0])
     views = []
-    while order.producer.op in ("Reshape", "Transpose"):
+    while isinstance(order.producer.primitive, Rearrangement):
         order = order.producer.inputs[0]
         views.append(order.shape)
     count, lists = len(parts), lengths.shape[0]

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+from tfcy._compiler.primitives.base import Primitive
+from tfcy._compiler.primitives.concat import Concat
+from tfcy._compiler.primitives.map import Map
+from tfcy._compiler.primitives.views import Broadcast, Reshape
 from tfcy._ir.node import Value
 from tfcy._ir.symbols import Dim, Shape, cached, divide_exactly, product
 
-AxisMap = Mapping[int, int]
-"""The axis of the result that each axis of an input becomes. Along any other, elements mix."""
 Finder = Callable[[Dim], list[Dim]]
 """Returns the symbols in a size that mark the axis to follow."""
 
@@ -64,24 +66,24 @@ def by_shape(shape: Shape, find: Finder, outer: Dim | None = 1) -> Role:
 
 
 def follow(
-    op: str, params: Any, inputs: Sequence[Value], roles: Sequence[Role], shape: Shape, find: Finder
+    primitive: Primitive, inputs: Sequence[Value], roles: Sequence[Role], shape: Shape, find: Finder
 ) -> Role:
     """Return the role of a primitive's value, if no input has a dependence."""
     place = by_shape(shape, find, None)
     traced = [(i, role) for i, role in enumerate(roles) if isinstance(role, Rows)]
     if not traced:
-        return place if place is None or op == "Broadcast" else LOST
-    if op == "Reshape":
+        return place if place is None or isinstance(primitive, Broadcast) else LOST
+    if isinstance(primitive, Reshape):
         if not isinstance(place, Rows):
             return LOST
         return _reshaped(inputs[0].shape, traced[0][1], shape, place.axis, find)
 
-    targets = {_axis_map(op, params, inputs, i, shape).get(role.axis) for i, role in traced}
+    targets = {primitive.row_map(inputs, i, shape).get(role.axis) for i, role in traced}
     outers = {role.outer for _, role in traced} - {None}
     axes = [dim for dim in shape if find(dim)]
     if None in targets or len(targets) > 1 or len(outers) > 1 or len(axes) > 1:
         # To count the rows, or to stack two batches, need not mix them.
-        return LOST if not outers or op == "Concat" else MIXED
+        return LOST if not outers or isinstance(primitive, Concat) else MIXED
     if not isinstance(place, Rows) or {place.axis} != targets:
         return LOST
     return Rows(place.axis, next(iter(outers), None))
@@ -98,51 +100,16 @@ def _reshaped(old: Shape, role: Rows, shape: Shape, axis: int, find: Finder) -> 
     return Rows(axis, None if is_uniform else outer)
 
 
-def _axis_map(op: str, params: Any, inputs: Sequence[Value], i: int, shape: Shape) -> AxisMap:
-    """Return the `AxisMap` of a primitive's input `i`."""
-    own = inputs[i].shape
-    aligned = {axis: axis + len(shape) - len(own) for axis in range(len(own))}
-    match op:
-        case "Map" | "Broadcast":
-            return aligned
-        case "Transpose":
-            return {source: axis for axis, source in enumerate(params)}
-        case "Slice":
-            return {a: a for a in aligned if params[1][a] == 1 and own[a] == shape[a]}
-        case "Concat":
-            return {axis: axis for axis in aligned if axis != params}
-        case "Pad":
-            return {axis: axis for axis in aligned if params[axis] == (0, 0)}
-        case "Bucketize":
-            return {} if i else aligned
-        case "Patches" | "Window":
-            return {} if i else {0: 0}
-        case "Rows":
-            return {0: 0}
-        case "Columns":
-            return {0: 0, 2: 1}
-        case "Product":
-            return {axis: to for axis, to in aligned.items() if axis != len(own) - 1 - i}
-        case "Gather":
-            return {0: 0, 1: 2} if i else {0: 0, 1: 1, 3: 3}
-    return dict(params[1][i])
-
-
-def reduction_of(op: str, params: Any, x: Value, kinds: str) -> str:
+def reduction_of(primitive: Primitive, x: Value, kinds: str) -> str:
     """Return the name of a primitive's reduction if a check may look through it, or else ''.
 
     Only the dtypes of these `kinds` count.
     """
-    if op == "Rows":
-        name = params[0]
-    elif op == "Columns":
-        name = params
-    else:
-        return ""
+    name = primitive.reduction()
     return name if name in ("and", "or", "maximum", "minimum") and x.dtype.kind in kinds else ""
 
 
-def reduction_after(op: str, params: Any, x: Value, roles: Sequence[Role], kinds: str) -> str:
+def reduction_after(primitive: Primitive, x: Value, roles: Sequence[Role], kinds: str) -> str:
     """Follow a reduction over the batch through a primitive, as far as the condition of a check.
 
     A check such as `max(ids) < size` holds for a batch only if it holds for each row, so it is no
@@ -154,12 +121,14 @@ def reduction_after(op: str, params: Any, x: Value, roles: Sequence[Role], kinds
             reductions.append(role.reduction)
         else:
             reductions.append(None if role is None else "rows")
-    if op in ("Reshape", "Broadcast") or reduction_of(op, params, x, kinds) == reductions[0]:
+    is_plain_view = isinstance(primitive, Reshape | Broadcast)
+    if is_plain_view or reduction_of(primitive, x, kinds) == reductions[0]:
         return reductions[0] or ""
-    if op != "Map":
+    if not isinstance(primitive, Map):
         return ""
-    if params in _ORDER_KEEPING_CASTS and x.dtype.kind == "i":
+    name = primitive.operation
+    if name in _ORDER_KEEPING_CASTS and x.dtype.kind == "i":
         return reductions[0] or ""
-    if params in ("less", "less_equal") and reductions in (["maximum", None], [None, "minimum"]):
+    if name in ("less", "less_equal") and reductions in (["maximum", None], [None, "minimum"]):
         return "and"
-    return "and" if params in ("and", "check") and set(reductions) <= {"and", None} else ""
+    return "and" if name in ("and", "check") and set(reductions) <= {"and", None} else ""

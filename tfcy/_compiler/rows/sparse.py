@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from tfcy._compiler.builder import BOOL, INT64, is_static
 from tfcy._compiler.rows.indexing import (
     columns_of,
     expect_items,
@@ -16,6 +15,7 @@ from tfcy._compiler.rows.positions import PositionTracer
 from tfcy._compiler.rows.rules import by_argument, output_dtype, rule
 from tfcy._compiler.rows.sizes import varies
 from tfcy._compiler.rules.table import axis_in, expect, size, sizes
+from tfcy._compiler.values import BOOL, INT64, is_static
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, Shape, divide_exactly, is_at_least, product
 

@@ -9,21 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from tfcy._compiler.builder import (
-    FLOAT,
-    TYPE_NAMES,
-    Builder,
-    Unsupported,
-    base_of,
-    object_array,
-    sizes_in,
-)
+from tfcy._compiler.builder import Builder
+from tfcy._compiler.primitives.base import AxisMap, Primitive
+from tfcy._compiler.primitives.concat import Concat
+from tfcy._compiler.primitives.ends import ConstantValue
+from tfcy._compiler.primitives.gather import Gather
+from tfcy._compiler.primitives.map import Map, operation_of
+from tfcy._compiler.primitives.pad import Pad
+from tfcy._compiler.primitives.views import Reshape, base_of
+from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rows import bounds, roles, sizes
 from tfcy._compiler.rows.bounds import FALSE, TRUE, Bounds
 from tfcy._compiler.rows.operands import InferShapes
-from tfcy._compiler.rows.roles import AxisMap, Dependence, Role, Rows, strongest
+from tfcy._compiler.rows.roles import Dependence, Role, Rows, strongest
 from tfcy._compiler.rows.sizes import ROWS, counts_in, is_count, is_width, varies, widths_in
+from tfcy._compiler.rows.stand_ins import Given, Opaque
 from tfcy._compiler.rules.table import expect
+from tfcy._compiler.values import FLOAT, TYPE_NAMES, DType, object_array
 from tfcy._ir import symbols
 from tfcy._ir.node import Value
 from tfcy._ir.symbols import Dim, Shape
@@ -93,32 +95,34 @@ class Tracer(Builder):
         count = symbols.product(x.shape)
         if x.known is not None or x.dtype.kind != "i" or count not in range(1, _MAX_SIZES):
             return x
-        if x.producer.op == "Concat":
-            return self.concat(list(map(self.as_sizes, x.producer.inputs)), x.producer.params)
-        if x.producer.op == "Reshape":
+        if isinstance(joined := x.producer.primitive, Concat):
+            return self.concat(list(map(self.as_sizes, x.producer.inputs)), joined.axis)
+        if isinstance(x.producer.primitive, Reshape):
             return self.reshape(self.as_sizes(x.producer.inputs[0]), x.shape)
         if x not in self._as_sizes and self.is_shared(x) and isinstance(count, int):
             items = [sizes.unknown_integer(next(self._numbers)) for _ in range(count)]
             self._as_sizes[x] = self.from_known(object_array(items, x.shape), x.dtype)
         return self._as_sizes.get(x, x)
 
-    def given(self, dtype: Any, shape: Shape, key: Hashable = None, within: Bounds = None) -> Value:
+    def given(
+        self, dtype: DType, shape: Shape, key: Hashable = None, within: Bounds = None
+    ) -> Value:
         """Add a value that follows the rows if its shape has them. The caller vouches for that.
 
         Values with the same `key` are the same.
         """
         key = next(self._numbers) if key is None else key
-        value = self._add("Given", [], dtype, shape, key)
+        value = self._add(Given(key), [], dtype, shape)
         if within is not None:
             self.bounds[value] = self.paddings[value] = within
         return value
 
     def opaque(
-        self, inputs: Sequence[Value], axes: Sequence[AxisMap], dtype: Any, shape: Shape
+        self, inputs: Sequence[Value], axes: Sequence[AxisMap], dtype: DType, shape: Shape
     ) -> Value:
         """Add a value of which nothing is known but the axes along which it follows its inputs."""
         maps = tuple(tuple(own.items()) for own in axes)
-        return self._add("Opaque", inputs, dtype, shape, (next(self._numbers), maps))
+        return self._add(Opaque(next(self._numbers), maps), inputs, dtype, shape)
 
     def like(self, x: Value, axes: AxisMap, shape: Shape) -> Value:
         """Add a value with the role of `x`. The caller vouches for how the padded axis changes."""
@@ -194,10 +198,10 @@ class Tracer(Builder):
         while len(self.conditions) > count:
             self.conditions.popitem()
 
-    def cast(self, x: Value, dtype: Any) -> Value:
+    def cast(self, x: Value, dtype: DType) -> Value:
         if dtype in TYPE_NAMES and x.dtype in TYPE_NAMES:
             return super().cast(x, dtype)
-        return self.add("Map", [x], dtype, x.shape, "cast")
+        return self.add(Map("cast"), [x], dtype, x.shape)
 
     def matmul(self, a: Value, b: Value) -> Value:
         return self.cast(super().matmul(self.cast(a, FLOAT), self.cast(b, FLOAT)), a.dtype)
@@ -240,38 +244,38 @@ class Tracer(Builder):
         self._keep_conditions(conditions)  # Only tfcy's kernels need an axis that is not empty.
         return result
 
-    def _check_dtype(self, dtype: Any) -> None:
+    def _check_dtype(self, dtype: DType) -> None:
         pass
 
     def _add(
-        self, op: str, inputs: Sequence[Value], dtype: Any, shape: Shape, params: Hashable
+        self, primitive: Primitive, inputs: Sequence[Value], dtype: DType, shape: Shape
     ) -> Value:
         conditions = len(self.conditions)
-        value = super()._add(op, inputs, dtype, shape, params)
+        value = super()._add(primitive, inputs, dtype, shape)
         self._keep_conditions(conditions)  # An empty value follows the rows as any other does.
         if value not in self.roles:
-            self._describe(value, op, inputs, params)
+            self._describe(value, primitive, inputs)
         return value
 
-    def _describe(self, value: Value, op: str, inputs: Sequence[Value], params: Any) -> None:
-        role = self._role(op, inputs, value, params)
+    def _describe(self, value: Value, primitive: Primitive, inputs: Sequence[Value]) -> None:
+        role = self._role(primitive, inputs, value)
         width = None
-        if op == "Given":
+        if isinstance(primitive, Given):
             width = roles.by_shape(value.shape, widths_in)
         elif not isinstance(role, Dependence):
             given = [self.widths[x] for x in inputs]
             if any(given) or roles.by_shape(value.shape, widths_in):
-                width = roles.follow(op, params, inputs, given, value.shape, widths_in)
+                width = roles.follow(primitive, inputs, given, value.shape, widths_in)
         if isinstance(width, Dependence):
             role, width = Dependence(f"{self.source} sees the padding to the longest row"), None
         self.roles[value], self.widths[value] = role, width
 
         whole = [self.bounds[x] for x in inputs]
-        padding = self.bounds[value] = bounds.of_primitive(op, params, inputs, whole, value.dtype)
+        padding = self.bounds[value] = bounds.of_primitive(primitive, inputs, whole, value.dtype)
         if width is not None:
             paddings = [self.paddings[x] for x in inputs]
-            padding = bounds.of_primitive(op, params, inputs, paddings, value.dtype)
-            is_product = (op, params) == ("Map", "multiply")
+            padding = bounds.of_primitive(primitive, inputs, paddings, value.dtype)
+            is_product = operation_of(value.producer) == "multiply"
             if is_product and FALSE in paddings and all(map(self._has_finite_padding, inputs)):
                 padding = FALSE
         self.paddings[value] = padding
@@ -279,29 +283,29 @@ class Tracer(Builder):
     def _has_finite_padding(self, x: Value) -> bool:
         """Tell whether the padding is within bounds, or is an embedding, whose weights are."""
         node = base_of(x).producer
-        is_embedding = node.op == "Gather" and self.is_shared(node.inputs[0])
+        is_embedding = isinstance(node.primitive, Gather) and self.is_shared(node.inputs[0])
         if self.paddings[x] or x.dtype.kind in "biu":
             return True
         return is_embedding and _is_finite(node.inputs[0])
 
-    def _role(self, op: str, inputs: Sequence[Value], value: Value, params: Any) -> Role:
+    def _role(self, primitive: Primitive, inputs: Sequence[Value], value: Value) -> Role:
         given = [self.roles[x] for x in inputs]
         is_integer = value.dtype.kind in "biu"
         if dependence := strongest(given):
             return dependence._replace(
-                reduction=roles.reduction_after(op, params, inputs[0], given, self._checked_kinds),
+                reduction=roles.reduction_after(primitive, inputs[0], given, self._checked_kinds),
                 may_be_size=dependence.may_be_size and is_integer,
             )
-        if op == "Given":
+        if isinstance(primitive, Given):
             role = roles.by_shape(value.shape, counts_in)
         else:
-            role = roles.follow(op, params, inputs, given, value.shape, counts_in)
+            role = roles.follow(primitive, inputs, given, value.shape, counts_in)
         if role is roles.MIXED:
-            reduction = roles.reduction_of(op, params, inputs[0], self._checked_kinds)
-            is_offset = op == "Rows" and params[0] == "cumsum"
+            reduction = roles.reduction_of(primitive, inputs[0], self._checked_kinds)
+            is_offset = primitive.reduction() == "cumsum"
             may_be_size = is_integer and (reduction not in ("", "or") or is_offset)
             return self.mixed()._replace(reduction=reduction, may_be_size=may_be_size)
-        for dim in sizes_in(op, params):
+        for dim in primitive.sizes():
             if found := widths_in(dim):
                 unknown = Dependence(f"{self.source} uses the length of the longest row")
                 return self.origins.get(found[0], unknown)
@@ -321,8 +325,8 @@ def _is_finite(weights: Value) -> bool:
     A variable is taken to have none, since the graph does not show its value.
     """
     node = base_of(weights).producer
-    if node.op == "Constant":
-        return bool(np.isfinite(node.params.read()).all())
-    if node.op in ("Concat", "Pad"):
+    if isinstance(node.primitive, ConstantValue):
+        return bool(np.isfinite(node.primitive.constant.read()).all())
+    if isinstance(node.primitive, Concat | Pad):
         return all(map(_is_finite, node.inputs))
-    return node.op == "Given"
+    return isinstance(node.primitive, Given)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from tfcy import dtypes
-from tfcy._compiler.builder import Unsupported
+from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rows import fixed, ragged  # noqa: F401 (its rules, and those that it imports)
 from tfcy._compiler.rows.lists import LIST_INPUTS, TracedList
 from tfcy._compiler.rows.loops import CountedLoop, shared_loop

@@ -8,9 +8,13 @@ from functools import partial, reduce
 
 import numpy as np
 
-from tfcy._compiler.builder import BOOL, FLOAT, INT32, TYPE_NAMES, Builder
+from tfcy._compiler.builder import Builder
+from tfcy._compiler.primitives.bucketize import bucketize
+from tfcy._compiler.primitives.ends import ConstantValue
+from tfcy._compiler.primitives.map import operation_of
 from tfcy._compiler.refusals import Invalid
 from tfcy._compiler.rules.table import constant_number, dtype_attr, expect, rule, verify
+from tfcy._compiler.values import BOOL, FLOAT, INT32, TYPE_NAMES
 from tfcy._ir.node import Node, Value
 
 _Map = Callable[..., Value]  # `Builder.map`
@@ -129,7 +133,7 @@ def _minimum(b: Builder, node: Node, x: Value, y: Value) -> Value:
     `tf.math.bincount` clamps its number of bins between bounds that Keras makes equal.
     """
     for upper, other in ((x, y), (y, x)):
-        is_raised = other.producer.op == "Map" and other.producer.params == "maximum"
+        is_raised = operation_of(other.producer) == "maximum"
         if (
             upper.known is not None
             and is_raised
@@ -187,16 +191,17 @@ def _bucketize(b: Builder, node: Node, x: Value) -> Value:
     boundaries = np.array(node.attr("boundaries").list.f, FLOAT)
     is_sorted = boundaries.size and (boundaries[:-1] <= boundaries[1:]).all()
     expect(is_sorted, "its boundaries are not sorted")
-    return b.add("Bucketize", [b.cast(x, FLOAT), b.constant(boundaries)], INT32, x.shape)
+    return bucketize(b, x, boundaries)
 
 
 @rule("Cast")
 def _cast(b: Builder, node: Node, x: Value) -> Value:
     dtype = dtype_attr(node, "DstT")
-    if x.producer.op == "Constant" and x.dtype == np.float64 and dtype == FLOAT:
+    source = x.producer.primitive
+    if isinstance(source, ConstantValue) and x.dtype == np.float64 and dtype == FLOAT:
         expect(not node.attr("Truncate").b, "it truncates")
         with np.errstate(over="ignore", invalid="ignore"):
-            narrow = x.producer.params.read().astype(FLOAT)
+            narrow = source.constant.read().astype(FLOAT)
             return b.map("multiply", b.constant(narrow), 1)  # the product flushes denormals
     return b.cast(x, dtype)
 

@@ -5,16 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tfcy._compiler import complaints
-from tfcy._compiler.builder import (
-    FLOAT,
-    INT32,
-    INT64,
-    Builder,
-    Unsupported,
-    inverse_permutation,
-    object_array,
-)
-from tfcy._compiler.refusals import Invalid
+from tfcy._compiler.builder import Builder
+from tfcy._compiler.primitives.concat import Concat
+from tfcy._compiler.primitives.gather import bad_index
+from tfcy._compiler.primitives.map import operation_of
+from tfcy._compiler.refusals import Invalid, Unsupported
 from tfcy._compiler.rules.state import read_variable
 from tfcy._compiler.rules.table import (
     axis_in,
@@ -27,6 +22,7 @@ from tfcy._compiler.rules.table import (
     static_int,
     verify,
 )
+from tfcy._compiler.values import FLOAT, INT32, INT64, inverse_permutation, object_array
 from tfcy._ir import symbols
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, Shape, is_at_least, product
@@ -95,7 +91,7 @@ def _range(b: Builder, node: Node, *inputs: Value) -> Value:
 def _whole_number(b: Builder, x: Value) -> Dim:
     """Return a float that is an integer, and so small that no arithmetic on it could round."""
     number: Dim
-    if x.producer.op == "Map" and x.producer.params == "to_f32":
+    if operation_of(x.producer) == "to_f32":
         number = size(x.producer.inputs[0])
     else:
         given = constant_number(x)
@@ -384,7 +380,7 @@ def _elements(vector: Value) -> Sequence[Dim | Value]:
     """Return each element of a slice's bounds: a size if it is known, or else a tensor."""
     if vector.known is None and vector.shape == (1,):
         return [vector]
-    if vector.known is None and vector.producer.op == "Concat":
+    if vector.known is None and isinstance(vector.producer.primitive, Concat):
         return [item for part in vector.producer.inputs for item in _elements(part)]
     return sizes(vector)
 
@@ -409,7 +405,7 @@ def _gather(b: Builder, node: Node, table: Value, indices: Value, *along: Value)
     axis = axis_in(size(along[0]) if along else 0, len(table.shape))
     expect(along or not batch_axes, "its batch_dims do not fit")
     verify(0 <= batch_axes <= min(axis, len(indices.shape)), "its batch_dims do not fit")
-    with b.complaining(complaints.bad_index, indices, table.shape[axis]):
+    with b.complaining(bad_index, indices, table.shape[axis]):
         return b.gather(table, indices, axis, batch_axes)
 
 

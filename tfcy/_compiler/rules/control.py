@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
 from typing import Any
 
-from tfcy._compiler.builder import (
-    BOOL,
-    INT32,
-    INT64,
-    VIEWS,
-    Builder,
-    LoopLayout,
-    Unsupported,
-    base_of,
-)
+from tfcy._compiler.builder import Builder
+from tfcy._compiler.primitives.ends import ConstantValue, Integers, Stored
+from tfcy._compiler.primitives.loop import carry, close_loop, open_loop
+from tfcy._compiler.primitives.map import Map, operation_of
+from tfcy._compiler.primitives.views import View, base_of
+from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rules.decomposer import (
     Counter,
     Decomposer,
@@ -26,6 +22,7 @@ from tfcy._compiler.rules.decomposer import (
 )
 from tfcy._compiler.rules.lists import ListInLoop, TensorList
 from tfcy._compiler.rules.table import expect, size
+from tfcy._compiler.values import BOOL, INT32, INT64
 from tfcy._ir import symbols
 from tfcy._ir.graph import Region
 from tfcy._ir.node import Node, Value, upstream
@@ -38,14 +35,7 @@ _UNBOUNDED = 2**62
 def _new_loop(decomposer: Decomposer) -> Iterator[Value]:
     """Open a loop, and yield its `Iteration`."""
     b = decomposer.builder
-    iteration = b.add(
-        "Iteration",
-        decomposer.iterations[-1:],
-        INT64,
-        (),
-        (len(decomposer.iterations) + 1, len(b.scope.nodes)),
-    )
-    iteration.producer.loop = iteration.producer
+    iteration = open_loop(b, decomposer.iterations)
     decomposer.iterations.append(iteration)
     outer, b.iteration = b.iteration, iteration.producer
     try:
@@ -53,52 +43,6 @@ def _new_loop(decomposer: Decomposer) -> Iterator[Value]:
     finally:
         b.iteration = outer
         decomposer.iterations.pop()
-
-
-def _carry(b: Builder, iteration: Value, first: Any, position: int) -> Value:
-    """Add a value that the loop passes from one iteration to the next, starting as `first`."""
-    is_tensor = isinstance(first, Value) and not (b.for_kernels and 0 in first.shape)
-    expect(is_tensor, "it changes what is no plain tensor")
-    return b.add("Carry", [iteration, first], first.dtype, first.shape, position)
-
-
-def _close_loop(
-    b: Builder,
-    iteration: Value,
-    max_iterations: Dim,
-    condition: Value,
-    changes: Sequence[tuple[Value, Any]],
-    stacks: Sequence[tuple[Dim, Value]] = (),
-) -> list[Value]:
-    """Add the `Loop`. Return the last value of each carry, each stack, and the iteration count.
-
-    `changes` pairs each carry with its next value, and `stacks` pairs each stack's length with the
-    item that an iteration adds.
-    """
-    nexts = []
-    for carry, new in changes:
-        is_alike = (
-            isinstance(new, Value)
-            and new.dtype == carry.dtype
-            and len(new.shape) == len(carry.shape)
-        )
-        expect(is_alike, "a value changes its rank or its dtype")
-        for old_size, new_size in zip(carry.shape, new.shape, strict=True):
-            b.unify(old_size, new_size)
-        nexts.append(b.reshape(new, carry.shape))
-    checks = [check.output() for check in b.checks if check.loop is iteration.producer]
-    b.checks[:] = [check for check in b.checks if check.loop is not iteration.producer]
-    carries = [carry for carry, _ in changes]
-    items = [item for _, item in stacks]
-    layout = LoopLayout(max_iterations, len(carries), tuple(length for length, _ in stacks))
-    loop = b.add(
-        "Loop", [iteration, condition, *carries, *nexts, *items, *checks], BOOL, (), layout
-    )
-    loop.producer.loop = next((outer.producer for outer in iteration.producer.inputs), None)
-    if checks:
-        b.checks.append(loop.producer)
-    finals = [(x.dtype, x.shape) for x in carries] + [(x.dtype, (n, *x.shape)) for n, x in stacks]
-    return [b.add("Final", [loop], *final, i) for i, final in enumerate([*finals, (INT64, ())])]
 
 
 def _source(value: Value) -> Value:
@@ -138,7 +82,7 @@ def _split_condition(b: Builder, condition: Any, starts: dict[Value, Dim]) -> tu
     while pending:
         term = pending.pop()
         node = term.producer
-        name = node.params if node.op == "Map" else ""
+        name = operation_of(node)
         if name == "and":
             pending += node.inputs
         elif term.known is not None:
@@ -182,7 +126,7 @@ def _while(decomposer: Decomposer, node: Node, *inputs: Any) -> list[Any]:
         for i in filled:
             values[i] = ListInLoop(iteration, i)
         for i in carried:
-            values[i] = _carry(b, iteration, inputs[i], i)
+            values[i] = carry(b, iteration, inputs[i], i)
         starts = {values[i]: size(inputs[i]) for i in counted}
         check_count = len(b.checks)
         max_iterations, condition = _split_condition(b, decomposer.call(test, values)[0], starts)
@@ -214,7 +158,7 @@ def _while(decomposer: Decomposer, node: Node, *inputs: Any) -> list[Any]:
         if length == 1 and _is_known_integer(result.place) and size(result.place) == 0:
             # Keras keeps the last output in a list of one item, which each iteration overwrites.
             item = b.reshape(result.item, (1, *result.item.shape))
-            changes[i] = _carry(b, iteration, b.fill(0, item.dtype, item.shape), i), item
+            changes[i] = carry(b, iteration, b.fill(0, item.dtype, item.shape), i), item
             continue
         expect(starts.get(result.place) == 0, "it does not fill its list in order")
         b.require(length, max_iterations, "its list may be too short")
@@ -222,7 +166,7 @@ def _while(decomposer: Decomposer, node: Node, *inputs: Any) -> list[Any]:
             expect(condition.known is not None, "it may leave gaps in a tensor array")
             b.unify(length, max_iterations)
         stacks[i] = length, result.item
-    *finals, iterations = _close_loop(
+    *finals, iterations = close_loop(
         b, iteration, max_iterations, condition, list(changes.values()), list(stacks.values())
     )
     if condition.known is not None and max_iterations != _UNBOUNDED:
@@ -260,10 +204,10 @@ def _branch(decomposer: Decomposer, node: Node, choice: Any, *inputs: Any) -> li
             )
         expect(all(isinstance(x, Value) for x in results), "a branch gives a handle or a list")
         firsts = finals or [b.fill(0, x.dtype, x.shape) for x in results]
-        carries = [_carry(b, iteration, first, i) for i, first in enumerate(firsts)]
+        carries = [carry(b, iteration, first, i) for i, first in enumerate(firsts)]
         changes = list(zip(carries, results, strict=True))
         max_iterations = 1 if condition.known is None else size(condition)
-        finals = _close_loop(b, iteration, max_iterations, condition, changes)[:-1]
+        finals = close_loop(b, iteration, max_iterations, condition, changes)[:-1]
     # A branch's conditions must hold in every call, even where it is not taken. That cannot work if
     # the shapes choose the branch that suits them.
     expect(
@@ -274,11 +218,11 @@ def _branch(decomposer: Decomposer, node: Node, choice: Any, *inputs: Any) -> li
 
 
 def _follows_from_shapes(x: Value) -> bool:
-    allowed = ("Integers", "Constant", "Map", *VIEWS)
-    return all(node.op in allowed for node in upstream([x.producer]))
+    allowed = Integers, ConstantValue, Map, View
+    return all(isinstance(node.primitive, allowed) for node in upstream([x.producer]))
 
 
 def _is_given_at_run_time(x: Any) -> bool:
     """Tell whether `x` is a tensor that is neither known nor a view of a constant or a variable."""
     is_tensor = isinstance(x, Value) and x.known is None
-    return is_tensor and base_of(x).producer.op not in ("Constant", "Variable")
+    return is_tensor and not isinstance(base_of(x).producer.primitive, Stored)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tfcy._compiler.builder import Builder
+from tfcy._compiler.primitives.loop import Inside
 from tfcy._compiler.refusals import Invalid, Unsupported
 from tfcy._compiler.rules.state import READ_HANDLES
 from tfcy._compiler.rules.table import RULES, expect
@@ -131,7 +132,7 @@ class Decomposer:
 
     def inside(self, x: Value) -> Value:
         """Keep what follows from `x` from being computed before the innermost loop."""
-        return self.builder.add("Inside", [self.iterations[-1], x], x.dtype, x.shape)
+        return self.builder.add(Inside(), [self.iterations[-1], x], x.dtype, x.shape)
 
     def region(self, name: str) -> Region:
         function = self._functions.get(name)

@@ -7,10 +7,13 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from tfcy import specs
-from tfcy._compiler.builder import BOOL, Builder, Unsupported
+from tfcy._compiler.builder import Builder
+from tfcy._compiler.primitives.ends import Input, Result
+from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rules import arithmetic, control, images, reductions  # noqa: F401 (their rules)
 from tfcy._compiler.rules.decomposer import CONTROL_RULES, Decomposer
 from tfcy._compiler.rules.table import RULES
+from tfcy._compiler.values import BOOL
 from tfcy._ir import symbols
 from tfcy._ir.excerpt import FEED, Excerpt
 from tfcy._ir.names import own_name
@@ -151,7 +154,7 @@ def apply_rules(
         with _about(f"the input {feed.producer.name!r}"):
             for a, b in zip(own, shape, strict=True):
                 builder.unify(a, b)
-            value = builder.add("Input", (), feed.dtype, shape, position)
+            value = builder.add(Input(position), (), feed.dtype, shape)
         # NumPy takes any byte but 0 for True.
         values[feed] = builder.map("not_equal", value, 0) if feed.dtype == BOOL else value
     builder.equalities.clear()
@@ -164,7 +167,7 @@ def apply_rules(
         with _about(f"the output {fetch.name!r}"):
             if not isinstance(last, Value):
                 raise Unsupported("it is not covered")
-            results.append(builder.add("Result", [last], last.dtype, last.shape, position))
+            results.append(builder.add(Result(position), [last], last.dtype, last.shape))
     return [result.producer for result in results]
 
 

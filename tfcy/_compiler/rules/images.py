@@ -9,9 +9,11 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from tfcy._compiler.builder import FLOAT, INT64, Builder, WindowAxis, inverse_permutation
+from tfcy._compiler.builder import Builder
+from tfcy._compiler.primitives.window import WindowAxis, patches, slide
 from tfcy._compiler.rules.arrays import pairs_in
 from tfcy._compiler.rules.table import expect, rule, sizes, static_int, verify
+from tfcy._compiler.values import FLOAT, INT64, inverse_permutation
 from tfcy._ir import symbols
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, floordiv, product
@@ -80,13 +82,12 @@ def _convolve(
     b.unify(channels, groups * depth)
     reason = "its {} filters do not divide into its {} groups"
     verify(static_int(filters) % groups == 0, reason, filters, groups)
-    steps = tuple((axis.stride, axis.dilation) for axis in axes)
-    patches = b.add("Patches", [padded], padded.dtype, (images, *counts, *taps, channels), steps)
-    patches = b.reshape(patches, (images, *counts, *taps, groups, depth))
+    covered = patches(b, padded, taps, axes, counts)
+    covered = b.reshape(covered, (images, *counts, *taps, groups, depth))
     rows, terms = images * product(counts), product(taps) * depth
     matrices = b.reshape(kernel, (terms, groups, static_int(filters) // groups))
     products = b.matmul(
-        b.reshape(b.transpose(patches, (5, 0, 1, 2, 3, 4, 6)), (groups, rows, terms)),
+        b.reshape(b.transpose(covered, (5, 0, 1, 2, 3, 4, 6)), (groups, rows, terms)),
         b.transpose(matrices, (1, 0, 2)),
     )
     return b.reshape(b.transpose(products, (1, 0, 2)), (images, *counts, filters))
@@ -159,22 +160,10 @@ def _slide(
     strides: Sequence[int],
     weights: Value | None = None,
 ) -> Value:
-    """Add a `Window` over images. It needs no padded copy, so it absorbs a `Pad` before it."""
+    """Slide a window over images, with the padding that the op asks for."""
     expect(x.dtype == FLOAT, "it is not on float32")
     axes, widths, counts = _place_windows(b, node, x.shape[1:3], taps, strides)
-    if 0 in (x.shape[0], *counts, x.shape[3]):
-        return b.fill(0, FLOAT, (x.shape[0], *counts, x.shape[3]))
-    filler = b.scalar(-math.inf if kind == "maximum" else 0, FLOAT)
-    x = b.pad(x, [_NONE, *widths, _NONE], filler)
-    padding = [_NONE] * 4
-    if x.producer.op == "Pad" and x.producer.params[::3] == (_NONE, _NONE):
-        padding = x.producer.params
-        x, filler = x.producer.inputs
-    axes = [axis._replace(padding=pair[0]) for axis, pair in zip(axes, padding[1:], strict=False)]
-    fillers = b.add("Copy", [b.broadcast(filler, x.shape[3:])], FLOAT, x.shape[3:])
-    shape = (x.shape[0], *counts, x.shape[3])
-    inputs = [x, fillers] if weights is None else [x, fillers, weights]
-    return b.add("Window", inputs, FLOAT, shape, (kind, *axes))
+    return slide(b, kind, x, axes, widths, counts, weights)
 
 
 @rule("DepthwiseConv2dNative")

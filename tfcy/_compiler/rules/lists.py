@@ -9,10 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tfcy._compiler.builder import INT32, Builder, Unsupported
+from tfcy._compiler.builder import Builder
+from tfcy._compiler.primitives.loop import item_of
+from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rules.arrays import take
 from tfcy._compiler.rules.decomposer import Decomposer, control_rule
 from tfcy._compiler.rules.table import dtype_attr, expect, size, sizes
+from tfcy._compiler.values import INT32
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, is_at_least
 
@@ -187,11 +190,7 @@ def _get_item(decomposer: Decomposer, node: Node, first: Any, index: Any, last: 
     iteration, start, count = decomposer.counters[index]
     b.require(start, 0, "it reads before its list")
     b.require(items.shape[0], start + count, "it reads beyond its list")
-    return [
-        b.add(
-            "Item", [iteration, b.slice_axis(items, 0, start, count)], items.dtype, items.shape[1:]
-        )
-    ]
+    return [item_of(b, iteration, b.slice_axis(items, 0, start, count))]
 
 
 def _read_at(decomposer: Decomposer, index: Value, array: _Array) -> tuple[_Read, list[Value]]:

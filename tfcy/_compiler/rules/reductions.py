@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tfcy._compiler.builder import FLOAT, INT32, INT64, Builder, is_static
+from tfcy._compiler.builder import Builder
 from tfcy._compiler.rules.arithmetic import channel_axis, per_channel
 from tfcy._compiler.rules.arrays import reverse
 from tfcy._compiler.rules.table import axis_in, dtype_attr, expect, rule, size, sizes, verify
+from tfcy._compiler.values import FLOAT, INT32, INT64, is_static
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, product
 

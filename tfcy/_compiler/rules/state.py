@@ -6,8 +6,11 @@ from functools import partial
 
 from tfcy import specs
 from tfcy._compiler import complaints
-from tfcy._compiler.builder import BOOL, Builder, Unsupported
+from tfcy._compiler.builder import Builder
+from tfcy._compiler.primitives.ends import Variable
+from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rules.table import dtype_attr, expect, rule, verify
+from tfcy._compiler.values import BOOL
 from tfcy._ir.node import Node, Value
 from tfcy._ir.resources import identity
 
@@ -33,7 +36,7 @@ def _variable(b: Builder, node: Node) -> Value:
     if shape is None or None in shape or 0 in shape:
         raise Unsupported("the variable has no fixed shape, or is empty")
     dims = tuple(size or 0 for size in shape)
-    value = b.add("Variable", (), dtype_attr(node, "dtype"), dims, (node.key, identity(node)))
+    value = b.add(Variable(str(node.key), identity(node)), (), dtype_attr(node, "dtype"), dims)
     b.variables.append(value.producer)
     return value
 

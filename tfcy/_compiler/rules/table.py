@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfcy import dtypes
+from tfcy._compiler.primitives.ends import ConstantValue
 from tfcy._compiler.refusals import Invalid, Unsupported
 from tfcy._ir.node import Value
 from tfcy._ir.registry import registrar
@@ -65,6 +66,7 @@ def axis_in(axis: Dim, rank: int) -> int:
 
 def constant_number(value: Value) -> Any:
     """Return the number that a value is known to be, or None."""
-    if value.producer.op != "Constant" or value.shape:
+    source = value.producer.primitive
+    if not isinstance(source, ConstantValue) or value.shape:
         return None
-    return value.producer.params.read().item()
+    return source.constant.read().item()

@@ -43,7 +43,7 @@ class Fallback:
     def __call__(
         self, feeds: list[Array], check_deadline: Callable[[], None]
     ) -> list[Array] | Executable:
-        from tfcy._compiler.builder import Unsupported
+        from tfcy._compiler.refusals import Unsupported
 
         if self.owner.has_session:
             return self.successor().executable

@@ -20,16 +20,15 @@ import numpy as np
 
 from tfcy import specs
 from tfcy._compiler.builder import Builder
-from tfcy._compiler.evaluation import Evaluation, Schedule, Sizes
+from tfcy._compiler.interpreter.evaluation import Evaluation, Schedule, Sizes
+from tfcy._compiler.interpreter.stepper import Stepper
 from tfcy._compiler.refusals import Invalid, Unsupported
 from tfcy._compiler.rules.decomposer import Decomposer
 from tfcy._compiler.rules.driver import apply_rules, decompose, needed_ops
-from tfcy._compiler.stepper import Stepper
+from tfcy._compiler.simplifying import simplify
 from tfcy._ir.constant import Array
 from tfcy._ir.excerpt import Excerpt
-from tfcy._ir.passes.assertions import AssertionData, simplify_assertions
-from tfcy._ir.passes.frames import fold_loops, resolve_switches
-from tfcy._ir.passes.inlining import inline_calls
+from tfcy._ir.passes.assertions import AssertionData
 from tfcy._ir.symbols import Dim, Shape
 from tfcy.errors import OpError, ResourceExhaustedError
 
@@ -141,10 +140,7 @@ class Interpreter:
 def simplified(excerpt: Excerpt) -> _Source:
     """Apply the passes that the rules rely on, in place."""
     graph = excerpt.graph
-    inline_calls(graph)
-    shown = simplify_assertions(graph)
-    resolve_switches(graph)
-    fold_loops(graph)
+    shown = simplify(graph)
     graph.reachable_functions(graph)  # This reads their bodies, before threads share them.
     return _Source(excerpt, shown)
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from tfcy._compiler.builder import Builder
-from tfcy._compiler.primitives import PRIMITIVES
+from tfcy._compiler.primitives.base import primitive_of
+from tfcy._compiler.primitives.loop import Carry, Loop
 from tfcy._compiler.refusals import Invalid, Unsupported
 from tfcy._ir import symbols
 from tfcy._ir.constant import Array
@@ -70,17 +71,17 @@ class Schedule:
         """All primitives that are evaluated, in order."""
         checks = [node for node in dict.fromkeys(builder.checks) if node.loop is None]
         for node in checks:
-            if node.op == "Loop":
+            if isinstance(node.primitive, Loop):
                 self._place([node.output()])
             else:
-                self._place(PRIMITIVES[node.op].checked_inputs(node))
+                self._place(primitive_of(node).checked_inputs(node))
                 self.steps.append((node, True))
         self._place(results)
         self.last_used = self._find_last_uses()
         """For each step, the values that no later one needs."""
         firsts: dict[Hashable, Node] = {}
         for node in self.placed:
-            if not PRIMITIVES[node.op].is_read_in_parts(node):
+            if not primitive_of(node).is_read_in_parts(node):
                 firsts.setdefault((node.output().shape, node.output().dtype), node)
         self.one_of_each_size = list(firsts.values())
         shown = (x for each in self.complaints.values() for x in each.data if isinstance(x, Value))
@@ -93,22 +94,24 @@ class Schedule:
             self.placed[node] = None
             if node.loop is None:
                 self.steps.append((node, False))
-            elif node.op not in ("Iteration", "Carry"):
+            elif not primitive_of(node).is_set_by_loop:
                 self.bodies.setdefault(node.loop, []).append(node)
 
     def _find_last_uses(self) -> list[list[Value]]:
         last: dict[Value, int] = {}
         for position, (step, only_checks) in enumerate(self.steps):
             if only_checks:
-                last.update(dict.fromkeys(PRIMITIVES[step.op].checked_inputs(step), position))
+                last.update(dict.fromkeys(primitive_of(step).checked_inputs(step), position))
                 continue
             pending = [step]
             while pending:
                 node = pending.pop()
                 last.update(dict.fromkeys(node.inputs, position))
-                if node.op == "Loop":
+                if isinstance(node.primitive, Loop):
                     pending += self.bodies.get(node.inputs[0].producer, ())
-                    pending += (x.producer for x in node.inputs if x.producer.op == "Carry")
+                    pending += (
+                        x.producer for x in node.inputs if isinstance(x.producer.primitive, Carry)
+                    )
         for value in self.results:
             last.pop(value, None)
         uses: list[list[Value]] = [[] for _ in self.steps]
@@ -159,7 +162,7 @@ class Evaluation:
         self.check_deadline()
         self._check(node)
         try:
-            result = PRIMITIVES[node.op].evaluate(self, node)
+            result = primitive_of(node).evaluate(self, node)
         except MemoryError:
             raise self._out_of_memory(node) from None
         is_number = isinstance(result, np.generic)
@@ -182,7 +185,7 @@ class Evaluation:
 
     def _check(self, node: Node) -> None:
         try:
-            PRIMITIVES[node.op].check(self, node)
+            primitive_of(node).check(self, node)
         except Unsupported as failure:
             if (complaint := self._schedule.complaints.get(node)) is None:
                 raise self._about(node, failure) from None
@@ -190,7 +193,7 @@ class Evaluation:
             raise self._about(node, Invalid(message)) from None
 
     def _about(self, node: Node, failure: Unsupported) -> Unsupported:
-        if node.op != "Loop" and node.written_in is not node.loop:
+        if not isinstance(node.primitive, Loop) and node.written_in is not node.loop:
             # It has been taken out of a loop or a branch, which may never run.
             failure = Unsupported(str(failure))
         op_type = self._schedule.op_types.get(str(node.key))
@@ -202,12 +205,15 @@ class Evaluation:
             return None if item is None else self.size(item)
         given = {value.producer for value in self.arrays}
         missing = [node for node in in_order([item.producer], given) if node not in given]
-        if any(node.op == "Loop" and node not in self._schedule.placed for node in missing):
+        if any(
+            isinstance(node.primitive, Loop) and node not in self._schedule.placed
+            for node in missing
+        ):
             return None
         try:
             for node in missing:
                 if node.loop is None or node.loop in given:  # a loop computes its own body
-                    PRIMITIVES[node.op].check(self, node)
+                    primitive_of(node).check(self, node)
                     self._check_size(node)
                     self.compute(node)
         except Unsupported:

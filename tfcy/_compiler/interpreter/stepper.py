@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from tfcy._compiler.builder import BOOL, Builder
-from tfcy._compiler.evaluation import Evaluation, Schedule, Sizes
-from tfcy._compiler.primitives.ends import read_declared
+from tfcy._compiler.builder import Builder
+from tfcy._compiler.interpreter.evaluation import Evaluation, Schedule, Sizes
+from tfcy._compiler.interpreter.stepper_lists import LIST_STEPS
+from tfcy._compiler.primitives.ends import ConstantValue, Stored
 from tfcy._compiler.rules.decomposer import Decomposer, Handle, branches_of, loop_regions
 from tfcy._compiler.rules.driver import needed_ops
 from tfcy._compiler.rules.table import RULES, expect, verify
-from tfcy._compiler.stepper_lists import LIST_STEPS
+from tfcy._compiler.values import BOOL
 from tfcy._ir.constant import Array, Constant
 from tfcy._ir.excerpt import Excerpt
 from tfcy._ir.node import Node, Value
@@ -86,18 +87,19 @@ class Stepper(Decomposer):
         added = [_added(b, x) for x in inputs]
         outputs = Decomposer(b, {})._outputs(node, added)
         tensors = [x.variable if isinstance(x, Handle) else x for x in outputs]
-        computed = [x for x in tensors if x.producer.op not in ("Constant", "Variable")]
+        computed = [x for x in tensors if not isinstance(x.producer.primitive, Stored)]
         schedule = Schedule(b, computed, {})
         call = Evaluation(schedule, Sizes(), (), self._read_variable, self._check_deadline)
         arrays = dict(zip(computed, call.results(), strict=True))
         results = []
         for output, x in zip(outputs, tensors, strict=True):
+            stored = x.producer.primitive
             if x in arrays:
                 result = Constant.from_array(arrays[x])
-            elif x.producer.op == "Constant":
-                result = x.producer.params
+            elif isinstance(stored, ConstantValue):
+                result = stored.constant
             else:
-                read = partial(read_declared, self._read_variable, x)
+                read = partial(stored.read, self._read_variable, x)
                 result = Constant(x.dtype, tuple(map(call.size, x.shape)), read)
             results.append(Handle(result) if isinstance(output, Handle) else result)
         return results
