@@ -1,4 +1,4 @@
-"""Rules for the ops that measure, make, move and pick elements."""
+"""Rules for the ops that measure, make and move elements."""
 
 from __future__ import annotations
 
@@ -6,11 +6,8 @@ from collections.abc import Sequence
 
 from tfcy._compiler import complaints
 from tfcy._compiler.builder import Builder
-from tfcy._compiler.primitives.concat import Concat
-from tfcy._compiler.primitives.gather import bad_index
 from tfcy._compiler.primitives.map import operation_of
-from tfcy._compiler.refusals import Invalid, Unsupported
-from tfcy._compiler.rules.state import read_variable
+from tfcy._compiler.refusals import Invalid
 from tfcy._compiler.rules.table import (
     axis_in,
     constant_number,
@@ -54,11 +51,11 @@ def _rank(b: Builder, node: Node, x: Value) -> Value:
 
 @rule("BroadcastArgs")
 def _broadcast_args(b: Builder, node: Node, first: Value, second: Value) -> Value:
-    shape = b.broadcast_shape([_as_shape(b, sizes(first)), _as_shape(b, sizes(second))])
+    shape = b.broadcast_shape([as_shape(b, sizes(first)), as_shape(b, sizes(second))])
     return b.from_known(object_array(shape, (len(shape),)), first.dtype)
 
 
-def _as_shape(b: Builder, dims: Sequence[Dim]) -> Shape:
+def as_shape(b: Builder, dims: Sequence[Dim]) -> Shape:
     for dim in dims:
         b.require(dim, 0, "the size {} is negative")
     return tuple(dims)
@@ -67,7 +64,7 @@ def _as_shape(b: Builder, dims: Sequence[Dim]) -> Shape:
 @rule("Fill")
 def _fill(b: Builder, node: Node, dims: Value, x: Value) -> Value:
     verify(x.shape in ((), (1,)), "its value is no scalar")
-    return b.broadcast(b.reshape(x, ()), _as_shape(b, sizes(dims)))
+    return b.broadcast(b.reshape(x, ()), as_shape(b, sizes(dims)))
 
 
 @rule("ZerosLike OnesLike")
@@ -84,7 +81,7 @@ def _range(b: Builder, node: Node, *inputs: Value) -> Value:
         b.require(limit, start, "Requires start <= limit when delta > 0: {1}/{0}")
     else:
         b.require(start, limit, "Requires start >= limit when delta < 0: {0}/{1}")
-    counts = b.map("multiply", b.count_to(_steps_between(start, limit, delta)), delta)
+    counts = b.map("multiply", b.count_to(steps_between(start, limit, delta)), delta)
     return b.cast(b.map("add", counts, b.scalar(start, INT64)), inputs[0].dtype)
 
 
@@ -102,7 +99,7 @@ def _whole_number(b: Builder, x: Value) -> Dim:
     return number
 
 
-def _steps_between(start: Dim, stop: Dim, step: int) -> Dim:
+def steps_between(start: Dim, stop: Dim, step: int) -> Dim:
     """Return the length of `range(start, stop, step)`."""
     distance = stop - start if step > 0 else start - stop
     return symbols.maximum(symbols.floordiv(distance + abs(step) - 1, abs(step)), 0)
@@ -111,14 +108,14 @@ def _steps_between(start: Dim, stop: Dim, step: int) -> Dim:
 def _fill_in(b: Builder, dims: list[Dim], total: Dim, combine: str) -> Shape:
     """Replace a -1 by the size that makes the 'product' or the 'sum' of `dims` equal `total`."""
     verify(dims.count(-1) <= 1, "more than one size is -1")
-    given = _as_shape(b, [dim for dim in dims if dim != -1])
+    given = as_shape(b, [dim for dim in dims if dim != -1])
     if -1 in dims and combine == "product":
         b.require(product(given), 1, "a size is 0 and another -1")
         dims[dims.index(-1)] = symbols.floordiv(total, product(given))
     elif -1 in dims:
         dims[dims.index(-1)] = total - sum(given)
     b.unify(product(dims) if combine == "product" else sum(dims), total)
-    return _as_shape(b, dims)
+    return as_shape(b, dims)
 
 
 @rule("Reshape")
@@ -127,7 +124,7 @@ def _reshape(b: Builder, node: Node, x: Value, shape: Value) -> Value:
     dims = list(wanted)
     if 0 in dims and 0 in x.shape and dims.count(-1) == 1:  # TensorFlow leaves out the zeros
         total = product(dim for dim in x.shape if dim != 0)
-        others = product(_as_shape(b, [dim for dim in dims if dim not in (0, -1)]))
+        others = product(as_shape(b, [dim for dim in dims if dim not in (0, -1)]))
         dims[dims.index(-1)] = symbols.floordiv(total, others)
     try:
         return b.reshape(x, _fill_in(b, dims, product(x.shape), "product"))
@@ -172,7 +169,7 @@ def _transpose(b: Builder, node: Node, x: Value, order: Value) -> Value:
 
 @rule("BroadcastTo")
 def _broadcast_to(b: Builder, node: Node, x: Value, shape: Value) -> Value:
-    dims = _as_shape(b, sizes(shape))
+    dims = as_shape(b, sizes(shape))
     verify(len(x.shape) <= len(dims), "the shape {} has too few axes", dims)
     for own, wanted in zip(reversed(x.shape), reversed(dims), strict=False):
         b.require_broadcastable(own, wanted)
@@ -181,7 +178,7 @@ def _broadcast_to(b: Builder, node: Node, x: Value, shape: Value) -> Value:
 
 @rule("Tile")
 def _tile(b: Builder, node: Node, x: Value, multiples: Value) -> Value:
-    counts = _as_shape(b, sizes(multiples))
+    counts = as_shape(b, sizes(multiples))
     verify(len(counts) == len(x.shape), "it needs a count for each axis")
     pairs = list(zip(counts, x.shape, strict=True))
     spread = b.reshape(x, [item for dim in x.shape for item in (1, dim)])
@@ -238,7 +235,7 @@ def _pack(b: Builder, node: Node, *parts: Value) -> Value:
 def pairs_in(b: Builder, widths: Value, count: int) -> list[tuple[Dim, Dim]]:
     """Return a width before and one after each of `count` axes."""
     verify(widths.shape == (count, 2), "its paddings do not fit {} axes", count)
-    numbers = _as_shape(b, sizes(widths, 2))
+    numbers = as_shape(b, sizes(widths, 2))
     return list(zip(numbers[::2], numbers[1::2], strict=True))
 
 
@@ -264,7 +261,7 @@ def _mirror(b: Builder, node: Node, x: Value, paddings: Value) -> Value:
     return x
 
 
-def _pieces(b: Builder, x: Value, axis: int, lengths: Sequence[Dim]) -> list[Value]:
+def pieces_of(b: Builder, x: Value, axis: int, lengths: Sequence[Dim]) -> list[Value]:
     """Cut `x` along an axis into consecutive slices of these lengths."""
     pieces: list[Value] = []
     start: Dim = 0
@@ -280,7 +277,7 @@ def _unpack(b: Builder, node: Node, x: Value) -> list[Value]:
     count = node.attr("num").i
     b.unify(x.shape[axis], count)
     shape = x.shape[:axis] + x.shape[axis + 1 :]
-    return [b.reshape(piece, shape) for piece in _pieces(b, x, axis, [1] * count)]
+    return [b.reshape(piece, shape) for piece in pieces_of(b, x, axis, [1] * count)]
 
 
 @rule("Split")
@@ -288,147 +285,14 @@ def _split(b: Builder, node: Node, along: Value, x: Value) -> list[Value]:
     axis = axis_in(size(along), len(x.shape))
     count = node.attr("num_split").i
     length = _fill_in(b, [-1, count], x.shape[axis], "product")[0]
-    return _pieces(b, x, axis, [length] * count)
+    return pieces_of(b, x, axis, [length] * count)
 
 
 @rule("SplitV")
 def _split_unevenly(b: Builder, node: Node, x: Value, lengths: Value, along: Value) -> list[Value]:
     axis = axis_in(size(along), len(x.shape))
     verify(lengths.shape == (node.attr("num_split").i,), "it needs a length for each piece")
-    return _pieces(b, x, axis, _fill_in(b, sizes(lengths), x.shape[axis], "sum"))
-
-
-@rule("Slice")
-def _slice(b: Builder, node: Node, x: Value, begin: Value, lengths: Value) -> Value:
-    verify(begin.shape == lengths.shape == (len(x.shape),), "it needs bounds for each axis")
-    starts = _as_shape(b, sizes(begin))
-    shape = []
-    for dim, start, length in zip(x.shape, starts, sizes(lengths), strict=True):
-        shape.append(dim - start if length == -1 else length)
-        b.require(dim, start + shape[-1], "the slice ends at {1}, which is not in [0, {0}]")
-    return b.slice(x, starts, (1,) * len(starts), _as_shape(b, shape))
-
-
-@rule("StridedSlice")
-def _strided_slice(b: Builder, node: Node, x: Value, *bounds: Value) -> Value:
-    verify(bounds[0].shape == bounds[1].shape == bounds[2].shape, "its bounds differ in length")
-    items = list(zip(_elements(bounds[0]), _elements(bounds[1]), sizes(bounds[2]), strict=True))
-    masks = {
-        name: node.attr(f"{name}_mask").i
-        for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
-    }
-    flags = [{name for name, mask in masks.items() if mask >> i & 1} for i in range(len(items))]
-    spare = len(x.shape) - sum(not given & {"ellipsis", "new_axis"} for given in flags)
-    verify(spare >= 0 and masks["ellipsis"].bit_count() <= 1, "it has too many indices")
-    expect(
-        len(items) < 32 and not any(mask >> len(items) for mask in masks.values()),
-        "its masks are too long",
-    )
-    axis = 0
-    shape: list[Dim] = []
-    for (begin, end, stride), given in zip(items, flags, strict=True):
-        step = static_int(stride)
-        if "ellipsis" in given:
-            shape += x.shape[axis : axis + spare]
-            axis += spare
-        elif "new_axis" in given:
-            shape.append(1)
-        elif "shrink_axis" in given and isinstance(begin, Value):  # as for x[:, i] in a loop
-            verify(step > 0, "an index has a step that is not positive")
-            wrapped = b.map("add", begin, b.scalar(x.shape[axis], begin.dtype))
-            index = b.map("select", b.map("less", begin, 0), wrapped, begin)
-            with b.complaining(complaints.bad_slice_index, begin, axis, x.shape[axis]):
-                x = take(b, x, index, axis)
-            axis += 1
-        elif "shrink_axis" in given:
-            start = _from_start(b, begin, x.shape[axis])
-            verify(step > 0, "an index has a step that is not positive")
-            length = x.shape[axis]
-            if isinstance(begin, int) and isinstance(length, int) and not -length <= begin < length:
-                raise Invalid(complaints.bad_slice_index(begin, axis, length))
-            b.require(start, 0, "an index is out of range")
-            b.require(length, start + 1, "an index is out of range")
-            x = b.slice_axis(x, axis, start, 1)
-            axis += 1
-        else:
-            verify(step, "a step is 0")
-            dim = x.shape[axis]
-            start, stop = (0, dim) if step > 0 else (dim - 1, -1)
-            low, high = (start, stop) if step > 0 else (stop, start)
-            if "begin" not in given:
-                start = _clamp(_from_start(b, begin, dim), low, high)
-            if "end" not in given:
-                stop = _clamp(_from_start(b, end, dim), low, high)
-            shape.append(_steps_between(start, stop, step))
-            x = b.slice_axis(x, axis, start, shape[-1], step)
-            axis += 1
-    return b.reshape(x, (*shape, *x.shape[axis:]))
-
-
-def take(b: Builder, x: Value, index: Value, axis: int) -> Value:
-    """Gather along an axis, and check the index even if there is nothing to take."""
-    if 0 in x.shape:
-        b.check_within(index, x.shape[axis])
-    return b.gather(x, index, axis)
-
-
-def _clamp(dim: Dim, low: Dim, high: Dim) -> Dim:
-    return symbols.minimum(symbols.maximum(dim, low), high)
-
-
-def _elements(vector: Value) -> Sequence[Dim | Value]:
-    """Return each element of a slice's bounds: a size if it is known, or else a tensor."""
-    if vector.known is None and vector.shape == (1,):
-        return [vector]
-    if vector.known is None and isinstance(vector.producer.primitive, Concat):
-        return [item for part in vector.producer.inputs for item in _elements(part)]
-    return sizes(vector)
-
-
-def _from_start(b: Builder, index: Dim | Value, dim: Dim) -> Dim:
-    """Count a negative index from the end."""
-    if isinstance(index, Value):
-        raise Unsupported("a bound depends on the values of the inputs")
-    if is_at_least(-1, index):
-        return dim + index
-    b.require(index, 0, "an index is negative")
-    return index
-
-
-@rule("Gather GatherV2 ResourceGather")
-def _gather(b: Builder, node: Node, table: Value, indices: Value, *along: Value) -> Value:
-    if node.op == "ResourceGather":
-        table = read_variable(b, node, table)
-    batch_axes = node.attr("batch_dims").i
-    if batch_axes < 0:
-        batch_axes += len(indices.shape)
-    axis = axis_in(size(along[0]) if along else 0, len(table.shape))
-    expect(along or not batch_axes, "its batch_dims do not fit")
-    verify(0 <= batch_axes <= min(axis, len(indices.shape)), "its batch_dims do not fit")
-    with b.complaining(bad_index, indices, table.shape[axis]):
-        return b.gather(table, indices, axis, batch_axes)
-
-
-@rule("GatherNd ResourceGatherNd")
-def _gather_nd(b: Builder, node: Node, table: Value, indices: Value) -> Value:
-    if node.op == "ResourceGatherNd":
-        table = read_variable(b, node, table)
-    verify(table.shape and indices.shape, "its table and its indices must be at least vectors")
-    depth, most = static_int(indices.shape[-1]), min(len(table.shape), 7)
-    verify(depth <= most, "an index has {} coordinates, which is not in [0, {}]", depth, most)
-    if 0 in table.shape:
-        verify(0 in indices.shape[:-1], "Requested more than 0 entries, but params is empty")
-    if not depth:
-        expect(not b.for_kernels, "its indices have no coordinates")
-        return b.broadcast(table, (*indices.shape[:-1], *table.shape))
-    flat = b.scalar(0, INT64)
-    parts = _pieces(b, b.cast(indices, INT64), len(indices.shape) - 1, [1] * depth)
-    for index, dim in zip(parts, table.shape, strict=False):
-        with b.complaining(complaints.bad_coordinates, indices, *table.shape):
-            b.check_within(index, dim)
-        flat = b.map("add", b.map("multiply", flat, b.scalar(dim, INT64)), index)
-    rows = b.reshape(table, (product(table.shape[:depth]), *table.shape[depth:]))
-    return b.gather(rows, b.reshape(flat, indices.shape[:-1]), 0)
+    return pieces_of(b, x, axis, _fill_in(b, sizes(lengths), x.shape[axis], "sum"))
 
 
 @rule("OneHot")
@@ -437,7 +301,7 @@ def _one_hot(b: Builder, node: Node, indices: Value, depth: Value, on: Value, of
     given = node.attr("axis").i
     verify(given >= -1 and not on.shape and not off.shape, "its axis or its values do not fit")
     axis = axis_in(given, rank)
-    [length] = _as_shape(b, [size(depth)])
+    [length] = as_shape(b, [size(depth)])
     classes = b.reshape(
         b.cast(b.count_to(length), indices.dtype), (length,) + (1,) * (rank - 1 - axis)
     )

@@ -10,7 +10,13 @@ from tfcy import specs
 from tfcy._compiler.builder import Builder
 from tfcy._compiler.primitives.ends import Input, Result
 from tfcy._compiler.refusals import Unsupported
-from tfcy._compiler.rules import arithmetic, control, images, reductions  # noqa: F401 (their rules)
+from tfcy._compiler.rules import (  # noqa: F401 (their rules)
+    arithmetic,
+    control,
+    images,
+    picking,
+    reductions,
+)
 from tfcy._compiler.rules.decomposer import CONTROL_RULES, Decomposer
 from tfcy._compiler.rules.table import RULES
 from tfcy._compiler.values import BOOL

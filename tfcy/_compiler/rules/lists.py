@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from tfcy._compiler.builder import Builder
 from tfcy._compiler.primitives.loop import item_of
 from tfcy._compiler.refusals import Unsupported
-from tfcy._compiler.rules.arrays import take
 from tfcy._compiler.rules.decomposer import Decomposer, control_rule
+from tfcy._compiler.rules.picking import take
 from tfcy._compiler.rules.table import dtype_attr, expect, size, sizes
 from tfcy._compiler.values import INT32
 from tfcy._ir.node import Node, Value
