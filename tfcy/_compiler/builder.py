@@ -17,9 +17,7 @@ import numpy as np
 from tfcy import dtypes
 from tfcy._compiler.complaints import Complaint
 from tfcy._compiler.primitives import columns, row_kernel, views
-from tfcy._compiler.primitives.base import (
-    Primitive,
-)
+from tfcy._compiler.primitives.base import Primitive
 from tfcy._compiler.primitives.concat import concat
 from tfcy._compiler.primitives.ends import ConstantValue, Integers
 from tfcy._compiler.primitives.gather import gather

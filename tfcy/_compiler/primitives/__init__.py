@@ -13,5 +13,6 @@ and the function that adds it to a builder, which works out its shape and folds 
 | `product`, `pack`, `window` | `Product`, `ItemProduct`, `Pack` and `Window`, for tiles |
 | `loop` | `Loop` and its parts |
 
-`base` has the class `Primitive`, and `interfaces` says what a primitive may ask of other code.
+`base` has the class `Primitive`, whose parameters `record` provides for. `interfaces` says what a
+primitive may ask of other code.
 """

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,10 +10,9 @@ import numpy as np
 from tfcy import dtypes
 from tfcy._compiler.layouts import Layout
 from tfcy._compiler.primitives.interfaces import Call, Emitter
+from tfcy._compiler.primitives.record import Record
 from tfcy._compiler.refusals import Unsupported
-from tfcy._compiler.values import (
-    TYPE_NAMES,
-)
+from tfcy._compiler.values import TYPE_NAMES
 from tfcy._ir.constant import Array
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, Shape
@@ -24,9 +22,8 @@ AxisMap = Mapping[int, int]
 _LEAST_NORMAL = np.finfo(np.float32).tiny
 
 
-@dataclass(frozen=True)
-class Primitive:
-    """What a node does to its inputs. A subclass that has parameters is a frozen dataclass too.
+class Primitive(Record):
+    """What a node does to its inputs. A subclass declares its parameters as annotated fields.
 
     The builder merges nodes whose primitives and inputs are equal. The rest of the compiler learns
     about a primitive from the traits and methods below, whose defaults suit a plain kernel.

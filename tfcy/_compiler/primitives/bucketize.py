@@ -8,21 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from tfcy._compiler.layouts import Layout
-from tfcy._compiler.primitives.base import (
-    AxisMap,
-    Primitive,
-    aligned_axes,
-    flushed,
-    inputs_of,
-)
+from tfcy._compiler.primitives.base import AxisMap, Primitive, aligned_axes, flushed, inputs_of
 from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
-from tfcy._compiler.steps import (
-    Step,
-)
-from tfcy._compiler.values import (
-    FLOAT,
-    INT32,
-)
+from tfcy._compiler.steps import Step
+from tfcy._compiler.values import FLOAT, INT32
 from tfcy._ir.constant import Array
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Shape, product

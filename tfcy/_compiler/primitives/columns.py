@@ -3,23 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from tfcy._compiler.layouts import Layout
-from tfcy._compiler.primitives.base import (
-    AxisMap,
-    Primitive,
-    flushed,
-    inputs_of,
-    look_up,
-)
+from tfcy._compiler.primitives.base import AxisMap, Primitive, flushed, inputs_of, look_up
 from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
-from tfcy._compiler.steps import (
-    Step,
-    moving_cycles,
-)
+from tfcy._compiler.steps import Step, moving_cycles
 from tfcy._ir.constant import Array
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Shape, product
@@ -41,7 +32,6 @@ def fold(operation: str, x: Array) -> Array:
     return flushed(FOLDS[operation].reduce(flushed(x), 1, dtype).astype(x.dtype, copy=False))
 
 
-@dataclass(frozen=True)
 class Columns(Primitive):
     """Its input is [outer, length, inner], and its result [outer, inner]."""
 

@@ -3,16 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from tfcy._compiler.layouts import Layout
-from tfcy._compiler.primitives.base import (
-    AxisMap,
-    Primitive,
-    inputs_of,
-)
+from tfcy._compiler.primitives.base import AxisMap, Primitive, inputs_of
 from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
 from tfcy._compiler.refusals import Invalid
 from tfcy._ir.constant import Array
@@ -20,7 +15,6 @@ from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, Shape
 
 
-@dataclass(frozen=True)
 class Concat(Primitive):
     axis: int
 

@@ -3,26 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from tfcy._compiler.layouts import Buffer, Layout
-from tfcy._compiler.primitives.base import (
-    Primitive,
-    inputs_of,
-)
+from tfcy._compiler.primitives.base import Primitive, inputs_of
 from tfcy._compiler.primitives.interfaces import Call, Emitter
 from tfcy._compiler.refusals import Unsupported
-from tfcy._compiler.steps import (
-    Step,
-)
+from tfcy._compiler.steps import Step
 from tfcy._ir.constant import Array, Constant
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim
 
 
-@dataclass(frozen=True)
 class Input(Primitive):
     """The feed at this position."""
 
@@ -47,7 +40,6 @@ class Stored(Primitive):
     may_outgrow_inputs = True
 
 
-@dataclass(frozen=True)
 class Variable(Stored):
     """A variable: the name of its op, and the identity that all of its ops share."""
 
@@ -67,7 +59,6 @@ class Variable(Stored):
         return array
 
 
-@dataclass(frozen=True)
 class ConstantValue(Stored):
     constant: Constant
 
@@ -78,7 +69,6 @@ class ConstantValue(Stored):
         return self.constant.read()
 
 
-@dataclass(frozen=True)
 class Integers(Primitive):
     """A tensor of int64 whose elements follow from a call's sizes."""
 
@@ -99,7 +89,6 @@ class Integers(Primitive):
         return result
 
 
-@dataclass(frozen=True)
 class Result(Primitive):
     """Makes its input the fetch at this position."""
 

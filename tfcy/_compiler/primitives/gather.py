@@ -3,37 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from tfcy import dtypes
 from tfcy._compiler.complaints import first_where
 from tfcy._compiler.layouts import Layout
-from tfcy._compiler.primitives.base import (
-    AxisMap,
-    Primitive,
-    inputs_of,
-)
+from tfcy._compiler.primitives.base import AxisMap, Primitive, inputs_of
 from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
 from tfcy._compiler.primitives.map import operation_of
 from tfcy._compiler.primitives.views import base_of
 from tfcy._compiler.refusals import Unsupported
-from tfcy._compiler.steps import (
-    Step,
-    moving_cycles,
-)
-from tfcy._compiler.values import (
-    INT32,
-    INT64,
-    is_static,
-)
+from tfcy._compiler.steps import Step, moving_cycles
+from tfcy._compiler.values import INT32, INT64, is_static
 from tfcy._ir.constant import Array
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, Shape, product
 
 
-@dataclass(frozen=True)
 class Gather(Primitive):
     """Its inputs are a table [batch, outer, length, inner] and indices [batch, count]."""
 

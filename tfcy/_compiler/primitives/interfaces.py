@@ -7,12 +7,8 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from tfcy._compiler.layouts import Layout
-from tfcy._compiler.steps import (
-    Step,
-)
-from tfcy._compiler.values import (
-    DType,
-)
+from tfcy._compiler.steps import Step
+from tfcy._compiler.values import DType
 from tfcy._cpu.program import Kernels
 from tfcy._ir.constant import Array, Constant
 from tfcy._ir.graph import Scope

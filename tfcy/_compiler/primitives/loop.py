@@ -7,25 +7,17 @@ iteration is computed once, before the loop, unless the compiler moves it back.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tfcy._compiler.layouts import Buffer, Layout
-from tfcy._compiler.primitives.base import (
-    Primitive,
-    inputs_of,
-)
+from tfcy._compiler.primitives.base import Primitive, inputs_of
 from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
 from tfcy._compiler.refusals import Unsupported
-from tfcy._compiler.steps import (
-    Step,
-)
-from tfcy._compiler.values import (
-    BOOL,
-    INT64,
-)
+from tfcy._compiler.steps import Step
+from tfcy._compiler.values import BOOL, INT64
 from tfcy._ir.constant import Array
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim
@@ -33,7 +25,6 @@ from tfcy._ir.symbols import Dim
 _NEVER_AGAIN = 2**62  # a period that no loop reaches
 
 
-@dataclass(frozen=True)
 class Place(Primitive):
     """What the `loop` of a node can be."""
 
@@ -49,7 +40,6 @@ class First(Place):
     """The first iteration of a loop. It has no value, and its own `loop` is the `Iteration`."""
 
 
-@dataclass(frozen=True)
 class Iteration(Place):
     """A loop's counter. Its input is the iteration of the loop around it, if there is one."""
 
@@ -69,7 +59,6 @@ def open_loop(b: Building, around: Sequence[Value]) -> Value:
     return iteration
 
 
-@dataclass(frozen=True)
 class Carry(Primitive):
     """A value that each iteration passes on. Its inputs are the iteration and its first value."""
 
@@ -115,7 +104,6 @@ class Inside(Primitive):
         return emitter.layouts[node.inputs[1]]
 
 
-@dataclass(frozen=True)
 class Loop(Primitive):
     """Its inputs are an iteration, a condition, carries, next values, items to stack, and checks.
 
@@ -201,7 +189,6 @@ class Loop(Primitive):
         emitter.finals[node.output()] = [*(layouts[x] for x in carries), *stacks, counter]
 
 
-@dataclass(frozen=True)
 class Final(Primitive):
     """One item of the result of a `Loop`."""
 

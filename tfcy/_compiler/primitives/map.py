@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,17 +22,8 @@ from tfcy._compiler.primitives.base import (
 )
 from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
 from tfcy._compiler.refusals import Invalid, Unsupported
-from tfcy._compiler.steps import (
-    Step,
-)
-from tfcy._compiler.values import (
-    BOOL,
-    FLOAT,
-    TYPE_NAMES,
-    DType,
-    is_static,
-    object_array,
-)
+from tfcy._compiler.steps import Step
+from tfcy._compiler.values import BOOL, FLOAT, TYPE_NAMES, DType, is_static, object_array
 from tfcy._cpu.program import LIMITS, Kernels
 from tfcy._ir import symbols
 from tfcy._ir.constant import Array
@@ -123,7 +113,6 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 _ONE_BY_ONE = {"erf": math.erf, "erfc": math.erfc}
 
 
-@dataclass(frozen=True)
 class Map(Primitive):
     operation: str  # as `kernels/operations.h` names it, without the dtype
 

@@ -3,16 +3,9 @@
 from __future__ import annotations
 
 from tfcy._compiler.layouts import Layout
-from tfcy._compiler.primitives.base import (
-    Primitive,
-)
+from tfcy._compiler.primitives.base import Primitive
 from tfcy._compiler.primitives.interfaces import Building, Emitter
-from tfcy._compiler.steps import (
-    Step,
-    ceil_div,
-    moving_cycles,
-    round_up,
-)
+from tfcy._compiler.steps import Step, ceil_div, moving_cycles, round_up
 from tfcy._ir.node import Node, Value
 
 

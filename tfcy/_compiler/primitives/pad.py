@@ -3,27 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from tfcy._compiler.layouts import Layout
-from tfcy._compiler.primitives.base import (
-    AxisMap,
-    Primitive,
-    inputs_of,
-)
+from tfcy._compiler.primitives.base import AxisMap, Primitive, inputs_of
 from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
-from tfcy._compiler.values import (
-    is_static,
-    object_array,
-)
+from tfcy._compiler.values import is_static, object_array
 from tfcy._ir.constant import Array
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, Shape
 
 
-@dataclass(frozen=True)
 class Pad(Primitive):
     """Its inputs are the tensor and a scalar."""
 

@@ -3,31 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from tfcy._compiler.layouts import Buffer, Layout, Matrices, as_matrices
-from tfcy._compiler.primitives.base import (
-    AxisMap,
-    Primitive,
-    aligned_axes,
-    flushed,
-    inputs_of,
-)
+from tfcy._compiler.primitives.base import AxisMap, Primitive, aligned_axes, flushed, inputs_of
 from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
 from tfcy._compiler.primitives.loop import moving
 from tfcy._compiler.primitives.views import matrices_of
-from tfcy._compiler.steps import (
-    BYTES_PER_CYCLE,
-    TiledStep,
-    ceil_div,
-    exceeds_cache,
-    round_up,
-)
-from tfcy._compiler.values import (
-    FLOAT,
-)
+from tfcy._compiler.steps import BYTES_PER_CYCLE, TiledStep, ceil_div, exceeds_cache, round_up
+from tfcy._compiler.values import FLOAT
 from tfcy._cpu.program import LIMITS
 from tfcy._ir.constant import Array
 from tfcy._ir.node import Node, Value
@@ -108,7 +94,6 @@ def _for_blas(x: Array) -> Array:
     return x if x.flags.aligned and (first.c_contiguous or first.f_contiguous) else x.copy()
 
 
-@dataclass(frozen=True)
 class ItemProduct(Primitive):
     """The product of a loop's item and a matrix, made for a block of iterations at once.
 

@@ -3,31 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tfcy._compiler.layouts import Layout
-from tfcy._compiler.primitives.base import (
-    AxisMap,
-    Primitive,
-    flushed,
-    inputs_of,
-    look_up,
-)
+from tfcy._compiler.primitives.base import AxisMap, Primitive, flushed, inputs_of, look_up
 from tfcy._compiler.primitives.columns import FOLDS, fold
 from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
 from tfcy._compiler.refusals import Invalid
-from tfcy._compiler.steps import (
-    Step,
-)
-from tfcy._compiler.values import (
-    INT64,
-    MAX_KNOWN,
-    DType,
-)
+from tfcy._compiler.steps import Step
+from tfcy._compiler.values import INT64, MAX_KNOWN, DType
 from tfcy._ir.constant import Array
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, Shape, floordiv, product
@@ -77,7 +64,6 @@ _OPERATIONS: dict[str, Callable[..., Array]] = {
 }
 
 
-@dataclass(frozen=True)
 class RowKernel(Primitive):
     operation: str  # one of `_OPERATIONS`
     numbers: tuple[Dim, ...]  # what that takes after the matrix

@@ -5,27 +5,15 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from tfcy._compiler.layouts import Layout, Matrices, as_matrices
-from tfcy._compiler.primitives.base import (
-    AxisMap,
-    Primitive,
-    aligned_axes,
-    inputs_of,
-    primitive_of,
-)
+from tfcy._compiler.primitives.base import AxisMap, Primitive, aligned_axes, inputs_of, primitive_of
 from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
-from tfcy._compiler.steps import (
-    copy_step,
-)
-from tfcy._compiler.values import (
-    MAX_KNOWN,
-    inverse_permutation,
-    is_static,
-)
+from tfcy._compiler.steps import copy_step
+from tfcy._compiler.values import MAX_KNOWN, inverse_permutation, is_static
 from tfcy._ir.constant import Array
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, Shape, is_at_least, product
@@ -131,7 +119,6 @@ def broadcast(b: Building, x: Value, shape: Shape) -> Value:
     return b.add(Broadcast(), [x], x.dtype, shape)
 
 
-@dataclass(frozen=True)
 class Transpose(Rearrangement):
     order: tuple[int, ...]
 
@@ -158,7 +145,6 @@ def transpose(b: Building, x: Value, order: Sequence[int]) -> Value:
     return b.add(Transpose(tuple(order)), [x], x.dtype, shape)
 
 
-@dataclass(frozen=True)
 class Slice(View):
     """It has a start and a step for each axis. Its shape says where each ends."""
 
@@ -206,7 +192,6 @@ def slice_axis(b: Building, x: Value, axis: int, start: Dim, size: Dim, step: in
     )
 
 
-@dataclass(frozen=True)
 class Patches(View):
     """Images, seen as [N, H, W, taps down, taps across, C]. Each parameter has down and across."""
 

@@ -5,30 +5,18 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from tfcy._compiler.layouts import Layout
-from tfcy._compiler.primitives.base import (
-    AxisMap,
-    Primitive,
-    flushed,
-    inputs_of,
-)
+from tfcy._compiler.primitives.base import AxisMap, Primitive, flushed, inputs_of
 from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
 from tfcy._compiler.primitives.pad import Pad
 from tfcy._compiler.primitives.views import Patches, copy
 from tfcy._compiler.refusals import Unsupported
-from tfcy._compiler.steps import (
-    TiledStep,
-    ceil_div,
-    exceeds_cache,
-)
-from tfcy._compiler.values import (
-    FLOAT,
-)
+from tfcy._compiler.steps import TiledStep, ceil_div, exceeds_cache
+from tfcy._compiler.values import FLOAT
 from tfcy._cpu.program import LIMITS, SLIDING_KINDS
 from tfcy._ir.constant import Array
 from tfcy._ir.node import Node, Value
@@ -47,7 +35,6 @@ class WindowAxis(NamedTuple):
     padding: Dim  # before the image
 
 
-@dataclass(frozen=True)
 class Window(Primitive):
     """Its inputs are images, a filler for each channel, and weights if it has any."""
 

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 
 from tfcy._compiler.primitives.base import AxisMap, Primitive
 from tfcy._ir.node import Value
 from tfcy._ir.symbols import Shape
 
 
-@dataclass(frozen=True)
 class Given(Primitive):
     """A value without inputs, whose shape shows where its rows are."""
 
     key: Hashable
 
 
-@dataclass(frozen=True)
 class Opaque(Primitive):
     """A value of which only the row map is known."""
 

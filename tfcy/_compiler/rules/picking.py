@@ -11,15 +11,7 @@ from tfcy._compiler.primitives.gather import bad_index
 from tfcy._compiler.refusals import Invalid, Unsupported
 from tfcy._compiler.rules.arrays import as_shape, pieces_of, steps_between
 from tfcy._compiler.rules.state import read_variable
-from tfcy._compiler.rules.table import (
-    axis_in,
-    expect,
-    rule,
-    size,
-    sizes,
-    static_int,
-    verify,
-)
+from tfcy._compiler.rules.table import axis_in, expect, rule, size, sizes, static_int, verify
 from tfcy._compiler.values import INT64
 from tfcy._ir import symbols
 from tfcy._ir.node import Node, Value
