@@ -198,6 +198,8 @@ class Builder:
         return self.broadcast(self.scalar(number, dtype), shape)
 
     def broadcast_shape(self, shapes: Sequence[Shape]) -> Shape:
+        if shapes.count(shapes[0]) == len(shapes):
+            return shapes[0]
         result: list[Dim] = [1] * max(map(len, shapes))
         try:
             for shape in shapes:

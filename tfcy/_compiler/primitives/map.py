@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -176,6 +177,9 @@ def _one_by_one(call: Call, function: Callable[[float], float], x: Array) -> Arr
     return result.reshape(x.shape)
 
 
+_shared_map = cache(Map)  # making a new one for each op would slow compiling down
+
+
 def operation_of(node: Node) -> str:
     """Return the operation of a `Map`, or '' for any other primitive."""
     return node.primitive.operation if isinstance(node.primitive, Map) else ""
@@ -196,7 +200,7 @@ def apply(b: Building, operation: str, *operands: Value | float) -> Value:
         items = [item for item in map(_FOLDS[operation], *known) if item is not None]
         if len(items) == product(shape):
             return b.from_known(object_array(items, shape), dtype)
-    return b.add(Map(operation), values, dtype, shape)
+    return b.add(_shared_map(operation), values, dtype, shape)
 
 
 def cast(b: Building, x: Value, dtype: DType) -> Value:

@@ -89,6 +89,9 @@ def matrices_of(emitter: Emitter, x: Value) -> Matrices:
     return matrices
 
 
+_RESHAPE = Reshape()
+
+
 def reshape(b: Building, x: Value, shape: Sequence[Dim]) -> Value:
     """Reshape `x`. The caller must have checked that the number of elements stays."""
     shape = tuple(shape)
@@ -96,7 +99,7 @@ def reshape(b: Building, x: Value, shape: Sequence[Dim]) -> Value:
         return b.from_known(x.known.reshape(shape), x.dtype)
     if isinstance(x.producer.primitive, Reshape):
         x = x.producer.inputs[0]
-    return x if x.shape == shape else b.add(Reshape(), [x], x.dtype, shape)
+    return x if x.shape == shape else b.add(_RESHAPE, [x], x.dtype, shape)
 
 
 class Broadcast(View):
@@ -110,13 +113,16 @@ class Broadcast(View):
         return emitter.layouts[node.inputs[0]].broadcast(node.output().shape)
 
 
+_BROADCAST = Broadcast()
+
+
 def broadcast(b: Building, x: Value, shape: Shape) -> Value:
     """Broadcast `x`. The caller must have checked that each size is 1 or that of `shape`."""
     if x.shape == shape:
         return x
     if x.known is not None and is_static(shape) and is_at_least(MAX_KNOWN, product(shape)):
         return b.from_known(np.broadcast_to(x.known, shape), x.dtype)  # type: ignore[arg-type]
-    return b.add(Broadcast(), [x], x.dtype, shape)
+    return b.add(_BROADCAST, [x], x.dtype, shape)
 
 
 class Transpose(Rearrangement):
