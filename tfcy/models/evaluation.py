@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from tfcy import protos
-from tfcy._compiler.builder import Unsupported, static_shape
 from tfcy._compiler.interpreter import Interpreter
-from tfcy._compiler.pipeline import simplify
+from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rules.driver import decompose
+from tfcy._compiler.simplifying import simplify
+from tfcy._compiler.values import static_shape
 from tfcy._ir import graph as ir
 from tfcy._ir.constant import Array
 from tfcy._ir.excerpt import cut_excerpt
