@@ -121,3 +121,19 @@ def test_an_item_cannot_be_set_twice():
     fetches, [x] = built(fill_twice, ("f4", [3, 2]))
     with invalid("Could not write to TensorArray index 0"):
         tfcy.Session(x.graph).make_callable(fetches, [x])(ITEMS)
+
+
+@pytest.mark.parametrize("backend", ["auto", "tensorflow"])
+def test_items_must_have_the_declared_shape(backend):
+    def fill_and_stack(x):
+        length = ops.shape(x)[0]
+        handle, empty = raw.TensorArrayV3(length, "float32", element_shape=[2])
+        flow = raw.TensorArrayScatterV3(handle, ops.range(length), x, empty)
+        return [raw.TensorArrayGatherV3(handle, ops.range(length), flow, "float32") + 1]
+
+    fetches, feeds = built(fill_and_stack, ("f4", [None, None]))
+    run = tfcy.Session(feeds[0].graph, backend=backend).make_callable(fetches, feeds)
+    assert run.backend == ("compiled" if backend == "auto" else backend)
+    assert_same(run(ITEMS), [ITEMS + 1])
+    with invalid("shape"):
+        run(ITEMS.T)

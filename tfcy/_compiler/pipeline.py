@@ -20,7 +20,7 @@ from tfcy._compiler.rewrites.fusing import fuse_chains
 from tfcy._compiler.rewrites.hoisting import block_products, place_invariants
 from tfcy._compiler.rewrites.operands import copy_strided_tables, pack_matrices
 from tfcy._compiler.rewrites.weights import choose_weights
-from tfcy._compiler.rules.driver import Decomposition, decompose
+from tfcy._compiler.rules.driver import Decomposition, decompose, has_only_rank
 from tfcy._compiler.simplifying import simplify
 from tfcy._compiler.values import TYPE_NAMES, static_shape
 from tfcy._cpu.compiled import Compiled, CompiledProgram, StepSummary
@@ -93,9 +93,10 @@ def compile_excerpt(
         with suppress(Unsupported):
             general = decompose(excerpt, shapes, dynamic_broadcast=True)
             programs.append(build(general))
-    # With an input whose rank was guessed, a call may give results of any shape.
+    # If an input may come in another rank than was guessed, the results may have any shape.
+    feeds = zip(excerpt.feeds, shapes, decomposition.inputs, strict=True)
+    has_ranks = all(shape is not None or has_only_rank(x, len(own)) for x, shape, own in feeds)
     result_shapes = [
-        None if None in shapes else static_shape(result.output().shape)
-        for result in general.results
+        static_shape(result.output().shape) if has_ranks else None for result in general.results
     ]
     return Compiled(programs, decomposition.op_types, result_shapes), writer.constants

@@ -33,6 +33,8 @@ class Scope:
         self._name_counts: dict[str, int] = {}
 
     def __del__(self) -> None:
+        if not hasattr(self, "_unlisted"):  # Ctrl-C has cut `__init__` short.
+            return
         for node in (*self.nodes.values(), *self.missing.values(), *self._unlisted):
             node.inputs, node.controls, node.outputs, node.dependents = [], [], {}, {}
 

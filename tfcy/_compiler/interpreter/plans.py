@@ -10,8 +10,6 @@ It goes the first of three ways that can decide the call:
 
 from __future__ import annotations
 
-import sys
-import traceback
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -82,16 +80,6 @@ class Interpreter:
 
         `Unsupported` means that the call may be valid, but that only TensorFlow can tell.
         """
-        callers_error = sys.exc_info()[1]
-        try:
-            return self._answer(feeds, check_deadline)
-        except BaseException as error:
-            _forget_locals(error, callers_error)  # the feeds' memory dies before the error does
-            raise
-        finally:
-            del feeds
-
-    def _answer(self, feeds: Sequence[Array], check_deadline: Callable[[], None]) -> list[Array]:
         try:
             with np.errstate(all="ignore"):
                 return self._evaluate(feeds, check_deadline)
@@ -176,10 +164,3 @@ def _plan_exactly(source: _Source, shapes: _Shapes) -> _Exact | None:
     except Unsupported:
         return None
     return _Exact(Schedule(builder, [node.output() for node in results], decomposer.op_types))
-
-
-def _forget_locals(error: BaseException | None, until: BaseException | None) -> None:
-    """Clear the variables in the tracebacks of an error and of those that led to it."""
-    while error is not None and error is not until:
-        traceback.clear_frames(error.__traceback__)
-        error = error.__context__

@@ -25,7 +25,7 @@ from tfcy._compiler.rules.table import expect, size
 from tfcy._compiler.values import BOOL, INT32, INT64
 from tfcy._ir import symbols
 from tfcy._ir.graph import Region
-from tfcy._ir.node import Node, Value, upstream
+from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim
 
 _UNBOUNDED = 2**62
@@ -211,7 +211,7 @@ def _branch(decomposer: Decomposer, node: Node, choice: Any, *inputs: Any) -> li
     # A branch's conditions must hold in every call, even where it is not taken. That cannot work if
     # the shapes choose the branch that suits them.
     expect(
-        not _follows_from_shapes(choice) or len(b.conditions) == known_conditions,
+        len(b.conditions) == known_conditions or not _follows_from_shapes(choice),
         "its branches suit different shapes",
     )
     return finals
@@ -219,7 +219,13 @@ def _branch(decomposer: Decomposer, node: Node, choice: Any, *inputs: Any) -> li
 
 def _follows_from_shapes(x: Value) -> bool:
     allowed = Integers, ConstantValue, Map, View
-    return all(isinstance(node.primitive, allowed) for node in upstream([x.producer]))
+    seen, pending = {x.producer}, [x.producer]
+    while pending:  # This stops early, or a graph of many branches would take quadratic time.
+        if not isinstance((node := pending.pop()).primitive, allowed):
+            return False
+        pending += set(node.predecessors()) - seen
+        seen.update(node.predecessors())
+    return True
 
 
 def _is_given_at_run_time(x: Any) -> bool:

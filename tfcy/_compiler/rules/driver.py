@@ -81,6 +81,24 @@ def input_shape(value: Value, shape: specs.Shape) -> Shape | None:
     )
 
 
+def has_only_rank(value: Value, rank: int) -> bool:
+    """Tell whether the ops that use an input refuse it in any other rank."""
+    pending = [value]
+    while pending:
+        for user, _ in pending.pop().users:
+            if user.op in _RANKS:
+                return _RANKS[user.op] == rank
+            constants = [x.producer.constant for x in user.inputs if x.producer.op == "Const"]
+            may_broadcast = any(len(constant.shape) >= rank for constant in constants)
+            if (
+                user.op in _KEEP_RANK
+                and len(constants) + 1 == len(user.inputs)
+                and not may_broadcast
+            ):
+                pending.append(user.output())
+    return False
+
+
 def decompose(
     excerpt: Excerpt,
     shapes: Sequence[specs.Shape],

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from tfcy import specs
 from tfcy._compiler.builder import Builder
 from tfcy._compiler.primitives.loop import item_of
 from tfcy._compiler.refusals import Unsupported
@@ -33,6 +34,7 @@ class _Array:
 
     loops: list[Value]  # the iterations of those that it was made in
     clears_after_read: bool
+    item_shape: specs.Shape
     is_written: bool = False
     reads: list[_Read] = field(default_factory=list)
 
@@ -82,6 +84,7 @@ def _from_tensor(decomposer: Decomposer, node: Node, x: Any, item_shape: Any) ->
 @control_rule("TensorListReserve")
 def _reserve(decomposer: Decomposer, node: Node, item_shape: Any, length: Any) -> list[TensorList]:
     decomposer.builder.require(size(length), 1, "it is empty")
+    expect(_tensor(item_shape).shape or size(item_shape) == -1, "its items' shape is a number")
     declared = sizes(item_shape) if item_shape.shape and item_shape.known is not None else ()
     return [TensorList(size(length), item_shape=declared)]
 
@@ -90,7 +93,11 @@ def _reserve(decomposer: Decomposer, node: Node, item_shape: Any, length: Any) -
 def _new_array(decomposer: Decomposer, node: Node, length: Any) -> list[TensorList]:
     """Return the list as both handle and flow, since the flow orders reads and writes."""
     decomposer.builder.require(size(length), 1, "it is empty")
-    array = _Array(list(decomposer.iterations), node.attr("clear_after_read").b)
+    array = _Array(
+        list(decomposer.iterations),
+        node.attr("clear_after_read").b,
+        specs.shape_from_proto(node.attr("element_shape").shape),
+    )
     return [TensorList(size(length), None, node.attr("identical_element_shapes").b, (), array)] * 2
 
 
@@ -100,9 +107,13 @@ def _array(handle: Any) -> _Array:
     return handle.array
 
 
-def _note_write(handle: Any, loops: list[Value]) -> None:
-    """Record that an array is filled, once in each iteration of `loops`."""
+def _note_write(b: Builder, handle: Any, shape: Sequence[Dim], loops: list[Value]) -> None:
+    """Record that an array is filled with items of `shape`, once in each iteration of `loops`."""
     array = _array(handle)
+    if array.item_shape is not None:
+        expect(len(shape) == len(array.item_shape), "its items have another rank")
+        for dim, declared in zip(shape, array.item_shape, strict=True):
+            b.unify(dim, dim if declared is None else declared)
     expect(not array.is_written and loops == array.loops, "it may set an item twice")
     array.is_written = True
 
@@ -161,7 +172,7 @@ def _scatter(
     decomposer: Decomposer, node: Node, handle: Any, indices: Any, x: Any, old: Any
 ) -> list[TensorList]:
     expect(isinstance(old, TensorList) and old.items is None, "its array is not empty")
-    _note_write(handle, decomposer.iterations)
+    _note_write(decomposer.builder, handle, _tensor(x, 1).shape[1:], decomposer.iterations)
     _check_in_order(
         decomposer.builder, indices, decomposer.builder.unify(old.length, _tensor(x, 1).shape[0])
     )
@@ -212,5 +223,5 @@ def _set_item(
     )
     if flow:
         expect(_tensor(index).known is None, "it may set an item twice")
-        _note_write(first, decomposer.iterations[:-1])
+        _note_write(decomposer.builder, first, _tensor(x).shape, decomposer.iterations[:-1])
     return [old._replace(place=_tensor(index), item=_tensor(x))]
