@@ -84,7 +84,14 @@ typedef struct {
     int64_t count;
 } Rows;
 
-typedef enum { FINISHED, CHECK_FAILED, OUT_OF_MEMORY, TIMED_OUT, CANCELLED, INTERRUPTED } ExitStatus;
+typedef enum {
+    FINISHED,
+    CHECK_FAILED,
+    OUT_OF_MEMORY,
+    TIMED_OUT,
+    CANCELLED,
+    INTERRUPTED
+} ExitStatus;
 
 /* Returns the set at `position`, from the narrowest up, or NULL if this CPU cannot run it. */
 const InstructionSet *tfcy_instruction_set(int position);

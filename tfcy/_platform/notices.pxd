@@ -7,7 +7,7 @@
 # So during `dlopen`, C's `stderr`, which glibc lets a program assign, is a stream that drops the
 # notice and passes everything else on at once. Descriptor 2 and `sys.stderr` are not touched:
 # redirecting the descriptor would lose the message of a crash, and would affect other threads and
-# child processes. tests/tensorflow_api/test_runtime.py fails if this stops working, or is no longer needed.
+# child processes. A test fails if this stops working, or is no longer needed.
 
 cdef extern from "tfcy/_platform/notices.h" nogil:
     void hide_notices "tfcy_hide_notices"()

@@ -1,4 +1,1 @@
-"""The entry points, the plan of a call and the choice of back end.
-
-It may use `_backends` and all below that.
-"""
+"""The entry points, the plan of a call and the choice of back end."""

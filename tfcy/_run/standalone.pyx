@@ -29,6 +29,8 @@ from tfcy._values.fetch cimport MAX_BLOCK_RANK, Result
 from tfcy._values.memory cimport block_new
 from tfcy._values.ownership cimport TypeCode, array_on
 
+from functools import partial
+
 import numpy as np
 
 from tfcy.dtypes import _from_code, _to_code
@@ -93,7 +95,7 @@ cdef class StandaloneRun(Executable):
         return DECLINED
 
     cdef bint was_cut_short(self, Outcome outcome, Run* run) noexcept nogil:
-        """Tell whether retiring refused or ended the run. It has no effects, so it may start anew."""
+        """Tell whether retiring refused or ended the run, which may then start anew."""
         if not atomic_load(&self.is_retired):
             return False
         if run.caller != NULL and run.caller.raised != NULL:
@@ -107,7 +109,8 @@ cdef class StandaloneRun(Executable):
             limit_run(run, now() + self.timeout)
         try:
             feeds = [view_of(&run.feeds[i]) for i in range(self.feed_count)]
-            answer = self.answer(feeds, Deadline(run.deadline if self.timeout else 0))
+            deadline = run.deadline if self.timeout else 0
+            answer = self.answer(feeds, partial(_check_deadline, deadline))
             if isinstance(answer, Executable):
                 self.take_successor(answer)
                 run.deadline = 0  # opening a session does not count against the timeout
@@ -138,18 +141,9 @@ cdef class StandaloneRun(Executable):
         return 0
 
 
-@cython.final
-cdef class Deadline:
-    """Raises when it is called after `time`, unless that is 0."""
-
-    cdef int64_t time
-
-    def __cinit__(self, int64_t time):
-        self.time = time
-
-    def __call__(self):
-        if self.time and now() > self.time:
-            raise DeadlineExceededError("the run outlasted its timeout")
+def _check_deadline(int64_t deadline):
+    if deadline and now() > deadline:
+        raise DeadlineExceededError("the run outlasted its timeout")
 
 
 cdef object view_of(Feed* feed):

@@ -9,7 +9,6 @@ cdef class GraphHandle:
     cdef TF_Graph* ptr
     cdef readonly object lock
     cdef readonly set hidden  # the names of ops that tfcy added for itself, and that nothing uses
-    # The values of constants for which TensorFlow has placeholders, by name: see `_tensorflow.reading`.
 
     cdef Node node_at(self, TF_Operation* oper)
     cdef TF_Operation* operation(self, Node node) except NULL

@@ -46,9 +46,9 @@ cdef class SessionRun(Executable):
     """Runs fixed feeds, fetches and targets in a TensorFlow session.
 
     Its results are the `fetches`, and then copies of the feeds at the positions in `echoes`.
-    `sharing` names what else may hold a fetched buffer. `written` and `by_rows` are the states of the
-    variables that it may write, and whose rows it may gather or scatter.
-    With `is_traced` it may run only once, and keeps that run's RunMetadata.
+    `sharing` names what else may hold a fetched buffer. `written` and `by_rows` are the states of
+    the variables that it may write, and whose rows it may gather or scatter. With `is_traced` it
+    may run only once, and keeps that run's RunMetadata.
     """
 
     def __cinit__(
