@@ -69,7 +69,7 @@
     X(erfc_f32, f32, f32, f32, 1, complementary_error_function(a))
 
 /* These go one element at a time. Each line has the name, the type, the number of inputs, what must
- * hold for the inputs, and the result. TensorFlow decides what dividing the least integer by -1 is. */
+ * hold for the inputs, and the result. The fallback decides what the least integer divided by -1 is. */
 #define DIVISIONS(X, T, least)                                                                  \
     X(floordiv_##T, T, 2, b && (b != -1 || a != least), a / b - (a % b && (a < 0) != (b < 0)))  \
     X(mod_##T, T, 2, b && (b != -1 || a != least), a % b + (a % b && (a < 0) != (b < 0) ? b : 0)) \

@@ -45,7 +45,7 @@ static void sift_down(int32_t *heap, int64_t size, int64_t position, int32_t ind
 }
 
 /* A kernel on rows, which gives the indices of the k greatest floats in order. The parameter is k.
- * It fails on NaN, so that TensorFlow decides where that ranks. */
+ * It fails on NaN, and leaves that rare call to the fallback. */
 static bool top_k(const Task *task, int64_t begin, int64_t end) {
     const int64_t count = task->step->dims[1], k = task->parameters[0];
     for (int64_t row = begin; row < end; row++) {
