@@ -84,7 +84,7 @@ def compile_excerpt(
             [keys[node] for node in encoded.weights],
             expected,
             encoded.reads_scattered_rows and has_kernel_dtypes,
-            {at: StepSummary(step.kernel, step.sources) for at, step in encoded.steps.items()},
+            {at: StepSummary(x.kernel, x.sources, x.precision) for at, x in encoded.steps.items()},
         )
 
     programs = [build(decomposition)]

@@ -31,6 +31,7 @@ class Step:
     inner: Shape = ()
     units_per_iteration: Dim = 1  # of the outer loops
     sources: list[str] = field(default_factory=list)  # the names of the ops that it computes
+    precision: str = "float32"  # of the weights that it reads
     repeats: Dim = 1  # how many times its cycles count, because of the loops around it
     partner: Step | None = None  # for a jump, the step at the other end of what it spans
 

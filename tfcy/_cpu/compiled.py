@@ -71,6 +71,8 @@ class StepSummary(NamedTuple):
     kernel: str
     sources: list[str]
     """The names of the ops that it computes."""
+    precision: str
+    """That of the weights which it reads."""
 
 
 class CompiledProgram(NamedTuple):

@@ -59,8 +59,10 @@ class Linker:
     follow the states in `variables`. Without it, variables are linked as constants.
     """
 
-    def __init__(self, threads: int, make_reader: MakeReader | None = None) -> None:
-        self.kernels, self._cores = Kernels(chosen_instruction_set()), usable_cpus()
+    def __init__(
+        self, threads: int, make_reader: MakeReader | None = None, precision: str = "float32"
+    ) -> None:
+        self.kernels, self._cores = Kernels(chosen_instruction_set(), precision), usable_cpus()
         self.threads = min(threads or self._cores, self._cores)
         self.gate = RunGate()
         self._ring = ProgramRing()

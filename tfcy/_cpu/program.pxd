@@ -15,8 +15,9 @@ cdef struct Workspace:  # what one caller needs to run one program
 @cython.final
 cdef class Kernels:
     cdef const InstructionSet* ptr
-    cdef readonly str name
-    cdef readonly int lanes, panel_columns
+    cdef readonly str name, precision
+    cdef readonly int lanes, panel_columns, cache_bytes
+    cdef readonly bint has_vnni
     cdef readonly dict kernels, operations
 
 

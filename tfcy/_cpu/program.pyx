@@ -75,14 +75,24 @@ def chosen_instruction_set():
 
 @cython.final
 cdef class Kernels:
-    """The kernels and elementwise operations of one instruction set, numbered by name."""
+    """The kernels and elementwise operations of one instruction set, numbered by name.
 
-    def __cinit__(self, str name not None):
+    `precision` is that in which programs are to multiply by weights. It is the one that was asked
+    for, except that bfloat16 becomes float32 without the instructions for it.
+    """
+
+    def __cinit__(self, str name not None, str precision="float32", bint uses_extensions=True):
         self.ptr = runner.tfcy_instruction_set(NAMES.index(name))
         if self.ptr == NULL:
             raise InvalidArgumentError(f"this CPU lacks {name}")
         self.name, self.lanes = name, self.ptr.lanes
         self.panel_columns = self.ptr.lanes * self.ptr.panel_vectors
+        cdef runner.Processor processor = runner.tfcy_processor()
+        uses_extensions = uses_extensions and name == "avx512"
+        if precision == "bfloat16" and not (uses_extensions and processor.has_bfloat16):
+            precision = "float32"
+        self.precision, self.cache_bytes = precision, processor.cache_bytes
+        self.has_vnni = uses_extensions and processor.has_vnni
         self.kernels, self.operations = {}, {}
         cdef int i = 0
         while self.ptr.kernels[i].name != NULL:
@@ -92,6 +102,11 @@ cdef class Kernels:
         while self.ptr.operations[i].name != NULL:
             self.operations[self.ptr.operations[i].name.decode()] = i
             i += 1
+
+    @property
+    def key(self):
+        """All about them that can change a compiled program."""
+        return self.name, self.precision, self.has_vnni, self.cache_bytes
 
 
 @cython.final

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "pool.h"
 #include "tfcy/_platform/clock.h"
@@ -19,6 +20,7 @@ enum {
     WATCH_CYCLES = 200000,
     STEP_CYCLES = 50,
     SLICE_CYCLES = 10000000, /* a longer step runs in slices, between which the run may end */
+    USUAL_CACHE_BYTES = 512 << 10,
 };
 
 const InstructionSet *tfcy_instruction_set(int position) {
@@ -35,6 +37,19 @@ const InstructionSet *tfcy_instruction_set(int position) {
     if (position == 2 && has_avx512) return &tfcy_avx512;
 #endif
     return NULL;
+}
+
+Processor tfcy_processor(void) {
+    Processor processor = {.cache_bytes = USUAL_CACHE_BYTES};
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    long reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    if (reported > 0) processor.cache_bytes = reported;
+#endif
+#if defined(__x86_64__) && !defined(TFCY_EMULATE_AVX512)
+    processor.has_vnni = __builtin_cpu_supports("avx512vnni");
+    processor.has_bfloat16 = __builtin_cpu_supports("avx512bf16");
+#endif
+    return processor;
 }
 
 static int64_t buffer_count(const Code *code) {

@@ -96,6 +96,14 @@ typedef enum {
 /* Returns the set at `position`, from the narrowest up, or NULL if this CPU cannot run it. */
 const InstructionSet *tfcy_instruction_set(int position);
 
+/* What the CPU reports beyond its instruction set. The extensions are those of AVX-512. */
+typedef struct {
+    bool has_vnni, has_bfloat16;
+    int64_t cache_bytes; /* of the second level, which each core has to itself */
+} Processor;
+
+Processor tfcy_processor(void);
+
 bool tfcy_open_frame(const Code *code, Frame *frame); /* false: out of memory */
 void tfcy_close_frame(Frame *frame);
 

@@ -65,7 +65,12 @@ cdef extern from "tfcy/_cpu/runner.h" nogil:
         bool (*is_interrupted)(void* context) noexcept nogil
         void* context
 
+    ctypedef struct Processor:
+        bint has_vnni, has_bfloat16
+        int64_t cache_bytes
+
     const InstructionSet* tfcy_instruction_set(int position)
+    Processor tfcy_processor()
     bint tfcy_open_frame(const Code* code, Frame* frame)
     void tfcy_close_frame(Frame* frame)
     bint tfcy_resolve(const Code* code, Frame* frame)

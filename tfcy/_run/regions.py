@@ -96,7 +96,7 @@ class OnKernels(Region):
 
     def _times(self, run: CompiledRun, steps: dict[int, StepSummary]) -> Iterator[OpTime]:
         nanoseconds = np.frombuffer(run.read_trace(), np.int64)
-        for start, (_, (name, *absorbed)) in steps.items():
+        for start, (_, (name, *absorbed), _) in steps.items():
             if nanoseconds[start]:
                 op_type = self._op_types.get(name, "Identity")
                 yield OpTime(name, op_type, "compiled", int(nanoseconds[start]) / 1e9, (*absorbed,))
@@ -116,7 +116,7 @@ class OnKernels(Region):
 
     def _step_lines(self) -> list[str]:
         steps = self._steps[0]
-        return shortened([f"  {kernel}: {', '.join(ops)}" for kernel, ops in steps.values()])
+        return shortened([f"  {kernel}: {', '.join(ops)}" for kernel, ops, _ in steps.values()])
 
 
 def shortened(lines: list[str]) -> list[str]:

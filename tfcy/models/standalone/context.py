@@ -154,7 +154,7 @@ class Standalone(ModelContext):
         run, shapes, linker = _in_result_order(outline.run()), outline.feed_shapes(), self._linker
         with self._lock:
             if (run, shapes) not in self._compiled:
-                target = repr((run, shapes, linker.kernels.name, linker.threads))
+                target = repr((run, shapes, linker.kernels.key, linker.threads))
                 key = self._digest and cache.key(self._digest, target)
                 if (compiled := recall(key)) is None:
                     compiled = self._own().compile(run, shapes, linker, self._settings.backend)
