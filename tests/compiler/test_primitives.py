@@ -38,7 +38,7 @@ class Dense(Primitive):
     """A product that the compiler has never heard of."""
 
     has_epilogue = True
-    packed_input = 1
+    packed_inputs = (1,)
 
     def row_map(self, inputs, position, shape):
         return {} if position else {0: 0}
@@ -70,7 +70,7 @@ def test_a_new_primitive_is_packed_fused_proven_and_interpreted(monkeypatch):
     assert step._plan.merge_check._decide(()).status is RowStatus.INDEPENDENT
     kernels = Kernels(chosen_instruction_set())
     [program] = compile_excerpt(reader_of([y], [x])(), [x.shape], kernels, 1)[0].programs
-    assert [*program.steps.values()] == [("product", ["MatMul", "Relu"])]
+    assert [*program.steps.values()] == [("product", ["MatMul", "Relu"], "float32")]
 
 
 def test_the_patches_of_a_transposed_convolution_have_the_taps_of_their_phase():

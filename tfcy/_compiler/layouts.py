@@ -49,6 +49,10 @@ class Layout:
         return all(strides == [1] for _, strides in runs) and len(runs) <= 1
 
     @property
+    def has_dense_rows(self) -> bool:
+        return not self.shape or self.shape[-1] == 1 or self.strides[-1] == 1
+
+    @property
     def is_whole_buffer(self) -> bool:
         return self.is_dense_from(0) and product(self.shape) == product(self.buffer.shape)
 

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 
+from tfcy._compiler.epilogues import ACTIVATIONS, Epilogue
 from tfcy._compiler.layouts import Buffer, Layout
 from tfcy._compiler.primitives.base import primitive_of
 from tfcy._compiler.primitives.ends import ConstantValue
@@ -19,13 +20,12 @@ from tfcy._compiler.primitives.views import Rearrangement, base_of
 from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.steps import Step, TiledStep, copy_step
 from tfcy._compiler.values import FLOAT
-from tfcy._cpu.program import ADJUSTMENTS, LIMITS, Kernels
+from tfcy._cpu.program import LIMITS, Kernels
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, Shape, floordiv, is_at_least, minimum, product
 
-# Only a step that threads can share should wake them, however often a loop repeats a small one.
+# Count at most five iterations, so that a long loop of tiny steps does not wake the thread pool.
 _MAX_ITERATIONS_COUNTED = 5
-_MAX_ADJUSTMENTS = 64  # of one step. Each takes longer to add than the one before.
 _Fit = Callable[[Layout], Layout | None]
 
 
@@ -146,7 +146,7 @@ class Lowering:
             return False
         step, fit = found
         moved = fit(target)
-        if moved is None or not _has_dense_rows(moved):
+        if moved is None or not moved.has_dense_rows:
             return False
         step.operands[0] = moved
         return True
@@ -162,11 +162,7 @@ class Lowering:
         if found is None or x.producer.loop is not self._node.loop or result.buffer.dtype != FLOAT:
             return False
         step, fit = found
-        if (
-            not isinstance(step, TiledStep)
-            or step.chain[0]
-            or len(step.adjustments) >= _MAX_ADJUSTMENTS
-        ):
+        if not isinstance(step, TiledStep) or step.epilogue.is_full:
             return False
         first = len(step.operands)
         words, inputs, cycles = write_chain(self.kernels, chain, first, x)
@@ -177,21 +173,37 @@ class Lowering:
                 return False
             layouts.append(fitted)
         target, *others = layouts
-        if not _has_dense_rows(target) or first + len(others) > LIMITS["operands"]:
+        if not target.has_dense_rows or first + len(others) > LIMITS["operands"]:
             return False
-        if adjustment := _adjustment(chain, x, inputs, others):
-            step.adjustments.append((ADJUSTMENTS[adjustment], first if others else 0))
-        elif is_at_least(target.shape[-1], self.kernels.lanes):  # or the tiles are too small
-            step.chain = words
+        if not self._adjust(step.epilogue, chain, x, others, first):
+            if not is_at_least(target.shape[-1], self.kernels.lanes):  # the tiles are too small
+                return False
+            step.epilogue.chain = words
+        if step.epilogue.chain[0] or operation_of(chain[0]) in ACTIVATIONS:
             step.cycles += floordiv(product(x.shape) * cycles, self.kernels.lanes)
-        else:
-            return False
         step.operands = [target, *step.operands[1:], *others]
         step.sources = list(dict.fromkeys([*step.sources, *(str(link.key) for link in chain)]))
         # Move the step to the end, since its new operands are ready only now.
         self.steps[step] = self.steps.pop(step)
         self._absorbed[self._node] = x
         return True
+
+    def _adjust(
+        self, epilogue: Epilogue, chain: list[Node], x: Value, others: list[Layout], first: int
+    ) -> bool:
+        """Add the adjustment that does a chain's work on the tile `x`, if there is one."""
+        [node, *later] = chain
+        name = operation_of(node)
+        if later or len(others) != len(node.inputs) - 1:
+            return False
+        if not others:
+            return epilogue.apply(self.kernels, name)
+        other = node.inputs[node.inputs[0] is x]
+        if (name == "subtract" and other is node.inputs[0]) or (
+            name == "minimum" and not _is_number(other)
+        ):
+            return False
+        return epilogue.combine(name, others[0], first)
 
     def body(self, iteration: Node) -> list[Node]:
         return [node for node in self._bodies[iteration] if not primitive_of(node).is_set_by_loop]
@@ -218,26 +230,8 @@ class Lowering:
             del self.steps[skip]
 
 
-def _has_dense_rows(layout: Layout) -> bool:
-    return not layout.shape or layout.shape[-1] == 1 or layout.strides[-1] == 1
-
-
-def _adjustment(chain: list[Node], x: Value, inputs: list[Value], operands: list[Layout]) -> str:
-    """Name the adjustment that does a chain's work on the tile `x`, if there is one."""
-    [node, *later] = chain
-    name = operation_of(node)
-    if later or name not in ADJUSTMENTS or len(inputs) != len(node.inputs) - 1:
-        return ""
-    if name == "relu":
-        return name
-    [operand] = operands
-    source = base_of(inputs[0]).producer.primitive
-    if name == "subtract" and node.inputs[0] is not x:
-        return ""
-    if name == "minimum":  # this adjustment would drop a NaN in its operand
-        if not isinstance(source, ConstantValue) or source.constant.shape:
-            return ""
-        return "" if math.isnan(source.constant.read()) else name
-    if operand.strides[-2] == 0 or operand.shape[-2] == 1:
-        return name if _has_dense_rows(operand) or operand.strides[-1] == 0 else ""
-    return "add_matrix" if name == "add" and _has_dense_rows(operand) else ""
+def _is_number(value: Value) -> bool:
+    source = base_of(value).producer.primitive
+    if not isinstance(source, ConstantValue) or source.constant.shape:
+        return False
+    return not math.isnan(source.constant.read())

@@ -15,9 +15,14 @@ from tfcy._compiler.encoding import encode
 from tfcy._compiler.lowering import Lowering
 from tfcy._compiler.recipes import RecipeWriter
 from tfcy._compiler.refusals import Unsupported
+from tfcy._compiler.rewrites.activations import recognize_activations
+from tfcy._compiler.rewrites.attending import recognize_attention
+from tfcy._compiler.rewrites.convolving import choose_winograd
 from tfcy._compiler.rewrites.draft import Draft, drop_unused
 from tfcy._compiler.rewrites.fusing import fuse_chains
 from tfcy._compiler.rewrites.hoisting import block_products, place_invariants
+from tfcy._compiler.rewrites.narrowing import lower_precision
+from tfcy._compiler.rewrites.normalizing import recognize_normalizations
 from tfcy._compiler.rewrites.operands import copy_strided_tables, pack_matrices
 from tfcy._compiler.rewrites.weights import choose_weights
 from tfcy._compiler.rules.driver import Decomposition, decompose, has_only_rank
@@ -32,7 +37,12 @@ from tfcy._ir.symbols import TooComplex
 
 PRIMITIVE_REWRITES: tuple[Callable[[Draft], None], ...] = (
     drop_unused,
+    recognize_activations,
+    recognize_normalizations,
+    recognize_attention,
     block_products,
+    lower_precision,
+    choose_winograd,
     pack_matrices,
     copy_strided_tables,
     drop_unused,

@@ -10,8 +10,9 @@ from tfcy import dtypes
 from tfcy._compiler.encoding import encode
 from tfcy._compiler.lowering import Lowering
 from tfcy._compiler.primitives import ends
-from tfcy._compiler.primitives.pack import Pack
+from tfcy._compiler.primitives.pack import NarrowPack, Pack
 from tfcy._compiler.primitives.views import Reshape, Transpose, views_behind
+from tfcy._compiler.primitives.words import Narrow
 from tfcy._cpu.compiled import Code, Computed, LargeConstant, Literal, Packing, Recipe, Variable
 from tfcy._cpu.program import Kernels
 from tfcy._ir.constant import LARGE_BYTES, Constant
@@ -46,7 +47,8 @@ class RecipeWriter:
             return Variable(primitive.name, primitive.identity)
         if not isinstance(primitive, ends.ConstantValue):
             code, sources = self._compile(node, keys)
-            return Computed(code, [keys[x] for x in sources], _packing(node))
+            is_lossy = isinstance(primitive, Narrow | NarrowPack)
+            return Computed(code, [keys[x] for x in sources], _packing(node), is_lossy)
         constant = primitive.constant
         if constant.key is None or constant.nbytes < LARGE_BYTES:
             return Literal(constant.read().tobytes())

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from tfcy._compiler.epilogues import Epilogue
 from tfcy._compiler.layouts import Buffer, Layout
 from tfcy._ir.symbols import Dim, Shape, cached, floordiv, minimum, product
 
@@ -31,6 +32,7 @@ class Step:
     inner: Shape = ()
     units_per_iteration: Dim = 1  # of the outer loops
     sources: list[str] = field(default_factory=list)  # the names of the ops that it computes
+    scratch_bytes: Dim = 0  # that each thread needs
     precision: str = "float32"  # of the weights that it reads
     repeats: Dim = 1  # how many times its cycles count, because of the loops around it
     partner: Step | None = None  # for a jump, the step at the other end of what it spans
@@ -54,12 +56,10 @@ class Step:
 class TiledStep(Step):
     """A step with an epilogue: see `kernels/tile.h`."""
 
-    adjustments: list[tuple[int, int]] = field(default_factory=list)
-    chain: Sequence[int] = (0,)
+    epilogue: Epilogue = field(default_factory=Epilogue)
 
     def all_parameters(self) -> Sequence[Dim]:
-        adjustments = (number for pair in self.adjustments for number in pair)
-        return [*self.parameters, len(self.adjustments), *adjustments, *self.chain]
+        return [*self.parameters, *self.epilogue.words()]
 
 
 @cached

@@ -55,6 +55,8 @@ class Computed(NamedTuple):
     sources: list[bytes]
     packing: Packing | None
     """Set if the result holds every element of its only source."""
+    is_lossy: bool
+    """The result stands for its source in lower precision."""
 
 
 class Recipe(NamedTuple):

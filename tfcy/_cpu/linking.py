@@ -25,6 +25,7 @@ from tfcy._cpu.compiled import (
 )
 from tfcy._cpu.linked import LinkedProgram, ProgramRing
 from tfcy._cpu.program import Kernels, Program, chosen_instruction_set
+from tfcy._cpu.spilling import Spill, is_spilled
 from tfcy._cpu.weights import Weight
 from tfcy._ir.constant import Array, Constant
 from tfcy._platform.cpus import usable_cpus
@@ -147,6 +148,7 @@ class Linker:
         ordered = [key for key in recipes if key in needed]
         last_users = {source: key for key in ordered for source in _sources(recipes[key])}
         shared = _lasting(program, stored) if _share and not self._make_reader else ()
+        spill = Spill()
         for key in ordered:
             recipe = recipes[key]
             if key not in made:
@@ -155,9 +157,12 @@ class Linker:
             for source in _sources(recipe):
                 if source in kept or source not in made or made[source].changes:
                     continue
-                packing = isinstance(recipe.origin, Computed) and recipe.origin.packing
-                if packing and (constant := stored(recipes[source])):
+                assert isinstance(recipe.origin, Computed)
+                constant, packing = stored(recipes[source]), recipe.origin.packing
+                if constant and packing:
                     constant.read = partial(_unpack, made[key], packing, self.kernels.panel_columns)
+                elif constant and recipe.origin.is_lossy and not self._make_reader:
+                    spill.move_out(constant)
                 if last_users[source] == key:
                     del made[source]
         return {key: made[key] for key in ordered if key in made}
@@ -172,7 +177,8 @@ class Linker:
         code, shape, origin = recipe
         if stored is not None:
             weight = Weight.constant(share(stored.read()) if share else stored.read())
-            stored.read = weight.read  # so that an unaligned original can be freed
+            if not is_spilled(stored):
+                stored.read = weight.read  # so that an unaligned original can be freed
             return weight
         if isinstance(origin, Literal):
             return Weight.constant(np.frombuffer(origin.data, dtypes._from_code(code)))
@@ -187,7 +193,7 @@ def _lasting(program: CompiledProgram, stored: Callable[[Recipe], Constant | Non
     """Return the weights that outlast linking: the program's, and those that hold stored values."""
     lasting = {key for key, recipe in program.recipes.items() if stored(recipe)}
     for key, (_, _, origin) in program.recipes.items():
-        if isinstance(origin, Computed) and origin.packing:
+        if isinstance(origin, Computed) and (origin.packing or origin.is_lossy):
             [source] = origin.sources
             if stored(program.recipes[source]):
                 lasting.discard(source)

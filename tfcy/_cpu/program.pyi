@@ -4,6 +4,7 @@ NAMES: tuple[str, ...]
 LIMITS: dict[str, int]
 CONTROLS: dict[str, int]
 ADJUSTMENTS: dict[str, int]
+WORD_KINDS: dict[str, int]
 SLIDING_KINDS: dict[str, int]
 FORMULA_RULES: dict[str, int]
 

@@ -25,7 +25,10 @@ LIMITS = {
     "operands": runner.MAX_OPERANDS,
     "block_rows": runner.MAX_BLOCK_ROWS,
     "runs": runner.MAX_RUNS,
+    "terms": runner.MAX_TERMS,
     "taps": runner.MAX_TAPS,
+    "winograd_depth": runner.WINOGRAD_DEPTH,
+    "winograd_columns": runner.WINOGRAD_COLUMNS,
 }
 CONTROLS = {
     "leave": runner.LEAVE,
@@ -40,7 +43,10 @@ ADJUSTMENTS = {
     "minimum": runner.AT_MOST,
     "relu": runner.RECTIFY,
     "add_matrix": runner.PLUS_MATRIX,
+    "multiply_matrix": runner.TIMES_MATRIX,
+    "apply": runner.APPLY,
 }
+WORD_KINDS = {"int8": runner.INT8, "int7": runner.INT7, "bfloat16": runner.BFLOAT16}
 SLIDING_KINDS = {"weigh": runner.WEIGH, "add": runner.TAKE_SUM, "maximum": runner.TAKE_GREATEST}
 FORMULA_RULES = {
     "dimension": runner.DIMENSION,

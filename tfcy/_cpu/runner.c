@@ -134,10 +134,25 @@ static int64_t common_rows(const Code *code, const int64_t *table) {
     return rows;
 }
 
+static int most_threads(const Code *code) {
+    return code->threads < MAX_THREADS ? code->threads : MAX_THREADS;
+}
+
+/* Returns the bytes of a chunk's arena with its scratch. The last chunk may need more of that. */
+static int64_t chunk_arena_bytes(const Code *code, const Chunks *chunks) {
+    int64_t most = 0;
+    for (int which = 0; which < 2; which++) {
+        const Header *header = header_in(code, chunks->tables[which]);
+        int64_t bytes = header->arena_bytes + header->scratch_bytes;
+        if (bytes > most) most = bytes;
+    }
+    return most;
+}
+
 static void plan_chunks(const Code *code, Frame *frame) {
     Chunks *chunks = &frame->chunks;
     int64_t all_rows = common_rows(code, frame->table), cycles = frame->header->cycles;
-    int threads = code->threads < MAX_THREADS ? code->threads : MAX_THREADS;
+    int threads = most_threads(code);
     if (cycles < WAKING_CYCLES || all_rows < code->chunk_rows) return;
     if (threads > cycles / CHUNK_CYCLES) threads = cycles / CHUNK_CYCLES;
     /* Otherwise single steps will use more threads, or keep them busier. */
@@ -162,7 +177,7 @@ static void plan_chunks(const Code *code, Frame *frame) {
     }
     int64_t pointers =
         round_up(buffer_count(code) * sizeof(char *) + code->input_count * sizeof(char **), 128);
-    chunks->bytes_per_thread = header_in(code, chunks->tables[0])->arena_bytes + pointers;
+    chunks->bytes_per_thread = chunk_arena_bytes(code, chunks) + pointers;
     if (chunks->bytes_per_thread > INT64_MAX / MAX_THREADS) return;
     chunks->count = count;
     chunks->rows = rows;
@@ -175,10 +190,15 @@ bool tfcy_resolve(const Code *code, Frame *frame) {
     frame->is_resolved = fill_table(code, frame->table);
     if (!frame->is_resolved) return false;
     if (code->chunk_rows) plan_chunks(code, frame);
-    frame->arena_bytes = frame->chunks.count
-                             ? frame->chunks.threads * frame->chunks.bytes_per_thread
-                             : frame->header->arena_bytes;
-    return true;
+    if (frame->chunks.count) {
+        frame->arena_bytes = frame->chunks.threads * frame->chunks.bytes_per_thread;
+        return true;
+    }
+    int64_t scratch_bytes;
+    frame->is_resolved =
+        !__builtin_mul_overflow(frame->header->scratch_bytes, most_threads(code), &scratch_bytes) &&
+        !__builtin_add_overflow(frame->header->arena_bytes, scratch_bytes, &frame->arena_bytes);
+    return frame->is_resolved;
 }
 
 /* One pass through the steps, for a whole batch or a chunk. */
@@ -195,23 +215,28 @@ typedef struct {
 typedef struct {
     Kernel *kernel;
     Rows rows;
+    int64_t scratch_bytes;
     int scattered_count;
     int scattered[MAX_OPERANDS]; /* the operands whose rows are not contiguous */
     Task task;
 } Call;
 
-static bool run_units(const void *context, UNUSED int thread, int64_t begin, int64_t end) {
+static bool run_units(const void *context, int thread, int64_t begin, int64_t end) {
     const Call *call = context;
-    return call->kernel(&call->task, begin, end);
+    if (!thread || !call->scratch_bytes) return call->kernel(&call->task, begin, end);
+    Task task = call->task;
+    task.scratch += thread * call->scratch_bytes;
+    return call->kernel(&task, begin, end);
 }
 
 /* Runs the kernel on one row's units at a time. Each operand's address is shifted so that the
  * kernel, which takes the rows to be contiguous, finds that row where it really is. */
-static bool run_scattered_units(const void *context, UNUSED int thread, int64_t begin,
+static bool run_scattered_units(const void *context, int thread, int64_t begin,
                                 int64_t end) {
     const Call *call = context;
     const Step *step = call->task.step;
     Task task = call->task;
+    task.scratch += thread * call->scratch_bytes;
     int64_t per_row = step->units / call->rows.count, loop = step->row_loop;
     int64_t iterations = step->dims[loop] / call->rows.count;
     for (int64_t row = begin / per_row; begin < end; row++) {
@@ -260,6 +285,8 @@ static bool run_step(const Pass *pass, const Step *step, bool is_odd_iteration) 
     call.task.step = step;
     call.task.parameters = (const int64_t *)(step->operands + step->operand_count);
     call.task.rows = NULL;
+    call.task.scratch = pass->arena + pass->header->arena_bytes;
+    call.scratch_bytes = pass->header->scratch_bytes;
     for (int i = 0; i < step->operand_count; i++) {
         int64_t buffer = step->operands[i].buffer;
         if (!rows.addresses || buffer >= code->input_count || !rows.addresses[buffer]) {
@@ -395,7 +422,7 @@ static bool run_chunks(const void *context, int thread, int64_t begin, int64_t e
     Pass pass = *whole;
     pass.may_share = false;
     pass.arena += thread * chunks->bytes_per_thread;
-    pass.buffers = (char **)(pass.arena + header_in(code, chunks->tables[0])->arena_bytes);
+    pass.buffers = (char **)(pass.arena + chunk_arena_bytes(code, chunks));
     memcpy(pass.buffers, whole->buffers, first_result * sizeof(char *));
     if (whole->rows.addresses)
         pass.rows.addresses = (const char ***)(pass.buffers + buffer_count(code));

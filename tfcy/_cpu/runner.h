@@ -43,6 +43,7 @@ typedef struct {
  * row of each input, or 0 if it has no rows. */
 typedef struct {
     int64_t arena_bytes, cycles;
+    int64_t scratch_bytes; /* for each thread. That memory follows the arena. */
     ResultSpec results[];
 } Header;
 

@@ -41,8 +41,8 @@ class Primitive(Record):
     """Its loop gives it its value, so it is neither evaluated nor lowered with the loop's body."""
     has_epilogue: ClassVar[bool] = False
     """It is computed by a `TiledStep`, which can absorb the elementwise primitives after it."""
-    packed_input: ClassVar[int | None] = None
-    """The input in front of which a `Pack` must be put before it is lowered."""
+    packed_inputs: ClassVar[tuple[int, ...]] = ()
+    """The inputs in front of which a `Pack` must be put before it is lowered."""
     patches_input: ClassVar[int | None] = None
     """The input that it takes as matrices even if their `Reshape` has not been carried out."""
 

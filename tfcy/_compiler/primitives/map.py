@@ -39,6 +39,7 @@ _BLOCK = 1 << 16  # the elements between two looks at the deadline, where NumPy 
 _OPERATION_CYCLES = {
     **dict.fromkeys(["divide", "sqrt"], 8),
     **dict.fromkeys(["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "erfc"], 20),
+    **dict.fromkeys(["swish", "gelu", "tanh_gelu"], 12),
     **dict.fromkeys(["power", "remainder", "floordiv", "mod", "sin", "cos"], 200),
 }
 
@@ -227,6 +228,11 @@ class Instructions(NamedTuple):
     cycles: int  # for one vector
 
 
+def instruction(operation: int, target: int, sources: list[int]) -> list[int]:
+    """Return the words of an `Instruction` of `kernels/elementwise.h`."""
+    return [operation, target, len(sources), *sources, *[0] * (3 - len(sources))]
+
+
 def write_chain(
     kernels: Kernels, chain: list[Node], first_operand: int, tile: Value | None = None
 ) -> Instructions:
@@ -247,6 +253,6 @@ def write_chain(
                 sources.append(-operands[x])
         name = operation_of(link)
         operation = kernels.operations[look_up(kernels.operations, name, link.inputs[-1])]
-        words += [operation, number, len(sources), *sources, *[0] * (3 - len(sources))]
+        words += instruction(operation, number, sources)
         cycles += _OPERATION_CYCLES.get(name, 2)
     return Instructions(words, list(operands), cycles)

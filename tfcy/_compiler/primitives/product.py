@@ -12,6 +12,7 @@ from tfcy._compiler.primitives.base import AxisMap, Primitive, aligned_axes, flu
 from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
 from tfcy._compiler.primitives.loop import moving
 from tfcy._compiler.primitives.views import matrices_of
+from tfcy._compiler.primitives.words import WordFormat
 from tfcy._compiler.steps import BYTES_PER_CYCLE, TiledStep, ceil_div, exceeds_cache, round_up
 from tfcy._compiler.values import FLOAT
 from tfcy._cpu.program import LIMITS
@@ -25,7 +26,6 @@ _SMALL_MATRIX = 1 << 15  # the elements of a matrix that always stays in the cac
 _LARGE_MATRIX = 1 << 18
 _BLOCK_WORK = 1 << 18  # multiplications that make the cost of starting a block small
 _SHORT_RUN = 24
-_MAX_TERMS = 256  # that a tile sums from zero
 _GROUP_COLUMNS = 64
 
 
@@ -34,7 +34,7 @@ class Product(Primitive):
 
     has_epilogue = True
     patches_input = 0
-    packed_input = 1
+    packed_inputs = (1,)
 
     def row_map(self, inputs: Sequence[Value], position: int, shape: Shape) -> AxisMap:
         summed = len(inputs[position].shape) - 1 - position
@@ -94,6 +94,21 @@ def _for_blas(x: Array) -> Array:
     return x if x.flags.aligned and (first.c_contiguous or first.f_contiguous) else x.copy()
 
 
+class NarrowProduct(Primitive):
+    """A product of rows of words and a `NarrowPack`. Only a rewrite adds it."""
+
+    words: WordFormat
+
+    has_epilogue = True
+    patches_input = 0
+
+    def lower(self, emitter: Emitter, node: Node) -> Layout:
+        (a, packed), result = node.inputs, emitter.new(node.output())
+        rows, panels = matrices_of(emitter, a), emitter.layouts[packed]
+        emitter.compute(product_step(emitter, result, rows, panels, self.words))
+        return result
+
+
 class ItemProduct(Primitive):
     """The product of a loop's item and a matrix, made for a block of iterations at once.
 
@@ -101,9 +116,10 @@ class ItemProduct(Primitive):
     """
 
     length: Dim  # the iterations in a block
-    depth: Dim  # the terms in a sum
+    depth: Dim  # the elements in a row of an item
+    words: WordFormat | None  # as for a `NarrowProduct`
 
-    packed_input = 1
+    packed_inputs = (1,)
 
     def lower(self, emitter: Emitter, node: Node) -> Layout:
         """Multiply a block of items in the block's first iteration, and view this one's product."""
@@ -117,7 +133,8 @@ class ItemProduct(Primitive):
             part = moving(emitter, iteration, first, 0, whole.strides[0], block)
             matrices = as_matrices(part, shape) or as_matrices(emitter.copied(part), shape)
             assert matrices is not None
-            emitter.emit(product_step(emitter, products, matrices, emitter.layouts[packed]))
+            panels = emitter.layouts[packed]
+            emitter.emit(product_step(emitter, products, matrices, panels, self.words))
         size = rows * columns
         return moving(emitter, iteration, products.narrowed(0, 0, rows), size, -size, block)
 
@@ -135,7 +152,9 @@ class ProductStep(TiledStep):
         return self.operands[2].buffer, product(self.inner[:2])
 
 
-def product_step(emitter: Emitter, result: Layout, a: Matrices, packed: Layout) -> ProductStep:
+def product_step(
+    emitter: Emitter, result: Layout, a: Matrices, packed: Layout, words: WordFormat | None = None
+) -> ProductStep:
     """Return a step of the `product` kernel, with the `ProductParameters` of `product.h`."""
     kernels, threads = emitter.kernels, emitter.threads
     *batch, m, n = result.shape
@@ -144,8 +163,8 @@ def product_step(emitter: Emitter, result: Layout, a: Matrices, packed: Layout) 
     tile_rows = LIMITS["tile_rows"]
     (images, image_stride), *rows = a.rows
     *runs, (run, term_stride) = a.columns
-    if len(runs) == 1 and is_at_least(_SHORT_RUN, run):  # each term then has its own offset
-        runs, run = a.columns, 1
+    if not words and len(runs) == 1 and is_at_least(_SHORT_RUN, run):
+        runs, run = a.columns, 1  # each term then has its own offset
     # Threads that share a product by rows keep their own part of the activations from step to
     # step. Only a large matrix is better read just once, and shared by columns.
     max_rows: Dim = LIMITS["block_rows"]
@@ -161,9 +180,13 @@ def product_step(emitter: Emitter, result: Layout, a: Matrices, packed: Layout) 
     blocks, groups = ceil_div(m, block_rows), ceil_div(n, group)
     fetch_step = minimum(ceil_div(kernels.panel_columns * 4 * tile_rows, block_rows), 64)
     parameters = [block_rows, blocks, group, groups, fetch_step, exceeds_cache(result)]
-    max_runs = maximum(minimum(floordiv(_MAX_TERMS, run), LIMITS["runs"]), 1)
-    max_depth = ceil_div(run, ceil_div(run, _MAX_TERMS))
-    parameters += max_runs, max_depth
+    if words:
+        assert isinstance(k, int)
+        panel_rows = words.panel_rows(k // words.row_words)
+        parameters += LIMITS["runs"], run, panel_rows, words.group_words
+    else:
+        max_runs = maximum(minimum(floordiv(LIMITS["terms"], run), LIMITS["runs"]), 1)
+        parameters += max_runs, ceil_div(run, ceil_div(run, LIMITS["terms"])), k, 0
     for loops in (rows, runs):
         for length, stride in [(1, 0)] * (2 - len(loops)) + loops:
             parameters += length, stride * result.buffer.dtype.itemsize
@@ -171,6 +194,8 @@ def product_step(emitter: Emitter, result: Layout, a: Matrices, packed: Layout) 
     arithmetic_cycles = floordiv((vectors + product(batch) * ceil_div(n, lanes) * 16) * m, 2)
     cycles = arithmetic_cycles + floordiv(vectors * lanes * 4, BYTES_PER_CYCLE)
     step = ProductStep("product", [], len(batch), cycles, parameters, 0)
+    if words:
+        step.kernel, step.precision = f"product_{words.kind}", words.precision
     step.inner = images, product(length for length, _ in rows), n, run
     step.units_per_iteration = blocks * groups
     strides = (*a.layout.strides, image_stride, 0, 0, term_stride)

@@ -26,6 +26,11 @@ class Draft:
     chains: dict[Node, list[Node]] = field(default_factory=dict)
     """The Maps that run as one step, keyed by the last of them."""
 
+    def beside(self, node: Node) -> Builder:
+        """Return the builder, set to give what it adds the name and the loop of `node`."""
+        self.builder.source, self.builder.iteration = str(node.key), node.written_in
+        return self.builder
+
 
 def drop_unused(draft: Draft) -> None:
     """Remove the primitives that no result, check or variable needs.

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from tfcy._compiler.epilogues import ADJUSTING
 from tfcy._compiler.primitives.base import primitive_of
 from tfcy._compiler.primitives.map import Map, operation_of
 from tfcy._compiler.primitives.views import Rearrangement
 from tfcy._compiler.rewrites.draft import Draft
 from tfcy._compiler.values import FLOAT
-from tfcy._cpu.program import ADJUSTMENTS, LIMITS
+from tfcy._cpu.program import LIMITS
 from tfcy._ir.node import Node, Value
 
 
@@ -22,7 +23,7 @@ def fuse_chains(draft: Draft) -> None:
     nodes = [node for node in draft.in_each_call if node not in draft.weights]
     alone: set[Node] = set()
     for node in nodes:
-        if operation_of(node) in ADJUSTMENTS and node.output().dtype == FLOAT:
+        if operation_of(node) in ADJUSTING and node.output().dtype == FLOAT:
             sources = filter(None, map(_sole_source, node.inputs))
             if any(primitive_of(source).has_epilogue or source in alone for source in sources):
                 alone.add(node)

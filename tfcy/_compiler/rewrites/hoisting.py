@@ -50,7 +50,7 @@ def block_products(draft: Draft) -> None:
         if length != 1 and held[item.loop] < _MAX_HELD:
             held[item.loop] += 1
             node.become(ItemProduct.__name__, [items, matrix, iteration])
-            node.primitive = ItemProduct(length, rows.shape[1])
+            node.primitive = ItemProduct(length, rows.shape[1], None)
 
 
 def _block_length(iterations: Dim, elements: Dim) -> Dim:

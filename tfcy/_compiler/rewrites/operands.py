@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from tfcy._compiler.builder import Builder
 from tfcy._compiler.primitives.base import primitive_of
 from tfcy._compiler.primitives.ends import Stored
 from tfcy._compiler.primitives.gather import Gather
-from tfcy._compiler.primitives.pack import pack
+from tfcy._compiler.primitives.pack import NarrowPack, pack
 from tfcy._compiler.primitives.views import Slice, Transpose, base_of, copy, views_behind
 from tfcy._compiler.rewrites.draft import Draft
-from tfcy._ir.node import Node
 
 
 def pack_matrices(draft: Draft) -> None:
-    """Put a `Pack` in front of each primitive's `packed_input`.
+    """Put a `Pack` in front of each primitive's `packed_inputs`.
 
-    Needs those to be plain matrices. Ensures that each reads the panels that its kernel takes.
+    Needs those to be plain matrices, or packed in lower precision. Ensures that each reads the
+    panels that its kernel takes.
     """
     for node in draft.builder.scope:
-        if (at := primitive_of(node).packed_input) is not None:
-            node.set_input(at, pack(_beside(draft, node), node.inputs[at], draft.kernels.lanes))
+        for at in primitive_of(node).packed_inputs:
+            if not isinstance(node.inputs[at].producer.primitive, NarrowPack):
+                node.set_input(at, pack(draft.beside(node), node.inputs[at], draft.kernels.lanes))
 
 
 def copy_strided_tables(draft: Draft) -> None:
@@ -33,11 +33,4 @@ def copy_strided_tables(draft: Draft) -> None:
         table = node.inputs[0]
         is_strided = any(isinstance(x.primitive, Transpose | Slice) for x in views_behind(table))
         if is_strided and isinstance(base_of(table).producer.primitive, Stored):
-            node.set_input(0, copy(_beside(draft, node), table))
-
-
-def _beside(draft: Draft, node: Node) -> Builder:
-    """Return the builder, set to give what it adds the name and the loop of `node`."""
-    builder = draft.builder
-    builder.source, builder.iteration = str(node.key), node.written_in
-    return builder
+            node.set_input(0, copy(draft.beside(node), table))

@@ -19,11 +19,11 @@ def choose_weights(draft: Draft) -> None:
     `in_each_call` are set.
     """
     draft.ordered = in_order(draft.roots)
-    draft.weights = _find_weights(draft.ordered, draft.builder.checks)
+    draft.weights = find_weights(draft.ordered, draft.builder.checks)
     draft.in_each_call = in_order(draft.roots, draft.weights)
 
 
-def _find_weights(ordered: list[Node], checks: list[Node]) -> set[Node]:
+def find_weights(ordered: list[Node], checks: list[Node]) -> set[Node]:
     """Return the nodes that no input affects, and that are worth keeping. Views are not."""
     fixed: set[Node] = set()
     may_fail = set(checks)

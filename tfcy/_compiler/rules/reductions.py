@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from tfcy._compiler.builder import Builder
+from tfcy._compiler.primitives.ends import Stored
+from tfcy._compiler.primitives.views import base_of
 from tfcy._compiler.rules.arithmetic import channel_axis, per_channel
 from tfcy._compiler.rules.arrays import reverse
 from tfcy._compiler.rules.table import axis_in, dtype_attr, expect, rule, size, sizes, verify
@@ -89,14 +91,17 @@ def _cumsum(b: Builder, node: Node, x: Value, along: Value) -> Value:
     axis = axis_in(size(along), len(x.shape))
     if 0 in x.shape:
         return x
-    last = len(x.shape) - 1
+    last, shape = len(x.shape) - 1, x.shape
+    if product(base_of(x).shape) == 1:  # Keras numbers the rows of a causal mask in this way
+        line = [dim if i == axis else 1 for i, dim in enumerate(shape)]
+        x = b.broadcast(b.reshape(base_of(x), ()), tuple(line))
     is_reversed = node.attr("reverse").b
     if is_reversed:
         x = reverse(b, x, axis)
     x = _move_axis(b, x, axis, last)
     x = b.rows("cumsum", x, x.dtype, x.shape[-1], int(node.attr("exclusive").b))
     x = _move_axis(b, x, last, axis)
-    return reverse(b, x, axis) if is_reversed else x
+    return b.broadcast(reverse(b, x, axis) if is_reversed else x, shape)
 
 
 @rule("TopKV2")
@@ -211,6 +216,10 @@ def _einsum(b: Builder, node: Node, *operands: Value) -> Value:
                 b.unify(dims[0][label], dims[1][label])
         batch = [label for label in wanted if label in shared]
         summed = [label for label in shared if label not in wanted]
+        is_stored = isinstance(base_of(values[1]).producer.primitive, Stored)
+        if batch and wanted[-1] not in dims[1] and not is_stored:
+            # The columns are to be the last axis, as Keras's attention scores need.
+            values, dims = values[::-1], dims[::-1]
         rows, columns = ([label for label in own if label not in shared] for own in dims)
         result = b.matmul(
             _as_matrices(b, values[0], dims[0], batch, rows, summed),

@@ -83,8 +83,30 @@ INLINE void copy_bytes(char *target, const char *source, int64_t count) {
         }                                                                                          \
     }
 
+/* Copies items of four bytes from dense columns to dense rows, in squares that may overlap. */
+static void copy_transposed(Window target, Window source, int64_t rows, int64_t width) {
+    for (int64_t right = 0; right < width; right += LANES) {
+        for (int64_t down = 0; down < rows; down += LANES) {
+            int64_t row = smaller(down, rows - LANES), column = smaller(right, width - LANES);
+            f32 square[LANES];
+            PRAGMA(GCC unroll 16)
+            for (int i = 0; i < LANES; i++)
+                square[i] = VECTOR_AT(f32, moved(source, row, column + i).data);
+            transpose(square);
+            PRAGMA(GCC unroll 16)
+            for (int i = 0; i < LANES; i++)
+                VECTOR_AT(f32, moved(target, row + i, column).data) = square[i];
+        }
+    }
+}
+
 static void copy_window(Window target, Window source, const Block *block, int64_t itemsize) {
     int64_t width = block->width;
+    if (itemsize == 4 && source.row_stride == 4 && source.stride > 4 && target.stride == 4 &&
+        smaller(block->rows, width) >= LANES) {
+        copy_transposed(target, source, block->rows, width);
+        return;
+    }
     for (int64_t row = 0; row < block->rows; row++) {
         char *to = target.data + row * target.row_stride;
         const char *from = source.data + row * source.row_stride;

@@ -19,12 +19,19 @@ PRAGMA(GCC target(TARGET))
 
 #include "vector.h"
 #include "functions.h"
+#include "activations.h"
 #include "operations.h"
 #include "elementwise.h"
 #include "tile.h"
+#include "panels.h"
 #include "product.h"
+#include "narrow.h"
+#include "narrow_product.h"
+#include "winograd.h"
 #include "sliding.h"
 #include "reduce.h"
+#include "normalize.h"
+#include "attention.h"
 #include "select.h"
 
 #if defined(TARGET) && defined(__clang__)
@@ -38,7 +45,8 @@ PRAGMA(GCC target(TARGET))
 static const NamedKernel kernels[] = {
     ENTRY(map) ENTRY(copy) ENTRY(integers) ENTRY(pack) ENTRY(product) ENTRY(gather) ENTRY(top_k)
     ENTRY(bincount) ENTRY(bucketize) ENTRY(softmax) ENTRY(reduce_columns) ENTRY(slide)
-    ENTRY(clear) REDUCTIONS(ENTRY) {NULL, NULL}
+    ENTRY(clear) ENTRY(winograd) ENTRY(normalize) ENTRY(attention) ENTRY(narrow) ENTRY(widen)
+    ENTRY(pack_narrow) NARROW_PRODUCTS(ENTRY) REDUCTIONS(ENTRY) {NULL, NULL}
 };
 
 static const NamedOperation operations[] = {

@@ -65,6 +65,10 @@
     X(log1p_f32, f32, f32, f32, 1, logarithm_of_one_plus(a))                \
     X(tanh_f32, f32, f32, f32, 1, hyperbolic_tangent(a))                    \
     X(sigmoid_f32, f32, f32, f32, 1, sigmoid(a))                            \
+    X(swish_f32, f32, f32, f32, 1, swish(a))                                \
+    X(hard_swish_f32, f32, f32, f32, 1, hard_swish(a))                      \
+    X(gelu_f32, f32, f32, f32, 1, gelu(a))                                  \
+    X(tanh_gelu_f32, f32, f32, f32, 1, tanh_gelu(a))                        \
     X(erf_f32, f32, f32, f32, 1, error_function(a))                         \
     X(erfc_f32, f32, f32, f32, 1, complementary_error_function(a))
 

@@ -1,38 +1,9 @@
 /* The matrix product C = A B. It is also the convolution, where each row of A is a patch of an
  * image and is read in place.
  *
- * B is packed into panels of PANEL columns, each stored row by row. The last panel is as many whole
- * vectors wide as it needs, and is padded with zeros.
- *
  * Every element is summed in the same order whatever its tile: a few hundred terms at a time from
  * zero, and then those partial sums in turn. So a row's bits depend on neither its batch nor the
  * threads. */
-
-/* Packs B into panels. Loops: those of the batch, K and N. A unit is one panel. */
-static bool pack(const Task *task, int64_t begin, int64_t end) {
-    const Step *step = task->step;
-    int64_t loops = step->rank - 2, depth = step->dims[loops], columns = step->dims[loops + 1];
-    int64_t panels = (columns + PANEL - 1) / PANEL;
-    for (int64_t unit = begin; unit < end; unit++) {
-        Window matrices[2];
-        find_matrices(task, loops, unit / panels, loops, matrices);
-        int64_t first = unit % panels * PANEL, width = smaller(columns - first, PANEL);
-        Window target = {matrices[0].data + first * depth * 4, padded(width) * 4, 4};
-        if (width % LANES) memset(target.data, 0, depth * target.row_stride);
-        copy_window(target, moved(matrices[1], 0, first), &(Block){.rows = depth, .width = width},
-                    4);
-    }
-    return true;
-}
-
-/* Returns the width of the next tile. One with few rows needs more columns than a panel has, or
- * each sum would wait for the one before. */
-INLINE int64_t tile_columns(int64_t rows, int64_t columns_left) {
-    for (int64_t vectors = GROUP_VECTORS; rows <= 2 && vectors > PANEL_VECTORS; vectors /= 2) {
-        if (tiles[rows][vectors] && columns_left >= vectors * LANES) return vectors * LANES;
-    }
-    return smaller(columns_left, PANEL);
-}
 
 typedef struct {
     int64_t length, stride;
@@ -42,6 +13,8 @@ typedef struct {
     int64_t block_rows, row_blocks, group_columns, groups;
     int64_t fetch_step, is_large; /* as for a Tile */
     int64_t max_runs, max_depth;  /* of one tile. It has one run if that is not whole. */
+    int64_t panel_rows;
+    int64_t group_words;          /* as in narrow.h */
     Axis rows[2];                 /* how A goes through the rows of an image */
     Axis runs[2];                 /* where, in a row of A, the runs of terms start */
 } ProductParameters;
@@ -72,54 +45,58 @@ INLINE void find_rows(const Task *task, const char *a, int64_t top, int64_t coun
 }
 
 /* Computes `width` columns of some rows, from `tile->column` on. */
-INLINE bool multiply_panel(const Task *task, Tile *tile, const char **starts, int64_t top,
-                           int64_t bottom, int64_t width) {
+INLINE bool multiply_panel(const Task *task, Tile *tile, int64_t top, int64_t bottom,
+                           int64_t width) {
     const ProductParameters *p = (const ProductParameters *)task->parameters;
     const int64_t runs = p->runs[0].length * p->runs[1].length;
     const int64_t length = task->step->dims[task->step->rank - 1];
     const int64_t row_bytes = smaller(padded(width), PANEL) * 4;
     int64_t offsets[MAX_RUNS], outer = 0, inner = 0;
-    tile->offsets = offsets;
-    tile->panel_stride = runs * length * PANEL * 4;
-    tile->b = tile->windows[2].data + tile->column * runs * length * 4;
-    for (int64_t run = 0; run < runs; run += tile->runs) {
-        tile->runs = smaller(runs - run, p->max_runs);
-        for (int64_t i = 0; i < tile->runs; i++) {
+    Terms *terms = &tile->terms;
+    terms->offsets = offsets;
+    terms->b = tile->windows[2].data + tile->column * p->panel_rows * 4;
+    const char *next_panel = terms->b + p->panel_rows * row_bytes;
+    for (int64_t run = 0; run < runs; run += terms->runs) {
+        terms->runs = smaller(runs - run, p->max_runs);
+        for (int64_t i = 0; i < terms->runs; i++) {
             offsets[i] = outer * p->runs[0].stride + inner * p->runs[1].stride;
             if (++inner == p->runs[1].length) inner = 0, outer++;
         }
-        for (int64_t from = 0; from < length; from += tile->depth) {
-            tile->depth = smaller(length - from, p->max_depth);
-            bool is_last = run + tile->runs == runs && from + tile->depth == length;
+        for (int64_t from = 0; from < length; from += terms->depth) {
+            terms->depth = smaller(length - from, p->max_depth);
+            bool is_last = run + terms->runs == runs && from + terms->depth == length;
             tile->epilogue = is_last ? (const Epilogue *)(p + 1) : NULL;
-            const char *next_b = tile->upcoming = tile->b + tile->runs * tile->depth * row_bytes;
-            tile->a = starts;
-            tile->row = top;
+            const char *next_b =
+                is_last ? next_panel : terms->b + terms->runs * terms->depth * row_bytes;
+            terms->upcoming = (uintptr_t)next_b;
             tile->earlier = moved(tile->windows[0], top, tile->column);
             if (!run && !from) tile->earlier.data = NULL;
-            if (!run_tiles(task->step, tile, bottom - top, width)) return false;
-            tile->b = next_b;
-            offsets[0] += tile->depth * tile->a_step;
+            if (!run_tiles(task->step, tile, top, bottom, width)) return false;
+            terms->b = next_b;
+            offsets[0] += terms->depth * terms->a_step;
         }
     }
     return true;
 }
 
-/* Multiplies. Loops: those of the batch, the images, the rows of one, N, and the terms of one run.
- * A plain matrix has an image for each row. Operands: C, A, B and those of the epilogue, which
- * follows the parameters. A unit is a block of rows by a group of columns. */
-static bool product(const Task *task, int64_t begin, int64_t end) {
+/* Multiplies with a family of tiles. Loops: those of the batch, the images, the rows of one, N, and
+ * the terms of one run. A plain matrix has an image for each row. Operands: C, A, B and those of
+ * the epilogue, which follows the parameters. A unit is a block of rows by a group of columns. */
+static bool multiply(const Task *task, const TileFamily *family, int64_t begin, int64_t end) {
     const Step *step = task->step;
     const ProductParameters *p = (const ProductParameters *)task->parameters;
     const int64_t loops = step->rank - 4, *dims = step->dims + loops;
     const char *starts[MAX_BLOCK_ROWS];
     Window windows[MAX_OPERANDS];
     Tile tile;
+    tile.family = family;
     tile.windows = windows;
-    tile.taps = NULL;
-    tile.fetch_step = p->fetch_step;
     tile.is_large = p->is_large;
-    tile.a_step = step->operands[1].strides[loops + 3];
+    tile.terms.a = starts;
+    tile.terms.a_step = step->operands[1].strides[loops + 3];
+    tile.terms.panel_stride = p->panel_rows * PANEL * 4;
+    tile.terms.fetch_step = p->fetch_step;
+    tile.terms.group_words = p->group_words;
     for (int64_t block = begin ? begin / p->groups : 0; begin < end; block++) {
         int64_t top = block ? block % p->row_blocks * p->block_rows : 0;
         int64_t bottom = smaller(top + p->block_rows, dims[0] * dims[1]);
@@ -130,9 +107,13 @@ static bool product(const Task *task, int64_t begin, int64_t end) {
         tile.column = (begin - first) * p->group_columns;
         for (int64_t width; tile.column < right && top < bottom; tile.column += width) {
             width = tile_columns(bottom - top, right - tile.column);
-            if (!multiply_panel(task, &tile, starts, top, bottom, width)) return false;
+            if (!multiply_panel(task, &tile, top, bottom, width)) return false;
         }
         begin = stop;
     }
     return true;
+}
+
+static bool product(const Task *task, int64_t begin, int64_t end) {
+    return multiply(task, &float_tiles, begin, end);
 }

@@ -7,8 +7,6 @@ enum { PLAIN_SUM_VECTORS = 32 };
 #define ROW_AT(operand, row) \
     (task->data[operand] + (row) * task->step->operands[operand].strides[0])
 
-INLINE f32 add_lanes(f32 a, f32 b) { return a + b; }
-
 #define DEFINE_FLOAT_REDUCTION(name, combine, identity)                                          \
     static f32 name##_in_lanes(const char *data, int64_t count) {                                \
         if (count > PLAIN_SUM_VECTORS * LANES) {                                                 \

@@ -1,5 +1,7 @@
 /* A window that slides over images and treats each channel alone: depthwise convolution and
- * pooling. Where it overhangs an image it reads a vector of fillers, so no padded copy is made. */
+ * pooling. Where it overhangs an image it reads a vector of fillers, so no padded copy is made.
+ *
+ * The rows of a tile are pixels that follow one another in a line, and its columns are channels. */
 
 typedef struct {
     int64_t size, byte_stride; /* of the image */
@@ -11,22 +13,113 @@ typedef struct {
     SlidingAxis y, x;
 } SlidingParameters;
 
-/* Finds what the pixels of a tile read, if the first tap of the first is at `top` and `left`. A tap
- * outside the image gets `filler`. */
-INLINE void find_taps(const SlidingParameters *p, int64_t top, int64_t left, uintptr_t filler,
-                      Taps *restrict taps) {
-    const SlidingAxis y = p->y, x = p->x;
+/* What a tile reads. For each line of the window it has `span` pixels, as offsets from `base`. The
+ * window of each row begins `step` of those after that of the row before. */
+typedef struct {
+    Tile tile;
+    const SlidingParameters *parameters;
+    const uintptr_t *pixels;
+    int64_t span, step;
+    uintptr_t base;
+    Window weights;
+    int64_t panels; /* that one call of a tile's function computes, side by side */
+} SlidingTile;
+
+/* Finds the pixels of a tile whose first tap is at `top` and `left`. One outside the image gets
+ * `filler`. */
+INLINE void find_taps(const SlidingTile *own, int64_t top, int64_t left, uintptr_t filler,
+                      uintptr_t *restrict pixels) {
+    const SlidingAxis y = own->parameters->y, x = own->parameters->x;
+    const int64_t gap = x.stride - own->step, span = own->span, step = own->step;
     for (int64_t i = 0; i < y.taps; i++) {
         uint64_t size = top + i >= 0 && top + i < y.size ? x.size : 0;
-        for (int64_t j = 0; j < x.taps; j++, taps++) {
-            for (int64_t r = 0, column = j; r < TILE_ROWS; r++, column += x.stride) {
-                bool is_inside = (uint64_t)(left + column) < size;
-                uintptr_t offset = i * y.byte_stride + column * x.byte_stride;
-                (*taps)[r] = is_inside ? offset : filler;
-            }
+        for (int64_t j = 0; j < span; j++) {
+            int64_t column = gap ? j + j / step * gap : j;
+            uintptr_t offset = i * y.byte_stride + column * x.byte_stride;
+            *pixels++ = (uint64_t)(left + column) < size ? offset : filler;
         }
     }
 }
+
+/* Weighs whole vectors with a window of a known width. Each pixel of a line is then loaded once, for
+ * all the windows that cover it. */
+INLINE void weigh_lines(Sums sums, const SlidingTile *own, int64_t right, const int taps,
+                        const int stride, const int rows, const int vectors) {
+    const uintptr_t *pixels = own->pixels, base = own->base + right * 4;
+    Window line = moved(own->weights, 0, right);
+    for (int64_t i = own->parameters->y.taps; i; i--, pixels += own->span) {
+        EACH_VECTOR {
+            f32 weights[5];
+            UNROLLED for (int j = 0; j < taps; j++) weights[j] = VECTOR_AT(f32, IN_TILE(line, j));
+            PRAGMA(GCC unroll 16)
+            for (int at = 0; at < (rows - 1) * stride + taps; at++) {
+                f32 x = in_register(VECTOR_AT(f32, base + pixels[at] + v * sizeof(f32)));
+                UNROLLED for (int j = 0; j < taps; j++) {
+                    int r = (at - j) / stride;
+                    if (at >= j && (at - j) % stride == 0 && r < rows)
+                        sums[r][v] = multiply_add(x, weights[j], sums[r][v]);
+                }
+            }
+        }
+        line = moved(line, taps, 0);
+    }
+}
+
+/* Combines the taps of any window. As in TensorFlow's pooling, the greatest element is never NaN, nor
+ * below all finite floats. */
+INLINE void combine_taps(Sums sums, const SlidingTile *own, int64_t right, int64_t last_lanes,
+                         const int rows, const int vectors) {
+    const SlidingParameters *p = own->parameters;
+    const uintptr_t base = own->base + right * 4;
+    if (p->kind == TAKE_GREATEST) EACH_SUM sums[r][v] = splat(-FLT_MAX);
+    for (int64_t i = 0; i < p->y.taps; i++) {
+        for (int64_t j = 0; j < p->x.taps; j++) {
+            const uintptr_t *tap = own->pixels + i * own->span + j;
+#define TAPPED LOAD_VECTOR(base + tap[r * own->step])
+            if (p->kind == WEIGH) {
+                f32 weights[GROUP_VECTORS];
+                EACH_VECTOR weights[v] =
+                    LOAD_VECTOR(moved(own->weights, i * p->x.taps + j, right).data);
+                EACH_SUM sums[r][v] = multiply_add(TAPPED, weights[v], sums[r][v]);
+            } else if (p->kind == TAKE_SUM) {
+                EACH_SUM sums[r][v] += TAPPED;
+            } else {
+                EACH_SUM sums[r][v] = if_greater(TAPPED, sums[r][v]);
+            }
+#undef TAPPED
+        }
+    }
+}
+
+INLINE void slide_tiles(const SlidingTile *own, const int rows, const int vectors) {
+    const SlidingAxis x = own->parameters->x;
+    const int64_t last_lanes = own->tile.last_lanes;
+    const bool is_plain = own->parameters->kind == WEIGH && last_lanes == LANES;
+    for (int64_t right = 0; right < own->panels * PANEL; right += PANEL) {
+        Sums sums;
+        EACH_SUM sums[r][v] = splat(0);
+        if (is_plain && x.taps == 3 && x.stride == 1) {
+            weigh_lines(sums, own, right, 3, 1, rows, vectors);
+        } else if (is_plain && x.taps == 3 && x.stride == 2) {
+            weigh_lines(sums, own, right, 3, 2, rows, vectors);
+        } else if (is_plain && x.taps == 5 && x.stride == 1) {
+            weigh_lines(sums, own, right, 5, 1, rows, vectors);
+        } else if (is_plain && x.taps == 5 && x.stride == 2) {
+            weigh_lines(sums, own, right, 5, 2, rows, vectors);
+        } else {
+            combine_taps(sums, own, right, last_lanes, rows, vectors);
+        }
+        adjust_and_store(sums, &own->tile, 0, right, last_lanes, rows, vectors);
+    }
+}
+
+#define DEFINE_SLIDING_TILE(r, v)                                                        \
+    static void sliding_tile_##r##_##v(const Tile *restrict tile, UNUSED int64_t rows) { \
+        slide_tiles((const SlidingTile *)tile, r, v);                                    \
+    }
+#define SLIDING_TILE_ENTRY(r, v) [r][v] = sliding_tile_##r##_##v,
+FOR_PANEL_TILES(DEFINE_SLIDING_TILE)
+static TileFamily sliding_tiles = {FOR_PANEL_TILES(SLIDING_TILE_ENTRY)};
 
 /* Slides the window. Loops: the images, and the height, width and channels of the result. Operands:
  * the result, the images, the fillers, a row of weights for each tap, and those of the epilogue,
@@ -36,19 +129,20 @@ static bool slide(const Task *task, int64_t begin, int64_t end) {
     const SlidingParameters *p = (const SlidingParameters *)task->parameters;
     const SlidingAxis y = p->y, x = p->x;
     const int64_t channels = step->dims[3];
-    Taps inner_taps[MAX_TAPS], edge_taps[MAX_TAPS];
+    uintptr_t inner_pixels[MAX_TAPS * TILE_ROWS], edge_pixels[MAX_TAPS * TILE_ROWS];
     Window windows[MAX_OPERANDS];
-    Tile tile = {.depth = y.taps * x.taps, .a_step = x.stride * x.byte_stride, .kind = p->kind};
-    tile.is_large = p->is_large;
-    tile.epilogue = (const Epilogue *)(p + 1);
-    tile.windows = windows;
-    find_taps(p, 0, 0, 0, inner_taps);
+    SlidingTile own = {.parameters = p, .step = smaller(x.stride, x.taps)};
+    own.span = (TILE_ROWS - 1) * own.step + x.taps;
+    Tile *tile = &own.tile;
+    *tile = (Tile){.family = &sliding_tiles, .is_large = p->is_large, .windows = windows};
+    tile->epilogue = (const Epilogue *)(p + 1);
+    const bool has_chain = chain_of(tile->epilogue)->length;
+    find_taps(&own, 0, 0, 0, inner_pixels);
     for (int64_t unit = begin; unit < end; unit++) {
         int64_t line = unit / p->blocks, pixel = unit % p->blocks * p->block_pixels;
         int64_t stop = smaller(pixel + p->block_pixels, step->dims[2]);
         int64_t top = line % step->dims[1] * y.stride - y.padding;
         find_matrices(task, 2, line, 2, windows);
-        tile.panel_stride = windows[3].row_stride;
         for (int64_t rows; pixel < stop; pixel += rows) {
             int64_t left = pixel * x.stride - x.padding;
             uintptr_t base =
@@ -56,14 +150,15 @@ static bool slide(const Task *task, int64_t begin, int64_t end) {
             rows = tile_rows(stop - pixel);
             bool is_inner = top >= 0 && top + y.taps <= y.size && left >= 0 &&
                             left + (rows - 1) * x.stride + x.taps <= x.size;
-            if (!is_inner) find_taps(p, top, left, (uintptr_t)windows[2].data - base, edge_taps);
-            tile.taps = is_inner ? inner_taps : edge_taps;
-            for (tile.column = 0; tile.column < channels; tile.column += PANEL) {
-                tile.b = windows[3].data + tile.column * 4;
-                tile.base = base + tile.column * 4;
-                tile.row = pixel;
-                if (!run_tiles(step, &tile, rows, smaller(channels - tile.column, PANEL)))
-                    return false;
+            if (!is_inner)
+                find_taps(&own, top, left, (uintptr_t)windows[2].data - base, edge_pixels);
+            own.pixels = is_inner ? inner_pixels : edge_pixels;
+            for (tile->column = 0; tile->column < channels; tile->column += own.panels * PANEL) {
+                const int64_t rest = channels - tile->column;
+                own.panels = has_chain || rest < PANEL ? 1 : rest / PANEL;
+                own.weights = (Window){windows[3].data + tile->column * 4, windows[3].row_stride, 4};
+                own.base = base + tile->column * 4;
+                if (!run_tiles(step, tile, pixel, pixel + rows, smaller(rest, PANEL))) return false;
             }
         }
     }

@@ -17,12 +17,28 @@ enum {
     /* For product.h: the most rows of a unit, and the most runs of terms that a tile sums. */
     MAX_BLOCK_ROWS = 240,
     MAX_RUNS = 256,
+    MAX_TERMS = 256, /* that a tile sums from zero, which keeps the error of a long sum small */
     MAX_TAPS = 512, /* in the window of sliding.h */
+    /* For winograd.h: the most channels that a unit takes at a time, and those that it gives. */
+    WINOGRAD_DEPTH = 64,
+    WINOGRAD_COLUMNS = 64,
 };
 
-/* What a tile can do to its sums while they are in registers. PLUS_MATRIX takes a number for each
- * element, RECTIFY none, and the others one for each column or one for all. */
-typedef enum { PLUS, MINUS, TIMES, AT_MOST, RECTIFY, PLUS_MATRIX } AdjustmentKind;
+/* What a tile can do to its sums while they are in registers. The first four take a number for each
+ * column or one for all, and the next two one for each element. APPLY has an operation of one input. */
+typedef enum {
+    PLUS,
+    MINUS,
+    TIMES,
+    AT_MOST,
+    PLUS_MATRIX,
+    TIMES_MATRIX,
+    RECTIFY,
+    APPLY
+} AdjustmentKind;
+
+/* How a word of four bytes holds several numbers: see narrow.h. */
+typedef enum { INT8, INT7, BFLOAT16 } WordKind;
 
 /* What a sliding window does with the elements under it. */
 typedef enum { WEIGH, TAKE_SUM, TAKE_GREATEST } SlidingKind;
@@ -54,6 +70,7 @@ typedef struct {
     /* NULL, or the addresses of the `indirect` operand's rows, each with `per_row` of its own. */
     const char *const *rows;
     int64_t per_row;
+    char *scratch; /* the thread's own, and aligned. Nothing in it outlasts the call. */
     char *data[MAX_OPERANDS];
 } Task;
 

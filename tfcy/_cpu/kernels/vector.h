@@ -70,6 +70,14 @@ INLINE f32 multiply_add(f32 a, f32 b, f32 c) {
 #endif
 }
 
+/* Keeps the compiler from loading a vector again for each instruction that uses it. */
+INLINE f32 in_register(f32 x) {
+#if defined(USE_AVX512) || defined(USE_AVX2)
+    __asm__("" : "+v"(x));
+#endif
+    return x;
+}
+
 INLINE f32 square_root(f32 x) {
 #if defined(USE_AVX512)
     return _mm512_sqrt_ps(x);
@@ -143,6 +151,31 @@ INLINE void store_lanes(char *address, f32 x, int64_t count) {
 #else
 #define SWAP_LANES(x, distance) __builtin_shuffle(x, (i32){EACH_LANE(distance)})
 #endif
+
+INLINE f32 add_lanes(f32 a, f32 b) { return a + b; }
+
 /* FOLD_LANES leaves in every lane of `x` the combination of all. */
 #define FOLD_PAIRS(combine, x) FOLD_BY(combine, x, 2) FOLD_BY(combine, x, 1)
 #define FOLD_BY(combine, x, distance) x = combine(x, SWAP_LANES(x, distance));
+
+/* Exchanges the blocks off the diagonal in each square of twice `distance` rows and lanes. */
+#define EXCHANGE_BLOCKS(rows, distance)                                             \
+    PRAGMA(GCC unroll 16)                                                           \
+    for (int i = 0; i < LANES; i++) {                                               \
+        if (i & distance) continue;                                                 \
+        const i32 is_right = ((i32){EACH_LANE(0)} & distance) != 0;                 \
+        f32 upper = rows[i], lower = rows[i + distance];                            \
+        rows[i] = choose(is_right, SWAP_LANES(lower, distance), upper);             \
+        rows[i + distance] = choose(is_right, lower, SWAP_LANES(upper, distance));  \
+    }
+
+INLINE void transpose(f32 rows[LANES]) {
+    EXCHANGE_BLOCKS(rows, 1)
+    EXCHANGE_BLOCKS(rows, 2)
+#if LANES > 4
+    EXCHANGE_BLOCKS(rows, 4)
+#endif
+#if LANES > 8
+    EXCHANGE_BLOCKS(rows, 8)
+#endif
+}

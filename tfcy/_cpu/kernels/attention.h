@@ -1,0 +1,64 @@
+/* Attention: softmax(Q K) V, with elementwise work before and after the softmax, such as a scale and
+ * a mask. The scores of a few queries at a time stay in the thread's scratch, so memory is linear in
+ * the length. */
+
+typedef struct {
+    int64_t block_rows, blocks;
+    int64_t score_stride; /* in bytes, and at least whole vectors */
+    int64_t first_words;  /* the length of the first of the two epilogues that follow */
+} AttentionParameters;
+
+/* Replaces `count` scores by their softmax. It may overwrite the rest of their last vector. */
+static void weigh_scores(f32 *scores, int64_t count) {
+    const int64_t vectors = padded(count) / LANES;
+    f32 *last = &scores[vectors - 1];
+    *last = choose(first_lanes(count - (vectors - 1) * LANES), *last, splat(-INFINITY));
+    /* This skips a NaN, which reaches the total all the same. */
+    f32 top = splat(-INFINITY), other_top = *last;
+    for (int64_t i = 0; i + 1 < vectors; i += 2) {
+        top = if_greater(scores[i], top);
+        other_top = if_greater(scores[i + 1], other_top);
+    }
+    top = if_greater(other_top, top);
+    FOLD_LANES(if_greater, top)
+    f32 total = splat(0);
+    for (int64_t i = 0; i < vectors; i++) {
+        scores[i] = two_to_the(at_least((scores[i] - top) * LOG2_E, -127));
+        total += scores[i];
+    }
+    FOLD_LANES(add_lanes, total)
+    const f32 scale = 1 / total;
+    for (int64_t i = 0; i < vectors; i++) scores[i] *= scale;
+}
+
+/* Loops: those of the batch, the queries, the keys, the width of a key, and that of a value.
+ * Operands: the result, Q, packed K, packed V, and those of the epilogues. The rows of the first two
+ * are dense. A unit is a block of queries. */
+static bool attention(const Task *task, int64_t begin, int64_t end) {
+    const Step *step = task->step;
+    const AttentionParameters *p = (const AttentionParameters *)task->parameters;
+    const Epilogue *before = (const Epilogue *)(p + 1);
+    const Epilogue *after = (const Epilogue *)((const int64_t *)before + p->first_words);
+    const int64_t loops = step->rank - 4, *dims = step->dims + loops, keys = dims[1];
+    const Window scores = {task->scratch, p->score_stride, 4};
+    Window windows[MAX_OPERANDS];
+    Tile tile = {.windows = windows};
+    for (int64_t unit = begin; unit < end; unit++) {
+        int64_t top = unit % p->blocks * p->block_rows;
+        int64_t rows = smaller(dims[0] - top, p->block_rows);
+        find_matrices(task, loops, unit / p->blocks, loops, windows);
+        for (int64_t i = 0; i < step->operand_count; i++) windows[i] = moved(windows[i], top, 0);
+        const Window result = {windows[0].data, windows[0].row_stride, 4};
+        windows[0] = scores;
+        if (!multiply_block(step, &tile, before, windows[1], windows[2].data, rows, dims[2], keys,
+                            false))
+            return false;
+        for (int64_t row = 0; row < rows; row++)
+            weigh_scores((f32 *)moved(scores, row, 0).data, keys);
+        if (!is_empty(after) && !finish_sums(step, after, windows, scores, 0, rows, 0, keys))
+            return false;
+        windows[0] = result;
+        multiply_block(step, &tile, NULL, scores, windows[3].data, rows, keys, dims[3], false);
+    }
+    return true;
+}
