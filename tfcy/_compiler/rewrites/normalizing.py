@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tfcy._compiler.builder import Builder
+from tfcy._compiler.primitives.ends import Stored
 from tfcy._compiler.primitives.map import operation_of
 from tfcy._compiler.primitives.normalize import Normalize
 from tfcy._compiler.primitives.row_kernel import RowKernel
@@ -21,12 +22,11 @@ _MAX_NODES = 16  # between the root and the result
 
 
 class _Statistics(NamedTuple):
-    """`root` is that of `epsilon` plus the mean square of each row of `centered`."""
+    """`root` is that of `epsilon` plus each row's variance, or without `mean` its mean square."""
 
     x: Value
     rows: Shape  # the shape of `x` as a matrix
-    mean: Value | None  # `centered` is `x` less this
-    centered: Value
+    mean: Value | None
     epsilon: Value
     root: Value
 
@@ -68,24 +68,47 @@ def _has_one_for_each_row(statistic: Value, x: Value, rows: Shape) -> bool:
     )
 
 
+def _squared(square: Value) -> Value | None:
+    a, b = square.producer.inputs if operation_of(square.producer) == "multiply" else (None, 0)
+    return a if a is b else None
+
+
+def _mean_subtracted(centered: Value) -> tuple[Value, Value] | None:
+    """Return `x` and `mean`, if `centered` is `x` less the mean of each of its rows."""
+    if operation_of(centered.producer) != "subtract":
+        return None
+    x, mean = centered.producer.inputs[0], unbroadcast(centered.producer.inputs[1])
+    found = _averaged(mean)
+    if found and found[0] is unreshaped(x) and _has_one_for_each_row(mean, x, found[1]):
+        return x, mean
+    return None
+
+
 def _statistics(root: Value) -> _Statistics | None:
+    """Read a variance in two passes, as `mean(x * x) - mean(x) ** 2`, or as both of those."""
     total = root.producer.inputs[0].producer
     if operation_of(total) != "add" or root.dtype != FLOAT:
         return None
-    variance, epsilon = sorted(total.inputs, key=lambda x: _averaged(x) is None)
-    if product(base_of(epsilon).shape) != 1 or not (found := _averaged(variance)):
+    variance, epsilon = sorted(total.inputs, key=lambda x: isinstance(x.producer.primitive, Stored | Broadcast))
+    if product(base_of(epsilon).shape) != 1:
         return None
-    square, rows = found[0].producer, found[1]
-    if operation_of(square) != "multiply" or square.inputs[0] is not square.inputs[1]:
+    mean, node = None, variance.producer
+    if operation_of(node) == "maximum" and number_of(node.inputs[1]) == 0:
+        variance = node.inputs[0]
+    if operation_of(variance.producer) == "subtract":
+        variance, square = variance.producer.inputs
+        if (mean := _squared(square)) is None:
+            return None
+    if not (found := _averaged(variance)) or not (x := _squared(found[0])):
         return None
-    centered = square.inputs[0]
-    if not _has_one_for_each_row(root, centered, rows):
+    rows = found[1]
+    if mean and (mean.shape != root.shape or _averaged(mean) != (unreshaped(x), rows)):
         return None
-    if operation_of(centered.producer) == "subtract":
-        x, mean = centered.producer.inputs[0], unbroadcast(centered.producer.inputs[1])
-        if _averaged(mean) == (unreshaped(x), rows) and mean.shape == root.shape:
-            return _Statistics(x, rows, mean, centered, base_of(epsilon), root)
-    return _Statistics(centered, rows, None, centered, base_of(epsilon), root)
+    if (centered := _mean_subtracted(x)) and centered[1].shape == root.shape:
+        x, mean = centered
+    if not _has_one_for_each_row(root, x, rows):
+        return None
+    return _Statistics(x, rows, mean, base_of(epsilon), root)
 
 
 def _following(root: Node) -> list[Node]:
@@ -123,14 +146,17 @@ def _scale_of(term: Term, value: Value | None, sign: int) -> tuple[float, Counte
 
 def _normalized(b: Builder, statistics: _Statistics, terms: list[Term]) -> Value | None:
     """Return the sum of `terms`, computed with a `Normalize`, if they have its form."""
-    x, rows, mean, centered, epsilon, root = statistics
+    x, rows, mean, epsilon, root = statistics
     rooted = [term for term in terms if term.divisors]
     offsets = [term for term in terms if not term.divisors]
     if any(term.divisors != (root,) for term in rooted):
         return None
     if any(len(term.factors) != 1 or abs(term.coefficient) != 1 for term in offsets):
         return None
-    scale = _scale_of(rooted[0], centered, 1) if len(rooted) == 1 else None
+    scale = None
+    for factor in rooted[0].factors if len(rooted) == 1 else ():
+        if _mean_subtracted(factor) == (x, mean) if mean else factor is x:
+            scale = _scale_of(rooted[0], factor, 1)
     for first, second in (rooted, rooted[::-1]) if len(rooted) == 2 else ():
         if (own := _scale_of(first, x, 1)) == _scale_of(second, mean, -1):
             scale = scale or own
