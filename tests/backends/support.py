@@ -1,5 +1,7 @@
 """Runs one graph on both back ends."""
 
+import re
+
 import numpy as np
 
 import tfcy
@@ -43,7 +45,13 @@ def compiled(fetches, feeds, **options):
         assert inner.ran
         return results
 
+    call.kernels = kernels_in(inner.callable)
     return call
+
+
+def kernels_in(runner):
+    """Return the kernel of each step of a signature or a callable."""
+    return re.findall(r"^  (\w+)[^:]*: ", runner._plan.choice.explain(), re.MULTILINE)
 
 
 def assert_same_bits(actual, expected, note=""):

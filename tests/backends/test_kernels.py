@@ -125,6 +125,29 @@ def test_the_greatest_elements_come_in_order(isa):
             np.testing.assert_equal(run(values), [np.take_along_axis(values, order, 1), order])
 
 
+@pytest.mark.parametrize("taps", [3, 5])
+@pytest.mark.parametrize("stride", [1, 2, 7])
+def test_depthwise_convolutions_of_every_edge_size(isa, taps, stride):
+    x = placeholder(graph := tfcy.Graph(), shape=[None, None, None, None])
+    for channels in (16, 32, 48, 64, 150):
+        images = op("EnsureShape", x, shape=[None, None, None, channels])
+        kernel, bias = (const(graph, np.rint(normal(*s, 1))) for s in [(taps, taps, channels), ()])
+        options = {"strides": [1, stride, stride, 1], "padding": "SAME"}
+        y = op("Relu6", op("DepthwiseConv2dNative", images, kernel, **options) + bias)
+        ours, theirs = compiled([y], [x]), plain_session(graph).make_callable([y], [x])
+        for width in (*range(1, 15), 41):
+            values = np.rint(normal(1 + width % 2, 1 + width % 7, width, channels))
+            np.testing.assert_equal(ours(ending_exactly(values, width % 4)), theirs(values))
+
+
+def test_transposes_of_every_edge_size(isa):
+    x = placeholder(graph := tfcy.Graph(), np.int32, [None, None, None])
+    run = compiled([op("Transpose", x, const(graph, [0, 2, 1], "i4"))], [x])
+    for rows, columns in zip(LENGTHS * 2, LENGTHS + LENGTHS[::-1], strict=True):
+        values = RANDOM.integers(-(2**31), 2**31, (2, rows, columns), np.int32)
+        np.testing.assert_array_equal(run(ending_exactly(values, rows % 4))[0], values.swapaxes(1, 2))
+
+
 def test_convolutions_and_pools_of_every_edge_size(isa):
     x = placeholder(graph := tfcy.Graph(), shape=[None, None, None, None])
     for channels in (1, 3, 15, 16, 17, 64, 70, 131):

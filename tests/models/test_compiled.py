@@ -150,7 +150,8 @@ def test_signatures_share_one_packed_copy_of_the_weights(tmp_path, freeze, limit
 
 
 COMPILED = (
-    "convolutions temporal residual application recurrent masked unrolled attention loops version_1"
+    "convolutions temporal residual application recurrent masked unrolled attention "
+    "transformer loops version_1"
 )
 MIXED = "clicks stateful streaming"
 
@@ -181,7 +182,9 @@ def test_frozen_architectures_compile_too(architectures, name):
 
 
 @pytest.mark.filterwarnings("ignore:intra_op_threads")
-@pytest.mark.parametrize("name", ["convolutions", "residual", "masked", "attention", "clicks"])
+@pytest.mark.parametrize(
+    "name", ["convolutions", "residual", "masked", "attention", "transformer", "clicks"]
+)
 def test_a_rows_bits_do_not_depend_on_its_batch(architectures, name):
     signature, alone = (
         tfcy.load(architectures / name, intra_op_threads=threads).default_signature
@@ -210,6 +213,19 @@ def test_convolutions_absorb_what_follows_them(architectures):
         kernels = {kernel for kernel, names in steps if part in names}
         assert kernels, part
         assert kernels <= {"product", "slide"}, part
+
+
+def test_keras_attention_normalizations_and_activations_take_no_further_steps(architectures):
+    steps = steps_of(architectures / "transformer")
+    for part, kernels in {
+        "softmax": ["attention"],
+        "layer_normalization": ["normalize"],
+        "rms_normalization": ["normalize"],
+        "dense": ["product"] * 4,
+    }.items():
+        assert [kernel for kernel, names in steps if part in names] == kernels, steps
+    kernels = [kernel for kernel, _ in steps_of(architectures / "attention")]
+    assert kernels.count("attention") == 3  # the additive one has no first product
 
 
 def test_attention_moves_nothing_but_its_keys_and_values(dense):

@@ -137,6 +137,15 @@ def attention():
 
 
 @model
+def transformer():
+    ids = keras.Input((None,), dtype="int32")
+    x = layers.LayerNormalization()(layers.Embedding(10, 24, mask_zero=True)(ids))
+    x = layers.RMSNormalization()(x + layers.MultiHeadAttention(3, 8)(x, x, use_causal_mask=True))
+    x = layers.Dense(40, "silu")(x) * layers.Dense(40)(x)
+    return keras.Model(ids, layers.Dense(5, "hard_swish")(layers.Dense(24, "gelu")(x)))
+
+
+@model
 def loops():
     kernel = weights(4, 4)
 
