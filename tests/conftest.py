@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, settings
 import tfcy
 from tfcy._cpu.program import instruction_sets
 
-pytest.register_assert_rewrite("tests.support", "tests.serving.support")
+pytest.register_assert_rewrite("tests.lowered", "tests.support", "tests.serving.support")
 
 from tests.support import ROOT, compile_library, run_script  # noqa: E402 (its assertions are to be rewritten)
 

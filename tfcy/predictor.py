@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, Any
 
 from tfcy import _tables
 from tfcy._formats import sources
-from tfcy._run.options import SessionOptions
+from tfcy._run.options import SessionOptions, with_precision
 from tfcy._tables import frames, in_memory, paths, scoring
 from tfcy._tables.inputs import check_rows
 from tfcy._tables.scores import Scores, Summary, reason_name
 from tfcy._values.columns import Table
 from tfcy.errors import InvalidArgumentError
 from tfcy.models.loader import load, picklable_options
+from tfcy.models.lowering import check_signature_is_lowered
 from tfcy.models.signature import Signature
 
 if TYPE_CHECKING:
@@ -90,13 +91,17 @@ class Predictor:
         Libraries of custom ops, which each process loads before the model.
     freeze : bool, default False
         Whether to turn the model's variables into constants, as for `tfcy.load`.
+    precision : {'float32', 'int8', 'bfloat16'}, default 'float32'
+        The precision of the model's weights, as for `tfcy.load`. It must change something in the
+        chosen signature and outputs.
     **session_options
         Options for the model's `Session`, such as `intra_op_threads`.
 
     Raises
     ------
     InvalidArgumentError
-        If `on_error` or `batch_size` is not valid, or `columns`, `fill` or `pad` is not a mapping.
+        If `on_error`, `batch_size` or `precision` is not valid, or `columns`, `fill` or `pad` is
+        not a mapping.
     TypeError
         If `Session` does not take one of the `session_options`.
 
@@ -133,6 +138,7 @@ class Predictor:
         tags: str | Iterable[str] | None = None,
         op_libraries: Location | Iterable[Location] = (),
         freeze: bool = False,
+        precision: str = "float32",
         **session_options: Any,
     ) -> None:
         # A misspelled option should fail here, and not later in a worker process.
@@ -155,7 +161,7 @@ class Predictor:
                 "tags": _listed(tags),
                 "op_libraries": _portable(op_libraries),
                 "freeze": freeze,
-                **picklable_options(session_options),
+                **picklable_options(with_precision(session_options, precision)),
             },
         }
         with _shared_models_lock:
@@ -417,7 +423,10 @@ class Predictor:
         name = self._state["signature"]
         signature = model.default_signature if name is None else model.signatures[name]
         outputs = self._state["outputs"]
-        return signature if outputs is None else signature.select(*outputs)
+        if outputs is not None:
+            signature = signature.select(*outputs)
+        check_signature_is_lowered(signature)
+        return signature
 
 
 def _portable(op_libraries: Location | Iterable[Location]) -> list[str]:

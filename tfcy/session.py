@@ -19,6 +19,7 @@ from tfcy._run.choice import Backends, SessionChoice, Subgraph, read_subgraph
 from tfcy._run.merging import MergeCheck
 from tfcy._run.options import SessionOptions
 from tfcy._run.plan import Plan
+from tfcy._run.precisions import FULL
 from tfcy._tensorflow.analysis import Analyser, Port, inside_loop
 from tfcy._tensorflow.exporting import infer_shapes
 from tfcy._values.feed import FeedSpec
@@ -306,6 +307,7 @@ class Session(SessionBase):
         cannot_merge_reason: str = "",
         effects: Effect | None = None,
         is_internal: bool = False,
+        precision: str = FULL,
         **for_kind: Any,
     ) -> _PlanT:
         """Check a set of feeds and fetches, choose their back end, and return a plan of `kind`.
@@ -353,7 +355,13 @@ class Session(SessionBase):
             for tensor in computed + echoed
         ]
         choice = SessionChoice(
-            self._backends, subgraph, None if is_internal else shapes, options, timeout, context
+            self._backends,
+            subgraph,
+            None if is_internal else shapes,
+            options,
+            timeout,
+            context,
+            precision,
         )
         merge_check = MergeCheck(
             partial(read_subgraph, self._router, subgraph),

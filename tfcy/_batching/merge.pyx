@@ -7,7 +7,7 @@ from libc.stdlib cimport calloc, free, qsort
 
 from tfcy cimport _capi as c
 from tfcy._backends.caller cimport check_signals, is_interrupted, raise_interruption
-from tfcy._backends.executable cimport DONE, FAILED, NEEDS_WHOLE_FEEDS, NO_MEMORY, Run
+from tfcy._backends.executable cimport DECLINED, DONE, FAILED, NEEDS_WHOLE_FEEDS, NO_MEMORY, Run
 from tfcy._batching.gather cimport can_join, count_rows, gather, locate_rows, shape_key
 from tfcy._core.status cimport clear_status, was_interrupted
 from tfcy._platform.sync cimport atomic_add
@@ -98,6 +98,10 @@ cdef void release_job(Job* job) noexcept nogil:
     job.batch = NULL
 
 
+cdef inline Outcome execute(Plan plan, Run* run, int count) noexcept nogil:
+    return plan.merged_executable.run(run) if count > 1 else plan.executable.run(run)
+
+
 cdef Outcome run_in_place(Plan plan, Run* run, Job** jobs, int count, int64_t rows) noexcept nogil:
     """Run on the jobs' rows where they are. Return NEEDS_WHOLE_FEEDS if that cannot be done."""
     if not plan.executable.reads_scattered_rows:
@@ -105,7 +109,7 @@ cdef Outcome run_in_place(Plan plan, Run* run, Job** jobs, int count, int64_t ro
     run.feeds = locate_rows(plan.feed_count, <Slice**>jobs, count, rows, &run.rows)
     if run.feeds == NULL:
         return NEEDS_WHOLE_FEEDS
-    cdef Outcome outcome = plan.executable.run(run)
+    cdef Outcome outcome = execute(plan, run, count)
     free(run.feeds)
     return outcome
 
@@ -121,7 +125,7 @@ cdef Outcome run_gathered(
             padding = policy.padding[i]
         if not gather(&run.feeds[i], i, <Slice**>jobs, count, rows, padding):
             return NO_MEMORY
-    return plan.executable.run(run)
+    return execute(plan, run, count)
 
 
 cdef Batch* run_rows(
@@ -172,7 +176,7 @@ cdef inline int64_t next_allowed_size(const Policy* policy, int64_t rows) noexce
 
 
 cdef bint should_retry_in_halves(Batch* batch) noexcept nogil:
-    if batch == NULL or batch.outcome == NO_MEMORY:
+    if batch == NULL or batch.outcome == NO_MEMORY or batch.outcome == DECLINED:
         return True
     return batch.outcome == FAILED and not was_interrupted(&batch.status)
 

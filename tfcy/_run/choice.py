@@ -9,13 +9,14 @@ from collections.abc import Callable, Container, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from tfcy import protos, specs
+from tfcy import dtypes, protos, specs
 from tfcy._backends.executable import Executable
 from tfcy._backends.variables import VariableState
 from tfcy._compiler.partition import Stage, partition
 from tfcy._compiler.pipeline import compile_excerpt
 from tfcy._compiler.refusals import Unsupported
 from tfcy._cpu.linking import Linker
+from tfcy._cpu.program import Kernels
 from tfcy._ir.excerpt import Excerpt
 from tfcy._ir.op_effects import MAY_WRITE, Effect, effects_of_type
 from tfcy._ir.passes.inlining import inline_calls
@@ -23,6 +24,7 @@ from tfcy._ir.resources import is_resource, touched_by, uses_rows
 from tfcy._run.attempts import attempt
 from tfcy._run.executors import Router
 from tfcy._run.options import SessionOptions, refusal
+from tfcy._run.precisions import FULL, LACKS_BFLOAT16, Lowered
 from tfcy._run.profiles import OpTime
 from tfcy._run.regions import Choice, OnKernels, Region, Settings, Trace
 from tfcy._run.session_regions import InStages, OnTensorFlow, StageRegion, describe_reasons
@@ -31,6 +33,7 @@ from tfcy._tensorflow.analysis import Analyser, Port, Traits
 from tfcy._tensorflow.exporting import add_hidden, infer_shapes
 from tfcy._tensorflow.graph import Node
 from tfcy._tensorflow.session_run import SessionRun
+from tfcy._values.convert import _kind
 from tfcy._values.ownership import TensorOwner
 from tfcy.errors import OpError
 
@@ -117,22 +120,36 @@ class Backends:
         states = self._linker.variables
         return [states.any_variable] if identities is None else list(map(states.of, identities))
 
-    def compile(self, subgraph: Subgraph, shapes: Sequence[specs.Shape]) -> Region | str:
+    def why_not_lower(self, subgraph: Subgraph, precision: str) -> str:
+        """Return why a subgraph must run in float32 whatever its weights are, or ''."""
+        if self._kernels(precision).precision != precision:
+            return LACKS_BFLOAT16
+        if Effect.WRITES in subgraph.traits.effects and _writes_floats(self.router, subgraph):
+            return "each run writes floats into the model's state, as training does"
+        return ""
+
+    def compile(
+        self, subgraph: Subgraph, shapes: Sequence[specs.Shape], precision: str
+    ) -> Region | str:
         """Return a region that is compiled wholly or in part, or the reason why there is none."""
-        compile_subgraph = partial(self._compile, subgraph, shapes)
+        compile_subgraph = partial(self._compile, subgraph, shapes, self._kernels(precision))
         return self._cannot_compile_reason or attempt(compile_subgraph, self.options.backend)
+
+    def _kernels(self, precision: str) -> Kernels:
+        """The linker serves every precision, so that all programs follow the same variables."""
+        own = self._linker.kernels
+        return own if precision == own.precision else Kernels(own.name, precision)
 
     def _on_kernels(
         self,
         excerpt: Excerpt,
         shapes: Sequence[specs.Shape],
+        kernels: Kernels,
         fallback: OnTensorFlow | None,
         unchecked: Container[int] = (),
     ) -> OnKernels:
         linker = self._linker
-        compiled, constants = compile_excerpt(
-            excerpt, shapes, linker.kernels, linker.threads, unchecked
-        )
+        compiled, constants = compile_excerpt(excerpt, shapes, kernels, linker.threads, unchecked)
         programs = [linker.link(program, constants.__getitem__) for program in compiled.programs]
         as_fallback = fallback.as_fallback if fallback else None
         return OnKernels(compiled, programs, linker.target, as_fallback)
@@ -147,23 +164,29 @@ class Backends:
                 raise Unsupported(f"the op {node.name!r} asks for the device {node.device!r}")
         return excerpt
 
-    def _compile(self, subgraph: Subgraph, shapes: Sequence[specs.Shape]) -> Region:
+    def _compile(
+        self, subgraph: Subgraph, shapes: Sequence[specs.Shape], kernels: Kernels
+    ) -> Region:
         """Compile the whole subgraph, or else as much of it as is covered."""
         excerpt = self._read(subgraph)
         fallback = self.on_tensorflow(subgraph, [])
         try:
-            return self._on_kernels(excerpt, shapes, fallback)
+            return self._on_kernels(excerpt, shapes, kernels, fallback)
         except Unsupported as reason:
             if self.options.backend == "compiled":
                 raise
             why_not_whole = str(reason)
         try:
-            return self._compile_in_stages(subgraph, shapes, fallback)
+            return self._compile_in_stages(subgraph, shapes, kernels, fallback)
         except (Unsupported, OpError) as reason:
             raise Unsupported(f"{why_not_whole}. Nor is a part, because {reason}") from None
 
     def _compile_in_stages(
-        self, subgraph: Subgraph, shapes: Sequence[specs.Shape], fallback: OnTensorFlow
+        self,
+        subgraph: Subgraph,
+        shapes: Sequence[specs.Shape],
+        kernels: Kernels,
+        fallback: OnTensorFlow,
     ) -> Region:
         _check_ops_can_be_copied(subgraph)
         excerpt = self._read(subgraph)
@@ -184,13 +207,17 @@ class Backends:
         for stage in itertools.compress(stages, may_use_tensorflow):
             _check_no_v1_loop(stage)
         regions = [
-            StageRegion(self._stage_region(stage, shapes, may_use), stage.inputs, may_use)
+            StageRegion(self._stage_region(stage, shapes, kernels, may_use), stage.inputs, may_use)
             for stage, may_use in zip(stages, may_use_tensorflow, strict=True)
         ]
         return InStages(regions, results, pure_count, fallback)
 
     def _stage_region(
-        self, stage: Stage, feed_shapes: Sequence[specs.Shape], may_use_tensorflow: bool
+        self,
+        stage: Stage,
+        feed_shapes: Sequence[specs.Shape],
+        kernels: Kernels,
+        may_use_tensorflow: bool,
     ) -> OnTensorFlow | OnKernels:
         if not stage.is_compiled:
             return self._export(stage)
@@ -201,7 +228,7 @@ class Backends:
             for i, number in enumerate(stage.inputs)
             if number >= len(feed_shapes) or feed_shapes[number] != stage.shapes[i]
         ]
-        return self._on_kernels(stage.excerpt, stage.shapes, fallback, unchecked)
+        return self._on_kernels(stage.excerpt, stage.shapes, kernels, fallback, unchecked)
 
     def _export(self, stage: Stage) -> OnTensorFlow:
         """Add hidden copies of a stage's ops to the graph, and return a region that runs them."""
@@ -227,6 +254,13 @@ def _check_no_v1_loop(stage: Stage) -> None:
 
 def _may_write(op_type: str) -> bool:
     return Effect.WRITES in effects_of_type(op_type)
+
+
+def _writes_floats(router: Router, subgraph: Subgraph) -> bool:
+    graph = read_subgraph(router, subgraph).graph
+    writers = (node for node in graph.with_bodies(graph) if _may_write(node.op))
+    attrs = (node.attr(name) for node in writers for name in node.attr_names())
+    return any(attr.type and _kind(dtypes._from_code(attr.type)) == "f" for attr in attrs)
 
 
 def read_subgraph(router: Router, subgraph: Subgraph) -> Excerpt:
@@ -288,12 +322,14 @@ class SessionChoice(Choice):
         options: object,
         timeout: float | None,
         context: str,
+        precision: str,
     ) -> None:
         self._options = backends.options
         self._timeout = timeout
+        obstacle = "" if precision == FULL else backends.why_not_lower(subgraph, precision)
         compiled: Region | str = "its run options ask for TensorFlow"
         if shapes is not None and not _needs_tensorflow(options):
-            compiled = backends.compile(subgraph, shapes)
+            compiled = backends.compile(subgraph, shapes, FULL if obstacle else precision)
             if isinstance(compiled, str) and backends.options.backend == "compiled":
                 raise refusal(context, compiled)
         reasons = [f"It is not compiled because {compiled}."]
@@ -303,6 +339,13 @@ class SessionChoice(Choice):
             self._on_tensorflow = backends.on_tensorflow(subgraph, reasons)
         self._region = self._on_tensorflow if isinstance(compiled, str) else compiled
         self.executable = self.for_run(options, timeout, False)
+        if isinstance(compiled, str):
+            obstacle = obstacle or f"nothing is compiled, because {compiled}"
+        self.lowered = Lowered(precision, self._region.compiled_ops(), obstacle)
+
+    def _without_fallback(self) -> Executable:
+        settings = self._settings(None, self._timeout)
+        return self._region.executable(settings._replace(may_fall_back=False))
 
     def _settings(self, options: object, timeout: float | None) -> Settings:
         limit = self._options.time_limit(
@@ -325,7 +368,7 @@ class SessionChoice(Choice):
         return trace.times()
 
     def explain(self) -> str:
-        return "\n".join(self._region.explain(self.executable))
+        return "\n".join(self._region.explain(self.executable) + self.lowered.explain())
 
 
 def _needs_tensorflow(options: object) -> bool:

@@ -12,4 +12,5 @@ class MixedRun(Executable):
         whole: Executable,
         executor: str,
         timeout_ms: int,
+        may_fall_back: bool,
     ) -> MixedRun: ...

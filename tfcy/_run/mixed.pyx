@@ -42,7 +42,8 @@ cdef class MixedRun(Executable):
     The feeds are numbered first, and then the results of each stage in order. A stage is an
     executable, the values that it takes, and whether it may call TensorFlow. The values in
     `results` are distinct results that no stage takes. The first `pure_count` stages have no
-    effects, so after a failure in those `whole` runs the call, and words the error.
+    effects, so after a failure in those `whole` runs the call, and words the error. Without
+    `may_fall_back`, the call is declined instead.
     """
 
     cdef list executables
@@ -50,17 +51,18 @@ cdef class MixedRun(Executable):
     cdef int* results
     cdef int stage_count, pure_count, computed_count, max_feeds
     cdef Executable whole
+    cdef bint may_fall_back
     cdef int64_t timeout  # in nanoseconds, or 0
     cdef int64_t is_prepared  # not 0 once the first stage has run with a timeout
 
     def __cinit__(
         self, list stages not None, list results not None, int pure_count,
-        Executable whole not None, str executor, int64_t timeout_ms,
+        Executable whole not None, str executor, int64_t timeout_ms, bint may_fall_back,
     ):
         self.backend, self.executor, self.whole = "mixed", executor, whole
         self.feed_count, self.result_count = whole.feed_count, whole.result_count
         self.stage_count, self.pure_count = len(stages), pure_count
-        self.timeout = timeout_ms * 1_000_000
+        self.timeout, self.may_fall_back = timeout_ms * 1_000_000, may_fall_back
         self.executables = [<Executable?>executable for executable, _, _ in stages]
         self.stages = Scratch(len(stages), sizeof(Stage))
         taken = [number for _, inputs, _ in stages for number in inputs]
@@ -119,7 +121,7 @@ cdef class MixedRun(Executable):
         elif outcome in (FAILED, DECLINED) and finished < self.pure_count:
             if not was_interrupted(run.status):
                 clear_status(run.status)
-                return self.whole.run(run)
+                return self.whole.run(run) if self.may_fall_back else DECLINED
         return outcome
 
     cdef bint is_overdue(self, Run* part) noexcept nogil:

@@ -9,6 +9,7 @@ from typing import Any
 
 from tfcy import protos
 from tfcy._cpu.program import chosen_instruction_set
+from tfcy._run.precisions import FULL, checked_precision
 from tfcy.errors import InvalidArgumentError, UnimplementedError
 
 BACKENDS = ("auto", "compiled", "tensorflow")
@@ -29,7 +30,10 @@ def timeout_in_ms(timeout: float | None) -> int:
 
 
 class SessionOptions:
-    """The arguments that `Session` takes after its graph. `config` is a copy, or None."""
+    """The arguments that `Session` takes after its graph, and a model's `precision`.
+
+    `config` is a copy, or None.
+    """
 
     def __init__(
         self,
@@ -41,6 +45,7 @@ class SessionOptions:
         *,
         timeout: float | None = None,
         backend: str = "auto",
+        precision: str = FULL,
     ) -> None:
         self.config: Any = None if config is None else protos._parse(config, "ConfigProto")
         self.executor = self._chosen_executor(executor)
@@ -52,6 +57,11 @@ class SessionOptions:
             raise InvalidArgumentError(f"the target must be a str, got {type(target).__name__}")
         self.target = target
         chosen_instruction_set()
+        if checked_precision(precision) != FULL and (reason := self.why_not_compile()):
+            raise InvalidArgumentError(
+                f"precision={precision!r} applies only to compiled ops, and nothing is compiled "
+                f"because {reason}"
+            )
 
     @property
     def kernel_threads(self) -> int:
@@ -113,6 +123,13 @@ class SessionOptions:
                 f"got {count!r}"
             )
         return int(count)
+
+
+def with_precision(options: dict[str, Any], precision: str) -> dict[str, Any]:
+    """Return a model's options with another precision. They name it only if it is a lower one."""
+    others = {name: value for name, value in options.items() if name != "precision"}
+    precision = checked_precision(precision)
+    return others if precision == FULL else {**others, "precision": precision}
 
 
 def refusal(subject: str, reason: str) -> UnimplementedError:

@@ -11,6 +11,7 @@ from tfcy._values.nest cimport Nest
 
 cdef class Plan:
     cdef readonly Executable executable
+    cdef Executable merged_executable  # For a run of several requests, which it may decline.
     cdef readonly object choice  # The `Choice` that made the executable.
     cdef readonly tuple specs
     cdef Nest nest

@@ -89,6 +89,7 @@ cdef class Plan:
     ):
         self.choice = choice
         self.executable = <Executable?>choice.executable
+        self.merged_executable = <Executable?>choice.for_merged_requests()
         self.feed_count = self.executable.feed_count
         self.result_count = self.executable.result_count
         self.specs = tuple([<FeedSpec?>specs[i] for i in range(self.feed_count)])

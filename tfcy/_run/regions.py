@@ -13,6 +13,7 @@ from tfcy._backends.executable import Executable
 from tfcy._backends.variables import Borrower, VariableState
 from tfcy._cpu.compiled import Compiled, StepSummary
 from tfcy._cpu.linked import CompiledRun, LinkedProgram
+from tfcy._run.precisions import FULL, CompiledOp, Lowered, compiled_ops
 from tfcy._run.profiles import OpTime
 
 _MAX_LINES = 200  # An explanation has at most this many lines of detail for each region.
@@ -38,6 +39,8 @@ class Settings(NamedTuple):
     limit_ms: int
     """The time limit that follows from the above and from the session's, or 0 for none."""
     trace: Trace | None = None
+    may_fall_back: bool = True
+    """If not, a call that the kernels cannot answer is declined."""
 
 
 class Region(ABC):
@@ -51,11 +54,26 @@ class Region(ABC):
     def explain(self, executable: Executable) -> list[str]:
         """Return lines that describe one of its executables, which computes a whole run."""
 
+    @abstractmethod
+    def compiled_ops(self) -> list[CompiledOp]: ...
+
 
 class Choice(ABC):
     """The region that was chosen for a plan."""
 
     executable: Executable
+    lowered: Lowered
+
+    def for_merged_requests(self) -> Executable:
+        """Return the executable for a run that several requests share.
+
+        A fallback computes in float32, so one request could change the results of the others.
+        In a lower precision such a run is declined instead, and the requests then run apart.
+        """
+        return self.executable if self.lowered.precision == FULL else self._without_fallback()
+
+    @abstractmethod
+    def _without_fallback(self) -> Executable: ...
 
     @abstractmethod
     def time_ops(
@@ -85,7 +103,7 @@ class OnKernels(Region):
         self._programs, self._target, self._fallback = programs, target, fallback
 
     def executable(self, settings: Settings) -> Executable:
-        run = None if self._fallback is None else self._fallback(settings)
+        run = self._fallback(settings) if self._fallback and settings.may_fall_back else None
         # Each program falls back to the next one.
         for program, steps in zip(reversed(self._programs), reversed(self._steps), strict=True):
             run = CompiledRun(program, run, settings.limit_ms, bool(settings.trace))
@@ -104,6 +122,9 @@ class OnKernels(Region):
     def explain(self, executable: Executable) -> list[str]:
         return [f"All {self._summary()}.", *self._step_lines()]
 
+    def compiled_ops(self) -> list[CompiledOp]:
+        return compiled_ops(self._steps[0].values(), self._op_types)
+
     def explain_stage(self, number: int) -> list[str]:
         return [f"Region {number}: {self._summary()}.", *self._step_lines()]
 
@@ -115,8 +136,12 @@ class OnKernels(Region):
         )
 
     def _step_lines(self) -> list[str]:
-        steps = self._steps[0]
-        return shortened([f"  {kernel}: {', '.join(ops)}" for kernel, ops, _ in steps.values()])
+        return shortened(list(map(_describe_step, self._steps[0].values())))
+
+
+def _describe_step(step: StepSummary) -> str:
+    precision = "" if step.precision == FULL else f" in {step.precision}"
+    return f"  {step.kernel}{precision}: {', '.join(step.sources)}"
 
 
 def shortened(lines: list[str]) -> list[str]:

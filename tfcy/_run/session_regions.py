@@ -11,6 +11,7 @@ from tfcy._backends.variables import VariableState
 from tfcy._messages import list_names
 from tfcy._run.mixed import MixedRun
 from tfcy._run.options import EXECUTORS
+from tfcy._run.precisions import CompiledOp
 from tfcy._run.profiles import read_step_stats
 from tfcy._run.regions import OnKernels, Region, Settings, shortened
 from tfcy._tensorflow.session_run import SessionRun
@@ -45,6 +46,9 @@ class OnTensorFlow(Region):
     def explain(self, executable: Executable) -> list[str]:
         executor = executable.executor
         return [f"All ops run in TensorFlow, with its {executor!r} executor.", *self._reasons]
+
+    def compiled_ops(self) -> list[CompiledOp]:
+        return []
 
     def explain_stage(self, number: int) -> list[str]:
         executor = self.executable(Settings(None, None, 0)).executor
@@ -81,16 +85,27 @@ class InStages(Region):
         self._fallback = fallback
 
     def executable(self, settings: Settings) -> Executable:
+        # A stage has a fallback only after an effect, when the call can no longer be declined.
+        for_stages = settings._replace(may_fall_back=True)
         stages = [
-            (stage.region.executable(settings), stage.inputs, stage.may_use_tensorflow)
+            (stage.region.executable(for_stages), stage.inputs, stage.may_use_tensorflow)
             for stage in self._stages
         ]
         fallback = self._fallback.as_fallback(settings)
         executors = [run.executor for run, _, _ in stages if run.backend == "tensorflow"]
         heaviest = max(executors, key=EXECUTORS.index, default=fallback.executor)
         return MixedRun(
-            stages, self._results, self._pure_count, fallback, heaviest, settings.limit_ms
+            stages,
+            self._results,
+            self._pure_count,
+            fallback,
+            heaviest,
+            settings.limit_ms,
+            settings.may_fall_back,
         )
+
+    def compiled_ops(self) -> list[CompiledOp]:
+        return [op for stage in self._stages for op in stage.region.compiled_ops()]
 
     def explain(self, executable: Executable) -> list[str]:
         lines = [f"It runs in {len(self._stages)} regions, one after another."]

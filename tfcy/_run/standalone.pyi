@@ -12,7 +12,7 @@ class StandaloneRun(Executable):
     def __new__(
         cls,
         compiled: Executable,
-        answer: Callable[[_Arrays, Callable[[], None]], _Arrays | Executable],
+        answer: Callable[[_Arrays, Callable[[], None]], _Arrays | Executable | None],
         executor: str,
         timeout_ms: int,
     ) -> StandaloneRun: ...

@@ -45,7 +45,7 @@ cdef class StandaloneRun(Executable):
 
     `answer` takes the feeds as arrays, and a function that raises once the call's time is up. It
     returns the results, raises an error, or returns the executable that is to run all later calls.
-    After `retire`, it must do the last.
+    After `retire`, it must do the last. If it returns None, the call is declined.
     """
 
     cdef Executable compiled, successor
@@ -79,7 +79,7 @@ cdef class StandaloneRun(Executable):
                 return NEEDS_WHOLE_FEEDS
             with gil:
                 outcome = self.ask(run)
-            if outcome != DECLINED:
+            if outcome != DECLINED or atomic_load_pointer(&self.current) == NULL:
                 return outcome
         if run.rows != NULL and not self.successor.reads_scattered_rows:
             return NEEDS_WHOLE_FEEDS
@@ -103,7 +103,7 @@ cdef class StandaloneRun(Executable):
         return outcome == REFUSED or (outcome == FAILED and run.status.code == CODE_CANCELLED)
 
     cdef Outcome ask(self, Run* run) noexcept:
-        """Call `answer`. Return DECLINED if it has named a successor."""
+        """Call `answer`. Return DECLINED if it has declined, or named a successor."""
         cdef int i
         if self.timeout:
             limit_run(run, now() + self.timeout)
@@ -111,6 +111,8 @@ cdef class StandaloneRun(Executable):
             feeds = [view_of(&run.feeds[i]) for i in range(self.feed_count)]
             deadline = run.deadline if self.timeout else 0
             answer = self.answer(feeds, partial(_check_deadline, deadline))
+            if answer is None:
+                return DECLINED
             if isinstance(answer, Executable):
                 self.take_successor(answer)
                 run.deadline = 0  # opening a session does not count against the timeout

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import ExitStack, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,8 @@ import tfcy
 from tfcy._formats import sources
 from tfcy._messages import list_names
 from tfcy._run.options import EXECUTORS, MAX_THREADS
-from tfcy.cli import options, timing
+from tfcy._run.precisions import FULL
+from tfcy.cli import accuracy, options, timing
 from tfcy.cli.explaining import describe_run, print_run
 from tfcy.cli.output import echo_json, echo_table
 from tfcy.cli.reading import read_inputs
@@ -72,7 +74,10 @@ def bench(
     as_json: bool,
     **chosen: Any,
 ) -> None:
-    """Measure a model's latency and throughput, on the given inputs or on generated ones."""
+    """Measure a model's latency and throughput, on the given inputs or on generated ones.
+
+    With --precision, also measure the gain and the error against float32.
+    """
     from tfcy.cli import peer  # It is slow to import.
 
     if compare:
@@ -85,7 +90,8 @@ def bench(
         raise InvalidArgumentError(
             f"--shape names {list_names(unknown)}; the inputs are {list_names(signature.inputs)}"
         )
-    sample = partial(sample_inputs, signature, read_inputs(inputs, signature), shapes)
+    given = read_inputs(inputs, signature)
+    sample = partial(sample_inputs, signature, given, shapes)
     if not any(map(has_rows, signature.inputs.values())):
         batch_sizes = [1]
     first = sample(batch_sizes[0])
@@ -96,6 +102,11 @@ def bench(
         if inputs:
             raise
         raise _in_context(error, "generated inputs do not work; give files or --shape") from None
+    exact = errors = None
+    if signature.precision != FULL:
+        _, exact = replace(choice, precision=FULL).load()
+        exact(first)  # Both models have now had the same calls, in case those change them.
+        errors = accuracy.measure(signature, exact, given, shapes, max(batch_sizes))
     if trace:
         model, traced = choice.load("pool" if signature.executor == "pool" else "inline")
         with model:
@@ -103,7 +114,7 @@ def bench(
 
     with peer.started(choice, signature) if compare else nullcontext() as tensorflow_peer:
         results = [
-            _measure(signature, tensorflow_peer, sample(rows), rows, count, seconds)
+            _measure(signature, exact, tensorflow_peer, sample(rows), rows, count, seconds)
             for rows in batch_sizes
             for count in threads
         ]
@@ -114,6 +125,7 @@ def bench(
         "results": results,
         "backend": signature.backend,
         **describe_run(signature, first),
+        "errors": errors,
         "executor": signature.executor,
         "executors_p50_us": medians,
         "best_executor": min(medians, key=medians.__getitem__, default=None),
@@ -124,25 +136,32 @@ def bench(
 
 def _measure(
     signature: tfcy.Signature,
+    exact: tfcy.Signature | None,
     tensorflow_peer: Peer | None,
     inputs: Mapping[str, Any],
     rows: int,
     threads: int,
     seconds: float,
 ) -> dict[str, Any]:
-    """Time one batch size and number of threads, in tfcy and in the peer if there is one."""
+    """Time one batch size and number of threads, also in float32 and in the peer, if given."""
     before = tfcy.stats().bytes_copied
     signature(inputs)
-    result = {"batch_size": rows, "threads": threads}
+    result: dict[str, Any] = {"batch_size": rows, "threads": threads}
     result["bytes_copied"] = tfcy.stats().bytes_copied - before
     timers = {"tfcy": partial(timing.time_round, partial(signature, inputs), threads)}
+    if exact:
+        exact(inputs)
+        timers[FULL] = partial(timing.time_round, partial(exact, inputs), threads)
     if tensorflow_peer:
         tensorflow_peer.prepare(inputs)
         timers["tensorflow"] = partial(tensorflow_peer.time_round, threads)
     figures = timing.compare(list(timers.values()), seconds)
     for figure in figures:
         figure["rows_per_second"] = figure["calls_per_second"] * rows
-    return result | dict(zip(timers, figures, strict=True))
+    result.update(zip(timers, figures, strict=True))
+    if exact:
+        result["gain"] = result["tfcy"]["rows_per_second"] / result[FULL]["rows_per_second"]
+    return result
 
 
 def _why_skip_executors(signature: tfcy.Signature) -> str:
@@ -177,8 +196,11 @@ def _time_executors(
 def _print_report(report: Any) -> None:
     rows = [["", "batch", "threads", "p50 us", "p90 us", "p99 us", "rows/s", "bytes copied", ""]]
     for result in report["results"]:
-        rows += [_row(result, name) for name in ("tfcy", "tensorflow") if name in result]
+        names = [name for name in ("tfcy", FULL, "tensorflow") if name in result]
+        rows += [_row(result, name, report["precision"]) for name in names]
     echo_table(rows)
+    if report["errors"]:
+        accuracy.print_errors(report["errors"], report["precision"])
     print_run(report)
     if skipped := report["executors_skipped"]:
         click.echo(f"\nBack end: {report['backend']}.")
@@ -189,15 +211,15 @@ def _print_report(report: Any) -> None:
     click.echo(f"Executor used: {report['executor']}. Best: {report['best_executor']} ({medians})")
 
 
-def _row(result: Mapping[str, Any], name: str) -> list[str]:
-    figure = result[name]
+def _row(result: Mapping[str, Any], name: str, precision: str) -> list[str]:
+    figure, own_label = result[name], "tfcy" if precision == FULL else precision
     if name == "tfcy":
         bytes_copied, remark = f"{result['bytes_copied']:,}", ""
     else:
         speed_up = result["tfcy"]["rows_per_second"] / figure["rows_per_second"]
-        bytes_copied, remark = "", f"tfcy is {speed_up:.2f}x as fast"
+        bytes_copied, remark = "", f"{own_label} is {speed_up:.2f}x as fast"
     return [
-        name,
+        own_label if name == "tfcy" else name,
         str(result["batch_size"]),
         str(result["threads"]),
         *(f"{figure[f'p{p}_us']:,.1f}" for p in (50, 90, 99)),

@@ -14,7 +14,10 @@ from tfcy.cli.output import printable
 
 def describe_run(signature: tfcy.Signature, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
     """Return a signature's explanation, and with `inputs`, its profile."""
-    described: dict[str, Any] = {"explanation": signature.explain()}
+    described: dict[str, Any] = {
+        "precision": signature.precision,
+        "explanation": signature.explain(),
+    }
     if inputs is not None:
         described["profile"] = [op._asdict() for op in signature.profile(inputs)]
     return described

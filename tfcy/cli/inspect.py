@@ -13,6 +13,7 @@ import click
 import tfcy
 from tfcy._formats import sources
 from tfcy._messages import format_shape
+from tfcy._run.precisions import FULL
 from tfcy._tensorflow import locate
 from tfcy.cli import options
 from tfcy.cli.explaining import describe_run, print_run
@@ -26,6 +27,7 @@ from tfcy.cli.samples import sample_inputs
 @click.option("--dot", is_flag=True, help="Print the graph for Graphviz, as in `| dot -Tsvg`.")
 @click.option("--explain", is_flag=True, help="Load the model, and show which ops run where.")
 @click.option("--profile", is_flag=True, help="Also time each op, on generated inputs.")
+@options.precision
 def inspect(
     path: str,
     tags: list[str] | None,
@@ -34,12 +36,14 @@ def inspect(
     dot: bool,
     explain: bool,
     profile: bool,
+    precision: str,
 ) -> None:
     """Show a model's tags, signatures, variables and ops, and the ops that cannot run."""
     if as_json and dot:
         raise click.UsageError("give only one of --json and --dot")
+    explain = explain or precision != FULL
     if dot and (explain or profile):
-        raise click.UsageError("--dot cannot go with --explain or --profile")
+        raise click.UsageError("--dot cannot go with --explain or --profile, or with --precision")
     # These import the compiler, which the other commands can often do without.
     from tfcy._ir.graph import Graph
     from tfcy.cli.describing import describe_graph
@@ -54,7 +58,7 @@ def inspect(
     graphs = [describe_graph(meta) for meta in metas]
     if explain or profile:
         for graph in graphs:
-            _add_runs(graph, path, graph["tags"] if len(graphs) > 1 else tags, profile)
+            _add_runs(graph, path, graph["tags"] if len(graphs) > 1 else tags, precision, profile)
     if as_json:
         echo_json({"path": str(source.path), "format": source.kind, "graphs": graphs})
         return
@@ -65,10 +69,12 @@ def inspect(
         click.echo("\n--explain shows which ops are compiled, and --profile the time of each.")
 
 
-def _add_runs(graph: dict[str, Any], path: str, tags: list[str] | None, profile: bool) -> None:
+def _add_runs(
+    graph: dict[str, Any], path: str, tags: list[str] | None, precision: str, profile: bool
+) -> None:
     """Load a graph, and add to its description how each signature runs."""
     try:
-        model = tfcy.load(path, tags)
+        model = tfcy.load(path, tags, precision=precision)
     except tfcy.errors.NotFoundError as error:
         if locate._NONE_FOUND not in error.message:
             raise

@@ -12,8 +12,10 @@ import click
 import tfcy
 from tfcy._messages import list_names
 from tfcy._run.options import BACKENDS, EXECUTORS
+from tfcy._run.precisions import FULL, PRECISIONS
 from tfcy._tensorflow import locate
 from tfcy.models.context import require_tensorflow
+from tfcy.models.lowering import check_signature_is_lowered
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -65,6 +67,12 @@ op_library = click.option(
     metavar="FILE|PACKAGE",
     help="A library of custom ops. May be repeated.",
 )
+precision = click.option(
+    "--precision",
+    type=click.Choice(PRECISIONS),
+    default=FULL,
+    help="Of the weights. A lower one is faster and less exact.",
+)
 model_file = _combined(
     click.argument("path", metavar="MODEL", type=click.Path()),
     click.option("--tags", callback=split_tags, help="A SavedModel's tag set, with commas."),
@@ -76,6 +84,7 @@ model_call = _combined(
     click.option("-s", "--signature", help="The signature, if not the default."),
     click.option("--select", multiple=True, metavar="NAME", help="An output to keep; repeatable."),
     click.option("--freeze", is_flag=True, help="Turn variables into constants first."),
+    precision,
     click.option("--backend", type=click.Choice(BACKENDS), default="auto"),
     click.option("--executor", type=click.Choice(EXECUTORS), default="auto"),
     click.option("--intra-op-threads", type=click.IntRange(0), help="Threads for each op."),
@@ -92,6 +101,7 @@ class Choice:
     signature: str | None
     select: tuple[str, ...]
     freeze: bool
+    precision: str
     backend: str
     executor: str
     intra_op_threads: int | None
@@ -104,6 +114,7 @@ class Choice:
             self.tags,
             self.op_libraries,
             self.freeze,
+            precision=FULL if executor else self.precision,
             backend="tensorflow" if executor else self.backend,
             executor=executor or self.executor,
             intra_op_threads=self.intra_op_threads,
@@ -113,4 +124,7 @@ class Choice:
             raise tfcy.errors.InvalidArgumentError(
                 f"choose a signature with --signature; the model has {list_names(model.signatures)}"
             )
-        return model, signature.select(*self.select) if self.select else signature
+        if self.select:
+            signature = signature.select(*self.select)
+        check_signature_is_lowered(signature)
+        return model, signature

@@ -18,14 +18,15 @@ def sample_inputs(
     given: Mapping[str, Any],
     shapes: Mapping[str, tuple[int, ...]],
     rows: int,
+    start: int = 0,
 ) -> dict[str, Any]:
-    """Repeat or cut the `given` inputs to `rows` rows, and generate the others."""
+    """Repeat or cut the `given` inputs to `rows` rows from `start` on, and generate the others."""
     inputs = dict(given)
     # Beside inputs of known rank, one without is usually a setting, such as a dropout rate.
     any_rank = () if any(spec.shape for spec in signature.inputs.values()) else (None,)
     for key, spec in signature.inputs.items():
         if key in given:
-            inputs[key] = _resized(given[key], spec, rows)
+            inputs[key] = _resized(given[key], spec, range(start, start + rows))
         elif key in shapes or key not in signature.defaults:
             if key in shapes:
                 dims = [rows, *shapes[key]]
@@ -47,10 +48,20 @@ def has_rows(spec: tfcy.TensorSpec) -> bool:
     return spec.shape is None or spec.shape[:1] == (None,)
 
 
-def _resized(value: Any, spec: tfcy.TensorSpec, rows: int) -> Any:
-    if not isinstance(value, np.ndarray) or not value.ndim or not len(value) or not has_rows(spec):
+def count_rows(signature: tfcy.Signature, given: Mapping[str, Any]) -> int:
+    """Return the most rows in any of the given inputs that can be cut, or 0."""
+    specs = signature.inputs
+    return max((len(given[k]) for k in specs if _can_cut(given.get(k), specs[k])), default=0)
+
+
+def _can_cut(value: Any, spec: tfcy.TensorSpec) -> bool:
+    return isinstance(value, np.ndarray) and value.ndim > 0 and len(value) > 0 and has_rows(spec)
+
+
+def _resized(value: Any, spec: tfcy.TensorSpec, rows: range) -> Any:
+    if not _can_cut(value, spec):
         return value
-    return np.asarray(value[np.arange(rows) % len(value)])
+    return np.asarray(value[np.arange(rows.start, rows.stop) % len(value)])
 
 
 def _generated(spec: tfcy.TensorSpec, dims: list[int]) -> Any:

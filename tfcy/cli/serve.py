@@ -13,7 +13,8 @@ import click
 from click.core import ParameterSource
 
 import tfcy
-from tfcy._run.options import BACKENDS, EXECUTORS
+from tfcy._run.options import BACKENDS, EXECUTORS, SessionOptions
+from tfcy._run.precisions import FULL, PRECISIONS
 from tfcy.cli import options
 from tfcy.cli.options import _Command
 
@@ -56,6 +57,7 @@ _PER_MODEL = (
     "backend",
     "executor",
     "freeze",
+    "precision",
     "op_libraries",
     "saved_model_tags",
     "tensorflow_intra_op_parallelism",
@@ -150,6 +152,7 @@ def _other_flags(command: _Command) -> _Command:
 @_flag("enable_serialization_as_tensor_content", bool, False, "Faster for large gRPC answers.")
 @options.op_library
 @_flag("freeze", bool, False, "Turn variables into constants first.")
+@_flag("precision", click.Choice(PRECISIONS), FULL, "Of the weights; lower is faster, less exact.")
 @_flag("backend", click.Choice(BACKENDS), "auto", "What runs the models.")
 @_flag("executor", click.Choice(EXECUTORS), "auto", "How runs execute.")
 @_flag("max_body_bytes", _SIZE, None, "Of a REST body or a gRPC message.  [default: 64 MiB]")
@@ -161,7 +164,7 @@ def _other_flags(command: _Command) -> _Command:
     "--model_flags",
     multiple=True,
     metavar="'NAME FLAG...'",
-    help="Flags for one model's back end, threads, batching, warm-up or queue. May be repeated.",
+    help="One model's precision, back end, threads, batching, warm-up or queue. May be repeated.",
 )
 @_flag("version", bool, False, "Show the versions and exit.")
 @_other_flags
@@ -291,7 +294,7 @@ def _load_options(flags: dict[str, Any]) -> dict[str, Any]:
     from tfcy.serving import config
 
     options.require_tensorflow_for(flags["backend"], flags["executor"])
-    chosen = {name: flags[name] for name in ("op_libraries", "freeze", "backend", "executor")}
+    chosen = {name: flags[name] for name in ("precision", "backend", "executor")}
     for name in ("intra_op", "inter_op"):
         count = flags["tensorflow_session_parallelism"] or flags[f"tensorflow_{name}_parallelism"]
         chosen[f"{name}_threads"] = count or None
@@ -303,6 +306,8 @@ def _load_options(flags: dict[str, Any]) -> dict[str, Any]:
             proto.gpu_options.per_process_gpu_memory_fraction = fraction
         # A message from tfcy's private pool cannot be pickled for a worker.
         chosen["config"] = proto.SerializeToString()
+    SessionOptions(**chosen)  # Otherwise the server would wait for a version that loads.
+    chosen |= {name: flags[name] for name in ("op_libraries", "freeze")}
     return {**chosen, "tags": flags["saved_model_tags"] or None}
 
 

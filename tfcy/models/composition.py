@@ -11,8 +11,10 @@ from tfcy._ir.node import Node, Value
 from tfcy._ir.passes.barriers import mark_preserved
 from tfcy._ir.passes.scoping import add_scope
 from tfcy._messages import list_names
+from tfcy._run.options import with_precision
 from tfcy.errors import InvalidArgumentError, UnknownNameError
 from tfcy.models.definition import ModelDefinition, tensor_names
+from tfcy.models.lowering import check_model_is_lowered
 from tfcy.models.model import Model
 from tfcy.models.opening import open_definition
 from tfcy.models.outline import DEFAULT_SIGNATURE
@@ -24,6 +26,8 @@ def compose(
     first: Model | Signature,
     second: Model | Signature,
     connect: Mapping[str, str] | None = None,
+    *,
+    precision: str | None = None,
     **session_options: Any,
 ) -> Model:
     """Join two models into one, which feeds outputs of the first into the second.
@@ -38,6 +42,9 @@ def compose(
     connect : mapping of str to str, optional
         Maps inputs of `second` to the outputs of `first` that feed them. It may be left out if
         `first` has one output, and `second` has one required input.
+    precision : {'float32', 'int8', 'bfloat16'}, optional
+        The precision of the whole, as for `tfcy.load`. It may be left out if both parts were
+        loaded with the same one.
     **session_options
         The arguments of `Session`. If none are given, those of `first` are used.
 
@@ -52,7 +59,8 @@ def compose(
     ------
     tfcy.errors.InvalidArgumentError
         If nothing is connected, a name is unknown, or an output's dtype or shape does not fit its
-        input. Sizes that are not known yet are checked in each call.
+        input. Sizes that are not known yet are checked in each call. Also if `precision` is
+        missing or unknown, or would change nothing.
     tfcy.errors.NotFoundError
         If TensorFlow has no kernel for an op that is needed.
     tfcy.errors.UnimplementedError
@@ -78,7 +86,22 @@ def compose(
     head._check_available()
     tail._check_available()
 
-    return open_definition(_join(head, tail, connections), session_options or head._context.options)
+    if precision is None:
+        precision = _common_precision(head, tail)
+    options = with_precision(session_options or head._context.options, precision)
+    model = open_definition(_join(head, tail, connections), options)
+    check_model_is_lowered(model)
+    return model
+
+
+def _common_precision(head: Signature, tail: Signature) -> str:
+    first, second = head._context.precision, tail._context.precision
+    if first != second:
+        raise InvalidArgumentError(
+            f"the first model is in {first} and the second in {second}, but the joined one has a "
+            "single precision; choose it with `precision`"
+        )
+    return first
 
 
 def _join(head: Signature, tail: Signature, connections: dict[str, str]) -> ModelDefinition:

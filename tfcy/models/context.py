@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfcy._messages import list_names
+from tfcy._run.precisions import FULL
 from tfcy.errors import NotFoundError
 from tfcy.models.outline import Outline, Run
 
@@ -50,7 +51,7 @@ class ModelContext(ABC):
     """A model's graph and state. Tensors go by the names that the model's signatures use."""
 
     options: dict[str, Any]
-    """The arguments of the model's `Session`."""
+    """The arguments of the model's `Session`, and its `precision` if that is a lower one."""
     entry_points: list[str]
     """The ops and tensors that callers are meant to run."""
 
@@ -67,6 +68,11 @@ class ModelContext(ABC):
     @abstractmethod
     def initialize(self) -> list[str]:
         """The ops that set the model up after its variables were restored."""
+
+    @property
+    def precision(self) -> str:
+        """The precision that its signatures were asked to run in."""
+        return str(self.options.get("precision", FULL))
 
     @property
     def may_have_changed(self) -> bool:

@@ -49,15 +49,22 @@ class SizeBudget:
 
 
 def freeze(
-    definition: ModelDefinition, values: dict[str, list[Array]], evaluator_for: MakeEvaluator
+    definition: ModelDefinition,
+    values: dict[str, list[Array]],
+    evaluator_for: MakeEvaluator,
+    scales_filters: bool,
 ) -> None:
-    """Turn the variables that are only read into constants, and remove those from `values`."""
+    """Turn the variables that are only read into constants, and remove those from `values`.
+
+    With `scales_filters`, batch normalization is folded into the convolutions before it.
+    """
     graph = definition.graph
     weights = _make_constants(graph, values)
     fed = definition.fed_nodes()
     stop_waiting_for(find_fixed(graph, fed))
-    with suppress(OpError):  # Only the evaluator raises this, before the graph has changed.
-        fold_batch_norm(graph, definition.entry_points(), evaluator_for)
+    if scales_filters:
+        with suppress(OpError):  # Only the evaluator raises this, before the graph has changed.
+            fold_batch_norm(graph, definition.entry_points(), evaluator_for)
     sources = [*weights, *filter(is_large, graph)]
     weights += _compute_weights(definition, sources, find_fixed(graph, fed), evaluator_for)
     for node in weights:

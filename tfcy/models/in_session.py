@@ -92,6 +92,7 @@ class InSession(ModelContext):
             },
             cannot_merge_reason=request.cannot_merge_reason,
             effects=request.effects,
+            precision=self.precision,
             **request.by_name,
         )
 

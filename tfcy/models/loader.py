@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from tfcy import protos
 from tfcy._formats import sources
+from tfcy._run.options import with_precision
 from tfcy._values.memory import trim_heap
+from tfcy.models.lowering import check_model_is_lowered
 from tfcy.models.model import Model
 from tfcy.models.opening import open_file
 
@@ -22,6 +24,8 @@ def load(
     tags: str | Iterable[str] | None = None,
     op_libraries: Location | Iterable[Location] = (),
     freeze: bool = False,
+    *,
+    precision: str = "float32",
     **session_options: Any,
 ) -> Model:
     """Load a SavedModel, a frozen graph or a `.meta` file, ready to be called.
@@ -40,6 +44,10 @@ def load(
     freeze : bool, default False
         Whether to inline functions, and to turn the variables that no signature writes into
         constants. That speeds up what TensorFlow runs.
+    precision : {'float32', 'int8', 'bfloat16'}, default 'float32'
+        The precision in which the signatures' compiled products, convolutions and lookups read
+        their weights. A lower one is faster and less exact. On a CPU without the instructions for
+        'bfloat16', the model runs in float32, with a `RuntimeWarning`.
     **session_options
         The arguments of `Session`, such as `intra_op_threads`, `timeout` and `backend`. With
         `backend="compiled"`, every op of the default signature must be one that tfcy compiles.
@@ -55,7 +63,8 @@ def load(
         If the model, its checkpoint or an asset is missing, or one of its ops is not registered,
         or the model needs TensorFlow and that is not installed.
     tfcy.errors.InvalidArgumentError
-        If the path holds something else, such as a Keras file, or no graph has these tags.
+        If the path holds something else, such as a Keras file, or no graph has these tags. Also if
+        `precision` is unknown, or would change none of the signatures.
     tfcy.errors.DataLossError
         If a file is truncated or corrupt.
     tfcy.errors.FailedPreconditionError
@@ -67,9 +76,12 @@ def load(
     >>> images = np.load("examples/digits/held_out.npz")["images"]
     >>> model(image=images[:3])["digit"].shape
     (3,)
+    >>> tfcy.load("examples/digits/model", precision="int8").default_signature.precision
+    'int8'
     """
     if tags is not None and not isinstance(tags, str):
         tags = list(tags)
+    options = with_precision(session_options, precision)
     file = sources.recognise(path)
     libraries = []
     if op_libraries:
@@ -77,10 +89,11 @@ def load(
 
         libraries = portable(op_libraries)
         load_all(libraries)
-    model = open_file(file, tags, session_options, freeze)
+    model = open_file(file, tags, options, freeze)
+    check_model_is_lowered(model)
     trim_heap()  # Reading the model has made copies of it.
     arguments = str(file.pinned_path), tags, libraries, freeze
-    model._load_again = partial(load, *arguments, **picklable_options(session_options))
+    model._load_again = partial(load, *arguments, **picklable_options(options))
     return model
 
 

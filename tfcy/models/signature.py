@@ -126,6 +126,11 @@ class Signature(SignatureBase, BatchMethods):
         """A read-only mapping of the inputs that may be left out to their default values."""
         return MappingProxyType({key: value.copy() for key, value in self._defaults.items()})
 
+    @property
+    def precision(self) -> str:
+        """'int8' or 'bfloat16' if some of its ops run in that precision, or else 'float32'."""
+        return self._plan.choice.lowered.precision
+
     def select(self, *names: str) -> Signature:
         """Return a signature that computes only some of the outputs.
 

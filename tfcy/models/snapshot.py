@@ -44,7 +44,7 @@ class Snapshot(NamedTuple):
     has_session: bool
     """Whether the model's answers are TensorFlow's, whose kernels then compute its weights."""
 
-    def finish(self, *, freeze: bool) -> ModelDefinition:
+    def finish(self, *, freeze: bool, scales_filters: bool = True) -> ModelDefinition:
         """Return the definition of a model that starts with this state.
 
         With `freeze`, the variables that nothing writes become constants, and the initial values of
@@ -55,14 +55,15 @@ class Snapshot(NamedTuple):
             make_evaluator = partial(
                 evaluator_for, definition.graph, self.options, in_tensorflow=self.has_session
             )
-            freezing.freeze(definition, values, make_evaluator)
+            freezing.freeze(definition, values, make_evaluator, scales_filters)
         _plan_restore(definition, values, freezing.SizeBudget(definition.graph if freeze else None))
         return definition
 
     def freeze_for_session(self) -> ModelDefinition:
         """Return the frozen definition, in the form that costs TensorFlow the least memory."""
         own_constants = {node.name for node in self.definition.graph if node.op == "Const"}
-        definition = self.finish(freeze=True)
+        # In a lower precision, a scaled filter would round to other values than the model's own.
+        definition = self.finish(freeze=True, scales_filters="precision" not in self.options)
         definition.embed_description()
         freezing.thaw_large_weights(definition, own_constants)
         return definition

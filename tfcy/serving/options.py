@@ -31,7 +31,7 @@ class Options:
     Parameters
     ----------
     load_options : mapping, default {}
-        Keywords for `tfcy.load`.
+        Keywords for `tfcy.load`, such as `precision`.
     batching : mapping, optional
         Merges concurrent requests into one run. By default, each runs alone. The keys are the
         `Batcher` options `max_batch_size`, `max_wait`, `max_queue`, `allowed_batch_sizes` and

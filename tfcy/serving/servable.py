@@ -21,7 +21,7 @@ from tfcy.errors import (
 from tfcy.models.loader import load
 from tfcy.models.outline import DEFAULT_SIGNATURE
 from tfcy.models.signature import Signature
-from tfcy.models.standalone.context import Standalone
+from tfcy.models.standalone.context import why_needs_session
 from tfcy.serving.options import Options
 from tfcy.serving.signature_queue import SignatureQueue
 
@@ -164,12 +164,3 @@ class Servable:
             for queue in self._all_queues():
                 paused.enter_context(queue.off_the_event_loop())
             return SignatureQueue(signature, self.options, self._run_limit)
-
-
-def why_needs_session(signature: Signature) -> str:
-    """Return why preparing a signature would hand its model to TensorFlow, or ''."""
-    context = signature._context
-    if not isinstance(context, Standalone):
-        return ""
-    with context._lock:
-        return "" if context.has_session else context.why_not_alone(signature._outline)

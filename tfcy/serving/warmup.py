@@ -21,9 +21,10 @@ from tfcy.errors import (
     UnimplementedError,
     _in_context,
 )
+from tfcy.models.standalone.context import why_needs_session
 from tfcy.serving import inference, messages
 from tfcy.serving.budget import Budget, Reservation
-from tfcy.serving.servable import Servable, why_needs_session
+from tfcy.serving.servable import Servable
 
 _log = logging.getLogger("tfcy.serving")
 RECORDS = Path("assets.extra", "tf_serving_warmup_requests")

@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from tfcy import protos
+from tfcy._run.options import with_precision
+from tfcy._run.precisions import FULL
 from tfcy._tensorflow import op_libraries
 from tfcy.errors import InvalidArgumentError, _is_placement_failure
 from tfcy.graph import Graph
@@ -32,8 +34,10 @@ def open_in_session(
     unavailable = unavailable_outputs(definition, missing)
     graph = _import_graph(definition)
 
+    for_session = with_precision(options, FULL)  # Only signatures run in a lower precision.
+
     def open_session(*, place_pruned: bool) -> InSession:
-        session = Session(graph, **_with_placement(options, place_pruned=place_pruned))
+        session = Session(graph, **_with_placement(for_session, place_pruned=place_pruned))
         try:
             context = InSession(session, definition, options, unavailable)
             _check_some_output_can_run(context)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 from tfcy._backends.executable import Executable
 from tfcy._ir.constant import Array
 from tfcy._platform.locks import cached_property
+from tfcy._run.precisions import Lowered
 from tfcy._run.profiles import OpTime
 from tfcy._run.regions import Choice, OnKernels, Settings, Trace
 from tfcy._run.signature import NamedPlan
@@ -62,6 +63,12 @@ class Fallback:
                 raise
             return self.successor().executable
 
+    def decline(
+        self, _feeds: list[Array], _check_deadline: Callable[[], None]
+    ) -> Executable | None:
+        """Answer no call, but send all to the session once there is one."""
+        return self.successor().choice.for_merged_requests() if self.owner.has_session else None
+
     def _check_wanted(self, check_deadline: Callable[[], None]) -> None:
         check_deadline()
         if self.owner.is_closed:
@@ -85,9 +92,14 @@ class StandaloneChoice(Choice):
     """A plan's compiled region and its fallback."""
 
     def __init__(
-        self, region: OnKernels, fallback: Fallback, executor: str, timeout_ms: int
+        self,
+        region: OnKernels,
+        lowered: Lowered,
+        fallback: Fallback,
+        executor: str,
+        timeout_ms: int,
     ) -> None:
-        self._region, self._fallback = region, fallback
+        self._region, self.lowered, self._fallback = region, lowered, fallback
         self._executor, self._settings = executor, Settings(None, None, timeout_ms)
         self.executable = self._executable(self._settings)
 
@@ -101,10 +113,14 @@ class StandaloneChoice(Choice):
         return trace.times()
 
     def explain(self) -> str:
-        return "\n".join(self._region.explain(self.executable))
+        return "\n".join(self._region.explain(self.executable) + self.lowered.explain())
+
+    def _without_fallback(self) -> Executable:
+        return self._executable(self._settings._replace(may_fall_back=False))
 
     def _executable(self, settings: Settings) -> Executable:
         compiled = self._region.executable(settings)
-        run = StandaloneRun(compiled, self._fallback, self._executor, settings.limit_ms)
+        answer = self._fallback if settings.may_fall_back else self._fallback.decline
+        run = StandaloneRun(compiled, answer, self._executor, settings.limit_ms)
         self._fallback.owner.track(run)
         return run

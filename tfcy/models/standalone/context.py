@@ -15,6 +15,7 @@ from tfcy._platform import cache
 from tfcy._platform.locks import ForkSafeLock
 from tfcy._run.merging import MergeCheck
 from tfcy._run.options import SessionOptions, refusal
+from tfcy._run.precisions import LACKS_BFLOAT16, Lowered
 from tfcy._run.regions import OnKernels
 from tfcy._run.signature import NamedPlan
 from tfcy._run.standalone import StandaloneRun
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from tfcy._cpu.compiled import Compiled
     from tfcy._ir.excerpt import Excerpt
     from tfcy._ir.graph import Graph
+    from tfcy.models.signature import Signature
     from tfcy.models.standalone.graph import OwnGraph
     from tfcy.session import Session
 
@@ -55,7 +57,7 @@ class Standalone(ModelContext):
         self.options, self._settings, self._freeze = options, SessionOptions(**options), freeze
         self._graph: OwnGraph | Callable[[], OwnGraph] | None = read_graph
         self._digest = digest
-        self._linker = Linker(self._settings.kernel_threads)
+        self._linker = Linker(self._settings.kernel_threads, precision=self.precision)
         self._compiled: dict[Hashable, Compiled | str] = {}
         self._runs: WeakSet[StandaloneRun] = WeakSet()
         self._successor: ModelContext | None = None
@@ -238,8 +240,11 @@ class Standalone(ModelContext):
         run, shapes = _in_result_order(outline.run()), outline.feed_shapes()
         traits = self._blueprint.traits.get(outline.run()) or self._own().traits(run)
         timeout_ms = self._settings.time_limit(request.timeout)
+        region = OnKernels(compiled, programs, linker.target)
+        obstacle = "" if linker.kernels.precision == self.precision else LACKS_BFLOAT16
         choice = StandaloneChoice(
-            OnKernels(compiled, programs, linker.target),
+            region,
+            Lowered(self.precision, region.compiled_ops(), obstacle),
             Fallback(self, request, run, shapes),
             "pool" if timeout_ms else traits.executor,
             timeout_ms,
@@ -265,6 +270,15 @@ class Standalone(ModelContext):
             merge_check=merge_check,
             **request.by_name,
         )
+
+
+def why_needs_session(signature: Signature) -> str:
+    """Return why preparing a signature would hand its model to TensorFlow, or ''."""
+    context = signature._context
+    if not isinstance(context, Standalone):
+        return ""
+    with context._lock:
+        return "" if context.has_session else context.why_not_alone(signature._outline)
 
 
 def _in_result_order(run: Run) -> Run:
