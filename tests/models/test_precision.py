@@ -129,7 +129,8 @@ def test_gradients_traces_and_frozen_files_have_the_exact_weights(product, tmp_p
     model = tfcy.load(product, precision="int8")
     model.write_frozen(tmp_path / "lowered.pb")
     assert_same(tfcy.load(tmp_path / "lowered.pb")(X), tfcy.load(product)(X))
-    assert_same(tfcy.function(lambda x: model(x)["y"], [ROWS])(X), X @ W, rtol=0, atol=2e-5)
+    traced = tfcy.function(lambda x: model(x)["y"], [ROWS])
+    assert_same(traced(X).numpy(), X @ W, rtol=0, atol=2e-5)
     x, y = model.default_signature.input_tensors["x"], model.default_signature.output_tensors["y"]
     with model.graph.as_default():
         [gradient] = tfcy.gradients([y * y], [x])
@@ -153,7 +154,7 @@ def test_a_request_that_falls_back_leaves_the_others_lowered(saved, precision, h
     path = saved("mixed_top" if holder == "mixed" else "top")
     model, exact = tfcy.load(path, precision=precision), tfcy.load(path)
     if holder == "handed over":
-        assert not (model.session.closed or exact.session.closed)
+        assert (model.session.closed, exact.session.closed) == (False, False)
     assert model.default_signature.backend == ("mixed" if holder == "mixed" else "compiled")
     odd = np.concatenate([X[:1], np.full((1, WIDTH), np.nan, np.float32)])
     requests = [X[:2], X[2:3], odd, X[3:]]
