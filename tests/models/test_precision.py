@@ -51,7 +51,7 @@ def test_load_and_explain(saved, precision):
     lines = signature.explain().splitlines()
     assert lines[-3] == f"In {precision}: 1 MatMul."
     assert lines[-2].startswith("In float32: all other ops, among them 1 MatMul ('")
-    assert any(f" in {precision}: " in line for line in lines[1:-3])
+    assert sum(f" in {precision}: " in line for line in lines[1:-3]) == 1
 
 
 def test_the_summary_counts_the_steps_that_are_not_listed(tmp_path):
@@ -95,7 +95,8 @@ def test_a_handover_keeps_the_bits(tmp_path, precision, freeze):
     assert not model._context.has_session
     assert not model.session.closed
     later = model.default_signature.select("y")
-    assert later.precision == precision
+    for counted in ("1 ResourceGather", "1 Conv2D", "1 MatMul"):
+        assert counted in later.explain().partition(f"In {precision}: ")[2].splitlines()[0]
     for signature in (model.default_signature, later):
         assert_same(signature(ids), before)
         assert_same(signature.run_batch([ids[:1], ids[1:]])[1], {"y": before["y"][1:]})

@@ -25,6 +25,7 @@ def test_a_second_start_does_not_compile_and_gives_the_same_bits(tmp_path):
         print(result.tobytes().hex(), "tfcy._compiler.pipeline" in sys.modules)
     """
     path = write_product(tmp_path / "model.pb")
-    first, second = (run_python(code, path, prelude="").stdout.split() for _ in range(2))
+    cache = {"TFCY_CACHE_DIR": tmp_path / "cache"}
+    first, second = (run_python(code, path, env=cache, prelude="").stdout.split() for _ in range(2))
     assert (first[1], second[1]) == ("True", "False")
     assert first[0] == second[0]

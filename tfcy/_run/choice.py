@@ -125,7 +125,7 @@ class Backends:
         if self._kernels(precision).precision != precision:
             return LACKS_BFLOAT16
         if Effect.WRITES in subgraph.traits.effects and _writes_floats(self.router, subgraph):
-            return "each run writes floats into the model's state, as training does"
+            return "each run writes floats into the model's state, which must stay exact"
         return ""
 
     def compile(

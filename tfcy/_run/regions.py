@@ -140,8 +140,10 @@ class OnKernels(Region):
 
 
 def _describe_step(step: StepSummary) -> str:
-    precision = "" if step.precision == FULL else f" in {step.precision}"
-    return f"  {step.kernel}{precision}: {', '.join(step.sources)}"
+    label = step.kernel
+    if step.precision != FULL:
+        label = f"{label.removesuffix(f'_{step.precision}')} in {step.precision}"
+    return f"  {label}: {', '.join(step.sources)}"
 
 
 def shortened(lines: list[str]) -> list[str]:
