@@ -95,7 +95,7 @@ def test_a_handover_keeps_the_bits(tmp_path, precision, freeze):
     assert not model._context.has_session
     assert not model.session.closed
     later = model.default_signature.select("y")
-    for counted in ("1 ResourceGather", "1 Conv2D", "1 MatMul"):
+    for counted in ("1 GatherV2" if freeze else "1 ResourceGather", "1 Conv2D", "1 MatMul"):
         assert counted in later.explain().partition(f"In {precision}: ")[2].splitlines()[0]
     for signature in (model.default_signature, later):
         assert_same(signature(ids), before)

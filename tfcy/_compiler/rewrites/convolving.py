@@ -55,10 +55,7 @@ def choose_winograd(draft: Draft) -> None:
         if _pays(height, width, channels, filters, draft.kernels.lanes):
             b = draft.beside(node)
             images, widths = without_zeros(patches.producer.inputs[0])
-            primitive, shape = (
-                Winograd((widths[1][0], widths[2][0])),
-                (count, height, width, filters),
-            )
+            primitive, shape = Winograd((widths[1][0], widths[2][0])), (count, height, width, filters)
             result = b.add(primitive, [images, node.inputs[1]], FLOAT, shape)
             node.output().replace_with(b.reshape(result, (rows, filters)))
 
@@ -69,8 +66,6 @@ def _pays(height: Dim, width: Dim, channels: Dim, filters: Dim, lanes: int) -> b
         return False
     height, width = (side if isinstance(side, int) else 64 for side in (height, width))
     squares, vectors = ceil_div(height, SQUARE) * ceil_div(width, SQUARE), ceil_div(filters, lanes)
-    transforms = (
-        _PIXEL_COST * ceil_div(channels, lanes) * ceil_div(filters, 64) + _SUM_COST * vectors
-    )
+    transforms = _PIXEL_COST * ceil_div(channels, lanes) * ceil_div(filters, 64) + _SUM_COST * vectors
     work = squares * (POINTS * channels * vectors + transforms) + _WEIGHT_COST * channels * vectors
     return is_at_least(height * width * 9 * channels * vectors * 4, work * 5)

@@ -57,11 +57,7 @@ def _averaged(mean: Value) -> tuple[Value, Shape] | None:
     if total.primitive != RowKernel("add", ()):
         return None
     [matrix] = total.inputs
-    return (
-        (unreshaped(matrix), matrix.shape)
-        if number_of(quotient.inputs[1]) == matrix.shape[1]
-        else None
-    )
+    return (unreshaped(matrix), matrix.shape) if number_of(quotient.inputs[1]) == matrix.shape[1] else None
 
 
 def _has_one_for_each_row(statistic: Value, x: Value, rows: Shape) -> bool:
