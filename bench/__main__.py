@@ -14,6 +14,7 @@ from tfcy._cpu.program import chosen_instruction_set
 
 SUITES = (
     "models",
+    "precision",
     "whole_models",
     "calls",
     "peers",
@@ -27,6 +28,7 @@ SUITES = (
     "building",
     "training",
 )
+SELECTIVE = ("models", "precision")
 PAGE = workloads.ROOT / "docs" / "performance.md"
 
 
@@ -38,8 +40,10 @@ def machine():
     )
 
 
-def measure(name):
+def measure(name, only):
     suite = importlib.import_module(f"bench.{name}")
+    if only:
+        return suite.section(only)
     if hasattr(suite, "section"):
         return suite.section()
     rows = list(suite.rows())
@@ -57,7 +61,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
     parser.add_argument("--write", action="store_true", help="update docs/performance.md")
+    parser.add_argument(
+        "--only",
+        metavar="ROWS",
+        type=lambda text: text.split(","),
+        help="race some rows of one suite, such as resnet,minilm:1x16, in fewer rounds and with "
+        "the setting that was last the best for each peer",
+    )
     arguments = parser.parse_args()
+    if arguments.only and (arguments.write or arguments.suites not in [[x] for x in SELECTIVE]):
+        parser.error(f"--only needs one suite, {' or '.join(SELECTIVE)}, and no --write")
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")
     os.environ["TF_OVERRIDE_GLOBAL_THREADPOOL"] = "1"  # so that each session's thread count holds
@@ -65,7 +78,7 @@ def main():
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     print(machine())
     for name in arguments.suites or SUITES:
-        text, targets = measure(name)
+        text, targets = measure(name, arguments.only)
         print(f"\n{text}\n\n{report.target_table(targets) if targets else ''}", flush=True)
         if arguments.write:
             write_section(name, f"{text}\n\n*Measured on {machine()}.*")

@@ -6,9 +6,9 @@ PATH = workloads.ROOT / "docs" / "peers.svg"
 COLOURS = {"LiteRT": "#e69f00", "ONNX Runtime": "#0072b2", "OpenVINO": "#009e73"}
 
 
-def _read(table):
-    """Return the table's rows as dicts, by the names in its header."""
-    lines = [line.strip("| ").split(" | ") for line in table.splitlines() if line.startswith("|")]
+def _read(text):
+    """Return the first table's rows as dicts, by the names in its header."""
+    lines = [line.strip("| ").split(" | ") for line in text.split("\n\n")[0].splitlines()]
     header, _, *rows = lines
     return [dict(zip(header, row, strict=True)) for row in rows]
 

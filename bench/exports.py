@@ -1,22 +1,32 @@
-"""The models of the start-up benchmark, each for TensorFlow and for ONNX Runtime.
+"""Pretrained models from Hugging Face's hub, as SavedModels with some requests for each.
 
-    python -m bench.exports NAME FOLDER
+    python -m bench.exports NAME
 
-This writes `model/`, `model.onnx`, a request as `inputs.npz` and TensorFlow's answer as
-`expected.npz`. The pretrained models come from Hugging Face's hub, and need these packages:
+The models are written once, under build/bench. That needs these packages:
 
     pip install transformers==4.49.0    # later ones cannot read the weights into TensorFlow
     pip install --no-deps tf-keras      # of TensorFlow's version; it would replace tensorflow-cpu
 """
 
-import shutil
+import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 
 from bench import workloads
+
+_PROSE = """
+A river does most of its work in a few days of each year. For months it runs low and clear, and the
+stones on its bed stay where they are. Then the snow melts, or a storm settles over the hills, and
+in one night the water moves more gravel than it has since the last flood. People who live beside it
+learn to read the signs: a change of colour, a branch going past, a new note in the sound under the
+bridge. Engineers prefer numbers, so they paint a scale on a pier and write down the level every
+morning at eight. After fifty years the notebooks can tell them how high to build a wall, though not
+in which spring it will be needed. The farmers downstream keep no notebooks, but their barns all
+stand on the same contour, a little above the highest mark that anyone's grandmother could remember.
+"""
+_TOKENS = dict.fromkeys(("input_ids", "attention_mask"), ((None, None), "int32"))
 
 
 def _save(network, function, path, specs):
@@ -28,9 +38,36 @@ def _save(network, function, path, specs):
     tf.saved_model.save(root, path, tf.function(function).get_concrete_function(*named))
 
 
-def _small(path):
-    shutil.copytree(workloads.saved_model("small"), path, dirs_exist_ok=True)
-    return {"x": workloads.ordinary((1, 32))}
+def _sentences(tokenizer, rows, length):
+    """Return different passages, padded to `length`. They shrink from that to about a third."""
+    words = _PROSE.split() * 2
+    starts = np.linspace(0, len(words) // 2, rows, endpoint=False, dtype=int)
+    sizes = np.linspace(length, length // 3, rows, dtype=int)
+    passages = [
+        tokenizer(" ".join(words[start:]), truncation=True, max_length=int(size))
+        for start, size in zip(starts, sizes, strict=True)
+    ]
+    padded = tokenizer.pad(passages, padding="max_length", max_length=length)
+    return {key: np.array(padded[key], np.int32) for key in _TOKENS}
+
+
+def _minilm(path):
+    import tensorflow as tf
+    import transformers
+
+    source = "sentence-transformers/all-MiniLM-L6-v2"
+    network = transformers.TFBertModel.from_pretrained(source)
+
+    def sentence_vector(ids, mask):
+        tokens = network(ids, attention_mask=mask)[0]
+        counted = tf.expand_dims(tf.cast(mask, tokens.dtype), -1)
+        mean = tf.reduce_sum(tokens * counted, axis=1) / tf.reduce_sum(counted, axis=1)
+        return {"embedding": tf.nn.l2_normalize(mean, axis=1)}
+
+    _save(network, sentence_vector, path, _TOKENS)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source)
+    shapes = (1, 16), (1, 128), (8, 64), (32, 32)
+    return {f"{rows}x{length}": _sentences(tokenizer, rows, length) for rows, length in shapes}
 
 
 def _resnet50(path):
@@ -39,74 +76,84 @@ def _resnet50(path):
     network = transformers.TFResNetForImageClassification.from_pretrained("microsoft/resnet-50")
     specs = {"pixel_values": ((None, 3, 224, 224), "float32")}
     _save(network, lambda pixels: {"logits": network(pixels).logits}, path, specs)
-    return {"pixel_values": workloads.ordinary((1, 3, 224, 224))}
+    return {"1": {"pixel_values": workloads.ordinary((1, 3, 224, 224))}}
 
 
-def _minilm(path):
+def _gpt2_step(path):
+    """The next token's logits, and the keys and values of all six layers with one more position."""
     import tensorflow as tf
     import transformers
 
-    network = transformers.TFBertModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    source = "distilbert/distilgpt2"
+    network = transformers.TFGPT2LMHeadModel.from_pretrained(source)
 
-    def sentence_vector(ids, mask):
-        tokens = network(ids, attention_mask=mask)[0]
-        counted = tf.expand_dims(tf.cast(mask, tokens.dtype), -1)
-        mean = tf.reduce_sum(tokens * counted, axis=1) / tf.reduce_sum(counted, axis=1)
-        return {"embedding": tf.nn.l2_normalize(mean, axis=1)}
+    def next_token(ids, mask, past):
+        layers = None if past is None else tf.unstack(past)
+        result = network(ids, past_key_values=layers, attention_mask=mask, use_cache=True)
+        return {"logits": result.logits[:, -1], "present": tf.stack(result.past_key_values)}
 
-    specs = dict.fromkeys(("input_ids", "attention_mask"), ((None, None), "int32"))
-    _save(network, sentence_vector, path, specs)
-    ids = np.random.default_rng(0).integers(1000, 30_000, (1, 128), np.int32)
-    return {"input_ids": ids, "attention_mask": np.ones_like(ids)}
-
-
-MODELS = {"small": _small, "resnet50": _resnet50, "minilm": _minilm}
-
-
-def convert(folder):
-    """Write `model.onnx`. ONNX has no Erfc, which GELU uses, so it becomes 1 - Erf."""
-    import onnx
-
-    partial = folder / "partial.onnx"
-    arguments = "--saved-model", folder / "model", "--output", partial, "--opset", "18"
-    subprocess.run([sys.executable, "-m", "tf2onnx.convert", *arguments], check=True)
-    model = onnx.load(partial)
-    nodes = []
-    for node in model.graph.node:
-        if node.op_type == "Erfc":
-            erf, one = f"{node.name}/erf", f"{node.name}/one"
-            nodes += [
-                onnx.helper.make_node("Erf", node.input, [erf]),
-                onnx.helper.make_node("Constant", [], [one], value_float=1.0),
-                onnx.helper.make_node("Sub", [one, erf], node.output),
-            ]
-        else:
-            nodes.append(node)
-    del model.graph.node[:]
-    model.graph.node.extend(nodes)
-    onnx.save(model, partial)
-    partial.replace(folder / "model.onnx")
+    _save(network, next_token, path, {**_TOKENS, "past": ((6, 2, None, 12, None, 64), "float32")})
+    text = " ".join(_PROSE.split())
+    ids = np.int32([transformers.AutoTokenizer.from_pretrained(source).encode(text)[:33]])
+    mask = np.ones_like(ids)
+    past = next_token(ids[:, :-1], mask[:, :-1], None)["present"].numpy()
+    return {"1": {"input_ids": ids[:, -1:], "attention_mask": mask, "past": past}}
 
 
-def export(name, folder):
-    import tensorflow as tf
+def _whisper_encoder(path):
+    import transformers
 
-    inputs = MODELS[name](str(folder / "model"))
-    loaded = tf.saved_model.load(str(folder / "model"))
-    tensors = {key: tf.constant(value) for key, value in inputs.items()}
-    np.savez(folder / "inputs.npz", **inputs)
-    np.savez(folder / "expected.npz", **loaded.signatures["serving_default"](**tensors))
-    convert(folder)
+    source = "openai/whisper-tiny"
+    network = transformers.TFWhisperModel.from_pretrained(source).get_encoder()
+    specs = {"input_features": ((None, 80, 3000), "float32")}
+    _save(network, lambda features: {"states": network(features).last_hidden_state}, path, specs)
+    rate = 16_000
+    pitches = np.random.default_rng(0).uniform(100, 1000, 120).repeat(rate // 4)  # a tune of 30 s
+    sound = np.sin(2 * np.pi * np.cumsum(pitches) / rate)
+    extractor = transformers.WhisperFeatureExtractor.from_pretrained(source)
+    features = extractor(sound, sampling_rate=rate)["input_features"]
+    return {"1": {"input_features": np.array(features, np.float32)}}
 
 
-def exported(name):
-    """Return a model's folder. It is made once, in a process that gives its memory back."""
-    folder = workloads.CACHE / "startup" / name
-    if not (folder / "model.onnx").exists():
-        command = [sys.executable, "-m", "bench.exports", name, folder]
-        subprocess.run(command, cwd=workloads.ROOT, check=True)
-    return folder
+MODELS = {
+    "minilm": _minilm,
+    "resnet50": _resnet50,
+    "gpt2_step": _gpt2_step,
+    "whisper_encoder": _whisper_encoder,
+}
+
+
+def _requests_folder(name):
+    return workloads.CACHE / f"{name}.requests"
+
+
+def _export(name):
+    requests = MODELS[name](str(workloads.CACHE / name))
+    partial = workloads.CACHE / f"{name}.partial"
+    partial.mkdir(exist_ok=True)
+    for label, inputs in requests.items():
+        np.savez(partial / f"{label}.npz", **inputs)
+    partial.replace(_requests_folder(name))
+
+
+def saved_model(name):
+    """Return the path of one of these models, or of those in `workloads`."""
+    if name not in MODELS:
+        return workloads.saved_model(name)
+    if not _requests_folder(name).exists():
+        # transformers makes its whole process use Keras 2.
+        command = [sys.executable, "-m", "bench.exports", name]
+        environment = {**os.environ, "HF_HUB_DISABLE_TELEMETRY": "1"}
+        subprocess.run(command, cwd=workloads.ROOT, env=environment, check=True)
+    return str(workloads.CACHE / name)
+
+
+def request(name, shape="1"):
+    """Return a pretrained model's inputs. MiniLM's shapes are rows by tokens, such as "8x64"."""
+    saved_model(name)
+    with np.load(_requests_folder(name) / f"{shape}.npz") as stored:
+        return dict(stored)
 
 
 if __name__ == "__main__":
-    export(sys.argv[1], Path(sys.argv[2]))
+    _export(sys.argv[1])

@@ -37,7 +37,7 @@ def _multiple(ratio):
 
 
 def _table(races):
-    names = [*rivals.RIVALS, FLOOR]
+    names = [*rivals.FLOAT32, FLOOR]
     rows = []
     for label, result in races.items():
         fastest = min(result.rounds.keys() - {FLOOR}, key=lambda name: result.ratio(name, "tfcy"))

@@ -45,6 +45,18 @@ def within(measure, race, ours, theirs, at_most):
     )
 
 
+def smaller(measure, megabytes, ours, theirs, at_most):
+    ratio = megabytes[ours] / megabytes[theirs]
+    return Row(
+        measure,
+        f"{megabytes[ours]:.0f} MB",
+        f"{theirs}: {megabytes[theirs]:.0f} MB",
+        f"{ratio:.2f}× the memory",
+        f"at most {at_most}×",
+        ratio <= at_most,
+    )
+
+
 def table(header, rows):
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join("| " + " | ".join(line) + " |" for line in lines)

@@ -10,8 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from bench import exports
-from bench.report import Row, faster, within
+from bench import exports, workloads
+from bench.conversions import converted
+from bench.report import Row, faster, smaller, within
+from bench.rivals import Subject
 from bench.timing import Race, duration
 
 ROUNDS = 9
@@ -20,25 +22,25 @@ FIRST_SIGHT = "tfcy, first sight"
 PEER = "ONNX Runtime"
 
 _REPORT = """
-print(next(line.split()[1] for line in open("/proc/self/status") if "VmHWM" in line), flush=True)
+print(next(line.split()[1] for line in open("/proc/self/status") if "{}" in line), flush=True)
 """
 # The inputs are .npy files, since reading an .npz would add the import of zipfile to every rival.
 _START = """
 import sys, numpy as np
-folder, scratch, *keys = sys.argv[1:]
+path, scratch, *keys = sys.argv[1:]
 inputs = {key: np.load(f"{scratch}/{key}.npy") for key in keys}
 """
 _TFCY = """
 import tfcy
-[result] = tfcy.load(f"{folder}/model").default_signature(**inputs).values()
+[result] = tfcy.load(path).default_signature(**inputs).values()
 """
 _ONNX_RUNTIME = """
 import onnxruntime
-[result] = onnxruntime.InferenceSession(f"{folder}/model.onnx").run(None, inputs)
+[result] = onnxruntime.InferenceSession(f"{path}.onnx").run(None, inputs)
 """
 _TENSORFLOW = """
 import tensorflow as tf
-model = tf.saved_model.load(f"{folder}/model")
+model = tf.saved_model.load(path)
 tensors = {key: tf.constant(value) for key, value in inputs.items()}
 [result] = [tensor.numpy() for tensor in model.signatures["serving_default"](**tensors).values()]
 """
@@ -47,9 +49,10 @@ np.save(f"{scratch}/result.npy", result)
 """
 
 
-def in_new_process(program, *arguments, afterwards="", **variables):
-    """Return the seconds until `program` is done, and the process's peak memory in MB."""
-    command = [sys.executable, "-c", program + _REPORT + afterwards, *map(str, arguments)]
+def in_new_process(program, *arguments, afterwards="", field="VmHWM", **variables):
+    """Return the seconds until `program` is done, and its memory in MB: by default, the peak."""
+    source = program + _REPORT.format(field) + afterwards
+    command = [sys.executable, "-c", source, *map(str, arguments)]
     environment = {**os.environ, "ORT_DISABLE_TELEMETRY": "1", **variables}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     with tempfile.TemporaryFile("w+") as log:
@@ -63,10 +66,16 @@ def in_new_process(program, *arguments, afterwards="", **variables):
     return seconds, int(kibibytes) * 1024 / 1e6
 
 
-def _race(folder, programs, scratch):
+def _subject(name):
+    if name == "small":
+        return Subject(name, {"x": workloads.ordinary((1, 32))})
+    return Subject(name, exports.request(name, "1x128" if name == "minilm" else "1"))
+
+
+def _race(subject, programs, scratch):
     """Run the programs in turns and check each answer. Return their times and their memory."""
-    inputs = dict(np.load(folder / "inputs.npz"))
-    [expected] = np.load(folder / "expected.npz").values()
+    inputs, [expected] = subject.inputs, subject.expected.values()
+    converted(subject.path, "onnx")
     for key, value in inputs.items():
         np.save(scratch / f"{key}.npy", value)
     seconds, memory = ({name: [] for name in programs} for _ in range(2))
@@ -77,7 +86,7 @@ def _race(folder, programs, scratch):
             cache = scratch / (f"empty{turn}" if name == FIRST_SIGHT else "filled")
             elapsed, peak = in_new_process(
                 _START + programs[name],
-                *(folder, scratch, *inputs),
+                *(subject.path, scratch, *inputs),
                 afterwards=_KEEP_RESULT,
                 TFCY_CACHE_DIR=str(cache),
             )
@@ -89,22 +98,15 @@ def _race(folder, programs, scratch):
     return Race(seconds), {name: statistics.median(peaks) for name, peaks in memory.items()}
 
 
-def _memory(measure, peaks, ours, theirs, at_most):
-    ratio = peaks[ours] / peaks[theirs]
-    figures = f"{peaks[ours]:.0f} MB", f"{theirs}: {peaks[theirs]:.0f} MB"
-    target = f"at most {at_most}×"
-    return Row(measure, *figures, f"{ratio:.2f}× the memory", target, ratio <= at_most)
-
-
 def rows():
     for name, label in MODELS.items():
         programs = {"tfcy": _TFCY, FIRST_SIGHT: _TFCY, PEER: _ONNX_RUNTIME}
         if name == "small":
             programs["TensorFlow"] = _TENSORFLOW
         with tempfile.TemporaryDirectory() as scratch:
-            times, peaks = _race(exports.exported(name), programs, Path(scratch))
+            times, peaks = _race(_subject(name), programs, Path(scratch))
         yield within(f"{label}, seen before", times, "tfcy", PEER, 1.25)
-        yield _memory(f"{label}, seen before, peak memory", peaks, "tfcy", PEER, 1)
+        yield smaller(f"{label}, seen before, peak memory", peaks, "tfcy", PEER, 1)
         yield Row(
             f"{label}, first sight",
             duration(times.seconds(FIRST_SIGHT)),
@@ -113,9 +115,9 @@ def rows():
             "none",
             True,
         )
-        yield _memory(f"{label}, first sight, peak memory", peaks, FIRST_SIGHT, PEER, 1)
+        yield smaller(f"{label}, first sight, peak memory", peaks, FIRST_SIGHT, PEER, 1)
         if "TensorFlow" in programs:
             yield faster(f"{label}, first sight", times, FIRST_SIGHT, "TensorFlow", 5)
-            yield _memory(
+            yield smaller(
                 f"{label}, first sight, peak memory", peaks, FIRST_SIGHT, "TensorFlow", 0.75
             )

@@ -16,7 +16,7 @@ from bench.timing import looped, race
 from bench.workloads import ordinary
 
 REQUESTS = 256
-BATCH = 1000
+BATCH = 64
 CLIENTS = 32
 
 
@@ -29,8 +29,9 @@ def merged():
         subject, template, rivals.CONVERTERS, concatenate=np.concatenate, rows=rows
     )
     signature, requests = tfcy.load(subject.path).default_signature, [{"x": row} for row in rows]
-    results = [result[subject.output] for result in signature.run_batch(requests, merge=True)]
-    rivals.assert_agree(np.concatenate(results), signature(**subject.inputs)[subject.output])
+    [(output, expected)] = subject.expected.items()
+    results = [result[output] for result in signature.run_batch(requests, merge=True)]
+    rivals.assert_agree(np.concatenate(results), expected)
     field["merged"] = looped("f(requests, merge=True)", f=signature.run_batch, requests=requests)
     result = race(field, pause=rivals.PAUSE)
     for rounds in result.rounds.values():
@@ -51,33 +52,42 @@ def _shared_among(pool, workers, rival):
 
 
 @functools.cache
-def _small_batch():
-    signature = tfcy.load(workloads.saved_model("small")).default_signature
-    requests = [{"x": ordinary((1, 32))} for _ in range(BATCH)]
-    return looped("f(requests)", f=signature.run_batch, requests=requests)
+def _lstm_batch():
+    model = tfcy.load(workloads.saved_model("keras_lstm"))
+    requests = [{"x": ordinary((1, 50, 32))} for _ in range(BATCH)]
+    return looped("f(requests)", f=model.default_signature.run_batch, requests=requests)
 
 
-def _run_small_batch(count):
-    _small_batch()(count)
+def _run_lstm_batch(count):
+    _lstm_batch()(count)
 
 
 def _load_then_meet(barrier):
-    _small_batch()
+    _lstm_batch()
     barrier.wait()
+
+
+def tiny_calls(pool):
+    signature = tfcy.load(workloads.saved_model("small")).default_signature
+    calls = looped("f(x=x)", f=signature, x=ordinary((1, 32)))
+    field = {"tfcy": _shared_among(pool, 2, calls), "one thread": _shared_among(pool, 1, calls)}
+    result = race(field, turn_seconds=0.15)
+    yield faster("tiny calls on two threads, for each", result, "tfcy", "one thread", 0.9)
 
 
 def two_threads(pool):
     """Processes share only the hardware, so they show what its second core is worth just then."""
-    _small_batch()  # or both processes would write the model
+    _lstm_batch()  # or both processes would write the model
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(2, spawn, _load_then_meet, [spawn.Barrier(2)]) as processes:
         field = {
-            "tfcy": _shared_among(pool, 2, _run_small_batch),
-            "one thread": _shared_among(pool, 1, _run_small_batch),
-            "two processes": _shared_among(processes, 2, _run_small_batch),
+            "tfcy": _shared_among(pool, 2, _run_lstm_batch),
+            "one thread": _shared_among(pool, 1, _run_lstm_batch),
+            "two processes": _shared_among(processes, 2, _run_lstm_batch),
         }
         result = race(field, turn_seconds=0.15)
-    yield faster("`run_batch` of 1,000 on two threads", result, "tfcy", "one thread", 1.6)
+    measure = f"`run_batch` of {BATCH} on the LSTM, on two threads"
+    yield faster(measure, result, "tfcy", "one thread", 1.6)
     yield faster("the same in two processes", result, "two processes", "one thread", 1.6)
 
 
@@ -126,6 +136,7 @@ def map_memory():
 def rows():
     yield from merged()
     with ThreadPoolExecutor(CLIENTS) as pool:
+        yield from tiny_calls(pool)
         yield from two_threads(pool)
         yield from batcher(pool)
     yield from map_memory()

@@ -13,6 +13,7 @@ CACHE = ROOT / "build" / "bench"
 MODELS = Path(os.environ.get("TFCY_TEST_MODELS", ROOT.parent / "shared" / "models"))
 LSTM = MODELS / "lstm_frozen" / "model"
 LARGE = 2048, 4096, 4096, 4096, 1000  # the widths of a network whose memory is measured
+PRODUCT = 2048  # each size of the product that is held against the peak rate
 
 
 def _dense(*sizes):
@@ -94,6 +95,13 @@ def _encoder():
     return keras.Model(given, x)
 
 
+def _attention():
+    import keras
+
+    x = keras.Input((None, 256), name="x")
+    return keras.Model(x, keras.layers.MultiHeadAttention(4, 64)(x, x))
+
+
 def _clicks():
     import keras
     from keras import layers
@@ -138,6 +146,7 @@ _KERAS_MODELS = {
     "small": lambda: _dense(32, 64, 64, 10),
     "wide": lambda: _dense(512, 1024, 1024, 10),
     "large": lambda: _dense(*LARGE),
+    "product": lambda: _dense(PRODUCT, PRODUCT),
     "ranker": _ranker,
     "normalized": _normalized,
     "mobilenet": lambda: _application("MobileNetV2"),
@@ -147,6 +156,7 @@ _KERAS_MODELS = {
     "keras_lstm": lambda: _recurrent("lstm"),
     "keras_gru": lambda: _recurrent("gru"),
     "encoder": _encoder,
+    "attention": _attention,
     "clicks": _clicks,
 }
 _FUNCTIONS = {
