@@ -39,7 +39,8 @@ cdef class Executable:
     cdef bint words_its_errors  # TensorFlow has no part in them
 
     cdef Outcome run(self, Run* run) noexcept nogil
-    # Run only if that takes no lock and no call of TensorFlow, so the caller may keep the GIL.
+    # Run only if that is sure to be brief, with no lock and no call of TensorFlow. The caller keeps
+    # the GIL, since handing it to another thread and back would take longer than such a run.
     cdef Outcome try_run(self, Run* run) noexcept nogil
 
 

@@ -32,9 +32,10 @@ class BatchMethods:
         max_batch_size: int = 1024,
         assume_independent: bool = False,
     ) -> list[Any]:
-        """Run a list of requests in one release of the GIL, and return their results in order.
+        """Run a list of requests, and return their results in order.
 
         All requests are checked before the first one runs. If one fails, no results are returned.
+        The runs release the GIL once at most.
 
         Parameters
         ----------

@@ -35,9 +35,12 @@ from tfcy._cpu.runner cimport (
     CHECK_FAILED,
     FINISHED,
     INTERRUPTED,
+    LEAVE,
     OUT_OF_MEMORY,
     TIMED_OUT,
+    Code,
     ExitStatus,
+    Frame,
     Monitor,
     bool,
 )
@@ -57,6 +60,26 @@ from tfcy._platform.sync cimport (
 )
 from tfcy._values.feed cimport Feed
 from tfcy._values.fetch cimport Result, release_result
+from tfcy._values.memory cimport LARGE_BYTES
+
+
+cdef extern from "tfcy/_cpu/runner.h" nogil:
+    ctypedef struct Operand:
+        pass
+
+    ctypedef struct Step:
+        int64_t kernel, words, cycles, operand_count
+        Operand* operands
+
+    ctypedef struct TemporarySpec:
+        pass
+
+
+cdef enum:
+    BRIEF_CYCLES = 12_000  # about 4 µs, which is less than it takes to wake a thread
+    BRIEF_WORDS = 8192  # A longer program would take too long even to resolve.
+    STEP_CYCLES = 50  # what starting any step adds
+    RESULT_BYTES_PER_CYCLE = 32  # for the steps that clear memory, which have no estimate
 
 
 cdef struct Context:  # a workspace, and the version of each weight that it points at
@@ -96,6 +119,44 @@ cdef bool watch_signals(void* context) noexcept nogil:
 
 cdef inline bint is_stale(Weight variable, int64_t latest_version) noexcept nogil:
     return variable.contents == NULL or variable.version < latest_version
+
+
+cdef int64_t count_cycles(const int64_t* words, const int64_t* end) noexcept nogil:
+    """Estimate some steps, with each loop run to its limit. It stops above `BRIEF_CYCLES`."""
+    cdef const Step* step
+    cdef const int64_t* parameters
+    cdef int64_t times, total = 0
+    while words < end and total <= BRIEF_CYCLES:
+        step = <Step*>words
+        total += STEP_CYCLES + min(step.cycles, BRIEF_CYCLES)
+        if step.kernel == LEAVE and step.operand_count == 1:  # the head of a loop
+            parameters = <int64_t*>(step.operands + 1)
+            times = min(max(parameters[1], 0), BRIEF_CYCLES)
+            total += times * count_cycles(words + step.words, words + parameters[0])
+            words += parameters[0]
+        else:
+            words += step.words
+    return min(total, BRIEF_CYCLES + 1)
+
+
+cdef int64_t most_cycles(const Code* code, const Frame* frame) noexcept nogil:
+    """Estimate the longest that a resolved frame can run, as far as `is_brief` needs to know."""
+    cdef TemporarySpec* specs = <TemporarySpec*>(frame.header.results + code.result_count)
+    cdef int64_t* end = <int64_t*>frame.header + code.word_count - code.input_count
+    cdef int64_t i, total = count_cycles(<int64_t*>(specs + code.temporary_count), end)
+    for i in range(code.result_count):
+        total += min(frame.header.results[i].nbytes // RESULT_BYTES_PER_CYCLE, BRIEF_CYCLES)
+    return total
+
+
+cdef inline bint is_brief(Program program, Workspace* space, const Feed* feeds) noexcept nogil:
+    """Tell whether a run on `feeds` will be over in a few microseconds, without any lock."""
+    if program.code.word_count > BRIEF_WORDS or not program.resolve(space, feeds):
+        return False
+    if not space.most_cycles:
+        space.most_cycles = most_cycles(&program.code, &space.frame)
+    # A large arena is borrowed under a lock.
+    return space.most_cycles <= BRIEF_CYCLES and space.frame.arena_bytes < LARGE_BYTES
 
 
 cdef void free_context(Context* context) noexcept nogil:
@@ -243,11 +304,15 @@ cdef class LinkedProgram:
         cdef int64_t i, version = atomic_load(&self.recalls)
         for i in range(self.variable_count):
             version += (<Weight>item_at(<void*>self.variables, i)).latest_version()
-        if context == NULL or context.version != version:
+        cdef bint is_ready = context != NULL and context.version == version
+        if not may_wait and not (is_ready and is_brief(self.program, &context.space, run.feeds)):
+            free_context(<Context*>atomic_swap_pointer(slot, context))
+            return CHECK_FAILED
+        if not is_ready:
             free_context(context)
-            context = self.new_context(version) if may_wait else NULL
+            context = self.new_context(version)
             if context == NULL:
-                return CHECK_FAILED if self.variable_count or not may_wait else OUT_OF_MEMORY
+                return CHECK_FAILED if self.variable_count else OUT_OF_MEMORY
         # As in TensorFlow, preparing a first run does not count against its timeout.
         if timeout:
             limit_run(run, now() + timeout)

@@ -1,4 +1,5 @@
 cimport cython
+from libc.stdint cimport int64_t
 
 from tfcy._cpu.runner cimport Code, ExitStatus, Frame, InstructionSet, Monitor
 from tfcy._values.feed cimport Feed
@@ -10,6 +11,7 @@ cdef struct Workspace:  # what one caller needs to run one program
     char** weights  # the caller sets these buffers
     void* arena  # a small one, kept for the next run
     size_t arena_bytes
+    int64_t most_cycles  # The caller may keep its estimate here. New sizes make it 0.
 
 
 @cython.final
@@ -27,6 +29,7 @@ cdef class Program:
     cdef bytes formulas, words
 
     cdef bint open(self, Workspace* space) noexcept nogil
+    cdef bint resolve(self, Workspace* space, const Feed* feeds) noexcept nogil
     cdef ExitStatus run(
         self, Workspace* space, const Feed* feeds, const char*** rows, Result* results,
         const Target* targets, const Monitor* monitor,

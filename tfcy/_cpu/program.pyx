@@ -140,6 +140,19 @@ cdef class Program:
         space.weights = space.frame.buffers + self.code.input_count
         return True
 
+    cdef bint resolve(self, Workspace* space, const Feed* feeds) noexcept nogil:
+        """Work out the steps for the sizes of `feeds`. Return False if those do not fit."""
+        cdef Frame* frame = &space.frame
+        cdef int64_t i, size
+        for i in range(self.code.dimension_count):
+            size = feeds[self.code.formulas[i].a].layout.dims[self.code.formulas[i].b]
+            if frame.table[i] != size:
+                frame.table[i], frame.is_resolved = size, False
+        if frame.is_resolved:
+            return True
+        space.most_cycles = 0
+        return runner.tfcy_resolve(&self.code, frame)
+
     cdef ExitStatus run(
         self, Workspace* space, const Feed* feeds, const char*** rows, Result* results,
         const Target* targets, const Monitor* monitor,
@@ -147,12 +160,8 @@ cdef class Program:
         """Run the program. Whatever the outcome, the caller must release `results`."""
         cdef Frame* frame = &space.frame
         cdef Rows scattered = Rows(rows, 0)
-        cdef int64_t i, size
-        for i in range(self.code.dimension_count):
-            size = feeds[self.code.formulas[i].a].layout.dims[self.code.formulas[i].b]
-            if frame.table[i] != size:
-                frame.table[i], frame.is_resolved = size, False
-        if not frame.is_resolved and not runner.tfcy_resolve(&self.code, frame):
+        cdef int64_t i
+        if not self.resolve(space, feeds):
             return CHECK_FAILED
         for i in range(self.code.input_count):
             frame.buffers[i] = <char*>feeds[i].data

@@ -114,7 +114,7 @@ cdef class SessionBase:
         """Compute some tensors of the graph, and run some of its ops.
 
         The first run of each set of feeds and fetches is slow, because that part of the graph is
-        then optimized or compiled. The GIL is released during the run.
+        then optimized or compiled. All but the briefest runs release the GIL.
 
         Parameters
         ----------

@@ -26,7 +26,7 @@ cdef class Plan:
     cdef object failure(self, Outcome outcome, Executable executable, Feed* feeds, Status* status)
     cdef object run(
         self, request, PyObject** values, Executable executable, TF_Buffer* metadata,
-        Destinations destinations=*, bint is_brief=*,
+        Destinations destinations=*,
     )
 
 

@@ -20,6 +20,24 @@ from tfcy.errors import InvalidArgumentError, OpError, _explained, _in_context
 cdef enum:
     MAX_ON_STACK = 16  # A run with more feeds or results than this allocates their arrays.
     MAX_FEEDS_IN_ERROR = 8
+    MAX_BATCH_WITH_GIL = 4
+    # This many runs outlast Python's switch interval, so a waiting thread has asked for the GIL.
+    MAX_RUNS_WITH_GIL = 1 << 15
+
+
+cdef extern from *:
+    "static _Thread_local unsigned tfcy_thread_runs;"
+    unsigned thread_runs "tfcy_thread_runs"
+
+
+cdef inline Outcome run_with_gil(Executable executable, Run* run) noexcept:
+    """Do a brief run, or return `DECLINED`, after which the caller runs it without the GIL.
+
+    Now and then it declines any run, since a loop in C such as `map` never offers the GIL itself.
+    """
+    global thread_runs
+    thread_runs += 1
+    return executable.try_run(run) if thread_runs % MAX_RUNS_WITH_GIL else DECLINED
 
 
 def to_thread(function, /, *args, **kwargs):
@@ -152,13 +170,11 @@ cdef class Plan:
 
     cdef object run(
         self, request, PyObject** values, Executable executable, TF_Buffer* metadata,
-        Destinations destinations=None, bint is_brief=False,
+        Destinations destinations=None,
     ):
         """Prepare the feeds, run `executable`, and return the results in their structure.
 
         The feeds come from `request`, unless `values` is not NULL and has one object for each.
-        With `is_brief`, the run keeps the GIL if it can, since taking the GIL back would cost
-        more than the run.
         """
         cdef int i
         cdef Feed stack_feeds[MAX_ON_STACK]
@@ -186,7 +202,7 @@ cdef class Plan:
                     prepare(&run.feeds[i], <object>values[i], <FeedSpec>self.specs[i])
             if destinations is not None:
                 run.targets = destinations.targets(run.feeds, self.feed_count)
-            outcome = executable.try_run(&run) if is_brief else DECLINED
+            outcome = run_with_gil(executable, &run)
             if outcome == DECLINED:
                 run.caller = &caller
                 with nogil:
@@ -209,7 +225,7 @@ cdef class Plan:
                 free(run.feeds)
 
     def run_many(self, requests):
-        """Run each request in turn, in one release of the GIL, and list the results."""
+        """Run each request in turn, in at most one release of the GIL, and list the results."""
         cdef Requests bound = Requests(self, requests)
         cdef size_t i = 0
         cdef size_t count = bound.count
@@ -218,17 +234,26 @@ cdef class Plan:
         cdef Result* results = <Result*>memory.ptr
         cdef Status status = Status(CODE_OK, NULL)
         cdef Caller caller = Caller(NULL, 0, NULL)
-        cdef Run run = Run(bound.feeds, results, &status, &caller, NULL, NULL, 0)
-        cdef Outcome outcome = DONE
+        cdef Run run = Run(bound.feeds, results, &status, NULL, NULL, NULL, 0)
+        cdef Outcome outcome = DECLINED
         try:
-            with nogil:
-                for i in range(count):
-                    run.feeds = bound.feeds + i * self.feed_count
-                    run.results = results + i * width
-                    run.deadline = 0
-                    outcome = self.executable.run(&run)
-                    if outcome != DONE or check_signals(&caller):
-                        break
+            while i < count <= MAX_BATCH_WITH_GIL:
+                run.feeds, run.results = bound.feeds + i * self.feed_count, results + i * width
+                run.deadline = 0
+                outcome = run_with_gil(self.executable, &run)
+                if outcome != DONE:
+                    break
+                i += 1
+            if outcome == DECLINED:
+                outcome, run.caller = DONE, &caller
+                with nogil:
+                    for i in range(i, count):
+                        run.feeds = bound.feeds + i * self.feed_count
+                        run.results = results + i * width
+                        run.deadline = 0
+                        outcome = self.executable.run(&run)
+                        if outcome != DONE or check_signals(&caller):
+                            break
             raise_interruption(&caller)
             if outcome != DONE:
                 raise at_index(

@@ -19,7 +19,7 @@ class SignatureBase:
     """The compiled part of `Signature`, which every call passes through."""
 
     def __call__(self, /, *args: object, **inputs: object) -> dict[str, Any]:
-        """Compute the outputs from the inputs. The GIL is released during the run.
+        """Compute the outputs from the inputs. All but the briefest runs release the GIL.
 
         Parameters
         ----------

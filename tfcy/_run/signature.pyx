@@ -226,7 +226,7 @@ cdef class SignatureBase:
         return self._cached_plan
 
     def __call__(self, *args, **inputs):
-        """Compute the outputs from the inputs. The GIL is released during the run.
+        """Compute the outputs from the inputs. All but the briefest runs release the GIL.
 
         Parameters
         ----------

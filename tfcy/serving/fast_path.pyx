@@ -92,7 +92,7 @@ cdef class FastPath:
         cdef double begun = now() / 1e9
         cdef PyObject* value = <PyObject*>array
         try:
-            outputs = self.plan.run(None, &value, self.plan.executable, NULL, None, is_brief=True)
+            outputs = self.plan.run(None, &value, self.plan.executable, NULL)
         except Exception:
             return None
         result = outputs[self.output]
