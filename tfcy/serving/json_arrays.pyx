@@ -18,9 +18,13 @@ cdef extern from "locale.h" nogil:
 
 
 cdef extern from "tfcy/serving/json_arrays.h" nogil:
+    ctypedef union JsonNumber:
+        int64_t integer
+        double real
+
     ctypedef struct JsonArray:
         const char* at
-        void* numbers
+        JsonNumber* numbers
         int64_t count, capacity
         bint is_real
         int rank
@@ -43,8 +47,8 @@ cdef struct Found:
 
 cdef struct Search:
     const char* at  # It is NULL at the end.
-    double* room  # for the next numbers
-    double* end_of_room
+    JsonNumber* room  # for the next numbers
+    JsonNumber* end_of_room
     bint has_marks
 
 
@@ -70,7 +74,7 @@ def extract(bytes text not None, on_many=None):
     cdef cnp.npy_intp capacity = len(text) // 2 + 1
     # The arrays are views of this one, in which only the pages in use take memory.
     cdef cnp.ndarray numbers = cnp.PyArray_EMPTY(1, &capacity, cnp.NPY_FLOAT64, 0)
-    cdef double* room = <double*>cnp.PyArray_DATA(numbers)
+    cdef JsonNumber* room = <JsonNumber*>cnp.PyArray_DATA(numbers)
     cdef Search search = Search(copied, room, room + capacity, False)
     cdef Py_ssize_t i, count, most = min(capacity // 8 + 1, ARRAYS_AT_ONCE)
     cdef Found* found = <Found*>malloc(most * sizeof(Found))
