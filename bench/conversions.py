@@ -1,9 +1,7 @@
 """A SavedModel in the format of each peer.
 
-    python -m bench.conversions MODEL FORMAT
-
-A conversion is kept beside its model, and so is the log of one that failed. Delete either to have
-it done again.
+Each conversion has a process of its own. It is kept beside its model, and so is the log of one that
+failed. Delete either to have it done again.
 """
 
 import os
@@ -34,10 +32,11 @@ def _without_erfc(nodes):
 
 def _to_onnx(model, target):
     import onnx
+    from tf2onnx import convert
 
     partial = target.with_suffix(".partial")
-    arguments = "--saved-model", model, "--output", partial, "--opset", "18"
-    subprocess.run([sys.executable, "-m", "tf2onnx.convert", *arguments], check=True)
+    sys.argv[1:] = "--saved-model", model, "--output", str(partial), "--opset", "18"
+    convert.main()
     written = onnx.load(partial, "protobuf")
     nodes = list(_without_erfc(written.graph.node))
     del written.graph.node[:]
@@ -84,6 +83,10 @@ def converted(model, form):
     if not target.exists() and not log.exists():
         command = [sys.executable, "-m", "bench.conversions", model, form]
         environment = {**os.environ, "ORT_DISABLE_TELEMETRY": "1"}
+        if (
+            form == "onnx"
+        ):  # Protobuf's C code keeps a copy of the weights for each pass of tf2onnx.
+            environment["PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"] = "python"
         done = subprocess.run(command, cwd=workloads.ROOT, env=environment, capture_output=True)
         if done.returncode < 0 or b"ModuleNotFoundError" in done.stderr:  # no fault of the model's
             raise RuntimeError(f"could not write {target}:\n{done.stderr.decode()}")
