@@ -50,8 +50,9 @@ class Winograd(Primitive):
         cycles = floordiv((squares + 4) * POINTS * (channels + 16) * ceil_div(filters, lanes), 2)
         step = _WinogradStep("winograd", [result, images, packed], 0, cycles, parameters, 0)
         step.inner, step.units_per_iteration = result.shape, ceil_div(squares, block_squares) * groups
-        matrices = block_squares * (_DEPTH + _COLUMNS) + _DEPTH * _COLUMNS
-        step.scratch_bytes = POINTS * (matrices * 4 + 3 * 64)
+        matrices = (POINTS, block_squares * _DEPTH), (POINTS, block_squares * _COLUMNS)
+        weights = POINTS // 3, _DEPTH * emitter.kernels.panel_columns
+        step.scratch_bytes = sum(count * (size * 4 + 64) for count, size in (*matrices, weights))
         return emitter.compute(step)
 
 

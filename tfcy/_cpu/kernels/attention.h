@@ -50,15 +50,14 @@ static bool attention(const Task *task, int64_t begin, int64_t end) {
         for (int64_t i = 0; i < step->operand_count; i++) windows[i] = moved(windows[i], top, 0);
         const Window result = {windows[0].data, windows[0].row_stride, 4};
         windows[0] = scores;
-        if (!multiply_block(step, &tile, before, windows[1], windows[2].data, rows, dims[2], keys,
-                            false))
+        if (!multiply_block(step, &tile, before, windows[1], windows[2].data, rows, dims[2], keys))
             return false;
         for (int64_t row = 0; row < rows; row++)
             weigh_scores((f32 *)moved(scores, row, 0).data, keys);
         if (!is_empty(after) && !finish_sums(step, after, windows, scores, 0, rows, 0, keys))
             return false;
         windows[0] = result;
-        multiply_block(step, &tile, NULL, scores, windows[3].data, rows, keys, dims[3], false);
+        multiply_block(step, &tile, NULL, scores, windows[3].data, rows, keys, dims[3]);
     }
     return true;
 }

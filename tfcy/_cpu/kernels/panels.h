@@ -110,11 +110,9 @@ static bool finish_sums(const Step *step, const Epilogue *epilogue, const Window
     return true;
 }
 
-/* Multiplies `rows` dense rows of A by a packed matrix, into the first window of `tile`. With
- * `adds`, the product is added to what is there. */
+/* Multiplies `rows` dense rows of A by a packed matrix, into the first window of `tile`. */
 static bool multiply_block(const Step *step, Tile *tile, const Epilogue *epilogue, Window a,
-                           const char *packed, int64_t rows, int64_t depth, int64_t columns,
-                           bool adds) {
+                           const char *packed, int64_t rows, int64_t depth, int64_t columns) {
     const char *starts[MAX_BLOCK_ROWS];
     int64_t from;
     for (int64_t i = 0; i < rows; i++) starts[i] = moved(a, i, 0).data;
@@ -131,7 +129,7 @@ static bool multiply_block(const Step *step, Tile *tile, const Epilogue *epilogu
             tile->terms.upcoming = (uintptr_t)next;
             tile->epilogue = from / 4 + tile->terms.depth == depth ? epilogue : NULL;
             tile->earlier = moved(tile->windows[0], 0, tile->column);
-            if (!from && !adds) tile->earlier.data = NULL;
+            if (!from) tile->earlier.data = NULL;
             if (!run_tiles(step, tile, 0, rows, width)) return false;
             tile->terms.b = next;
         }

@@ -67,9 +67,9 @@ typedef struct {
     int64_t point_stride;
 } PointMatrices;
 
-INLINE PointMatrices take_matrices(char **scratch, int64_t rows, int64_t columns) {
+INLINE PointMatrices take_matrices(char **scratch, int64_t count, int64_t rows, int64_t columns) {
     PointMatrices matrices = {*scratch, rows * columns * 4 + 64};
-    *scratch += POINTS * matrices.point_stride;
+    *scratch += count * matrices.point_stride;
     return matrices;
 }
 
@@ -128,26 +128,67 @@ typedef struct {
     int64_t row_bytes, tap_bytes;
 } WeightPanel;
 
-INLINE WeightPanel find_panel(const Task *task, int64_t column) {
+/* Finds the panel at `column`, from the channel `first` on. */
+INLINE WeightPanel find_panel(const Task *task, int64_t column, int64_t first) {
     const int64_t channels = ((const WinogradParameters *)task->parameters)->channels;
     const int64_t row_bytes = smaller(padded(task->step->dims[3] - column), PANEL) * 4;
-    return (WeightPanel){task->data[2] + column * 9 * channels * 4, row_bytes,
+    return (WeightPanel){task->data[2] + column * 9 * channels * 4 + first * row_bytes, row_bytes,
                          channels * row_bytes};
 }
 
-/* Transforms `depth` channels of a panel, into panels that start at the byte `start`. */
-static void transform_weights(WeightPanel panel, int64_t first, int64_t depth,
-                              PointMatrices weights, int64_t start) {
-    const char *taps = panel.data + first * panel.row_bytes;
-    for (int64_t at = 0; at < depth * panel.row_bytes; at += sizeof(f32)) {
-#define TAP(i, j) VECTOR_AT(f32, taps + (3 * (i) + (j)) * panel.tap_bytes + at)
+/* The weights are transformed for two lines of points at a time, which share their arithmetic. All
+ * six would not stay in the cache. */
+enum { LINE_PAIRS = 3 };
+static const int LINES[LINE_PAIRS][2] = {{1, 2}, {3, 4}, {0, 5}};
+
+/* Transforms `bytes` of each tap of a panel, into the first two lines of `weights`. */
+INLINE void transform_weights(WeightPanel panel, int64_t bytes, PointMatrices weights,
+                              const int pair) {
+    for (int64_t at = 0; at < bytes; at += sizeof(f32)) {
+#define TAP(i, j) VECTOR_AT(f32, panel.data + (3 * (i) + (j)) * panel.tap_bytes + at)
         f32 columns[3][SPAN], out[SPAN];
         EACH(j, 3) transform_taps(columns[j], TAP(0, j), TAP(1, j), TAP(2, j));
-        EACH(i, SPAN) {
-            transform_taps(out, columns[0][i], columns[1][i], columns[2][i]);
-            EACH(j, SPAN) AT_POINT(weights, i, j, start + at) = out[j];
+        EACH(i, 2) {
+            const int line = LINES[pair][i];
+            transform_taps(out, columns[0][line], columns[1][line], columns[2][line]);
+            EACH(j, SPAN) AT_POINT(weights, i, j, at) = out[j];
         }
 #undef TAP
+    }
+}
+
+/* One unit's memory, and the rows of the first point's matrix of squares. */
+typedef struct {
+    PointMatrices squares, weights, sums;
+    const char *rows[MAX_BLOCK_ROWS];
+    int64_t count;
+} WinogradBlock;
+
+/* At each point, multiplies the squares' `depth` channels from `first` on by a panel, and adds that
+ * to the sums, from their `column` on. Meanwhile it fetches the weights in `next`. */
+static void multiply_points(const WinogradBlock *block, WeightPanel panel, WeightPanel next,
+                            int64_t first, int64_t depth, int64_t column) {
+    int64_t offset;
+    Window target = {NULL, WINOGRAD_COLUMNS * 4, 4};
+    Tile tile = {.family = &float_tiles, .windows = &target};
+    tile.terms = (Terms){.a = block->rows, .offsets = &offset, .runs = 1, .depth = depth};
+    tile.terms.a_step = 4;
+    /* Four points share the fetching of one tap. */
+    const int64_t tiles = (block->count + TILE_ROWS - 1) / TILE_ROWS;
+    tile.terms.fetch_step = (next.row_bytes / 4 + tiles - 1) / tiles;
+    EACH(pair, LINE_PAIRS) {
+        transform_weights(panel, depth * panel.row_bytes, block->weights, pair);
+        PRAGMA(GCC unroll 1)
+        for (int i = 0; i < 2 * SPAN; i++) {
+            const int point = LINES[pair][i / SPAN] * SPAN + i % SPAN, turn = pair * 2 * SPAN + i;
+            offset = point * block->squares.point_stride;
+            tile.terms.b = block->weights.data + i * block->weights.point_stride;
+            tile.terms.upcoming = (uintptr_t)next.data + turn / 4 * next.tap_bytes +
+                                  turn % 4 * depth * next.row_bytes / 4;
+            target.data = block->sums.data + point * block->sums.point_stride + column * 4;
+            if (first) tile.earlier = target;
+            run_tiles(NULL, &tile, 0, block->count, panel.row_bytes / 4);
+        }
     }
 }
 
@@ -158,7 +199,7 @@ typedef f32 SquareSums[SQUARE][SQUARE][WINOGRAD_COLUMNS / LANES];
 static void convolve_square(const Task *task, Square square, int64_t column, int64_t v,
                             SquareSums results) {
     const int64_t channels = ((const WinogradParameters *)task->parameters)->channels;
-    const WeightPanel panel = find_panel(task, column + v / PANEL_VECTORS * PANEL);
+    const WeightPanel panel = find_panel(task, column + v / PANEL_VECTORS * PANEL, 0);
     const char *pixels[SPAN][SPAN];
     find_pixels(task, square, 0, pixels);
     for (int i = 0; i < SQUARE; i++) {
@@ -216,40 +257,38 @@ static bool finish_square(const Task *task, Square square, PointMatrices sums, i
 
 /* Loops: the images, and the height, width and channels of the result. Operands: the result, the
  * images, the packed weights, and those of the epilogue, which follows the parameters. A unit is a
- * block of squares by WINOGRAD_COLUMNS channels. The scratch holds three PointMatrices. */
+ * block of squares by WINOGRAD_COLUMNS channels. The scratch holds a block's matrices. */
 static bool winograd(const Task *task, int64_t begin, int64_t end) {
     const Step *step = task->step;
     const WinogradParameters *p = (const WinogradParameters *)task->parameters;
     const int64_t all_squares = step->dims[0] * p->y.squares * p->x.squares;
     char *scratch = task->scratch;
-    const PointMatrices squares = take_matrices(&scratch, p->block_squares, WINOGRAD_DEPTH);
-    const PointMatrices weights = take_matrices(&scratch, WINOGRAD_DEPTH, WINOGRAD_COLUMNS);
-    const PointMatrices sums = take_matrices(&scratch, p->block_squares, WINOGRAD_COLUMNS);
-    Window target = {NULL, WINOGRAD_COLUMNS * 4, 4};
-    Tile tile = {.windows = &target};
+    WinogradBlock block;
+    block.squares = take_matrices(&scratch, POINTS, p->block_squares, WINOGRAD_DEPTH);
+    block.weights = take_matrices(&scratch, 2 * SPAN, WINOGRAD_DEPTH, PANEL);
+    block.sums = take_matrices(&scratch, POINTS, p->block_squares, WINOGRAD_COLUMNS);
+    for (int64_t i = 0; i < p->block_squares; i++)
+        block.rows[i] = block.squares.data + i * WINOGRAD_DEPTH * 4;
     for (int64_t unit = begin; unit < end; unit++) {
         const int64_t top = unit / p->groups * p->block_squares;
-        const int64_t count = smaller(all_squares - top, p->block_squares);
         const int64_t column = unit % p->groups * WINOGRAD_COLUMNS;
         const int64_t width = smaller(step->dims[3] - column, WINOGRAD_COLUMNS);
+        block.count = smaller(all_squares - top, p->block_squares);
         for (int64_t first = 0; first < p->channels; first += WINOGRAD_DEPTH) {
             const int64_t depth = smaller(p->channels - first, WINOGRAD_DEPTH);
-            for (int64_t i = 0; i < count; i++)
-                transform_square(task, find_square(p, top + i), first, depth, squares,
+            for (int64_t i = 0; i < block.count; i++)
+                transform_square(task, find_square(p, top + i), first, depth, block.squares,
                                  i * WINOGRAD_DEPTH * 4);
-            bool has_weights = unit > begin && p->groups == 1 && depth == p->channels;
-            for (int64_t done = 0; !has_weights && done < width; done += PANEL)
-                transform_weights(find_panel(task, column + done), first, depth, weights,
-                                  done * depth * 4);
-            for (int64_t point = 0; point < POINTS; point++) {
-                Window rows = {squares.data + point * squares.point_stride, WINOGRAD_DEPTH * 4, 4};
-                target.data = sums.data + point * sums.point_stride;
-                multiply_block(step, &tile, NULL, rows, weights.data + point * weights.point_stride,
-                               count, depth, padded(width), first > 0);
+            for (int64_t done = 0; done < width; done += PANEL) {
+                WeightPanel next = find_panel(task, (unit + 1) % p->groups * WINOGRAD_COLUMNS, 0);
+                if (first + depth < p->channels) next = find_panel(task, column, first + depth);
+                if (done + PANEL < width) next = find_panel(task, column + done + PANEL, first);
+                multiply_points(&block, find_panel(task, column + done, first), next, first, depth,
+                                done);
             }
         }
-        for (int64_t i = 0; i < count; i++) {
-            if (!finish_square(task, find_square(p, top + i), sums, i * WINOGRAD_COLUMNS * 4,
+        for (int64_t i = 0; i < block.count; i++) {
+            if (!finish_square(task, find_square(p, top + i), block.sums, i * WINOGRAD_COLUMNS * 4,
                                column, width))
                 return false;
         }
