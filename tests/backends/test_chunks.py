@@ -75,7 +75,7 @@ def test_only_independent_rows_run_in_chunks(expression):
     result, feeds = built(expression)
     excerpt, shapes = excerpt_of(Graph(result.graph.as_graph_def()), [result.name])
     programs = compile_excerpt(excerpt, shapes, Kernels(chosen_instruction_set()), 2)[0].programs
-    assert bool(programs[0].code.chunk_rows) == (expression in IN_CHUNKS)
+    assert bool(programs[0].code.chunk_formula) == (expression in IN_CHUNKS)
     [expected] = plain_session(result.graph).make_callable([result], feeds)(*values())
     [actual] = compiled([result], feeds)(*values())
     assert_same_bits(actual + 0, expected + 0)  # adding 0 makes -0 equal 0

@@ -11,13 +11,13 @@ from tfcy._compiler.steps import Step
 from tfcy._compiler.values import is_static, static_shape
 from tfcy._cpu.program import LIMITS
 from tfcy._ir.excerpt import Excerpt
-from tfcy._ir.symbols import Dim, TooComplex, divide_exactly, is_at_least, product, symbols_in
+from tfcy._ir.symbols import (Dim, TooComplex, divide_exactly, floordiv, is_at_least, maximum, product, symbols_in,)
 from tfcy._ir.verdict import RowStatus
 
 _CACHE_BYTES = 768 << 10  # weights that stay in a core's own cache while it runs chunks of rows
 
 
-def choose_chunk_rows(excerpt: Excerpt, decomposition: Decomposition, steps: list[Step]) -> int:
+def choose_chunk_rows(excerpt: Excerpt, decomposition: Decomposition, steps: list[Step]) -> Dim:
     """Return the number of rows that a chunk should have, or 0 if a batch must stay whole.
 
     The runner cuts each input whose first size is free, if all those sizes are equal, and cuts the
@@ -57,7 +57,7 @@ def _loops_over_rows(step: Step, counts: list[Dim]) -> bool:
     return nest.spans(0) and any(divide_exactly(length, n) is not None for n in counts)
 
 
-def _best_rows(steps: list[Step], counts: list[Dim], has_loops: bool) -> int:
+def _best_rows(steps: list[Step], counts: list[Dim], has_loops: bool) -> Dim:
     """Return how many rows of a batch make good use of the weights. One image may be enough."""
     held: Dim = 0  # the bytes of all matrices
     read: Dim = 0  # the bytes of them that one row of the batch reads
@@ -70,6 +70,4 @@ def _best_rows(steps: list[Step], counts: list[Dim], has_loops: bool) -> int:
     wanted = LIMITS["tile_rows"] * (6 if is_at_least(_CACHE_BYTES, held) else 32)
     if has_loops:  # a loop's steps are too small to share, so even a small chunk is a gain
         return wanted // 2
-    if not isinstance(held, int) or not isinstance(read, int):
-        return 1
-    return max(wanted * held // read, 1) if read else wanted
+    return maximum(floordiv(wanted * held, read), 1) if read else wanted

@@ -84,7 +84,7 @@ def encode(
     lowering: Lowering,
     inputs: Sequence[Shape] = (),
     conditions: Iterable[Dim] = (),
-    chunk_rows: int = 0,
+    chunk_rows: Dim = 0,
 ) -> Encoded:
     """Encode lowered steps as a program."""
     table = _Table(inputs)
@@ -111,11 +111,12 @@ def encode(
     words += (table.of(product(shape[1:]) * itemsizes.get(i, 0)) for i, shape in enumerate(inputs))
 
     has_loops = any(step.partner for step in steps)
+    chunk_formula = table.of(chunk_rows) if chunk_rows else 0
     code = Code(
         np.array(list(table.formulas), np.int64).tobytes(),
         np.array(words, np.int32).tobytes(),
         (len(inputs), len(weights), len(results), len(temporaries)),
-        chunk_rows,
+        chunk_formula,
     )
     reads_scattered_rows = not has_loops and all(nest.reads_scattered_rows(rows) for nest in nests)
     by_start = {start: step for step, start in starts.items()}

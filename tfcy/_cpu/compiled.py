@@ -17,7 +17,7 @@ class Code(NamedTuple):
     formulas: bytes
     words: bytes
     counts: tuple[int, int, int, int]  # of inputs, weights, results and temporary buffers
-    chunk_rows: int
+    chunk_formula: int
 
 
 class Variable(NamedTuple):

@@ -43,7 +43,7 @@ class Program:
         formulas: bytes,
         words: bytes,
         counts: tuple[int, int, int, int],
-        chunk_rows: int,
+        chunk_formula: int,
         threads: int,
         cores: int,
     ) -> Program: ...

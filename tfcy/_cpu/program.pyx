@@ -124,7 +124,7 @@ cdef class Program:
 
     def __cinit__(
         self, Kernels kernels not None, bytes formulas not None, bytes words not None, counts,
-        int64_t chunk_rows, int threads, int cores,
+        int64_t chunk_formula, int threads, int cores,
     ):
         cdef Code* code = &self.code
         self.formulas, self.words = formulas, words
@@ -135,7 +135,7 @@ cdef class Program:
         code.word_count = len(words) // sizeof(int32_t)
         while code.formulas[code.dimension_count].rule == runner.DIMENSION:  # a constant follows
             code.dimension_count += 1
-        code.chunk_rows = chunk_rows
+        code.chunk_formula = chunk_formula
         code.kernels, code.threads, code.cores = kernels.ptr, threads, cores
 
     cdef bint open(self, Workspace* space) noexcept nogil:

@@ -149,21 +149,34 @@ static int64_t chunk_arena_bytes(const Code *code, const Chunks *chunks) {
     return most;
 }
 
+/* Returns the rows of a chunk, with which the busiest thread has little more than its share. They
+ * are about `max_rows` if that will do, and never fewer than half as many. */
+static int64_t even_rows(int64_t all_rows, int64_t max_rows, int threads, int64_t multiple) {
+    int64_t best_rows = 0, least = INT64_MAX;
+    int64_t first = round_up(ceil_div(all_rows, max_rows), threads);
+    for (int64_t count = first; count <= first + 2 * threads; count += threads) {
+        int64_t rows = round_up(ceil_div(all_rows, count), multiple);
+        int64_t busiest = rows * ceil_div(ceil_div(all_rows, rows), threads);
+        if (best_rows && 2 * rows < max_rows) break;
+        if (busiest + busiest / 16 < least) best_rows = rows, least = busiest;
+    }
+    return best_rows;
+}
+
 static void plan_chunks(const Code *code, Frame *frame) {
     Chunks *chunks = &frame->chunks;
     int64_t all_rows = common_rows(code, frame->table), cycles = frame->header->cycles;
+    const int64_t chunk_rows = frame->table[code->chunk_formula];
     int threads = most_threads(code);
-    if (cycles < WAKING_CYCLES || all_rows < code->chunk_rows) return;
+    if (cycles < WAKING_CYCLES || all_rows < chunk_rows) return;
     if (threads > cycles / CHUNK_CYCLES) threads = cycles / CHUNK_CYCLES;
     /* Otherwise single steps will use more threads, or keep them busier. */
-    if (all_rows < code->chunk_rows / 2 * threads) return;
+    if (all_rows < chunk_rows / 2 * threads) return;
     if (all_rows % threads && all_rows < 4 * threads) return;
     int64_t max_rows = all_rows / (cycles / CHUNK_CYCLES);
-    if (max_rows < code->chunk_rows) max_rows = code->chunk_rows;
-    int64_t count = round_up(ceil_div(all_rows, max_rows), threads);
-    int64_t rows =
-        round_up(ceil_div(all_rows, count), code->chunk_rows > TILE_ROWS ? TILE_ROWS : 1);
-    count = ceil_div(all_rows, rows);
+    if (max_rows < chunk_rows) max_rows = chunk_rows;
+    int64_t rows = even_rows(all_rows, max_rows, threads, chunk_rows > TILE_ROWS ? TILE_ROWS : 1);
+    int64_t count = ceil_div(all_rows, rows);
 
     if (!chunks->tables[0]) chunks->tables[0] = calloc(2 * table_length(code), sizeof(int64_t));
     if (!chunks->tables[0]) return;
@@ -189,7 +202,7 @@ bool tfcy_resolve(const Code *code, Frame *frame) {
     frame->chunks.count = 0;
     frame->is_resolved = fill_table(code, frame->table);
     if (!frame->is_resolved) return false;
-    if (code->chunk_rows) plan_chunks(code, frame);
+    if (code->chunk_formula) plan_chunks(code, frame);
     if (frame->chunks.count) {
         frame->arena_bytes = frame->chunks.threads * frame->chunks.bytes_per_thread;
         return true;

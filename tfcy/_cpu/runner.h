@@ -55,9 +55,9 @@ typedef struct {
     const int32_t *words;
     const InstructionSet *kernels;
     int threads, cores;
-    /* 0 unless each row of the results follows from that row of the inputs alone. Then it is how
-     * many rows it takes to make good use of the weights. */
-    int64_t chunk_rows;
+    /* 0 unless each row of the results follows from that row of the inputs alone. Then it is the
+     * position of the formula for how many rows it takes to make good use of the weights. */
+    int64_t chunk_formula;
 } Code;
 
 /* A large batch of independent rows runs in chunks, each through all steps on one thread. Its

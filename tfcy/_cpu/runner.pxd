@@ -47,7 +47,7 @@ cdef extern from "tfcy/_cpu/runner.h" nogil:
         const int32_t* words
         const InstructionSet* kernels
         int threads, cores
-        int64_t chunk_rows
+        int64_t chunk_formula
 
     ctypedef struct Frame:
         int64_t* table

@@ -25,6 +25,7 @@ _LEAST_ROWS = 64
 _SMALL_MATRIX = 1 << 15  # the elements of a matrix that always stays in the cache
 _LARGE_MATRIX = 1 << 18
 _BLOCK_WORK = 1 << 18  # multiplications that make the cost of starting a block small
+_MIN_BLOCK_ROWS = 54  # Fewer would wait for the matrix, which each block reads again.
 _SHORT_RUN = 24
 _GROUP_COLUMNS = 64
 
@@ -167,7 +168,9 @@ def product_step(
         runs, run = a.columns, 1  # each term then has its own offset
     # Threads that share a product by rows keep their own part of the activations from step to
     # step. Only a large matrix is better read just once, and shared by columns.
-    max_rows: Dim = LIMITS["block_rows"]
+    # A block's rows are read again for each panel, so they should take half of the cache at most.
+    fitting = floordiv(kernels.cache_bytes // 8 // tile_rows, k if run == 1 else run) * tile_rows
+    max_rows = minimum(maximum(fitting, _MIN_BLOCK_ROWS), LIMITS["block_rows"])
     if is_at_least(_SMALL_MATRIX, k * n):
         max_rows = minimum(round_up(maximum(floordiv(_BLOCK_WORK, k * n), 24), tile_rows), max_rows)
     blocks = ceil_div(m, max_rows)

@@ -198,14 +198,38 @@ static bool run_chain(const Chain *chain, const Operand *operands, const Window 
     return true;
 }
 
+/* A row that repeats, as a bias does, spelled out for a block. Later blocks may use it again. */
+typedef struct {
+    Register copies;
+    const char *source;
+    int64_t rows;
+} RepeatedRow;
+
+enum { REPEATED_ROWS = 4 }; /* that a step keeps */
+
+INLINE Window spell_out(RepeatedRow *row, Window window, const Block *block, int64_t itemsize) {
+    if (row->source != window.data || row->rows < block->rows) {
+        read_block(window, block, itemsize, &row->copies);
+        row->source = window.data, row->rows = block->rows;
+    }
+    return window_on_register(&row->copies, block, itemsize);
+}
+
 /* Computes the chain that its parameters hold. */
 static bool map(const Task *task, int64_t begin, int64_t end) {
     const Step *step = task->step;
     Register registers[MAX_REGISTERS];
     Window windows[MAX_OPERANDS];
+    RepeatedRow repeated[REPEATED_ROWS];
+    for (int i = 0; i < REPEATED_ROWS; i++) repeated[i].source = NULL;
     for (Block block; begin < end;) {
         begin += find_block(step, begin, smaller(end - begin, BLOCK), &block);
-        for (int64_t i = 0; i < step->operand_count; i++) windows[i] = window_on(task, i, &block);
+        for (int64_t i = 0, kept = 0; i < step->operand_count; i++) {
+            windows[i] = window_on(task, i, &block);
+            bool repeats = block.rows > 1 && !windows[i].row_stride && windows[i].stride;
+            if (repeats && kept < REPEATED_ROWS)
+                windows[i] = spell_out(&repeated[kept++], windows[i], &block, step->operands[i].itemsize);
+        }
         if (!run_chain((const Chain *)task->parameters, step->operands, windows, &block, registers))
             return false;
     }
