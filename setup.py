@@ -19,6 +19,7 @@ COMPILED = Path("tfcy/_cpu")
 KERNEL_FLAGS = [
     "-ffp-contract=off",  # a product and a sum from two ops are rounded twice, as in TensorFlow
     "-fno-math-errno",
+    "-fno-tree-slp-vectorize",  # a wide load of fields that were just stored one by one must wait
     "-fvisibility=hidden",
     "-Wno-psabi",  # no vector crosses the border of a file
 ]

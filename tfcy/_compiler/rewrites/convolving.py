@@ -14,8 +14,9 @@ from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, is_at_least, product
 
 _MIN_CHANNELS = 16
-# What the transforms cost, in multiplications of a vector: for each weight, and for each square.
-_WEIGHT_COST, _PIXEL_COST, _SUM_COST = 120, 250, 350
+# What the rest costs, in multiplications of a vector: the transform of a vector of weights, of a
+# square's pixels and of its sums, and the starts of the products for 64 channels by 64 filters.
+_WEIGHT_COST, _PIXEL_COST, _SUM_COST, _START_COST = 150, 350, 600, 3600
 _NONE = (0, 0)
 _Widths = tuple[tuple[Dim, Dim], ...]
 
@@ -66,6 +67,7 @@ def _pays(height: Dim, width: Dim, channels: Dim, filters: Dim, lanes: int) -> b
         return False
     height, width = (side if isinstance(side, int) else 64 for side in (height, width))
     squares, vectors = ceil_div(height, SQUARE) * ceil_div(width, SQUARE), ceil_div(filters, lanes)
-    transforms = _PIXEL_COST * ceil_div(channels, lanes) * ceil_div(filters, 64) + _SUM_COST * vectors
-    work = squares * (POINTS * channels * vectors + transforms) + _WEIGHT_COST * channels * vectors
-    return is_at_least(height * width * 9 * channels * vectors * 4, work * 5)
+    groups = ceil_div(filters, 64)
+    square = (POINTS * channels + _SUM_COST) * vectors + _PIXEL_COST * ceil_div(channels, lanes) * groups
+    fixed = _WEIGHT_COST * channels * vectors + _START_COST * ceil_div(channels, 64) * groups
+    return is_at_least(height * width * 9 * channels * vectors * 5, (squares * square + fixed) * 6)

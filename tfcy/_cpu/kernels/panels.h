@@ -62,7 +62,7 @@ INLINE void add_terms(Sums sums, const Terms *terms, int64_t first_row, uintptr_
 
 INLINE void multiply_tiles(const Tile *tile, int64_t count, const int rows, const int vectors) {
     const int64_t last_lanes = tile->last_lanes, done = tile->row - tile->top;
-    uintptr_t upcoming = upcoming_after(&tile->terms, done);
+    uintptr_t upcoming = tile->terms.runs ? upcoming_after(&tile->terms, done) : 0;
     for (int64_t down = 0; down < count; down += rows) {
         Sums sums;
         EACH_SUM sums[r][v] = splat(0);
@@ -98,9 +98,13 @@ INLINE int64_t tile_columns(int64_t rows, int64_t columns_left) {
 
 /* For sums that were made elsewhere: takes them through an epilogue to their place in the first
  * window, where they may already be. They are `width` columns from `column` on. */
-static bool finish_sums(const Step *step, const Epilogue *epilogue, const Window *windows,
+INLINE bool finish_sums(const Step *step, const Epilogue *epilogue, const Window *windows,
                         Window sums, int64_t top, int64_t bottom, int64_t column, int64_t width) {
-    Tile tile = {.family = &float_tiles, .epilogue = epilogue, .windows = windows};
+    Tile tile;
+    tile.family = &float_tiles;
+    tile.terms.runs = tile.is_large = 0;
+    tile.epilogue = epilogue;
+    tile.windows = windows;
     for (int64_t done = 0, each; done < width; done += each) {
         each = tile_columns(bottom - top, width - done);
         tile.column = column + done;

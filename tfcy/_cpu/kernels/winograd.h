@@ -87,31 +87,35 @@ INLINE Square find_square(const WinogradParameters *p, int64_t number) {
                     number % p->x.squares * SQUARE};
 }
 
-/* Finds the pixels under a square, from the channel `first` on. The padding is NULL. */
-INLINE void find_pixels(const Task *task, Square square, int64_t first,
+/* Finds the pixels under a square, from the channel `first` on. The padding gets `filler`. */
+INLINE void find_pixels(const Task *task, Square square, int64_t first, const void *filler,
                         const char *pixels[SPAN][SPAN]) {
     const WinogradParameters *p = (const WinogradParameters *)task->parameters;
-    const char *image = task->data[1] + square.image * task->step->operands[1].strides[0];
-    EACH(i, SPAN) EACH(j, SPAN) {
-        int64_t y = square.top + i - p->y.padding, x = square.left + j - p->x.padding;
-        bool is_inside = (uint64_t)y < (uint64_t)p->y.size && (uint64_t)x < (uint64_t)p->x.size;
-        pixels[i][j] =
-            is_inside ? image + y * p->y.byte_stride + x * p->x.byte_stride + first * 4 : NULL;
+    const WinogradAxis y = p->y, x = p->x;
+    const int64_t top = square.top - y.padding, left = square.left - x.padding;
+    uintptr_t line = (uintptr_t)task->data[1] + square.image * task->step->operands[1].strides[0] +
+                     top * y.byte_stride + left * x.byte_stride + first * 4;
+    EACH(i, SPAN) EACH(j, SPAN) pixels[i][j] = (char *)(line + i * y.byte_stride + j * x.byte_stride);
+    EACH(i, SPAN) {
+        if ((uint64_t)(top + i) >= (uint64_t)y.size) EACH(j, SPAN) pixels[i][j] = filler;
+        if ((uint64_t)(left + i) >= (uint64_t)x.size) EACH(j, SPAN) pixels[j][i] = filler;
     }
 }
 
 /* Transforms `depth` channels of one square, into the row that starts at the byte `row`. */
-static void transform_square(const Task *task, Square square, int64_t first, int64_t depth,
+INLINE void transform_square(const Task *task, Square square, int64_t first, int64_t depth,
                              PointMatrices squares, int64_t row) {
     static const float zeros[WINOGRAD_DEPTH];
     const char *pixels[SPAN][SPAN];
-    find_pixels(task, square, first, pixels);
-    EACH(i, SPAN) EACH(j, SPAN) if (!pixels[i][j]) pixels[i][j] = (const char *)zeros;
+    find_pixels(task, square, first, zeros, pixels);
     for (int64_t channel = 0; channel < depth; channel += LANES) {
-        const int64_t lanes = smaller(depth - channel, LANES);
         f32 lines[SPAN][SPAN], in[SPAN], out[SPAN];
         EACH(i, SPAN) {
-            EACH(j, SPAN) in[j] = load_lanes(pixels[i][j] + channel * 4, lanes);
+            if (channel + LANES <= depth) {
+                EACH(j, SPAN) in[j] = VECTOR_AT(f32, pixels[i][j] + channel * 4);
+            } else {
+                EACH(j, SPAN) in[j] = load_part(pixels[i][j] + channel * 4, depth - channel);
+            }
             transform_pixels(lines[i], in);
         }
         EACH(j, SPAN) {
@@ -201,7 +205,7 @@ static void convolve_square(const Task *task, Square square, int64_t column, int
     const int64_t channels = ((const WinogradParameters *)task->parameters)->channels;
     const WeightPanel panel = find_panel(task, column + v / PANEL_VECTORS * PANEL, 0);
     const char *pixels[SPAN][SPAN];
-    find_pixels(task, square, 0, pixels);
+    find_pixels(task, square, 0, NULL, pixels);
     for (int i = 0; i < SQUARE; i++) {
         f32 sums[SQUARE] = {0};
         for (int tap = 0; tap < 9; tap++) {
@@ -222,7 +226,7 @@ static void convolve_square(const Task *task, Square square, int64_t column, int
 /* Transforms back the sums of one square, whose row starts at the byte `row`, and stores them. The
  * transforms would spread an infinity or a NaN, or could overflow, so a square that has one is
  * convolved again directly. */
-static bool finish_square(const Task *task, Square square, PointMatrices sums, int64_t row,
+INLINE bool finish_square(const Task *task, Square square, PointMatrices sums, int64_t row,
                           int64_t column, int64_t width) {
     const Step *step = task->step;
     SquareSums results;
