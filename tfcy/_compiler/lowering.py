@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import takewhile
 
 from tfcy._compiler.epilogues import ACTIVATIONS, Epilogue
 from tfcy._compiler.layouts import Buffer, Layout
@@ -94,6 +95,9 @@ class Lowering:
         step.repeats = self._repeats
         self.steps[step] = None
         return step
+
+    def steps_after(self, step: Step) -> list[Step]:
+        return [*takewhile(lambda later: later is not step, reversed(self.steps))][::-1]
 
     def compute(self, step: Step) -> Layout:
         self._movable[self._node] = self.emit(step)

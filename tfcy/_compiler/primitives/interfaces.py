@@ -69,6 +69,9 @@ class Emitter(Protocol):
     def emit(self, step: Step) -> Step:
         """Append a step to the program."""
 
+    def steps_after(self, step: Step) -> list[Step]:
+        """Return the steps that have been emitted since this one."""
+
     def compute(self, step: Step) -> Layout:
         """Emit the step that computes the current primitive, and return its result's layout.
 

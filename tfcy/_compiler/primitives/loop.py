@@ -8,13 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tfcy._compiler.carrying import in_buffer, may_write_in_place, straight_end
 from tfcy._compiler.layouts import Buffer, Layout
 from tfcy._compiler.primitives.base import Primitive, inputs_of
 from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
+from tfcy._compiler.primitives.views import base_of
 from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.steps import Step
 from tfcy._compiler.values import BOOL, INT64
@@ -22,6 +25,7 @@ from tfcy._ir.constant import Array
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim
 
+_MAX_IN_PLACE = 16  # carries that are tried, since each takes a pass through the loop's steps
 _NEVER_AGAIN = 2**62  # a period that no loop reaches
 
 
@@ -182,7 +186,7 @@ class Loop(Primitive):
             emitter.lower(rest)
             for stack, item in zip(stacks, items, strict=True):
                 emitter.copy_into(_at_iteration(emitter, iteration, stack), layouts[item])
-            _update_carries(emitter, carries, nexts)
+            _update_carries(emitter, exits[0], carries, nexts)
             end = emitter.emit(Step("repeat", [counter], 0, 0, [0], 0, partner=exits[0]))
         for step in exits:
             step.partner = end
@@ -240,10 +244,24 @@ def _split_at_condition(body: list[Node], condition: Value) -> tuple[list[Node],
     return body[:count], body[count:]
 
 
-def _update_carries(emitter: Emitter, carries: Sequence[Value], nexts: Sequence[Value]) -> None:
-    """Copy each carry's next value into it, as if all were copied at once."""
-    pairs = zip(carries, nexts, strict=True)
-    changes = {emitter.layouts[old]: emitter.layouts[new] for old, new in pairs if new is not old}
+def _update_carries(
+    emitter: Emitter, head: Step, carries: Sequence[Value], nexts: Sequence[Value]
+) -> None:
+    """Get each carry's next value into it, as if all were copied at once."""
+    pairs = [(old, new) for old, new in zip(carries, nexts, strict=True) if new is not old]
+    changes = {emitter.layouts[old]: emitter.layouts[new] for old, new in pairs}
+    body = emitter.steps_after(head)
+    end, taken = straight_end(body), {target.buffer for target in changes}
+    for old, new in pairs[:_MAX_IN_PLACE]:
+        target = emitter.layouts[old]
+        source = changes[target]
+        is_own = base_of(new).producer.loop is old.producer.loop and source.buffer not in taken
+        is_needed = any(other.buffer.owner is target.buffer for other in changes.values())
+        if is_own and not is_needed and may_write_in_place(body, end, source, target):
+            move = partial(in_buffer, old=source.buffer, new=target.buffer)
+            for step in end:
+                step.operands = list(map(move, step.operands))
+            changes = {other: move(x) for other, x in changes.items() if other is not target}
     overwritten = {target.buffer for target in changes}
     for target, source in changes.items():
         if source.buffer.owner in overwritten:  # as when two carries swap
