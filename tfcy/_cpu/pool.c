@@ -12,7 +12,6 @@
 enum {
     /* Waking a thread takes longer than many steps, so one waits this long before it sleeps. */
     SPIN_NANOSECONDS = 100000,
-    PIECES_PER_SHARE = 4,
     STACK_BYTES = 512 << 10,
 };
 
@@ -39,7 +38,7 @@ static _Alignas(128) struct {
     atomic_int helpers;
     Work *work;
     const void *context;
-    int64_t piece;
+    int64_t least_piece;
     int threads;
 } job;
 
@@ -51,13 +50,16 @@ static inline void relax(void) {
 #endif
 }
 
+/* Pieces shrink as a share runs out, so that no thread waits long for another's last one. */
 static void work_from(int own) {
     for (int i = 0; i < job.threads; i++) {
         Worker *worker = &workers[(own + i) % job.threads];
-        for (int64_t begin; (begin = atomic_fetch_add(&worker->next, job.piece)) < worker->end;) {
-            int64_t end = worker->end - begin < job.piece ? worker->end : begin + job.piece;
+        for (int64_t left; (left = worker->end - worker->next) > 0;) {
+            int64_t piece = left / 3 > job.least_piece ? left / 3 : job.least_piece;
+            int64_t begin = atomic_fetch_add(&worker->next, piece);
+            int64_t end = worker->end - begin < piece ? worker->end : begin + piece;
             if (job.has_failed) return;
-            if (!job.work(job.context, own, begin, end)) job.has_failed = true;
+            if (begin < end && !job.work(job.context, own, begin, end)) job.has_failed = true;
         }
     }
 }
@@ -137,7 +139,7 @@ void tfcy_pool_enter(void) { callers++; }
 
 void tfcy_pool_leave(void) { callers--; }
 
-bool tfcy_pool_run(Work *work, const void *context, int64_t units, int threads, int cores,
+bool tfcy_pool_run(Work *work, const void *context, int64_t units, int64_t least_piece, int threads, int cores,
                    const Monitor *monitor) {
     int available = cores - callers + 1;
     if (threads > available) threads = available;
@@ -154,7 +156,7 @@ bool tfcy_pool_run(Work *work, const void *context, int64_t units, int threads, 
     job.work = work;
     job.context = context;
     job.threads = threads;
-    job.piece = (units - 1) / (threads * PIECES_PER_SHARE) + 1;
+    job.least_piece = least_piece;
     job.has_failed = false;
     job.is_open = true;
     for (int i = 1; i < threads; i++) wake(&workers[i]);

@@ -14,6 +14,7 @@ enum {
      * least in a whole run that pays for waking a thread. */
     SHARE_CYCLES = 6000,
     WAKING_CYCLES = 50000,
+    PIECE_CYCLES = 2000,  /* the least that a thread takes of a step at a time */
     CHUNK_CYCLES = 10000, /* the least that makes the cost of starting a chunk's steps small */
     /* The work between two looks at whether the run is interrupted, and what any step adds to it.
      */
@@ -325,7 +326,8 @@ static bool run_step(const Pass *pass, const Step *step, bool is_odd_iteration) 
     int64_t shares = step->cycles / SHARE_CYCLES;
     if (!pass->may_share || shares < 2) return work(context, 0, 0, step->units);
     int threads = shares < code->threads ? shares : code->threads;
-    return tfcy_pool_run(work, context, step->units, threads, code->cores, pass->monitor);
+    int64_t least_piece = ceil_div(step->units, step->cycles / PIECE_CYCLES);
+    return tfcy_pool_run(work, context, step->units, least_piece, threads, code->cores, pass->monitor);
 }
 
 /* Under AddressSanitizer, a step may touch only its own operands' bytes of the arena. */
@@ -472,7 +474,7 @@ ExitStatus tfcy_run(const Code *code, Frame *frame, char *arena, Rows rows,
     tfcy_set_float_mode(mode | TFCY_FLUSH_BITS);
     if (chunks->count) {
         ChunkedPass chunked = {&pass, chunks};
-        ok = tfcy_pool_run(run_chunks, &chunked, chunks->count, chunks->threads, code->cores,
+        ok = tfcy_pool_run(run_chunks, &chunked, chunks->count, 1, chunks->threads, code->cores,
                            monitor);
     } else {
         ok = run_pass(&pass);

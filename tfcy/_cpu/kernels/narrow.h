@@ -21,10 +21,17 @@ typedef struct {
 
 INLINE int32_t weight_bias(int64_t kind) { return kind == INT8 ? 128 : 64; }
 
-/* Rounds to the nearest, in the upper half. A NaN stays one. */
-INLINE u32 to_bfloat16(f32 x) {
-    u32 bits = (u32)x, rounded = bits + 0x7fff + (bits >> 16 & 1);
-    return BLEND((u32)(x != x), bits | 0x400000, rounded) & 0xffff0000;
+/* Rounds to the nearest bfloat16, and puts each `low` and `high` into one word. Only a CPU that has
+ * the extension gets a program with this kind of words. */
+INLINE f32 pair_bfloat16(UNUSED f32 low, UNUSED f32 high) {
+#ifdef USE_AVX512
+    __m512i halves;
+    __asm__("vcvtne2ps2bf16 %2, %1, %0" : "=v"(halves) : "v"(high), "v"(low));
+    const i32 places = (i32){EACH_LANE(0)} * 0x10001 + (LANES << 16);
+    return (f32)_mm512_permutexvar_epi16((__m512i)places, halves);
+#else
+    return splat(NAN);
+#endif
 }
 
 /* As integers, infinity is above all numbers and NaN above that. */
@@ -80,9 +87,9 @@ static void narrow_row(char *result, const char *row, const WordFormat *format) 
     const int64_t words = format->group_words, length = format->length;
     for (int64_t at = 0; format->kind == BFLOAT16 && at < words; at += LANES) {
         const int64_t lanes = smaller(words - at, LANES);
-        u32 low = to_bfloat16(load_within(row, at, lanes, length)) >> 16;
-        u32 high = to_bfloat16(load_within(row, words + at, lanes, length));
-        store_lanes(result + at * 4, (f32)(low | high), lanes);
+        f32 low = load_within(row, at, lanes, length);
+        f32 high = load_within(row, words + at, lanes, length);
+        store_lanes(result + at * 4, pair_bfloat16(low, high), lanes);
     }
     for (int64_t group = 0; format->kind != BFLOAT16 && group < format->groups; group++) {
         quantize_group(result + group * (GROUP_HEADER + words) * 4, row + group * words * 16,
@@ -134,22 +141,21 @@ DEFINE_ROW_CONVERSION(widen)
 /* Narrows one vector's columns of a panel of floats. The rows of both are `stride` vectors apart. */
 static void narrow_columns(f32 *words, const f32 *floats, int64_t stride, int64_t depth,
                            const WordFormat *format) {
-    const int64_t count = format->group_words, per_word = format->kind == BFLOAT16 ? 2 : 4;
+    const int64_t count = format->group_words;
     const int32_t bias = weight_bias(format->kind);
     f32 greatest = splat(0);
     for (int64_t k = 0; k < depth; k++) greatest = greater_magnitude(floats[k * stride], greatest);
     const f32 scale = scale_for(greatest, bias - 1), inverse = 1 / scale;
     for (int64_t tap = 0; tap < depth; tap += format->length) {
         for (int64_t word = 0; word < format->groups * count; word++, words += stride) {
-            u32 packed = {0};
-            for (int64_t part = 0; part < per_word; part++) {
-                int64_t k = (word / count * per_word + part) * count + word % count;
-                f32 x = k < format->length ? floats[(tap + k) * stride] : splat(0);
-                packed |= format->kind == BFLOAT16
-                              ? to_bfloat16(x) >> (int)(16 - 16 * part)
-                              : ((to_integers(x * inverse) + bias) & 0xff) << (int)(8 * part);
+            f32 parts[4];
+            u32 bytes = {0};
+            UNROLLED for (int part = 0; part < 4; part++) {
+                int64_t k = (word / count * 4 + part) * count + word % count;
+                parts[part] = k < format->length ? floats[(tap + k) * stride] : splat(0);
+                bytes |= ((to_integers(parts[part] * inverse) + bias) & 0xff) << 8 * part;
             }
-            *words = (f32)packed;
+            *words = format->kind == BFLOAT16 ? pair_bfloat16(parts[0], parts[1]) : (f32)bytes;
         }
     }
     if (format->kind != BFLOAT16) *words = scale;
