@@ -43,7 +43,10 @@ ACTIVATIONS = {
         tanh_gelu,
     ),
     "swish": (lambda x: x * op("Sigmoid", 1.0 * x), lambda x: x / (1 + np.exp(-x))),
-    "hard swish": (lambda x: x * (op("Relu6", x + 3.0) / 6.0), lambda x: x * np.clip(x + 3, 0, 6) / 6),
+    "hard swish": (
+        lambda x: x * (op("Relu6", x + 3.0) / 6.0),
+        lambda x: x * np.clip(x + 3, 0, 6) / 6,
+    ),
 }
 
 
@@ -177,7 +180,9 @@ def test_a_normalization_is_one_step_at_every_length(isa, name):
         lambda x: x * op("Rsqrt", mean(x * x, 0) + 1e-3),
         lambda x: x * op("Rsqrt", op("Mean", x * x, const(x.graph, 1, "i4")) + 1e-3),
         lambda x: x * op("Rsqrt", mean(x * x) + number(x, np.arange(6)[:, None])),
-        lambda x: x * (inverse := op("Rsqrt", moments(x, "two passes")[1] + 1e-3)) + mean(x) * inverse,
+        lambda x: (
+            x * (inverse := op("Rsqrt", moments(x, "two passes")[1] + 1e-3)) + mean(x) * inverse
+        ),
         lambda x: x * (inverse := op("Rsqrt", mean(x * x) + 1e-3)) * inverse,
         lambda x: x * op("Sqrt", mean(x * x) + 1e-3),
         lambda x: x * op("Rsqrt", mean(x * x, [0, 1]) + 1e-3),
@@ -196,7 +201,11 @@ def heads_first(x):
 
 def causal(queries, keys):
     """Number the rows and the columns by running sums of ones, as Keras does."""
-    ones = op("Fill", ops.stack([1, ops.shape(queries)[1], ops.shape(keys)[1]]), const(keys.graph, 1, "i4"))
+    ones = op(
+        "Fill",
+        ops.stack([1, ops.shape(queries)[1], ops.shape(keys)[1]]),
+        const(keys.graph, 1, "i4"),
+    )
     rows, columns = (op("Cumsum", ones, const(keys.graph, axis, "i4")) for axis in (1, 2))
     return rows >= columns
 
@@ -221,7 +230,9 @@ def with_merged_heads(q, k, v, mask):
 
     rows, sizes = ops.shape(q)[0], [ops.shape(q)[1], ops.shape(k)[1]]
     scores = ops.reshape(op("BatchMatMulV2", merged(q), merged(k), adj_y=True), [rows, 3, *sizes])
-    scores = 5.0 * op("Tanh", scores / 5.0) - 1e30 * (1.0 - ops.cast(mask, "float32")[:, None, None])
+    scores = 5.0 * op("Tanh", scores / 5.0) - 1e30 * (
+        1.0 - ops.cast(mask, "float32")[:, None, None]
+    )
     weights = op("Softmax", ops.reshape(scores, [rows * 3, *sizes]))
     return op("BatchMatMulV2", weights, merged(v))
 
@@ -244,7 +255,11 @@ def test_attention_is_one_step_at_every_length(isa, spelled, depth, width):
         queries = (1, 2, 7, 49, 100)[keys % 5]
         mask = normal(2, keys) > -1
         mask[:, 0] = True
-        values = [normal(2, queries, 3, depth), normal(2, keys, 3, depth), normal(2, keys, 3, width)]
+        values = [
+            normal(2, queries, 3, depth),
+            normal(2, keys, 3, depth),
+            normal(2, keys, 3, width),
+        ]
         values = [ending_exactly(x, keys % 4) for x in (*values, mask)]
         [actual] = run(*values)
         np.testing.assert_allclose(actual, theirs(*values), rtol=1e-4, atol=1e-5)
@@ -266,7 +281,10 @@ def test_attention_spreads_what_is_not_finite_as_tensorflow_does(isa, special, p
 def test_attention_whose_weights_are_fetched_too_still_gives_them():
     q, k, v, _ = feeds = attention_inputs(4, 4)
     weights = op("Softmax", op("BatchMatMulV2", q, k, adj_y=True))
-    fetches, values = [weights, op("BatchMatMulV2", weights, v)], [normal(2, 5, 3, 4) for _ in "qkv"]
+    fetches, values = (
+        [weights, op("BatchMatMulV2", weights, v)],
+        [normal(2, 5, 3, 4) for _ in "qkv"],
+    )
     expected = plain_session(q.graph).make_callable(fetches, feeds[:3])(*values)
     for ours, theirs in zip(compiled(fetches, feeds[:3])(*values), expected, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)

@@ -145,7 +145,9 @@ def test_transposes_of_every_edge_size(isa):
     run = compiled([op("Transpose", x, const(graph, [0, 2, 1], "i4"))], [x])
     for rows, columns in zip(LENGTHS * 2, LENGTHS + LENGTHS[::-1], strict=True):
         values = RANDOM.integers(-(2**31), 2**31, (2, rows, columns), np.int32)
-        np.testing.assert_array_equal(run(ending_exactly(values, rows % 4))[0], values.swapaxes(1, 2))
+        np.testing.assert_array_equal(
+            run(ending_exactly(values, rows % 4))[0], values.swapaxes(1, 2)
+        )
 
 
 def test_convolutions_and_pools_of_every_edge_size(isa):

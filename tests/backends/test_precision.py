@@ -12,6 +12,7 @@ from tests.backends.test_kernels import LENGTHS, RANDOM, ending_exactly, normal
 from tests.support import const, op, placeholder
 from tfcy._cpu import linking
 from tfcy._cpu.program import Kernels, instruction_sets
+from tfcy._run import choice
 
 
 def _choices():
@@ -27,7 +28,8 @@ def _choices():
 
 @pytest.fixture(params=_choices(), ids=lambda x: f"{x.name}-{x.precision}{'-vnni' * x.has_vnni}")
 def kernels(request, monkeypatch):
-    monkeypatch.setattr(linking, "Kernels", lambda *_: request.param)
+    for module in linking, choice:
+        monkeypatch.setattr(module, "Kernels", lambda *_: request.param)
     return request.param
 
 
@@ -96,7 +98,9 @@ def test_convolutions_and_their_padding(kernels):
             images = normal(*shape, channels)
             padded = np.pad(rounded_rows(kernels, images), [(0, 0), (2, 1), (0, 3), (0, 0)])
             patches = sliding_window_view(padded, (taps, taps), (1, 2))[:, ::stride, ::stride]
-            expected = np.tensordot(patches, rounded_weights(kernels, kernel), [(4, 5, 3), (0, 1, 2)])
+            expected = np.tensordot(
+                patches, rounded_weights(kernels, kernel), [(4, 5, 3), (0, 1, 2)]
+            )
             assert_close(run(images)[0], expected)
 
 

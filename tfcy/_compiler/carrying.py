@@ -20,7 +20,9 @@ def straight_end(steps: Sequence[Step]) -> Sequence[Step]:
     return steps[start:]
 
 
-def may_write_in_place(body: Sequence[Step], end: Sequence[Step], new: Layout, carry: Layout) -> bool:
+def may_write_in_place(
+    body: Sequence[Step], end: Sequence[Step], new: Layout, carry: Layout
+) -> bool:
     """Tell whether the `end` of a loop's `body` makes `new` only after its last use of `carry`."""
     if new.buffer.kind != "temporary" or not new.is_whole_buffer:
         return False
@@ -45,7 +47,9 @@ def _is_read_first(step: Step, position: int) -> bool:
     A chain's last operation does not: its last vector may overlap the one before.
     """
     result, operand = step.operands[0], step.operands[position]
-    is_alike = operand.buffer.kind == "temporary" and operand == replace(result, buffer=operand.buffer)
+    is_alike = operand.buffer.kind == "temporary" and operand == replace(
+        result, buffer=operand.buffer
+    )
     return step.kernel == "map" and is_alike and -position not in step.parameters[-3:]
 
 

@@ -11,13 +11,22 @@ from tfcy._compiler.steps import Step
 from tfcy._compiler.values import is_static, static_shape
 from tfcy._cpu.program import LIMITS
 from tfcy._ir.excerpt import Excerpt
-from tfcy._ir.symbols import (Dim, TooComplex, divide_exactly, floordiv, is_at_least, maximum, product, symbols_in,)
+from tfcy._ir.symbols import (
+    Dim,
+    TooComplex,
+    divide_exactly,
+    floordiv,
+    is_at_least,
+    maximum,
+    product,
+    symbols_in,
+)
 from tfcy._ir.verdict import RowStatus
 
-_CACHE_BYTES = 768 << 10  # weights that stay in a core's own cache while it runs chunks of rows
 
-
-def choose_chunk_rows(excerpt: Excerpt, decomposition: Decomposition, steps: list[Step]) -> Dim:
+def choose_chunk_rows(
+    excerpt: Excerpt, decomposition: Decomposition, steps: list[Step], cache_bytes: int
+) -> Dim:
     """Return the number of rows that a chunk should have, or 0 if a batch must stay whole.
 
     The runner cuts each input whose first size is free, if all those sizes are equal, and cuts the
@@ -37,7 +46,8 @@ def choose_chunk_rows(excerpt: Excerpt, decomposition: Decomposition, steps: lis
     # where the rows are an inner loop or axis, as in time-major values, chunks are slower.
     if not has_loops and not all(_loops_over_rows(step, counts) for step in steps):
         return 0
-    return _best_rows(steps, counts, has_loops) if _is_proven(excerpt, decomposition) else 0
+    is_proven = _is_proven(excerpt, decomposition)
+    return _best_rows(steps, counts, has_loops, cache_bytes) if is_proven else 0
 
 
 def _is_proven(excerpt: Excerpt, decomposition: Decomposition) -> bool:
@@ -57,7 +67,7 @@ def _loops_over_rows(step: Step, counts: list[Dim]) -> bool:
     return nest.spans(0) and any(divide_exactly(length, n) is not None for n in counts)
 
 
-def _best_rows(steps: list[Step], counts: list[Dim], has_loops: bool) -> Dim:
+def _best_rows(steps: list[Step], counts: list[Dim], has_loops: bool, cache_bytes: int) -> Dim:
     """Return how many rows of a batch make good use of the weights. One image may be enough."""
     held: Dim = 0  # the bytes of all matrices
     read: Dim = 0  # the bytes of them that one row of the batch reads
@@ -67,7 +77,7 @@ def _best_rows(steps: list[Step], counts: list[Dim], has_loops: bool) -> Dim:
             uses = filter(None, (divide_exactly(rows, n) for n in counts))
             held += matrix.nbytes
             read += matrix.nbytes * next(uses, 1)
-    wanted = LIMITS["tile_rows"] * (6 if is_at_least(_CACHE_BYTES, held) else 32)
+    wanted = LIMITS["tile_rows"] * (6 if is_at_least(cache_bytes * 3 // 4, held) else 32)
     if has_loops:  # a loop's steps are too small to share, so even a small chunk is a gain
         return wanted // 2
     return maximum(floordiv(wanted * held, read), 1) if read else wanted

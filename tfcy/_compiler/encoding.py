@@ -133,7 +133,11 @@ def _encode_header(
     arena_bytes, offsets = _plan_arena(table, steps)
     cycles = [table.of(0), *(table.of(step.cycles * step.repeats) for step in steps)]
     scratch = dict.fromkeys([0, *(round_up(step.scratch_bytes, _ALIGNMENT) for step in steps)])
-    words = [arena_bytes, table.combine("add", cycles), table.combine("max", map(table.of, scratch))]
+    words = [
+        arena_bytes,
+        table.combine("add", cycles),
+        table.combine("max", map(table.of, scratch)),
+    ]
     for buffer, shape, is_copy in results:
         described = dtypes._to_code(buffer.dtype), buffer.nbytes, int(is_copy), len(shape)
         words += map(table.of, (*described, *_padded(shape)))

@@ -83,7 +83,8 @@ def compile_excerpt(
             for rewrite in PRIMITIVE_REWRITES:
                 rewrite(draft)
             lowering = Lowering(kernels, threads, draft.in_each_call, draft.weights, draft.chains)
-            chunk_rows = choose_chunk_rows(excerpt, decomposition, list(lowering.steps))
+            steps = list(lowering.steps)
+            chunk_rows = choose_chunk_rows(excerpt, decomposition, steps, kernels.cache_bytes)
             encoded = encode(kernels, lowering, inputs, builder.conditions, chunk_rows)
         except TooComplex:
             raise Unsupported("its shapes are too complex") from None

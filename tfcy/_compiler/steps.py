@@ -11,7 +11,6 @@ from tfcy._compiler.layouts import Buffer, Layout
 from tfcy._ir.symbols import Dim, Shape, cached, floordiv, minimum, product
 
 BYTES_PER_CYCLE = 32
-_CACHED_RESULT = 1 << 17  # elements
 
 
 @dataclass(eq=False)
@@ -80,6 +79,6 @@ def copy_step(target: Layout, source: Layout) -> Step:
     return Step("copy", [target, source], len(target.shape), moving_cycles(target))
 
 
-def exceeds_cache(result: Layout) -> Dim:
-    """Return 1 if the result does not fit the cache and else 0, as a formula of its sizes."""
-    return minimum(floordiv(product(result.shape), _CACHED_RESULT), 1)
+def exceeds_cache(result: Layout, cache_bytes: int) -> Dim:
+    """Return 1 if floats take over half of the cache and else 0, as a formula of their sizes."""
+    return minimum(floordiv(product(result.shape), cache_bytes // 8), 1)

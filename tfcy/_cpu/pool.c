@@ -139,8 +139,8 @@ void tfcy_pool_enter(void) { callers++; }
 
 void tfcy_pool_leave(void) { callers--; }
 
-bool tfcy_pool_run(Work *work, const void *context, int64_t units, int64_t least_piece, int threads, int cores,
-                   const Monitor *monitor) {
+bool tfcy_pool_run(Work *work, const void *context, int64_t units, int64_t least_piece, int threads,
+                   int cores, const Monitor *monitor) {
     int available = cores - callers + 1;
     if (threads > available) threads = available;
     if (threads > MAX_THREADS) threads = MAX_THREADS;

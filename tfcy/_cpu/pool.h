@@ -17,6 +17,7 @@ void tfcy_pool_enter(void);
 void tfcy_pool_leave(void);
 
 /* Runs all units on up to `threads` threads, and on no more than the callers leave of `cores`.
- * A thread takes `least_piece` units at a time or more, unless fewer are left. False: some part returned false, and the rest may have been left out. */
-bool tfcy_pool_run(Work *work, const void *context, int64_t units, int64_t least_piece, int threads, int cores,
-                   const Monitor *monitor);
+ * A thread takes `least_piece` units at a time or more, unless fewer are left. False: some part
+ * returned false, and the rest may have been left out. */
+bool tfcy_pool_run(Work *work, const void *context, int64_t units, int64_t least_piece, int threads,
+                   int cores, const Monitor *monitor);

@@ -245,8 +245,7 @@ static bool run_units(const void *context, int thread, int64_t begin, int64_t en
 
 /* Runs the kernel on one row's units at a time. Each operand's address is shifted so that the
  * kernel, which takes the rows to be contiguous, finds that row where it really is. */
-static bool run_scattered_units(const void *context, int thread, int64_t begin,
-                                int64_t end) {
+static bool run_scattered_units(const void *context, int thread, int64_t begin, int64_t end) {
     const Call *call = context;
     const Step *step = call->task.step;
     Task task = call->task;
@@ -327,7 +326,8 @@ static bool run_step(const Pass *pass, const Step *step, bool is_odd_iteration) 
     if (!pass->may_share || shares < 2) return work(context, 0, 0, step->units);
     int threads = shares < code->threads ? shares : code->threads;
     int64_t least_piece = ceil_div(step->units, step->cycles / PIECE_CYCLES);
-    return tfcy_pool_run(work, context, step->units, least_piece, threads, code->cores, pass->monitor);
+    return tfcy_pool_run(work, context, step->units, least_piece, threads, code->cores,
+                         pass->monitor);
 }
 
 /* Under AddressSanitizer, a step may touch only its own operands' bytes of the arena. */

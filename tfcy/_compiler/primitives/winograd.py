@@ -41,7 +41,9 @@ class Winograd(Primitive):
         blocks = ceil_div(squares, _most_squares(emitter.kernels.cache_bytes))
         # Each block transforms the weights again, so there are only as many more as threads need.
         for_threads = ceil_div(round_up(blocks * groups, emitter.threads), groups)
-        block_squares = ceil_div(squares, maximum(blocks, minimum(for_threads, ceil_div(squares, 4))))
+        block_squares = ceil_div(
+            squares, maximum(blocks, minimum(for_threads, ceil_div(squares, 4)))
+        )
         parameters = [block_squares, groups, channels]
         for axis in (0, 1):
             stride = images.strides[axis + 1] * 4
@@ -49,7 +51,10 @@ class Winograd(Primitive):
         packed = replace(emitter.layouts[node.inputs[1]], strides=())
         cycles = floordiv((squares + 4) * POINTS * (channels + 16) * ceil_div(filters, lanes), 2)
         step = _WinogradStep("winograd", [result, images, packed], 0, cycles, parameters, 0)
-        step.inner, step.units_per_iteration = result.shape, ceil_div(squares, block_squares) * groups
+        step.inner, step.units_per_iteration = (
+            result.shape,
+            ceil_div(squares, block_squares) * groups,
+        )
         matrices = (POINTS, block_squares * _DEPTH), (POINTS, block_squares * _COLUMNS)
         weights = POINTS // 3, _DEPTH * emitter.kernels.panel_columns
         step.scratch_bytes = sum(count * (size * 4 + 64) for count, size in (*matrices, weights))

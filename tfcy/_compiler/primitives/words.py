@@ -33,7 +33,9 @@ class WordFormat(NamedTuple):
         if kernels.precision == "bfloat16":
             return cls("bfloat16", length, 1, -(-length // 2))
         groups = -(-length // _GROUP_LENGTH)
-        return cls("int8" if kernels.has_vnni else "int7", length, groups, -(-length // groups // 4))
+        return cls(
+            "int8" if kernels.has_vnni else "int7", length, groups, -(-length // groups // 4)
+        )
 
     @property
     def precision(self) -> str:

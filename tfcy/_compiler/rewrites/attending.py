@@ -73,7 +73,9 @@ def _is_attention(before: list[Node], softmax: Node, after: list[Node]) -> bool:
         all(shape[-2:] == scores for shape in (*shapes, last.inputs[0].shape))
         and softmax.output().shape[1] == scores[1]
         and all(node.loop is first.loop for node in (*before, *after))
-        and not any(isinstance(base_of(x.inputs[1]).producer.primitive, Stored) for x in (first, last))
+        and not any(
+            isinstance(base_of(x.inputs[1]).producer.primitive, Stored) for x in (first, last)
+        )
     )
 
 
@@ -87,12 +89,13 @@ def _attention(b: Builder, before: list[Node], softmax: Node, after: list[Node])
         shapes.append(unreshaped(queries).shape)
     batch = max((*shapes, queries.shape), key=len)[:-2]
     inputs = [
-        b.reshape(b.broadcast(x, (*own.output().shape[:-2], *x.shape[-2:])), (*batch, *x.shape[-2:]))
+        b.reshape(
+            b.broadcast(x, (*own.output().shape[:-2], *x.shape[-2:])), (*batch, *x.shape[-2:])
+        )
         for own, x in ((first, queries), (first, first.inputs[1]), (last, last.inputs[1]))
     ]
     links = [
-        _Links(b, (*batch, *scores), inputs).of(path)
-        for path in (before, [softmax, *after[:-1]])
+        _Links(b, (*batch, *scores), inputs).of(path) for path in (before, [softmax, *after[:-1]])
     ]
     if len(inputs) - 3 > _MAX_OTHERS:
         return None
@@ -139,7 +142,9 @@ class _Links:
     def _other(self, x: Value, widen: Callable[[Value], Value], depth: int = 24) -> int:
         """Return the source for `widen(x)`. The Maps that make a large mask become links too."""
         b, node = self._b, x.producer
-        is_square = bool(node.inputs) and node.inputs[0].shape[-2:] == x.shape[-2:] == self._shape[-2:]
+        is_square = (
+            bool(node.inputs) and node.inputs[0].shape[-2:] == x.shape[-2:] == self._shape[-2:]
+        )
         if self._is_large and is_square and depth:
             if isinstance(node.primitive, Broadcast | Reshape):
                 view = b.broadcast if isinstance(node.primitive, Broadcast) else b.reshape

@@ -56,7 +56,10 @@ def choose_winograd(draft: Draft) -> None:
         if _pays(height, width, channels, filters, draft.kernels.lanes):
             b = draft.beside(node)
             images, widths = without_zeros(patches.producer.inputs[0])
-            primitive, shape = Winograd((widths[1][0], widths[2][0])), (count, height, width, filters)
+            primitive, shape = (
+                Winograd((widths[1][0], widths[2][0])),
+                (count, height, width, filters),
+            )
             result = b.add(primitive, [images, node.inputs[1]], FLOAT, shape)
             node.output().replace_with(b.reshape(result, (rows, filters)))
 
@@ -68,6 +71,8 @@ def _pays(height: Dim, width: Dim, channels: Dim, filters: Dim, lanes: int) -> b
     height, width = (side if isinstance(side, int) else 64 for side in (height, width))
     squares, vectors = ceil_div(height, SQUARE) * ceil_div(width, SQUARE), ceil_div(filters, lanes)
     groups = ceil_div(filters, 64)
-    square = (POINTS * channels + _SUM_COST) * vectors + _PIXEL_COST * ceil_div(channels, lanes) * groups
+    square = (POINTS * channels + _SUM_COST) * vectors + _PIXEL_COST * ceil_div(
+        channels, lanes
+    ) * groups
     fixed = _WEIGHT_COST * channels * vectors + _START_COST * ceil_div(channels, 64) * groups
     return is_at_least(height * width * 9 * channels * vectors * 5, (squares * square + fixed) * 6)

@@ -57,7 +57,11 @@ def _averaged(mean: Value) -> tuple[Value, Shape] | None:
     if total.primitive != RowKernel("add", ()):
         return None
     [matrix] = total.inputs
-    return (unreshaped(matrix), matrix.shape) if number_of(quotient.inputs[1]) == matrix.shape[1] else None
+    return (
+        (unreshaped(matrix), matrix.shape)
+        if number_of(quotient.inputs[1]) == matrix.shape[1]
+        else None
+    )
 
 
 def _has_one_for_each_row(statistic: Value, x: Value, rows: Shape) -> bool:
@@ -89,7 +93,9 @@ def _statistics(root: Value) -> _Statistics | None:
     total = root.producer.inputs[0].producer
     if operation_of(total) != "add" or root.dtype != FLOAT:
         return None
-    variance, epsilon = sorted(total.inputs, key=lambda x: isinstance(x.producer.primitive, Stored | Broadcast))
+    variance, epsilon = sorted(
+        total.inputs, key=lambda x: isinstance(x.producer.primitive, Stored | Broadcast)
+    )
     if product(base_of(epsilon).shape) != 1:
         return None
     mean, node = None, variance.producer

@@ -1,5 +1,5 @@
-/* Activations that a graph spells out in several ops, each as one operation. Their absolute error is
- * that of the ops. Far below zero, where they all but vanish, their relative error is larger. */
+/* Activations that a graph spells out in several ops, each as one operation. Their absolute error
+ * is that of the ops. Far below zero, where they all but vanish, their relative error is larger. */
 
 static const float LOG2_E = 1.44269504f;
 

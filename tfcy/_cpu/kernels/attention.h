@@ -1,6 +1,6 @@
-/* Attention: softmax(Q K) V, with elementwise work before and after the softmax, such as a scale and
- * a mask. The scores of a few queries at a time stay in the thread's scratch, so memory is linear in
- * the length. */
+/* Attention: softmax(Q K) V, with elementwise work before and after the softmax, such as a scale
+ * and a mask. The scores of a few queries at a time stay in the thread's scratch, so memory is
+ * linear in the length. */
 
 typedef struct {
     int64_t block_rows, blocks;
@@ -32,8 +32,8 @@ static void weigh_scores(f32 *scores, int64_t count) {
 }
 
 /* Loops: those of the batch, the queries, the keys, the width of a key, and that of a value.
- * Operands: the result, Q, packed K, packed V, and those of the epilogues. The rows of the first two
- * are dense. A unit is a block of queries. */
+ * Operands: the result, Q, packed K, packed V, and those of the epilogues. The rows of the first
+ * two are dense. A unit is a block of queries. */
 static bool attention(const Task *task, int64_t begin, int64_t end) {
     const Step *step = task->step;
     const AttentionParameters *p = (const AttentionParameters *)task->parameters;

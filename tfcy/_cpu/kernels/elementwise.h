@@ -228,7 +228,8 @@ static bool map(const Task *task, int64_t begin, int64_t end) {
             windows[i] = window_on(task, i, &block);
             bool repeats = block.rows > 1 && !windows[i].row_stride && windows[i].stride;
             if (repeats && kept < REPEATED_ROWS)
-                windows[i] = spell_out(&repeated[kept++], windows[i], &block, step->operands[i].itemsize);
+                windows[i] =
+                    spell_out(&repeated[kept++], windows[i], &block, step->operands[i].itemsize);
         }
         if (!run_chain((const Chain *)task->parameters, step->operands, windows, &block, registers))
             return false;

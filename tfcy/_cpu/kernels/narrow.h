@@ -138,7 +138,8 @@ static void widen_row(char *result, const char *row, const WordFormat *format) {
 DEFINE_ROW_CONVERSION(narrow)
 DEFINE_ROW_CONVERSION(widen)
 
-/* Narrows one vector's columns of a panel of floats. The rows of both are `stride` vectors apart. */
+/* Narrows one vector's columns of a panel of floats. The rows of both are `stride` vectors apart.
+ */
 static void narrow_columns(f32 *words, const f32 *floats, int64_t stride, int64_t depth,
                            const WordFormat *format) {
     const int64_t count = format->group_words;
@@ -166,8 +167,8 @@ typedef struct {
     int64_t panel_rows;
 } NarrowPackParameters;
 
-/* Packs a matrix into panels of words. Loops: K and N. A unit is one panel, whose floats the scratch
- * must hold. */
+/* Packs a matrix into panels of words. Loops: K and N. A unit is one panel, whose floats the
+ * scratch must hold. */
 static bool pack_narrow(const Task *task, int64_t begin, int64_t end) {
     const NarrowPackParameters *p = (const NarrowPackParameters *)task->parameters;
     const int64_t depth = task->step->dims[0], columns = task->step->dims[1];

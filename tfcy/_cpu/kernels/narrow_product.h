@@ -2,12 +2,14 @@
 
 /* Adds to each lane the products of the four unsigned bytes in `weights` with those in `row`. */
 INLINE i32 add_int7_products(i32 sums, i32 weights, i32 row) {
-#if defined(USE_AVX512)
-    __m512i pairs = _mm512_maddubs_epi16((__m512i)weights, (__m512i)row);
-    return sums + (i32)_mm512_madd_epi16(pairs, _mm512_set1_epi16(1));
-#elif defined(USE_AVX2)
-    __m256i pairs = _mm256_maddubs_epi16((__m256i)weights, (__m256i)row);
-    return sums + (i32)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+#if defined(USE_AVX512) || defined(USE_AVX2)
+    /* In assembly, since a tile of AVX2 leaves no register for the ones, nor for moving a sum. */
+    static const _Alignas(64) int16_t ones[32] = {[0 ... 31] = 1};
+    i32 pairs;
+    __asm__("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
+            : "+v"(sums), "=&v"(pairs)
+            : "v"(weights), "v"(row), "m"(ones));
+    return sums;
 #else
     UNROLLED for (int shift = 0; shift < 32; shift += 8) sums +=
         (weights >> shift & 0xff) * ((i32)((u32)row << (24 - shift)) >> 24);
@@ -22,11 +24,7 @@ INLINE i32 add_products(i32 sums, i32 weights, i32 row, UNUSED const WordKind ki
     if (kind == BFLOAT16) __asm__("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(row));
     if (kind != INT7) return sums;
 #endif
-    sums = add_int7_products(sums, weights, row);
-#if defined(USE_AVX2) || defined(USE_AVX512)
-    __asm__("" : "+v"(sums)); /* or the compiler regroups the sums, and runs out of registers */
-#endif
-    return sums;
+    return add_int7_products(sums, weights, row);
 }
 
 typedef i32 WordSums[TILE_ROWS][GROUP_VECTORS];
@@ -71,6 +69,7 @@ INLINE void sum_words(f32 *totals, const Terms *terms, int64_t first_row, uintpt
             EACH_SUM totals[r * vectors + v] =
                 multiply_add(CONVERT(sums[r][v], f32), splat(ELEMENT_AT(f32, a[r] + group, 0)),
                              totals[r * vectors + v]);
+            __asm__("" : : "r"(totals) : "memory"); /* or the totals compete for the registers */
         }
     }
     EACH_SUM totals[r * vectors + v] *= VECTOR_AT(f32, IN_PANELS(b, terms->panel_stride));

@@ -24,11 +24,12 @@ static Moments moments_in_lanes(const char *data, int64_t count, f32 center) {
     for (; count >= LANES; count -= LANES, data += sizeof(f32))
         sums = with_distance(sums, VECTOR_AT(f32, data) - center);
     if (!count) return sums;
-    return with_distance(sums, choose(first_lanes(count), load_part(data, count) - center, splat(0)));
+    return with_distance(sums,
+                         choose(first_lanes(count), load_part(data, count) - center, splat(0)));
 }
 
-/* A kernel on rows. Operands: the result, the rows, the epsilon that is added to their variance, and
- * those of the epilogue, which follows the parameters. */
+/* A kernel on rows. Operands: the result, the rows, the epsilon that is added to their variance,
+ * and those of the epilogue, which follows the parameters. */
 static bool normalize(const Task *task, int64_t begin, int64_t end) {
     const NormalizeParameters *p = (const NormalizeParameters *)task->parameters;
     const Epilogue *epilogue = (const Epilogue *)(p + 1);
@@ -57,8 +58,9 @@ static bool normalize(const Task *task, int64_t begin, int64_t end) {
             const f32 mean = means[r], error = errors[r], scale = scales[r];
             MAP_ROW(result, data, count, ((x - mean) - error) * scale)
         }
-        if (!is_empty(epilogue) && !finish_sums(task->step, epilogue, windows,
-                                                moved(windows[0], begin, 0), begin, begin + rows, 0, count))
+        if (!is_empty(epilogue) &&
+            !finish_sums(task->step, epilogue, windows, moved(windows[0], begin, 0), begin,
+                         begin + rows, 0, count))
             return false;
     }
     return true;

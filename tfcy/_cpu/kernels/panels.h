@@ -129,7 +129,8 @@ static bool multiply_block(const Step *step, Tile *tile, const Epilogue *epilogu
         tile->terms.b = packed + tile->column * depth * 4;
         for (from = 0; from < depth * 4; from += tile->terms.depth * 4) {
             tile->terms.depth = smaller(depth - from / 4, MAX_TERMS);
-            const char *next = tile->terms.b + tile->terms.depth * smaller(padded(width), PANEL) * 4;
+            const char *next =
+                tile->terms.b + tile->terms.depth * smaller(padded(width), PANEL) * 4;
             tile->terms.upcoming = (uintptr_t)next;
             tile->epilogue = from / 4 + tile->terms.depth == depth ? epilogue : NULL;
             tile->earlier = moved(tile->windows[0], 0, tile->column);

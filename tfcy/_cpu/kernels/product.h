@@ -14,9 +14,9 @@ typedef struct {
     int64_t fetch_step, is_large; /* as for a Tile */
     int64_t max_runs, max_depth;  /* of one tile. It has one run if that is not whole. */
     int64_t panel_rows;
-    int64_t group_words;          /* as in narrow.h */
-    Axis rows[2];                 /* how A goes through the rows of an image */
-    Axis runs[2];                 /* where, in a row of A, the runs of terms start */
+    int64_t group_words; /* as in narrow.h */
+    Axis rows[2];        /* how A goes through the rows of an image */
+    Axis runs[2];        /* where, in a row of A, the runs of terms start */
 } ProductParameters;
 
 INLINE const char *find_image(const Task *task, const char *a, int64_t image) {

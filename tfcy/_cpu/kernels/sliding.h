@@ -9,7 +9,7 @@ typedef struct {
 } SlidingAxis;
 
 typedef struct {
-    int64_t kind, is_large, block_pixels, blocks;
+    int64_t kind, block_pixels, blocks;
     SlidingAxis y, x;
 } SlidingParameters;
 
@@ -41,8 +41,8 @@ INLINE void find_taps(const SlidingTile *own, int64_t top, int64_t left, uintptr
     }
 }
 
-/* Weighs whole vectors with a window of a known width. Each pixel of a line is then loaded once, for
- * all the windows that cover it. */
+/* Weighs whole vectors with a window of a known width. Each pixel of a line is then loaded once,
+ * for all the windows that cover it. */
 INLINE void weigh_lines(Sums sums, const SlidingTile *own, int64_t right, const int taps,
                         const int stride, const int rows, const int vectors) {
     const uintptr_t *pixels = own->pixels, base = own->base + right * 4;
@@ -65,8 +65,8 @@ INLINE void weigh_lines(Sums sums, const SlidingTile *own, int64_t right, const 
     }
 }
 
-/* Combines the taps of any window. As in TensorFlow's pooling, the greatest element is never NaN, nor
- * below all finite floats. */
+/* Combines the taps of any window. As in TensorFlow's pooling, the greatest element is never NaN,
+ * nor below all finite floats. */
 INLINE void combine_taps(Sums sums, const SlidingTile *own, int64_t right, int64_t last_lanes,
                          const int rows, const int vectors) {
     const SlidingParameters *p = own->parameters;
@@ -134,7 +134,7 @@ static bool slide(const Task *task, int64_t begin, int64_t end) {
     SlidingTile own = {.parameters = p, .step = smaller(x.stride, x.taps)};
     own.span = (TILE_ROWS - 1) * own.step + x.taps;
     Tile *tile = &own.tile;
-    *tile = (Tile){.family = &sliding_tiles, .is_large = p->is_large, .windows = windows};
+    *tile = (Tile){.family = &sliding_tiles, .windows = windows};
     tile->epilogue = (const Epilogue *)(p + 1);
     const bool has_chain = chain_of(tile->epilogue)->length;
     find_taps(&own, 0, 0, 0, inner_pixels);
@@ -156,7 +156,8 @@ static bool slide(const Task *task, int64_t begin, int64_t end) {
             for (tile->column = 0; tile->column < channels; tile->column += own.panels * PANEL) {
                 const int64_t rest = channels - tile->column;
                 own.panels = has_chain || rest < PANEL ? 1 : rest / PANEL;
-                own.weights = (Window){windows[3].data + tile->column * 4, windows[3].row_stride, 4};
+                own.weights =
+                    (Window){windows[3].data + tile->column * 4, windows[3].row_stride, 4};
                 own.base = base + tile->column * 4;
                 if (!run_tiles(step, tile, pixel, pixel + rows, smaller(rest, PANEL))) return false;
             }

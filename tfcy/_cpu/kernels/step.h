@@ -18,14 +18,15 @@ enum {
     MAX_BLOCK_ROWS = 240,
     MAX_RUNS = 256,
     MAX_TERMS = 256, /* that a tile sums from zero, which keeps the error of a long sum small */
-    MAX_TAPS = 512, /* in the window of sliding.h */
+    MAX_TAPS = 512,  /* in the window of sliding.h */
     /* For winograd.h: the most channels that a unit takes at a time, and those that it gives. */
     WINOGRAD_DEPTH = 64,
     WINOGRAD_COLUMNS = 64,
 };
 
 /* What a tile can do to its sums while they are in registers. The first four take a number for each
- * column or one for all, and the next two one for each element. APPLY has an operation of one input. */
+ * column or one for all, and the next two one for each element. APPLY has an operation of one
+ * input. */
 typedef enum {
     PLUS,
     MINUS,

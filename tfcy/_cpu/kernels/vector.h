@@ -159,14 +159,14 @@ INLINE f32 add_lanes(f32 a, f32 b) { return a + b; }
 #define FOLD_BY(combine, x, distance) x = combine(x, SWAP_LANES(x, distance));
 
 /* Exchanges the blocks off the diagonal in each square of twice `distance` rows and lanes. */
-#define EXCHANGE_BLOCKS(rows, distance)                                             \
-    PRAGMA(GCC unroll 16)                                                           \
-    for (int i = 0; i < LANES; i++) {                                               \
-        if (i & distance) continue;                                                 \
-        const i32 is_right = ((i32){EACH_LANE(0)} & distance) != 0;                 \
-        f32 upper = rows[i], lower = rows[i + distance];                            \
-        rows[i] = choose(is_right, SWAP_LANES(lower, distance), upper);             \
-        rows[i + distance] = choose(is_right, lower, SWAP_LANES(upper, distance));  \
+#define EXCHANGE_BLOCKS(rows, distance)                                            \
+    PRAGMA(GCC unroll 16)                                                          \
+    for (int i = 0; i < LANES; i++) {                                              \
+        if (i & distance) continue;                                                \
+        const i32 is_right = ((i32){EACH_LANE(0)} & distance) != 0;                \
+        f32 upper = rows[i], lower = rows[i + distance];                           \
+        rows[i] = choose(is_right, SWAP_LANES(lower, distance), upper);            \
+        rows[i + distance] = choose(is_right, lower, SWAP_LANES(upper, distance)); \
     }
 
 INLINE void transpose(f32 rows[LANES]) {

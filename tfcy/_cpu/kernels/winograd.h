@@ -1,8 +1,8 @@
 /* A 3x3 convolution of stride 1 by Winograd's F(4x4, 3x3), which takes 36 multiplications for a
  * square of 16 pixels in place of 144.
  *
- * The 6x6 pixels under a square and the 3x3 weights are each transformed to 36 points. At each point
- * the channels are summed, as a product of matrices, and those sums are transformed back.
+ * The 6x6 pixels under a square and the 3x3 weights are each transformed to 36 points. At each
+ * point the channels are summed, as a product of matrices, and those sums are transformed back.
  *
  * The weights are transformed in each call, from the panels that a direct convolution would read.
  * Transformed, they are four times as large, and would take longer to fetch from memory than this
@@ -10,8 +10,8 @@
 
 enum { SQUARE = 4, SPAN = 6, POINTS = SPAN * SPAN };
 
-/* The polynomials are evaluated at 0, these two and their negatives, and infinity. That has half the
- * error of the usual 1 and 2, and every constant of the first two transforms is still exact. */
+/* The polynomials are evaluated at 0, these two and their negatives, and infinity. That has half
+ * the error of the usual 1 and 2, and every constant of the first two transforms is still exact. */
 static const float NEAR = 0.6875f, FAR = 1.5f;
 
 typedef struct {
@@ -57,8 +57,8 @@ INLINE void transform_sums(f32 out[SQUARE], const f32 in[SPAN]) {
     out[0] = add_multiple(add_multiple(first, far, far_even), near, near_even);
     out[1] = add_multiple(far_odd * (float)(far * FAR), near * NEAR, near_odd);
     out[2] = add_multiple(far_even * (float)(far * far2), near * near2, near_even);
-    out[3] = add_multiple(add_multiple(in[5], far * far2 * FAR, far_odd), near * near2 * NEAR,
-                          near_odd);
+    out[3] =
+        add_multiple(add_multiple(in[5], far * far2 * FAR, far_odd), near * near2 * NEAR, near_odd);
 }
 
 /* A matrix for each point. The extra cache line keeps them from competing for the same sets. */
@@ -95,7 +95,8 @@ INLINE void find_pixels(const Task *task, Square square, int64_t first, const vo
     const int64_t top = square.top - y.padding, left = square.left - x.padding;
     uintptr_t line = (uintptr_t)task->data[1] + square.image * task->step->operands[1].strides[0] +
                      top * y.byte_stride + left * x.byte_stride + first * 4;
-    EACH(i, SPAN) EACH(j, SPAN) pixels[i][j] = (char *)(line + i * y.byte_stride + j * x.byte_stride);
+    EACH(i, SPAN)
+    EACH(j, SPAN) pixels[i][j] = (char *)(line + i * y.byte_stride + j * x.byte_stride);
     EACH(i, SPAN) {
         if ((uint64_t)(top + i) >= (uint64_t)y.size) EACH(j, SPAN) pixels[i][j] = filler;
         if ((uint64_t)(left + i) >= (uint64_t)x.size) EACH(j, SPAN) pixels[j][i] = filler;
@@ -215,7 +216,8 @@ static void convolve_square(const Task *task, Square square, int64_t column, int
             for (int64_t k = 0; k < channels; k++, weights += panel.row_bytes) {
                 f32 weight = VECTOR_AT(f32, weights + v % PANEL_VECTORS * sizeof(f32));
                 EACH(j, SQUARE)
-                parts[j] = add_multiple(parts[j], line[j] ? ELEMENT_AT(f32, line[j], k) : 0, weight);
+                parts[j] =
+                    add_multiple(parts[j], line[j] ? ELEMENT_AT(f32, line[j], k) : 0, weight);
             }
             EACH(j, SQUARE) sums[j] += parts[j];
         }
