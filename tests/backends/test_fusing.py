@@ -1,4 +1,4 @@
-"""Activations, normalizations and attention as libraries spell them: one step, and the same values."""
+"""Activations, normalizations and attention as libraries spell them, each as one step."""
 
 import math
 

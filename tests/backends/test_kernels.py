@@ -140,6 +140,44 @@ def test_depthwise_convolutions_of_every_edge_size(isa, taps, stride):
             np.testing.assert_equal(ours(ending_exactly(values, width % 4)), theirs(values))
 
 
+@pytest.mark.parametrize("side", [None, 13, 14])
+def test_pixels_that_nothing_reads_are_left_out(isa, side):
+    x = placeholder(graph := tfcy.Graph(), shape=[None, side, side, 4])
+
+    def convolved(images, taps, stride, padding="VALID", kind="Conv2D"):
+        kernel = const(graph, np.rint(normal(*taps, 4, 4 if kind == "Conv2D" else 1)))
+        return op(kind, images, kernel, strides=[1, *stride, 1], padding=padding)
+
+    def stem():
+        wide = convolved(x, (3, 3), (1, 1), "SAME", "DepthwiseConv2dNative")
+        return op("Relu", convolved(convolved(wide, (3, 3), (1, 1), "SAME"), (1, 1), (1, 1)) + x)
+
+    def pooled(images):
+        return op("MaxPool", images, ksize=[1, 2, 3, 1], strides=[1, 2, 3, 1], padding="VALID")
+
+    both, unequal, fetched = stem(), stem(), stem()
+    fetches = [
+        convolved(both, (1, 1), (2, 2)) + convolved(both, (1, 1), (2, 2), "SAME"),
+        *(convolved(unequal, (1, 1), stride) for stride in [(2, 2), (2, 3)]),
+        *(fetched, convolved(fetched, (1, 1), (2, 2))),
+        convolved(convolved(stem(), (1, 3), (2, 1)), (1, 1), (3, 2)),
+        convolved(convolved(x, (3, 3), (2, 2), "SAME", "DepthwiseConv2dNative"), (1, 1), (2, 3)),
+        pooled(convolved(pooled(op("Abs", convolved(stem(), (3, 2), (1, 1)))), (2, 1), (1, 1))),
+    ]
+    ours, theirs = compiled(fetches, [x]), plain_session(graph).make_callable(fetches, [x])
+    for size in [side] if side else range(10, 16):
+        values = np.rint(normal(2, size, size, 4))
+        np.testing.assert_equal(ours(ending_exactly(values, 0)), theirs(values))
+
+
+def test_a_convolution_before_a_strided_one_takes_its_stride():
+    x = placeholder(graph := tfcy.Graph(), shape=[1, 32, 32, 64])
+    y = op("Conv2D", x, const(graph, normal(3, 3, 64, 64)), strides=[1] * 4, padding="VALID")
+    kernel = const(graph, normal(1, 1, 64, 8))
+    y = op("Conv2D", op("Relu", y), kernel, strides=[1, 2, 2, 1], padding="VALID")
+    assert compiled([y], [x]).kernels == ["product", "product"]  # and not Winograd's, of stride 1
+
+
 def test_transposes_of_every_edge_size(isa):
     x = placeholder(graph := tfcy.Graph(), np.int32, [None, None, None])
     run = compiled([op("Transpose", x, const(graph, [0, 2, 1], "i4"))], [x])

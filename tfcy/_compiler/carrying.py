@@ -27,7 +27,7 @@ def may_write_in_place(
     if new.buffer.kind != "temporary" or not new.is_whole_buffer:
         return False
     first = next((step for step in body if _uses(step, new.buffer)), None)
-    if first not in end or first.operands[0].buffer is not new.buffer:
+    if first is None or first not in end or first.operands[0].buffer is not new.buffer:
         return False
     if any(step.kernel == "point" and _uses(step, new.buffer) for step in end):
         return False  # an alias would go on pointing into the old buffer

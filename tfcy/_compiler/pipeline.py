@@ -18,6 +18,7 @@ from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rewrites.activations import recognize_activations
 from tfcy._compiler.rewrites.attending import recognize_attention
 from tfcy._compiler.rewrites.convolving import choose_winograd
+from tfcy._compiler.rewrites.cropping import skip_unread_pixels
 from tfcy._compiler.rewrites.draft import Draft, drop_unused
 from tfcy._compiler.rewrites.fusing import fuse_chains
 from tfcy._compiler.rewrites.hoisting import block_products, place_invariants
@@ -40,6 +41,7 @@ PRIMITIVE_REWRITES: tuple[Callable[[Draft], None], ...] = (
     recognize_activations,
     recognize_normalizations,
     recognize_attention,
+    skip_unread_pixels,
     block_products,
     lower_precision,
     choose_winograd,

@@ -1,4 +1,4 @@
-"""`Spill`: keeps the exact values of weights in a file, while programs hold them in lower precision.
+"""`Spill`: keeps weights exactly in a file, while programs hold them in lower precision.
 
 Saving, freezing and a session still need those values, and the model's own files may have changed.
 """
@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import weakref
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class Spill:
 
     def read_into(self, array: Array, offset: int) -> None:
         """Read without moving the file's position, which threads and forked processes share."""
-        rest = memoryview(array.reshape(-1).view(np.uint8))
+        rest = array.reshape(-1).view(np.uint8).data
         while rest:
             if not (count := os.preadv(self._opened(), [rest], offset)):
                 raise OSError("the temporary file with the model's float32 weights is cut short")
@@ -52,7 +52,8 @@ class Spill:
         return self._descriptor
 
 
-class _Place(NamedTuple):
+@dataclass
+class _Place:
     spill: Spill
     offset: int
     dtype: np.dtype[np.generic]

@@ -28,8 +28,8 @@ class Link(NamedTuple):
 
 
 class Attention(Primitive):
-    """Its inputs are queries [..., T, D], keys [..., D, S], values [..., S, V], and the other inputs
-    of its links, each [..., T, S].
+    """Its inputs are queries [..., T, D], keys [..., D, S], values [..., S, V], and the other
+    inputs of its links, each [..., T, S].
 
     Only a rewrite adds it, so it is never evaluated.
     """

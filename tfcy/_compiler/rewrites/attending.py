@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import pairwise
 
 from tfcy._compiler.builder import Builder
 from tfcy._compiler.primitives.attention import Attention, Link
@@ -117,7 +118,7 @@ class _Links:
         """Return the links for the Maps of `path`, whose first node gives the scores."""
         self._room -= sum(map(bool, map(operation_of, path)))
         place: int | None = None
-        for earlier, node in zip(path, path[1:], strict=False):
+        for earlier, node in pairwise(path):
             if name := operation_of(node):
                 place = self._link(name, node.inputs, earlier.output(), place)
         return tuple(self._links)

@@ -49,7 +49,7 @@ def recognize_normalizations(draft: Draft) -> None:
 
 
 def _averaged(mean: Value) -> tuple[Value, Shape] | None:
-    """Return what `mean` averages and its shape as a matrix, if `mean` broadcasts along its rows."""
+    """Return what `mean` averages and its shape as a matrix, if it is the mean of each row."""
     quotient = unreshaped(mean).producer
     if operation_of(quotient) != "divide":
         return None
