@@ -51,10 +51,11 @@ def measure(name, only):
 
 
 def write_section(name, text):
+    """Replace a section of the page. A suite that has none there only prints its figures."""
     pattern = f"(<!-- {name} -->\n).*?(<!-- end -->)"
-    page, count = re.subn(pattern, lambda m: f"{m[1]}{text}\n{m[2]}", PAGE.read_text(), flags=re.S)
-    assert count == 1, f"{PAGE} has no section {name}"
-    PAGE.write_text(page)
+    PAGE.write_text(
+        re.sub(pattern, lambda m: f"{m[1]}{text}\n{m[2]}", PAGE.read_text(), flags=re.S)
+    )
 
 
 def main():
@@ -81,7 +82,8 @@ def main():
         text, targets = measure(name, arguments.only)
         print(f"\n{text}\n\n{report.target_table(targets) if targets else ''}", flush=True)
         if arguments.write:
-            write_section(name, f"{text}\n\n*Measured on {machine()}.*")
+            write_section(name, text)
+            write_section("machine", f"*Measured on {machine()}.*")
         if arguments.write and name == "models":
             chart.draw(text)
 

@@ -255,4 +255,4 @@ def section():
         *_overload(2),
     ]
     servers = report.table(["Server", "Requests a second", "p50", "p99"], rows)
-    return report.Section(f"{servers}\n\n{report.comparison_table(targets)}", targets)
+    return report.Section(servers, targets)

@@ -12,7 +12,7 @@ import numpy as np
 
 from bench import exports, workloads
 from bench.conversions import converted
-from bench.report import Row, faster, smaller, within
+from bench.report import Section, faster, smaller, table, within
 from bench.rivals import Subject
 from bench.timing import Race, duration
 
@@ -98,26 +98,27 @@ def _race(subject, programs, scratch):
     return Race(seconds), {name: statistics.median(peaks) for name, peaks in memory.items()}
 
 
-def rows():
+COLUMNS = {"tfcy, seen before": "tfcy", "tfcy, first sight": FIRST_SIGHT, PEER: PEER}
+
+
+def section():
+    lines, targets = [], []
     for name, label in MODELS.items():
         programs = {"tfcy": _TFCY, FIRST_SIGHT: _TFCY, PEER: _ONNX_RUNTIME}
         if name == "small":
             programs["TensorFlow"] = _TENSORFLOW
         with tempfile.TemporaryDirectory() as scratch:
             times, peaks = _race(_subject(name), programs, Path(scratch))
-        yield within(f"{label}, seen before", times, "tfcy", PEER, 1.25)
-        yield smaller(f"{label}, seen before, peak memory", peaks, "tfcy", PEER, 1)
-        yield Row(
-            f"{label}, first sight",
-            duration(times.seconds(FIRST_SIGHT)),
-            f"{PEER}: {duration(times.seconds(PEER))}",
-            f"{times.ratio(FIRST_SIGHT, PEER):.2f}× the time",
-            "none",
-            True,
-        )
-        yield smaller(f"{label}, first sight, peak memory", peaks, FIRST_SIGHT, PEER, 1)
-        if "TensorFlow" in programs:
-            yield faster(f"{label}, first sight", times, FIRST_SIGHT, "TensorFlow", 5)
-            yield smaller(
-                f"{label}, first sight, peak memory", peaks, FIRST_SIGHT, "TensorFlow", 0.75
-            )
+        cells = (f"{duration(times.seconds(x))}, {peaks[x]:.0f} MB" for x in COLUMNS.values())
+        lines.append([label, *cells])
+        targets += _targets(label, times, peaks)
+    return Section(table(["Model", *COLUMNS], lines), targets)
+
+
+def _targets(label, times, peaks):
+    yield within(f"{label}, seen before", times, "tfcy", PEER, 1.25)
+    yield smaller(f"{label}, seen before, peak memory", peaks, "tfcy", PEER, 1)
+    yield smaller(f"{label}, first sight, peak memory", peaks, FIRST_SIGHT, PEER, 1)
+    if "TensorFlow" in peaks:
+        yield faster(f"{label}, first sight", times, FIRST_SIGHT, "TensorFlow", 5)
+        yield smaller(f"{label}, first sight, peak memory", peaks, FIRST_SIGHT, "TensorFlow", 0.75)

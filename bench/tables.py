@@ -80,8 +80,8 @@ def _one_row(model):
             f"One pandas row, {name}",
             duration(result.seconds(name)),
             ", ".join(f"{key}: {duration(result.seconds(key))}" for key in ("NumPy", "pandas")),
-            f"{ratio:.2f}× the allowance",
-            "pandas + 2× NumPy",
+            f"{ratio:.2f}× the limit",
+            "the time to read the columns in pandas, and twice that of a call with arrays",
             ratio <= 1,
         )
 
@@ -105,10 +105,11 @@ def _memory(model, folder):
     )
 
 
-def rows():
+def section():
     model = workloads.saved_model("clicks")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         pq.write_table(clicks(ROWS), folder / "small.parquet")
         pq.write_table(clicks(10 * ROWS), folder / "large.parquet")
-        return [_files(model, folder), *_one_row(model), _memory(model, folder)]
+        shown = [_files(model, folder), _memory(model, folder)]
+        return report.Section(report.comparison_table(shown), [*shown, *_one_row(model)])

@@ -70,16 +70,9 @@ def section():
         by_setting = [run[name]["ratios"]["auto"] for run in runs]
         leads[name] = min(by_setting)
         best = min(ratio for run in runs for ratio in run[name]["ratios"].values())
-        cells = (f"{ratio:.2f}×" for ratio in (*by_setting, best))
-        rows.append([name, first["backend"], duration(first["seconds"]), *cells])
-    header = [
-        "Model",
-        "Back end",
-        "tfcy",
-        "Lead, no oneDNN",
-        "With oneDNN",
-        "Over the best executor",
-    ]
+        cells = duration(first["seconds"]), f"{leads[name]:.2f}", f"{best:.2f}"
+        rows.append([name, first["backend"], *cells])
+    header = ["Model", "Back end", "tfcy", "Lead", "Over its best executor"]
     clicks = leads.pop(CLICKS)
     targets = [
         ("geometric mean of the nine", statistics.geometric_mean(leads.values()), 2.5),
