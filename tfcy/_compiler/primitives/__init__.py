@@ -11,6 +11,7 @@ and the function that adds it to a builder, which works out its shape and folds 
 | `map`, `bucketize` | `Map` and `Bucketize`, which work element by element |
 | `row_kernel`, `columns` | `RowKernel` and `Columns`, which work along one axis |
 | `product`, `pack`, `window` | `Product`, `ItemProduct`, `Pack` and `Window`, for tiles |
+| `attention`, `normalize`, `winograd`, `words` | those that only a rewrite adds |
 | `loop` | `Loop` and its parts |
 
 `base` has the class `Primitive`, whose parameters `record` provides for. `interfaces` says what a
