@@ -202,7 +202,22 @@ def _plan_arena(table: _Table, steps: list[Step]) -> tuple[int, dict[Buffer, int
     for sizes in slots.sizes:
         rounded = (table.of(round_up(size, _ALIGNMENT)) for size in dict.fromkeys(sizes))
         starts.append(table.apply("add", starts[-1], table.combine("max", rounded)))
-    return starts[-1], {buffer: starts[slot] for buffer, slot in slot_of.items()}
+    offsets = {
+        buffer: _centred(table, buffer.nbytes, *starts[slot : slot + 2])
+        for buffer, slot in slot_of.items()
+    }
+    return starts[-1], offsets
+
+
+def _centred(table: _Table, nbytes: Dim, start: int, end: int) -> int:
+    """Return the offset of a buffer in the middle of its slot.
+
+    Each of two threads then writes the same half of the slot in every step, whatever the size of
+    the buffer, and finds that in its own cache.
+    """
+    twice = table.combine("add", [start, end, table.of(-round_up(nbytes, _ALIGNMENT))])
+    lines = table.apply("floordiv", twice, table.of(2 * _ALIGNMENT))
+    return table.apply("multiply", lines, table.of(_ALIGNMENT))
 
 
 class _Slots:

@@ -15,12 +15,26 @@ enum {
     STACK_BYTES = 512 << 10,
 };
 
-/* Thread 0 is the caller. Each begins with its own share of the units, which keeps the same weights
- * in its cache from one call to the next, and then helps with the others' shares. */
+/* The caller offers a job to a helper, which takes it and is idle again when it has done. The
+ * caller may take an offer back, so it never waits for a helper that is slow to wake. */
+typedef enum { IDLE, ASLEEP, OFFERED, WORKING } State;
+
 typedef struct {
-    _Alignas(128) atomic_llong next;
-    int64_t end;
-    atomic_bool has_work, is_asleep;
+    Work *work;
+    const void *context;
+    int64_t least_piece;
+    int threads;
+} Job;
+
+/* Thread 0 is the caller. Each begins with its own share of the units, which keeps the same data in
+ * its cache from one step and one call to the next, and then helps with the others' shares.
+ *
+ * A cache line may take 200 ns to move between cores, so all that a helper needs is in one. */
+typedef struct {
+    _Alignas(128) atomic_int state;
+    atomic_llong taken; /* the units of its share that some thread has begun */
+    int64_t first, length;
+    Job job;
     pthread_cond_t wakeup;
 } Worker;
 
@@ -29,18 +43,8 @@ static int started = 1;
 static pthread_mutex_t sleep_lock = PTHREAD_MUTEX_INITIALIZER;
 static _Alignas(128) atomic_int callers;
 static _Alignas(128) atomic_bool is_taken;
+static _Alignas(128) atomic_bool has_failed;
 static _Thread_local bool is_taken_here;
-
-/* A thread may read the job only while it is counted in `helpers` and has seen it open. So the
- * caller never waits for one that is slow to wake. */
-static _Alignas(128) struct {
-    atomic_bool is_open, has_failed;
-    atomic_int helpers;
-    Work *work;
-    const void *context;
-    int64_t least_piece;
-    int threads;
-} job;
 
 static inline void relax(void) {
 #if defined(__x86_64__)
@@ -50,42 +54,50 @@ static inline void relax(void) {
 #endif
 }
 
-/* Pieces shrink as a share runs out, so that no thread waits long for another's last one. */
+static bool change_state(Worker *worker, int from, State to) {
+    return atomic_compare_exchange_strong(&worker->state, &from, to);
+}
+
+/* Pieces shrink as a share runs out, so that no thread waits long for another's last one. Each pair
+ * of threads works towards its common border, so a thread that helps only moves that border. */
 static void work_from(int own) {
+    const Job job = workers[own].job;
     for (int i = 0; i < job.threads; i++) {
-        Worker *worker = &workers[(own + i) % job.threads];
-        for (int64_t left; (left = worker->end - worker->next) > 0;) {
+        const int owner = (own % 2 ? own + job.threads - i : own + i) % job.threads;
+        Worker *worker = &workers[owner];
+        const int64_t first = worker->first, length = worker->length;
+        for (int64_t left; (left = length - worker->taken) > 0;) {
             int64_t piece = left / 3 > job.least_piece ? left / 3 : job.least_piece;
-            int64_t begin = atomic_fetch_add(&worker->next, piece);
-            int64_t end = worker->end - begin < piece ? worker->end : begin + piece;
-            if (job.has_failed) return;
-            if (begin < end && !job.work(job.context, own, begin, end)) job.has_failed = true;
+            const int64_t taken = atomic_fetch_add(&worker->taken, piece);
+            if (piece > length - taken) piece = length - taken;
+            if (has_failed) return;
+            const int64_t begin = first + (owner % 2 ? length - taken - piece : taken);
+            if (piece > 0 && !job.work(job.context, own, begin, begin + piece)) has_failed = true;
         }
     }
 }
 
-static void wait_for_work(Worker *self) {
-    for (int64_t spins = 1, limit = tfcy_now() + SPIN_NANOSECONDS; !self->has_work; spins++) {
+static void wait_for_job(Worker *self) {
+    for (int64_t spins = 1, limit = tfcy_now() + SPIN_NANOSECONDS;; spins++) {
+        if (self->state == OFFERED && change_state(self, OFFERED, WORKING)) return;
         relax();
         if (spins % 64 == 0 && tfcy_now() > limit) {
             pthread_mutex_lock(&sleep_lock);
-            self->is_asleep = true;
-            while (!self->has_work) pthread_cond_wait(&self->wakeup, &sleep_lock);
-            self->is_asleep = false;
+            change_state(self, IDLE, ASLEEP);
+            while (self->state == ASLEEP) pthread_cond_wait(&self->wakeup, &sleep_lock);
             pthread_mutex_unlock(&sleep_lock);
+            limit = tfcy_now() + SPIN_NANOSECONDS;
         }
     }
-    self->has_work = false;
 }
 
 static void *serve(void *worker) {
-    int own = (Worker *)worker - workers;
+    Worker *self = worker;
     tfcy_set_float_mode(tfcy_float_mode() | TFCY_FLUSH_BITS);
     for (;;) {
-        wait_for_work(worker);
-        job.helpers++;
-        if (job.is_open && own < job.threads) work_from(own);
-        job.helpers--;
+        wait_for_job(self);
+        work_from(self - workers);
+        atomic_store_explicit(&self->state, IDLE, memory_order_release);
     }
     return NULL;
 }
@@ -111,24 +123,36 @@ static int start_threads(int wanted) {
     return started;
 }
 
-static void wake(Worker *worker) {
-    if (atomic_exchange(&worker->has_work, true) || !worker->is_asleep) return;
+static void offer_job(Worker *helper) {
+    if (atomic_exchange(&helper->state, OFFERED) != ASLEEP) return;
     pthread_mutex_lock(&sleep_lock); /* it is free once the thread really waits */
     pthread_mutex_unlock(&sleep_lock);
-    pthread_cond_signal(&worker->wakeup);
+    pthread_cond_signal(&helper->wakeup);
+}
+
+/* Takes the offer back, or waits until the helper has done. */
+static void end_job(Worker *helper, const Monitor *monitor) {
+    if (helper->state == OFFERED && change_state(helper, OFFERED, IDLE)) return;
+    for (int64_t spins = 0; helper->state == WORKING; spins++) {
+        if (spins < 4096) {
+            relax();
+            continue;
+        }
+        sched_yield(); /* the helper may be waiting for this core */
+        /* Only this thread can notice a signal, and the helpers learn of it from the monitor. */
+        if (is_interrupted(monitor)) has_failed = true;
+    }
 }
 
 /* A forked child has only the thread that forked, so the next job starts new ones. That thread has
  * a job only if a signal handler forked. The job then fails, since its helpers' pieces are lost. */
 static void forget_threads(void) {
-    for (int i = 0; i < MAX_THREADS; i++) workers[i].has_work = workers[i].is_asleep = false;
+    for (int i = 0; i < MAX_THREADS; i++) workers[i].state = IDLE;
     started = 1;
     pthread_mutex_init(&sleep_lock, NULL);
     callers = is_taken_here;
     is_taken = is_taken_here;
-    job.is_open = false;
-    job.has_failed = true;
-    job.helpers = 0;
+    has_failed = true;
 }
 
 __attribute__((constructor)) static void watch_for_forks(void) {
@@ -149,30 +173,19 @@ bool tfcy_pool_run(Work *work, const void *context, int64_t units, int64_t least
 
     is_taken_here = true;
     threads = start_threads(threads);
+    if (has_failed) has_failed = false; /* a write would take its line from the helpers */
     for (int i = 0; i < threads; i++) {
-        atomic_store_explicit(&workers[i].next, units / threads * i, memory_order_relaxed);
-        workers[i].end = i + 1 == threads ? units : units / threads * (i + 1);
+        Worker *worker = &workers[i];
+        atomic_store_explicit(&worker->taken, 0, memory_order_relaxed);
+        worker->first = units / threads * i + units % threads * i / threads;
+        worker->length =
+            units / threads * (i + 1) + units % threads * (i + 1) / threads - worker->first;
+        worker->job = (Job){work, context, least_piece, threads};
     }
-    job.work = work;
-    job.context = context;
-    job.threads = threads;
-    job.least_piece = least_piece;
-    job.has_failed = false;
-    job.is_open = true;
-    for (int i = 1; i < threads; i++) wake(&workers[i]);
+    for (int i = 1; i < threads; i++) offer_job(&workers[i]);
     work_from(0);
-    job.is_open = false;
-    for (int64_t spins = 0; job.helpers; spins++) {
-        if (spins < 4096) {
-            relax();
-        } else { /* the helper may be waiting for this core */
-            sched_yield();
-            /* Only this thread can notice a signal, and the helpers learn of it from the monitor.
-             */
-            if (is_interrupted(monitor)) job.has_failed = true;
-        }
-    }
-    bool succeeded = !job.has_failed;
+    for (int i = 1; i < threads; i++) end_job(&workers[i], monitor);
+    bool succeeded = !has_failed;
     is_taken_here = false;
     is_taken = false;
     return succeeded;

@@ -3,7 +3,7 @@ from typing import final
 NAMES: tuple[str, ...]
 LIMITS: dict[str, int]
 CONTROLS: dict[str, int]
-ADJUSTMENTS: dict[str, int]
+ADJUSTMENTS: dict[int, str]
 WORD_KINDS: dict[str, int]
 SLIDING_KINDS: dict[str, int]
 FORMULA_RULES: dict[str, int]

@@ -37,14 +37,15 @@ CONTROLS = {
     "point": runner.POINT,
 }
 ADJUSTMENTS = {
-    "add": runner.PLUS,
-    "subtract": runner.MINUS,
-    "multiply": runner.TIMES,
-    "minimum": runner.AT_MOST,
-    "relu": runner.RECTIFY,
-    "add_matrix": runner.PLUS_MATRIX,
-    "multiply_matrix": runner.TIMES_MATRIX,
-    "apply": runner.APPLY,
+    runner.PLUS: "add",
+    runner.TIMES: "multiply",
+    runner.THEN_PLUS: "add",
+    runner.PLUS_MATRIX: "add_matrix",
+    runner.RECTIFY: "relu",
+    runner.AT_MOST: "minimum",
+    runner.APPLY: "apply",
+    runner.TIMES_MATRIX: "multiply_matrix",
+    runner.MINUS: "subtract",
 }
 WORD_KINDS = {"int8": runner.INT8, "int7": runner.INT7, "bfloat16": runner.BFLOAT16}
 SLIDING_KINDS = {"weigh": runner.WEIGH, "add": runner.TAKE_SUM, "maximum": runner.TAKE_GREATEST}

@@ -21,6 +21,10 @@ enum {
     WATCH_CYCLES = 200000,
     STEP_CYCLES = 50,
     SLICE_CYCLES = 10000000, /* a longer step runs in slices, between which the run may end */
+    /* A run below so many cycles has trials. Of each period's runs, some are timed in each way. */
+    TRIAL_CYCLES = 400000,
+    TRIAL_PERIOD = 512,
+    TRIAL_RUNS = 6,
     USUAL_CACHE_BYTES = 512 << 10,
 };
 
@@ -201,6 +205,7 @@ static void plan_chunks(const Code *code, Frame *frame) {
 
 bool tfcy_resolve(const Code *code, Frame *frame) {
     frame->chunks.count = 0;
+    frame->trial = (Trial){0};
     frame->is_resolved = fill_table(code, frame->table);
     if (!frame->is_resolved) return false;
     if (code->chunk_formula) plan_chunks(code, frame);
@@ -463,22 +468,36 @@ static bool run_chunks(const void *context, int thread, int64_t begin, int64_t e
     return true;
 }
 
+/* Tells whether the next run is to be alone. If it is to be timed, `best` says against what. */
+static bool is_next_alone(Trial *trial, int64_t **best) {
+    const int64_t turn = trial->runs++ % TRIAL_PERIOD;
+    if (turn >= 2 * TRIAL_RUNS) return trial->best_nanoseconds[1] < trial->best_nanoseconds[0];
+    *best = &trial->best_nanoseconds[turn / TRIAL_RUNS];
+    if (turn % TRIAL_RUNS == 0) **best = INT64_MAX;
+    return turn / TRIAL_RUNS;
+}
+
 ExitStatus tfcy_run(const Code *code, Frame *frame, char *arena, Rows rows,
                     const Monitor *monitor) {
     const Header *header = frame->header;
     const Chunks *chunks = &frame->chunks;
     bool is_large = header->cycles >= WAKING_CYCLES, ok;
     Pass pass = {code, header, frame->buffers, arena, rows, monitor, is_large};
+    int64_t *best = NULL;
+    if (is_large && header->cycles < TRIAL_CYCLES && code->threads > 1)
+        pass.may_share = !is_next_alone(&frame->trial, &best);
+    const int64_t start = best ? tfcy_now() : 0;
     if (is_large) tfcy_pool_enter();
     uint64_t mode = tfcy_float_mode();
     tfcy_set_float_mode(mode | TFCY_FLUSH_BITS);
     if (chunks->count) {
         ChunkedPass chunked = {&pass, chunks};
-        ok = tfcy_pool_run(run_chunks, &chunked, chunks->count, 1, chunks->threads, code->cores,
-                           monitor);
+        int threads = pass.may_share ? chunks->threads : 1;
+        ok = tfcy_pool_run(run_chunks, &chunked, chunks->count, 1, threads, code->cores, monitor);
     } else {
         ok = run_pass(&pass);
     }
+    if (best && tfcy_now() - start < *best) *best = tfcy_now() - start;
     tfcy_set_float_mode(mode);
     if (is_large) tfcy_pool_leave();
     if (ok) return FINISHED;

@@ -69,6 +69,13 @@ typedef struct {
     int64_t *tables[2]; /* with the numbers for a full chunk, and for the last */
 } Chunks;
 
+/* Whether a short run gains from helpers depends on how far apart the cores are, which a virtual
+ * machine changes at any time. So now and then, some runs are timed with them and some without. */
+typedef struct {
+    uint64_t runs;
+    int64_t best_nanoseconds[2]; /* with helpers, and alone */
+} Trial;
+
 /* One caller's evaluated formulas and the addresses of its buffers. */
 typedef struct {
     int64_t *table;
@@ -76,6 +83,7 @@ typedef struct {
     char **buffers;
     int64_t arena_bytes;
     Chunks chunks;
+    Trial trial;
     bool is_resolved;
 } Frame;
 

@@ -55,7 +55,7 @@ class Attention(Primitive):
         before, after = (_epilogue(kernels, x, operands).words() for x in (self.before, self.after))
         # The extra cache line keeps the rows of a tile from competing for the same sets.
         stride, tile_rows = round_up(self.keys * 4, 64) + 64, LIMITS["tile_rows"]
-        fitting = floordiv(kernels.cache_bytes // 4 // tile_rows, stride)
+        fitting = floordiv(kernels.cache_bytes // 2 // tile_rows, stride)
         most = minimum(maximum(fitting, 2), _MAX_BLOCK_TILES) * tile_rows
         rows = round_up(ceil_div(queries, ceil_div(queries, most)), tile_rows)
         blocks, depth = ceil_div(queries, rows), node.inputs[0].shape[-1]

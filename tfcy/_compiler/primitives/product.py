@@ -182,7 +182,7 @@ def product_step(
     group = maximum(has_few_rows * widest, min(widest, _GROUP_COLUMNS))
     blocks, groups = ceil_div(m, block_rows), ceil_div(n, group)
     fetch_step = minimum(ceil_div(kernels.panel_columns * 4 * tile_rows, block_rows), 64)
-    is_large = exceeds_cache(result, kernels.cache_bytes)
+    is_large = exceeds_cache(result, 2 * threads * kernels.cache_bytes)
     parameters = [block_rows, blocks, group, groups, fetch_step, is_large]
     if words:
         assert isinstance(k, int)

@@ -8,24 +8,30 @@ typedef struct {
     int64_t first_words;  /* the length of the first of the two epilogues that follow */
 } AttentionParameters;
 
-/* Replaces `count` scores by their softmax. It may overwrite the rest of their last vector. */
-static void weigh_scores(f32 *scores, int64_t count) {
-    const int64_t vectors = padded(count) / LANES;
+INLINE f32 exponentiate(f32 *scores, f32 top, const int count) {
+    f32 x[ABREAST], total = splat(0);
+    EACH_ONE x[n] = (scores[n] - top) * LOG2_E;
+    two_to_the(x, count);
+    EACH_ONE total += scores[n] = x[n];
+    return total;
+}
+
+/* Replaces `keys` scores by their softmax. It may overwrite the rest of their last vector. */
+static void weigh_scores(f32 *scores, int64_t keys) {
+    const int count = ABREAST;
+    const int64_t vectors = padded(keys) / LANES, whole = vectors / count * count;
     f32 *last = &scores[vectors - 1];
-    *last = choose(first_lanes(count - (vectors - 1) * LANES), *last, splat(-INFINITY));
+    *last = choose(first_lanes(keys - (vectors - 1) * LANES), *last, splat(-INFINITY));
     /* This skips a NaN, which reaches the total all the same. */
-    f32 top = splat(-INFINITY), other_top = *last;
-    for (int64_t i = 0; i + 1 < vectors; i += 2) {
-        top = if_greater(scores[i], top);
-        other_top = if_greater(scores[i + 1], other_top);
-    }
-    top = if_greater(other_top, top);
+    f32 tops[ABREAST], top = splat(-INFINITY), total = splat(0);
+    EACH_ONE tops[n] = top;
+    for (int64_t i = 0; i < whole; i += count)
+        EACH_ONE tops[n] = if_greater(scores[i + n], tops[n]);
+    for (int64_t i = whole; i < vectors; i++) top = if_greater(scores[i], top);
+    EACH_ONE top = if_greater(tops[n], top);
     FOLD_LANES(if_greater, top)
-    f32 total = splat(0);
-    for (int64_t i = 0; i < vectors; i++) {
-        scores[i] = two_to_the(at_least((scores[i] - top) * LOG2_E, -127));
-        total += scores[i];
-    }
+    for (int64_t i = 0; i < whole; i += count) total += exponentiate(scores + i, top, count);
+    for (int64_t i = whole; i < vectors; i++) total += exponentiate(scores + i, top, 1);
     FOLD_LANES(add_lanes, total)
     const f32 scale = 1 / total;
     for (int64_t i = 0; i < vectors; i++) scores[i] *= scale;

@@ -49,9 +49,7 @@ static const NamedKernel kernels[] = {
     ENTRY(pack_narrow) NARROW_PRODUCTS(ENTRY) REDUCTIONS(ENTRY) {NULL, NULL}
 };
 
-static const NamedOperation operations[] = {
-    VECTOR_OPERATIONS(OPERATION_ENTRY) SCALAR_OPERATIONS(OPERATION_ENTRY) {NULL, NULL}
-};
+static const NamedOperation operations[] = {OPERATIONS(OPERATION_ENTRY) {NULL, NULL}};
 // clang-format on
 
 #define DEFINE_SET_NAMED(name) \

@@ -65,10 +65,6 @@
     X(log1p_f32, f32, f32, f32, 1, logarithm_of_one_plus(a))                \
     X(tanh_f32, f32, f32, f32, 1, hyperbolic_tangent(a))                    \
     X(sigmoid_f32, f32, f32, f32, 1, sigmoid(a))                            \
-    X(swish_f32, f32, f32, f32, 1, swish(a))                                \
-    X(hard_swish_f32, f32, f32, f32, 1, hard_swish(a))                      \
-    X(gelu_f32, f32, f32, f32, 1, gelu(a))                                  \
-    X(tanh_gelu_f32, f32, f32, f32, 1, tanh_gelu(a))                        \
     X(erf_f32, f32, f32, f32, 1, error_function(a))                         \
     X(erfc_f32, f32, f32, f32, 1, complementary_error_function(a))
 
@@ -131,9 +127,30 @@ static uint64_t integer_power(uint64_t base, uint64_t exponent) {
         return true;                                                       \
     }
 
+INLINE void activate(char *result, Source source, int64_t at, void function(f32 *, int),
+                     const int count) {
+    f32 x[ABREAST];
+    EACH_ONE x[n] = VECTOR_AT(f32, source.data + (at + n * LANES) * source.step * 4);
+    function(x, count);
+    EACH_ONE VECTOR_AT(f32, result + (at + n * LANES) * 4) = x[n];
+}
+
+#define DEFINE_ACTIVATION(name, function)                                  \
+    static bool name(char *result, const Source *sources, int64_t count) { \
+        int64_t at = 0, last = count > LANES ? count - LANES : 0;          \
+        for (; at + ABREAST * LANES <= count; at += ABREAST * LANES)       \
+            activate(result, *sources, at, function, ABREAST);             \
+        for (; at + 2 * LANES <= count; at += 2 * LANES)                   \
+            activate(result, *sources, at, function, 2);                   \
+        for (; at < count; at += LANES)                                    \
+            activate(result, *sources, smaller(at, last), function, 1);    \
+        return true;                                                       \
+    }
+
 VECTOR_OPERATIONS(DEFINE_VECTOR_OPERATION)
 SCALAR_OPERATIONS(DEFINE_SCALAR_OPERATION)
+ACTIVATIONS(DEFINE_ACTIVATION)
 
+#define OPERATIONS(X) VECTOR_OPERATIONS(X) SCALAR_OPERATIONS(X) ACTIVATIONS(X)
 #define OPERATION_ADDRESS(name, ...) name,
-static Operation *const operation_at[] = {VECTOR_OPERATIONS(OPERATION_ADDRESS)
-                                              SCALAR_OPERATIONS(OPERATION_ADDRESS)};
+static Operation *const operation_at[] = {OPERATIONS(OPERATION_ADDRESS)};

@@ -40,7 +40,11 @@ INLINE void add_term(Sums sums, const char *const *a, int64_t along, const char 
     f32 row[GROUP_VECTORS];
     EACH_VECTOR row[v] = VECTOR_AT(f32, IN_PANELS(*b, panel_stride));
     *b += PANEL_ROW_BYTES;
-    EACH_SUM sums[r][v] = multiply_add(splat(ELEMENT_AT(f32, a[r] + along, 0)), row[v], sums[r][v]);
+    EACH_SUM {
+        const f32 x = splat(ELEMENT_AT(f32, a[r] + along, 0));
+        sums[r][v] =
+            rows > 1 ? accumulate(sums[r][v], x, row[v]) : multiply_add(x, row[v], sums[r][v]);
+    }
 }
 
 INLINE void add_terms(Sums sums, const Terms *terms, int64_t first_row, uintptr_t *upcoming,
@@ -67,10 +71,7 @@ INLINE void multiply_tiles(const Tile *tile, int64_t count, const int rows, cons
         Sums sums;
         EACH_SUM sums[r][v] = splat(0);
         if (tile->terms.runs) add_terms(sums, &tile->terms, done + down, &upcoming, rows, vectors);
-        if (tile->is_large) {
-            const Window below = moved(tile->target, down + rows, 0);
-            EACH_SUM __builtin_prefetch(IN_TILE(below, r), 0, 2);
-        }
+        fetch_ahead(tile, moved(tile->target, down, 0), rows, vectors);
         if (tile->earlier.data) {
             const Window earlier = moved(tile->earlier, done + down, 0);
             EACH_SUM sums[r][v] += load_lanes(IN_TILE(earlier, r), LANES_OF(v));
@@ -102,7 +103,7 @@ INLINE bool finish_sums(const Step *step, const Epilogue *epilogue, const Window
                         Window sums, int64_t top, int64_t bottom, int64_t column, int64_t width) {
     Tile tile;
     tile.family = &float_tiles;
-    tile.terms.runs = tile.is_large = 0;
+    tile.terms.runs = tile.rows_ahead = tile.columns_ahead = 0;
     tile.epilogue = epilogue;
     tile.windows = windows;
     for (int64_t done = 0, each; done < width; done += each) {

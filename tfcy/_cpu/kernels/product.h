@@ -11,8 +11,9 @@ typedef struct {
 
 typedef struct {
     int64_t block_rows, row_blocks, group_columns, groups;
-    int64_t fetch_step, is_large; /* as for a Tile */
-    int64_t max_runs, max_depth;  /* of one tile. It has one run if that is not whole. */
+    int64_t fetch_step;          /* as in Terms */
+    int64_t is_large;            /* the result does not fit the cache */
+    int64_t max_runs, max_depth; /* of one tile. It has one run if that is not whole. */
     int64_t panel_rows;
     int64_t group_words; /* as in narrow.h */
     Axis rows[2];        /* how A goes through the rows of an image */
@@ -33,7 +34,9 @@ INLINE void find_rows(const Task *task, const char *a, int64_t top, int64_t coun
     const Axis *axes = ((const ProductParameters *)task->parameters)->rows;
     const Axis down = axes[0], across = axes[1];
     if (down.length * across.length == 1) {
-        for (int64_t i = 0; i < count; i++) starts[i] = find_image(task, a, top + i);
+        const int64_t stride = task->step->operands[1].strides[task->step->rank - 4];
+        for (int64_t i = 0; task->rows && i < count; i++) starts[i] = find_image(task, a, top + i);
+        for (int64_t i = 0; !task->rows && i < count; i++) starts[i] = a + (top + i) * stride;
         return;
     }
     for (int64_t line = top / across.length, x = top % across.length; count > 0; line++, x = 0) {
@@ -91,7 +94,7 @@ static bool multiply(const Task *task, const TileFamily *family, int64_t begin, 
     Tile tile;
     tile.family = family;
     tile.windows = windows;
-    tile.is_large = p->is_large;
+    tile.rows_ahead = tile.columns_ahead = 0;
     tile.terms.a = starts;
     tile.terms.a_step = step->operands[1].strides[loops + 3];
     tile.terms.panel_stride = p->panel_rows * PANEL * 4;
@@ -107,6 +110,11 @@ static bool multiply(const Task *task, const TileFamily *family, int64_t begin, 
         tile.column = (begin - first) * p->group_columns;
         for (int64_t width; tile.column < right && top < bottom; tile.column += width) {
             width = tile_columns(bottom - top, right - tile.column);
+            if (p->is_large) { /* the next panel, or the first of the next block */
+                const bool is_last = tile.column + width == dims[2];
+                tile.rows_ahead = is_last ? bottom - top : 0;
+                tile.columns_ahead = is_last ? -tile.column : width;
+            }
             if (!multiply_panel(task, &tile, top, bottom, width)) return false;
         }
         begin = stop;

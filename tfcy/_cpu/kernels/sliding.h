@@ -10,6 +10,7 @@ typedef struct {
 
 typedef struct {
     int64_t kind, block_pixels, blocks;
+    int64_t is_large; /* the images do not fit the cache */
     SlidingAxis y, x;
 } SlidingParameters;
 
@@ -57,7 +58,7 @@ INLINE void weigh_lines(Sums sums, const SlidingTile *own, int64_t right, const 
                 UNROLLED for (int j = 0; j < taps; j++) {
                     int r = (at - j) / stride;
                     if (at >= j && (at - j) % stride == 0 && r < rows)
-                        sums[r][v] = multiply_add(x, weights[j], sums[r][v]);
+                        sums[r][v] = accumulate(sums[r][v], x, weights[j]);
                 }
             }
         }
@@ -91,11 +92,27 @@ INLINE void combine_taps(Sums sums, const SlidingTile *own, int64_t right, int64
     }
 }
 
+/* Fetches what the same tile in the next line of the result will read for the first time, and what
+ * it will write. A hardware prefetcher does not follow a tile's strides. */
+INLINE void fetch_next_line(const SlidingTile *own, int64_t right, const int rows,
+                            const int vectors) {
+    const SlidingAxis y = own->parameters->y, x = own->parameters->x;
+    for (int64_t i = y.stride > y.taps ? y.stride : y.taps; i < y.taps + y.stride; i++) {
+        char *first = (char *)(own->base + i * y.byte_stride + right * 4);
+        for (int64_t j = 0; j < own->step; j++) {
+            const Window pixels = {first + j * x.byte_stride, x.stride * x.byte_stride, 4};
+            fetch_tile(pixels, rows, vectors);
+        }
+    }
+    fetch_ahead(&own->tile, moved(own->tile.target, 0, right), rows, vectors);
+}
+
 INLINE void slide_tiles(const SlidingTile *own, const int rows, const int vectors) {
     const SlidingAxis x = own->parameters->x;
     const int64_t last_lanes = own->tile.last_lanes;
     const bool is_plain = own->parameters->kind == WEIGH && last_lanes == LANES;
     for (int64_t right = 0; right < own->panels * PANEL; right += PANEL) {
+        if (own->parameters->is_large) fetch_next_line(own, right, rows, vectors);
         Sums sums;
         EACH_SUM sums[r][v] = splat(0);
         if (is_plain && x.taps == 3 && x.stride == 1) {
@@ -135,6 +152,7 @@ static bool slide(const Task *task, int64_t begin, int64_t end) {
     own.span = (TILE_ROWS - 1) * own.step + x.taps;
     Tile *tile = &own.tile;
     *tile = (Tile){.family = &sliding_tiles, .windows = windows};
+    tile->rows_ahead = p->is_large * step->dims[2];
     tile->epilogue = (const Epilogue *)(p + 1);
     const bool has_chain = chain_of(tile->epilogue)->length;
     find_taps(&own, 0, 0, 0, inner_pixels);

@@ -17,25 +17,27 @@ enum {
     /* For product.h: the most rows of a unit, and the most runs of terms that a tile sums. */
     MAX_BLOCK_ROWS = 240,
     MAX_RUNS = 256,
-    MAX_TERMS = 256, /* that a tile sums from zero, which keeps the error of a long sum small */
+    MAX_TERMS = 512, /* that a tile sums from zero, which keeps the error of a long sum small */
     MAX_TAPS = 512,  /* in the window of sliding.h */
     /* For winograd.h: the most channels that a unit takes at a time, and those that it gives. */
     WINOGRAD_DEPTH = 64,
     WINOGRAD_COLUMNS = 64,
 };
 
-/* What a tile can do to its sums while they are in registers. The first four take a number for each
- * column or one for all, and the next two one for each element. APPLY has an operation of one
- * input. */
+/* What a tile can do to its sums while they are in registers, in the order of one round. The first
+ * three and the last take a number for each column or one for all, and those on a matrix one for
+ * each element. AT_MOST takes one for all, and APPLY has an operation of one input. */
 typedef enum {
     PLUS,
-    MINUS,
     TIMES,
-    AT_MOST,
+    THEN_PLUS,
     PLUS_MATRIX,
-    TIMES_MATRIX,
     RECTIFY,
-    APPLY
+    AT_MOST,
+    APPLY,
+    TIMES_MATRIX,
+    MINUS,
+    ADJUSTMENT_KINDS
 } AdjustmentKind;
 
 /* How a word of four bytes holds several numbers: see narrow.h. */

@@ -6,19 +6,19 @@
 
 enum { PANEL = PANEL_VECTORS * LANES };
 
-typedef struct {
-    int64_t kind, operand; /* for APPLY, the number of an operation in place of the operand */
-} Adjustment;
+/* For each kind of adjustment, 0 or the position of its operand. RECTIFY has 1, and APPLY one more
+ * than the number of its operation. One round has all that most layers need, in straight code. */
+typedef int64_t Round[ADJUSTMENT_KINDS];
 
 /* The adjustments of a step, followed by a chain, which may be empty. The chain finds the tile in
  * the register after its own, and does what adjustments cannot. */
 typedef struct {
     int64_t count;
-    Adjustment adjustments[];
+    Round rounds[];
 } Epilogue;
 
 INLINE const Chain *chain_of(const Epilogue *epilogue) {
-    return (const Chain *)(epilogue->adjustments + epilogue->count);
+    return (const Chain *)(epilogue->rounds + epilogue->count);
 }
 
 INLINE bool is_empty(const Epilogue *epilogue) {
@@ -63,7 +63,8 @@ typedef TileFunction *const TileFamily[TILE_ROWS + 1][GROUP_VECTORS + 1];
 struct Tile {
     const TileFamily *family;
     Terms terms;
-    bool is_large;            /* the result does not fit the cache, so it is fetched ahead too */
+    /* For a result that does not fit the cache, how far away the tile is to fetch meanwhile. */
+    int64_t rows_ahead, columns_ahead;
     const Epilogue *epilogue; /* NULL while more terms will follow */
     const Window *windows;    /* on the operands */
     int64_t row, column;      /* its place in those */
@@ -94,46 +95,58 @@ typedef f32 Sums[TILE_ROWS][GROUP_VECTORS];
 #define LOAD_VECTOR(row) load_lanes((const char *)(row) + v * sizeof(f32), LANES_OF(v))
 #define IN_TILE(window, r) (window.data + (r) * window.row_stride + v * sizeof(f32))
 
-INLINE void adjust_by_row(Sums sums, int64_t kind, Window other, int64_t last_lanes, const int rows,
-                          const int vectors) {
-    EACH_VECTOR {
-        f32 x = other.stride ? LOAD_VECTOR(other.data) : splat(ELEMENT_AT(f32, other.data, 0));
-        if (kind == TIMES) {
-            EACH_ROW sums[r][v] *= x;
-        } else if (kind == AT_MOST) {
-            EACH_ROW sums[r][v] = if_less(x, sums[r][v]);
-        } else {
-            EACH_ROW sums[r][v] += kind == MINUS ? -x : x;
-        }
-    }
+INLINE void fetch_tile(Window window, const int rows, const int vectors) {
+    EACH_SUM if (v * sizeof(f32) % 64 == 0) __builtin_prefetch(IN_TILE(window, r), 0, 2);
+}
+
+INLINE void fetch_ahead(const Tile *tile, Window window, const int rows, const int vectors) {
+    if (tile->rows_ahead | tile->columns_ahead)
+        fetch_tile(moved(window, tile->rows_ahead, tile->columns_ahead), rows, vectors);
 }
 
 /* Applies the adjustments to the tile that is `down` rows and `right` columns from `tile`. */
 INLINE void adjust(Sums sums, const Tile *tile, int64_t down, int64_t right, int64_t last_lanes,
                    const int rows, const int vectors) {
-    for (int64_t i = 0; i < tile->epilogue->count; i++) {
-        const Adjustment now = tile->epilogue->adjustments[i];
-        if (now.kind == RECTIFY) {
-            EACH_SUM sums[r][v] = if_greater(splat(0), sums[r][v]);
-            continue;
-        }
-        if (now.kind == APPLY) {
+    const Window *windows = tile->windows;
+    const int64_t row = tile->row + down, column = tile->column + right;
+    const Round *round = tile->epilogue->rounds;
+    for (int64_t left = tile->epilogue->count; left; left--, round++) {
+#define OPERAND(kind) windows[(*round)[kind]]
+#define BY_ROW(kind, assign)                                                                   \
+    if ((*round)[kind]) {                                                                      \
+        const Window other = OPERAND(kind);                                                    \
+        EACH_VECTOR {                                                                          \
+            f32 x = __builtin_expect(other.stride, 4) ? LOAD_VECTOR(other.data + column * 4)   \
+                                                      : splat(ELEMENT_AT(f32, other.data, 0)); \
+            EACH_ROW sums[r][v] assign x;                                                      \
+        }                                                                                      \
+    }
+#define BY_MATRIX(kind, assign)                                                \
+    if ((*round)[kind]) {                                                      \
+        const Window other = moved(OPERAND(kind), row, column);                \
+        EACH_SUM sums[r][v] assign load_lanes(IN_TILE(other, r), LANES_OF(v)); \
+        fetch_ahead(tile, other, rows, vectors);                               \
+    }
+        BY_ROW(PLUS, +=)
+        BY_ROW(TIMES, *=)
+        BY_ROW(THEN_PLUS, +=)
+        BY_MATRIX(PLUS_MATRIX, +=)
+        if ((*round)[RECTIFY]) EACH_SUM sums[r][v] = at_least(sums[r][v], 0);
+        if ((*round)[AT_MOST])
+            EACH_SUM sums[r][v] = at_most(sums[r][v], ELEMENT_AT(f32, OPERAND(AT_MOST).data, 0));
+        if (!((*round)[APPLY] | (*round)[TIMES_MATRIX] | (*round)[MINUS])) continue;
+        if ((*round)[APPLY]) {
             f32 all[TILE_ROWS * PANEL_VECTORS];
             EACH_SUM all[r * vectors + v] = sums[r][v];
-            operation_at[now.operand]((char *)all, &(Source){(char *)all, 1},
-                                      rows * vectors * LANES);
+            operation_at[(*round)[APPLY] - 1]((char *)all, &(Source){(char *)all, 1},
+                                              rows * vectors * LANES);
             EACH_SUM sums[r][v] = all[r * vectors + v];
-            continue;
         }
-        Window other = moved(tile->windows[now.operand], tile->row + down, tile->column + right);
-        if (now.kind == PLUS_MATRIX) {
-            EACH_SUM sums[r][v] += load_lanes(IN_TILE(other, r), LANES_OF(v));
-            if (tile->is_large) EACH_SUM __builtin_prefetch(IN_TILE(other, rows + r), 0, 2);
-        } else if (now.kind == TIMES_MATRIX) {
-            EACH_SUM sums[r][v] *= load_lanes(IN_TILE(other, r), LANES_OF(v));
-        } else {
-            adjust_by_row(sums, now.kind, other, last_lanes, rows, vectors);
-        }
+        BY_MATRIX(TIMES_MATRIX, *=)
+        BY_ROW(MINUS, -=)
+#undef OPERAND
+#undef BY_ROW
+#undef BY_MATRIX
     }
 }
 
@@ -141,7 +154,11 @@ INLINE void adjust_and_store(Sums sums, const Tile *tile, int64_t down, int64_t 
                              int64_t last_lanes, const int rows, const int vectors) {
     const Window target = moved(tile->target, down, right);
     if (tile->epilogue) adjust(sums, tile, down, right, last_lanes, rows, vectors);
-    EACH_SUM store_lanes(IN_TILE(target, r), sums[r][v], LANES_OF(v));
+    if (last_lanes == LANES) {
+        EACH_SUM VECTOR_AT(f32, IN_TILE(target, r)) = sums[r][v];
+    } else {
+        EACH_SUM store_lanes(IN_TILE(target, r), sums[r][v], LANES_OF(v));
+    }
 }
 
 /* Returns the height of the next tile. Two tiles of four rows are faster than one of six and one of

@@ -70,6 +70,17 @@ INLINE f32 multiply_add(f32 a, f32 b, f32 c) {
 #endif
 }
 
+/* Returns sum + a * b in the register of `sum`. A tile of AVX2 has no register to spare, and the
+ * compiler's own choices would spill some. */
+INLINE f32 accumulate(f32 sum, f32 a, f32 b) {
+#if defined(USE_AVX2)
+    __asm__("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+#else
+    return multiply_add(a, b, sum);
+#endif
+}
+
 /* Keeps the compiler from loading a vector again for each instruction that uses it. */
 INLINE f32 in_register(f32 x) {
 #if defined(USE_AVX512) || defined(USE_AVX2)
@@ -105,8 +116,19 @@ INLINE f32 load_part(const char *address, int64_t count) {
     return _mm256_maskload_ps((const float *)address, (__m256i)first_lanes(count));
 }
 
+/* A masked store takes AMD's cores about twenty times as long as a plain one. */
 INLINE void store_part(char *address, f32 x, int64_t count) {
-    _mm256_maskstore_ps((float *)address, (__m256i)first_lanes(count), x);
+    __m128 rest = _mm256_castps256_ps128(x);
+    if (count & LANES) VECTOR_AT(f32, address) = x;
+    if (count & 4) {
+        memcpy(address, &rest, 16);
+        rest = _mm256_extractf128_ps(x, 1), address += 16;
+    }
+    if (count & 2) {
+        memcpy(address, &rest, 8);
+        rest = _mm_movehl_ps(rest, rest), address += 8;
+    }
+    if (count & 1) ELEMENT_AT(f32, address, 0) = rest[0];
 }
 #else
 /* Loads up to LANES floats. The other lanes are 0. */
