@@ -30,10 +30,39 @@ def test_products_of_every_edge_size(isa):
     run = compiled([op("Relu", op("BiasAdd", op("MatMul", a, b), bias))], [a, b, bias])
     for m in (1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 150):
         for n in LENGTHS[:-1]:
-            k = (1, 5, 256, 257, 600)[(m + n) % 5]
+            k = (1, 5, 6, 512, 513, 1100)[(m + n) % 6]
             x, w, c = (np.rint(4 * normal(*shape)) for shape in ((m, k), (k, n), (n,)))
             [y] = run(ending_exactly(x, n % 4), ending_exactly(w, m % 4), ending_exactly(c, 1))
             np.testing.assert_array_equal(y, np.maximum(x @ w + c, 0), f"{m} {n} {k}")
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_product_applies_the_ops_after_it_in_any_order(isa, seed):
+    random, graph = np.random.default_rng(seed), tfcy.Graph()
+    rows, columns = random.choice([1, 7, 40]), random.choice([5, 64, 100])
+    x, w = np.rint(normal(rows, 6)), np.rint(normal(6, columns))
+    feeds = {placeholder(graph, shape=value.shape): value for value in (x, w)}
+    y, expected = op("MatMul", *feeds), x @ w
+    functions = {"AddV2": np.add, "Sub": np.subtract, "Mul": np.multiply}
+    for name in random.choice([*functions, *functions, "Relu", "Relu6"], 12):
+        if name in functions:
+            other = normal(*[(1,), (columns,), (rows, columns)][random.integers(3)])
+            feeds[feed := placeholder(graph, shape=other.shape)] = other
+            y, expected = op(str(name), y, feed), functions[name](expected, other)
+        else:
+            y, expected = op(str(name), y), expected.clip(0, 6 if name == "Relu6" else None)
+    [actual] = compiled([y], list(feeds))(*feeds.values())
+    np.testing.assert_array_equal(actual, expected)
+
+
+def test_short_runs_give_the_same_bits_with_helpers_and_without():
+    """The runner takes turns between the two, to find out which is faster."""
+    x = placeholder(graph := tfcy.Graph(), shape=[None, 100])
+    run = compiled([op("Tanh", op("MatMul", x, const(graph, normal(100, 256))))], [x])
+    for values in (normal(60, 100), normal(121, 100)):
+        [first] = run(values)
+        for _ in range(600):
+            assert_same_bits(*run(values), first)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "i4", "i8", "?"])

@@ -79,6 +79,6 @@ def copy_step(target: Layout, source: Layout) -> Step:
     return Step("copy", [target, source], len(target.shape), moving_cycles(target))
 
 
-def exceeds_cache(result: Layout, cache_bytes: int) -> Dim:
-    """Return 1 if floats take over half of the cache and else 0, as a formula of their sizes."""
-    return minimum(floordiv(product(result.shape), cache_bytes // 8), 1)
+def exceeds_caches(layout: Layout, threads: int, cache_bytes: int) -> Dim:
+    """Return 1 if floats overflow the threads' caches and else 0, as a formula of their sizes."""
+    return minimum(floordiv(product(layout.shape), threads * cache_bytes // 4), 1)

@@ -13,7 +13,7 @@ from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
 from tfcy._compiler.primitives.loop import moving
 from tfcy._compiler.primitives.views import matrices_of
 from tfcy._compiler.primitives.words import WordFormat
-from tfcy._compiler.steps import BYTES_PER_CYCLE, TiledStep, ceil_div, exceeds_cache, round_up
+from tfcy._compiler.steps import BYTES_PER_CYCLE, TiledStep, ceil_div, exceeds_caches, round_up
 from tfcy._compiler.values import FLOAT
 from tfcy._cpu.program import LIMITS
 from tfcy._ir.constant import Array
@@ -182,7 +182,7 @@ def product_step(
     group = maximum(has_few_rows * widest, min(widest, _GROUP_COLUMNS))
     blocks, groups = ceil_div(m, block_rows), ceil_div(n, group)
     fetch_step = minimum(ceil_div(kernels.panel_columns * 4 * tile_rows, block_rows), 64)
-    is_large = exceeds_cache(result, 2 * threads * kernels.cache_bytes)
+    is_large = exceeds_caches(result, threads, kernels.cache_bytes)
     parameters = [block_rows, blocks, group, groups, fetch_step, is_large]
     if words:
         assert isinstance(k, int)

@@ -15,7 +15,7 @@ from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
 from tfcy._compiler.primitives.pad import Pad
 from tfcy._compiler.primitives.views import Patches, copy
 from tfcy._compiler.refusals import Unsupported
-from tfcy._compiler.steps import TiledStep, ceil_div, exceeds_cache
+from tfcy._compiler.steps import TiledStep, ceil_div, exceeds_caches
 from tfcy._compiler.values import FLOAT
 from tfcy._cpu.program import LIMITS, SLIDING_KINDS
 from tfcy._ir.constant import Array
@@ -78,7 +78,7 @@ class Window(Primitive):
         if (taps := self.down.taps * self.across.taps) > LIMITS["taps"]:
             raise Unsupported(f"its window has more than {LIMITS['taps']} elements")
         blocks = ceil_div(width, _BLOCK_PIXELS)
-        is_large = exceeds_cache(images, 2 * emitter.threads * emitter.kernels.cache_bytes)
+        is_large = exceeds_caches(images, emitter.threads, emitter.kernels.cache_bytes)
         parameters = [SLIDING_KINDS[self.kind], _BLOCK_PIXELS, blocks, is_large]
         for size, stride, axis in zip(images.shape[1:], images.strides[1:], axes, strict=False):
             parameters += (

@@ -8,6 +8,7 @@ typedef struct {
     int64_t first_words;  /* the length of the first of the two epilogues that follow */
 } AttentionParameters;
 
+/* Replaces `count` vectors by exp(x - top), and returns their sum. */
 INLINE f32 exponentiate(f32 *scores, f32 top, const int count) {
     f32 x[ABREAST], total = splat(0);
     EACH_ONE x[n] = (scores[n] - top) * LOG2_E;

@@ -127,6 +127,7 @@ static uint64_t integer_power(uint64_t base, uint64_t exponent) {
         return true;                                                       \
     }
 
+/* Applies an activation to `count` vectors, from the element `at` on. */
 INLINE void activate(char *result, Source source, int64_t at, void function(f32 *, int),
                      const int count) {
     f32 x[ABREAST];

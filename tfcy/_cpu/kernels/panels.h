@@ -42,6 +42,7 @@ INLINE void add_term(Sums sums, const char *const *a, int64_t along, const char 
     *b += PANEL_ROW_BYTES;
     EACH_SUM {
         const f32 x = splat(ELEMENT_AT(f32, a[r] + along, 0));
+        /* A single row uses each vector once, so its instruction can load that too. */
         sums[r][v] =
             rows > 1 ? accumulate(sums[r][v], x, row[v]) : multiply_add(x, row[v], sums[r][v]);
     }
@@ -64,25 +65,60 @@ INLINE void add_terms(Sums sums, const Terms *terms, int64_t first_row, uintptr_
     }
 }
 
-INLINE void multiply_tiles(const Tile *tile, int64_t count, const int rows, const int vectors) {
-    const int64_t last_lanes = tile->last_lanes, done = tile->row - tile->top;
+/* Adds one run of an even number of terms that follow one another. */
+INLINE void add_dense_terms(Sums sums, const Terms *terms, int64_t first_row, uintptr_t *upcoming,
+                            const int rows, const int vectors) {
+    const char *a[TILE_ROWS], *b = terms->b;
+    EACH_ROW a[r] = terms->a[first_row + r];
+    int64_t along = terms->offsets[0];
+    const int64_t end = along + terms->depth * 4;
+    do {
+        __builtin_prefetch((char *)(*upcoming += 2 * terms->fetch_step), 0, 2);
+        add_term(sums, a, along, &b, 0, rows, vectors);
+        add_term(sums, a, along + 4, &b, 0, rows, vectors);
+        along += 8;
+        __asm__("" : "+r"(along)); /* or each row gets a counter of its own */
+    } while (along < end);
+}
+
+/* `is_plain` says that the terms are dense and the vectors whole, which spares most of the work
+ * around a short sum. */
+INLINE void multiply_tiles(const Tile *tile, int64_t count, const bool is_plain, const int rows,
+                           const int vectors) {
+    const int64_t last_lanes = is_plain ? LANES : tile->last_lanes, done = tile->row - tile->top;
     uintptr_t upcoming = tile->terms.runs ? upcoming_after(&tile->terms, done) : 0;
     for (int64_t down = 0; down < count; down += rows) {
         Sums sums;
         EACH_SUM sums[r][v] = splat(0);
-        if (tile->terms.runs) add_terms(sums, &tile->terms, done + down, &upcoming, rows, vectors);
-        fetch_ahead(tile, moved(tile->target, down, 0), rows, vectors);
-        if (tile->earlier.data) {
-            const Window earlier = moved(tile->earlier, done + down, 0);
-            EACH_SUM sums[r][v] += load_lanes(IN_TILE(earlier, r), LANES_OF(v));
+        if (is_plain) {
+            add_dense_terms(sums, &tile->terms, done + down, &upcoming, rows, vectors);
+        } else if (tile->terms.runs) {
+            add_terms(sums, &tile->terms, done + down, &upcoming, rows, vectors);
         }
+        if (tile->earlier.data)
+            EACH_SUM_IN(moved(tile->earlier, done + down, 0),
+                        sums[r][v] += load_lanes(at, LANES_OF(v)));
         adjust_and_store(sums, tile, down, 0, last_lanes, rows, vectors);
     }
 }
 
+static __attribute__((noinline)) void plain_tiles(const Tile *restrict tile, int64_t rows) {
+    multiply_tiles(tile, rows, true, TILE_ROWS, PANEL_VECTORS);
+}
+
+INLINE bool is_plain(const Tile *tile) {
+    const Terms *terms = &tile->terms;
+    return terms->runs == 1 && terms->a_step == 4 && terms->depth % 2 == 0 &&
+           terms->fetch_step <= 32 && tile->last_lanes == LANES;
+}
+
 #define DEFINE_FLOAT_TILE(r, v)                                                 \
     static void float_tile_##r##_##v(const Tile *restrict tile, int64_t rows) { \
-        multiply_tiles(tile, rows, r, v);                                       \
+        if (r == TILE_ROWS && v == PANEL_VECTORS && is_plain(tile)) {           \
+            plain_tiles(tile, rows);                                            \
+        } else {                                                                \
+            multiply_tiles(tile, rows, false, r, v);                            \
+        }                                                                       \
     }
 #define FLOAT_TILE_ENTRY(r, v) [r][v] = float_tile_##r##_##v,
 FOR_ALL_TILES(DEFINE_FLOAT_TILE)

@@ -51,7 +51,8 @@ INLINE void weigh_lines(Sums sums, const SlidingTile *own, int64_t right, const 
     for (int64_t i = own->parameters->y.taps; i; i--, pixels += own->span) {
         EACH_VECTOR {
             f32 weights[5];
-            UNROLLED for (int j = 0; j < taps; j++) weights[j] = VECTOR_AT(f32, IN_TILE(line, j));
+            UNROLLED for (int j = 0; j < taps; j++) weights[j] =
+                VECTOR_AT(f32, line.data + j * line.row_stride + v * sizeof(f32));
             PRAGMA(GCC unroll 16)
             for (int at = 0; at < (rows - 1) * stride + taps; at++) {
                 f32 x = in_register(VECTOR_AT(f32, base + pixels[at] + v * sizeof(f32)));
@@ -92,8 +93,8 @@ INLINE void combine_taps(Sums sums, const SlidingTile *own, int64_t right, int64
     }
 }
 
-/* Fetches what the same tile in the next line of the result will read for the first time, and what
- * it will write. A hardware prefetcher does not follow a tile's strides. */
+/* Fetches what the same tile in the next line of the result will read for the first time. A
+ * hardware prefetcher does not follow a tile's strides. */
 INLINE void fetch_next_line(const SlidingTile *own, int64_t right, const int rows,
                             const int vectors) {
     const SlidingAxis y = own->parameters->y, x = own->parameters->x;
@@ -101,10 +102,9 @@ INLINE void fetch_next_line(const SlidingTile *own, int64_t right, const int row
         char *first = (char *)(own->base + i * y.byte_stride + right * 4);
         for (int64_t j = 0; j < own->step; j++) {
             const Window pixels = {first + j * x.byte_stride, x.stride * x.byte_stride, 4};
-            fetch_tile(pixels, rows, vectors);
+            FETCH_TILE(pixels, false);
         }
     }
-    fetch_ahead(&own->tile, moved(own->tile.target, 0, right), rows, vectors);
 }
 
 INLINE void slide_tiles(const SlidingTile *own, const int rows, const int vectors) {

@@ -93,16 +93,29 @@ typedef f32 Sums[TILE_ROWS][GROUP_VECTORS];
 // clang-format on
 #define LANES_OF(v) (v == vectors - 1 ? last_lanes : LANES)
 #define LOAD_VECTOR(row) load_lanes((const char *)(row) + v * sizeof(f32), LANES_OF(v))
-#define IN_TILE(window, r) (window.data + (r) * window.row_stride + v * sizeof(f32))
 
-INLINE void fetch_tile(Window window, const int rows, const int vectors) {
-    EACH_SUM if (v * sizeof(f32) % 64 == 0) __builtin_prefetch(IN_TILE(window, r), 0, 2);
-}
+/* Runs a statement for each sum, with `at` as its place in a window. The assembly keeps the
+ * compiler from working out all those places beforehand, for which it has no registers. */
+#define EACH_SUM_IN(window, ...)                   \
+    do {                                           \
+        const Window whole = window;               \
+        char *line = whole.data;                   \
+        EACH_ROW {                                 \
+            EACH_VECTOR {                          \
+                char *at = line + v * sizeof(f32); \
+                __VA_ARGS__;                       \
+            }                                      \
+            line += whole.row_stride;              \
+            __asm__("" : "+r"(line));              \
+        }                                          \
+    } while (0)
 
-INLINE void fetch_ahead(const Tile *tile, Window window, const int rows, const int vectors) {
-    if (tile->rows_ahead | tile->columns_ahead)
-        fetch_tile(moved(window, tile->rows_ahead, tile->columns_ahead), rows, vectors);
-}
+#define FETCH_TILE(window, is_written) \
+    EACH_SUM_IN(window, if (v * sizeof(f32) % 64 == 0) __builtin_prefetch(at, is_written, 2))
+
+#define FETCH_AHEAD(window, is_written)         \
+    if (tile->rows_ahead | tile->columns_ahead) \
+    FETCH_TILE(moved(window, tile->rows_ahead, tile->columns_ahead), is_written)
 
 /* Applies the adjustments to the tile that is `down` rows and `right` columns from `tile`. */
 INLINE void adjust(Sums sums, const Tile *tile, int64_t down, int64_t right, int64_t last_lanes,
@@ -121,11 +134,11 @@ INLINE void adjust(Sums sums, const Tile *tile, int64_t down, int64_t right, int
             EACH_ROW sums[r][v] assign x;                                                      \
         }                                                                                      \
     }
-#define BY_MATRIX(kind, assign)                                                \
-    if ((*round)[kind]) {                                                      \
-        const Window other = moved(OPERAND(kind), row, column);                \
-        EACH_SUM sums[r][v] assign load_lanes(IN_TILE(other, r), LANES_OF(v)); \
-        fetch_ahead(tile, other, rows, vectors);                               \
+#define BY_MATRIX(kind, assign)                                            \
+    if ((*round)[kind]) {                                                  \
+        const Window other = moved(OPERAND(kind), row, column);            \
+        EACH_SUM_IN(other, sums[r][v] assign load_lanes(at, LANES_OF(v))); \
+        FETCH_AHEAD(other, false);                                         \
     }
         BY_ROW(PLUS, +=)
         BY_ROW(TIMES, *=)
@@ -155,10 +168,11 @@ INLINE void adjust_and_store(Sums sums, const Tile *tile, int64_t down, int64_t 
     const Window target = moved(tile->target, down, right);
     if (tile->epilogue) adjust(sums, tile, down, right, last_lanes, rows, vectors);
     if (last_lanes == LANES) {
-        EACH_SUM VECTOR_AT(f32, IN_TILE(target, r)) = sums[r][v];
+        EACH_SUM_IN(target, VECTOR_AT(f32, at) = sums[r][v]);
     } else {
-        EACH_SUM store_lanes(IN_TILE(target, r), sums[r][v], LANES_OF(v));
+        EACH_SUM_IN(target, store_lanes(at, sums[r][v], LANES_OF(v)));
     }
+    FETCH_AHEAD(target, true);
 }
 
 /* Returns the height of the next tile. Two tiles of four rows are faster than one of six and one of

@@ -116,7 +116,7 @@ INLINE f32 load_part(const char *address, int64_t count) {
     return _mm256_maskload_ps((const float *)address, (__m256i)first_lanes(count));
 }
 
-/* A masked store takes AMD's cores about twenty times as long as a plain one. */
+/* This is in pieces, since a masked store is slow on AMD's cores. */
 INLINE void store_part(char *address, f32 x, int64_t count) {
     __m128 rest = _mm256_castps256_ps128(x);
     if (count & LANES) VECTOR_AT(f32, address) = x;
