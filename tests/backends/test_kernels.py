@@ -169,6 +169,23 @@ def test_depthwise_convolutions_of_every_edge_size(isa, taps, stride):
             np.testing.assert_equal(ours(ending_exactly(values, width % 4)), theirs(values))
 
 
+@pytest.mark.parametrize(
+    ("taps", "strides", "dilation"),
+    [((7, 7), (1, 1), 1), ((1, 31), (1, 2), 1), ((3, 3), (1, 1), 2)],
+)
+def test_a_convolution_with_a_group_for_each_channel(isa, taps, strides, dilation):
+    x = placeholder(graph := tfcy.Graph(), shape=[None, 9, None, 20])
+    kernel = np.rint(normal(*taps, 1, 20))
+    options = {"strides": [1, *strides, 1], "dilations": [1, dilation, dilation, 1]}
+    y = op("Conv2D", x, const(graph, kernel), padding="SAME", **options)
+    plain = op(
+        "Conv2D", x, const(graph, kernel * np.eye(20, dtype="f4")), padding="SAME", **options
+    )
+    ours, values = compiled([y], [x]), np.rint(normal(2, 9, 13, 20))
+    np.testing.assert_equal(ours(values), plain_session(graph).make_callable([plain], [x])(values))
+    assert ("slide" in ours.kernels) == (dilation == 1)
+
+
 @pytest.mark.parametrize("side", [None, 13, 14])
 def test_pixels_that_nothing_reads_are_left_out(isa, side):
     x = placeholder(graph := tfcy.Graph(), shape=[None, side, side, 4])

@@ -103,6 +103,12 @@ class Window(Primitive):
         return emitter.compute(step)
 
 
+def can_slide(axes: Sequence[WindowAxis]) -> bool:
+    """Tell whether the kernel takes such a window."""
+    taps = math.prod(axis.taps for axis in axes)
+    return taps <= LIMITS["taps"] and all(axis.dilation == 1 for axis in axes)
+
+
 def slide(
     b: Building,
     kind: str,

@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 
 from tfcy._compiler.builder import Builder
-from tfcy._compiler.primitives.window import WindowAxis, patches, slide
+from tfcy._compiler.primitives.window import WindowAxis, can_slide, patches, slide
 from tfcy._compiler.rules.arrays import pairs_in
 from tfcy._compiler.rules.table import expect, rule, sizes, static_int, verify
 from tfcy._compiler.values import FLOAT, INT64, inverse_permutation
@@ -100,6 +100,11 @@ def _convolution(b: Builder, node: Node, x: Value, kernel: Value) -> Value:
     verify(0 not in kernel.shape, "filter must not have zero elements")
     strides = _spatial(node.attr("strides").list.i)
     axes, widths, counts = _place_windows(b, node, x.shape[1:3], kernel.shape, strides)
+    *taps, depth, filters = kernel.shape
+    is_depthwise = depth == 1 and filters == x.shape[3] and filters != 1  # as in ConvNeXt
+    if is_depthwise and b.for_kernels and can_slide(axes):
+        weights = b.reshape(kernel, (product(taps), filters))
+        return slide(b, "weigh", x, axes, widths, counts, weights)
     return _convolve(b, b.pad(x, [_NONE, *widths, _NONE], b.scalar(0, FLOAT)), kernel, axes, counts)
 
 
