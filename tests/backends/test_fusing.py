@@ -290,6 +290,15 @@ def test_attention_whose_weights_are_fetched_too_still_gives_them():
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)
 
 
+def test_an_op_without_a_kernel_in_a_large_mask_is_named():
+    x = placeholder(graph := tfcy.Graph(), shape=[2, 300, 4])
+    levels = placeholder(graph, "i4", [2, 300, 300])
+    bias = ops.cast(op("Round", levels, name="rounded"), "float32")
+    weights = op("Softmax", op("BatchMatMulV2", x, x, adj_y=True) + bias)
+    with pytest.raises(tfcy.errors.UnimplementedError, match="'rounded': no kernel does rint"):
+        compiled([op("BatchMatMulV2", weights, x)], [x, levels])
+
+
 @pytest.mark.watches_memory
 @pytest.mark.parametrize("name", ["by_products", "by_einsum", "with_merged_heads"])
 def test_the_memory_of_attention_is_linear_in_its_length(name):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from itertools import pairwise
 
 from tfcy._compiler.builder import Builder
@@ -35,7 +35,7 @@ def recognize_attention(draft: Draft) -> None:
             continue
         before, after = _path_to(node.inputs[0], _MAX_PATH), _path_from(node.output())
         if before and after and _is_attention(before, node, after):
-            result = _attention(draft.beside(after[-1]), before, node, after)
+            result = _attention(draft, before, node, after)
             if result is not None:
                 after[-1].output().replace_with(result)
 
@@ -80,9 +80,9 @@ def _is_attention(before: list[Node], softmax: Node, after: list[Node]) -> bool:
     )
 
 
-def _attention(b: Builder, before: list[Node], softmax: Node, after: list[Node]) -> Value | None:
+def _attention(draft: Draft, before: list[Node], softmax: Node, after: list[Node]) -> Value | None:
     first, last = before[0], after[-1]
-    scores, result = first.output().shape[-2:], last.output()
+    b, scores, result = draft.beside(last), first.output().shape[-2:], last.output()
     # Heads and rows are often one axis for the products. Apart, they need no copies.
     queries = first.inputs[0]
     shapes = [x.output().shape for x in (*before, *after) if operation_of(x)]
@@ -96,7 +96,8 @@ def _attention(b: Builder, before: list[Node], softmax: Node, after: list[Node])
         for own, x in ((first, queries), (first, first.inputs[1]), (last, last.inputs[1]))
     ]
     links = [
-        _Links(b, (*batch, *scores), inputs).of(path) for path in (before, [softmax, *after[:-1]])
+        _Links(b, draft.kernels.operations, (*batch, *scores), inputs).of(path)
+        for path in (before, [softmax, *after[:-1]])
     ]
     if len(inputs) - 3 > _MAX_OTHERS:
         return None
@@ -105,11 +106,17 @@ def _attention(b: Builder, before: list[Node], softmax: Node, after: list[Node])
     return b.reshape(b.add(primitive, inputs, FLOAT, (*batch, *result.shape[-2:])), result.shape)
 
 
+def _typed(operation: str, last_input: Value) -> str:
+    return f"{operation}_{TYPE_NAMES[last_input.dtype]}"
+
+
 class _Links:
     """Turns Maps into the links of one epilogue, and appends what else they read to `inputs`."""
 
-    def __init__(self, b: Builder, shape: Shape, inputs: list[Value]) -> None:
-        self._b, self._shape, self._inputs = b, shape, inputs
+    def __init__(
+        self, b: Builder, operations: Container[str], shape: Shape, inputs: list[Value]
+    ) -> None:
+        self._b, self._operations, self._shape, self._inputs = b, operations, shape, inputs
         self._links: list[Link] = []
         self._room = LIMITS["registers"]
         self._is_large = 1 not in shape[-2:] and not is_at_least(_SMALL_MASK, product(shape[-2:]))
@@ -131,7 +138,7 @@ class _Links:
         return self._append(name, inputs[-1], sources)
 
     def _append(self, name: str, last_input: Value, sources: tuple[int | None, ...]) -> int:
-        self._links.append(Link(f"{name}_{TYPE_NAMES[last_input.dtype]}", sources))
+        self._links.append(Link(_typed(name, last_input), sources))
         return len(self._links) - 1
 
     def _widened(self, x: Value) -> Value:
@@ -150,7 +157,8 @@ class _Links:
             if isinstance(node.primitive, Broadcast | Reshape):
                 view = b.broadcast if isinstance(node.primitive, Broadcast) else b.reshape
                 return self._other(node.inputs[0], lambda y: widen(view(y, x.shape)), depth - 1)
-            if isinstance(node.primitive, Map) and self._room and node not in b.checks:
+            has_kernel = _typed(operation_of(node), node.inputs[-1]) in self._operations
+            if has_kernel and self._room and node not in b.checks:
                 self._room -= 1
                 sources = tuple(self._other(y, widen, depth - 1) for y in node.inputs)
                 return self._append(operation_of(node), node.inputs[-1], sources)
