@@ -37,6 +37,20 @@ def test_carries_may_swap_and_a_loop_may_never_iterate(isa, iterations):
     assert_same(compiled(fetches, feeds)(*values), expected)
 
 
+@pytest.mark.parametrize("iterations", [1, 3])
+def test_a_part_of_a_next_value_may_be_the_same_in_each_iteration(iterations):
+    def iterate(x):
+        def body(i, y):
+            return i + 1, ops.concat([ops.tanh(y - x)[:, :2] * 2, ops.exp(x[:, 2:])], 1)
+
+        return ops.while_loop(lambda i, _: i < iterations, body, [0, x])
+
+    fetches, [x] = built(iterate, ("f4", [None, 5]))
+    values = np.linspace(-1, 1, 15, dtype=np.float32).reshape(3, 5)
+    expected = plain_session(x.graph).run(fetches, {x: values})
+    assert_same(compiled(fetches, [x])(values), expected, atol=1e-6)
+
+
 def test_what_is_computed_before_a_loop_lasts_through_all_its_iterations(isa):
     def iterate(x):
         kept = ops.exp(x)

@@ -52,6 +52,7 @@ class Lowering:
         self._movable: dict[Node, Step] = {}  # steps that could as well write somewhere else
         self._absorbed: dict[Node, Value] = {}  # the ends of epilogues, each with its tile
         self.finals: dict[Value, list[Layout]] = {}
+        self.redirected: dict[Buffer, list[Step]] = {}
         self._repeats: Dim = 1
         self._repeats_outside: dict[Value, Dim] = {}  # those around each loop, by its iteration
         self.chains = chains
@@ -153,6 +154,7 @@ class Lowering:
         if moved is None or not moved.has_dense_rows:
             return False
         step.operands[0] = moved
+        self.redirected.setdefault(moved.buffer, []).append(step)
         return True
 
     def put(self, value: Value, target: Layout) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from tfcy._compiler.layouts import Layout
+from tfcy._compiler.layouts import Buffer, Layout
 from tfcy._compiler.steps import Step
 from tfcy._compiler.values import DType
 from tfcy._cpu.program import Kernels
@@ -57,6 +57,8 @@ class Emitter(Protocol):
     """Where the values that have been lowered are."""
     finals: dict[Value, list[Layout]]
     """Where the results of each loop are."""
+    redirected: dict[Buffer, list[Step]]
+    """The steps that were told to write into each buffer after they had been emitted."""
     chains: Mapping[Node, list[Node]]
     """The elementwise primitives that run as one step, keyed by the last of them."""
 

@@ -257,6 +257,8 @@ def _update_carries(
         source = changes[target]
         is_own = base_of(new).producer.loop is old.producer.loop and source.buffer not in taken
         is_needed = any(other.buffer.owner is target.buffer for other in changes.values())
+        if any(step not in end for step in emitter.redirected.get(source.buffer, ())):
+            continue  # such as an invariant part of a concatenation, written before the loop
         if is_own and not is_needed and may_write_in_place(body, end, source, target):
             move = partial(in_buffer, old=source.buffer, new=target.buffer)
             for step in end:
