@@ -224,6 +224,13 @@ def by_einsum(q, k, v, mask):
     return op("Einsum", [weights * ops.cast(allowed, "float32"), v], equation="acbe,aecd->abcd")
 
 
+def keys_by_queries(q, k, v, mask):
+    products = op("BatchMatMulV2", heads_first(k), heads_first(q * 0.3), adj_y=True)
+    scores = op("Transpose", products, const(q.graph, [0, 1, 3, 2], "i4"))
+    weights = op("Softmax", op("SelectV2", mask[:, None, None], scores, number(q, -1e9)))
+    return heads_first(op("BatchMatMulV2", weights, heads_first(v)))
+
+
 def with_merged_heads(q, k, v, mask):
     def merged(x):
         return ops.reshape(heads_first(x), [-1, ops.shape(x)[1], x.shape[3]])
@@ -243,7 +250,7 @@ def attention_inputs(depth, width):
     return [*floats, placeholder(graph, bool, [None, None])]
 
 
-@pytest.mark.parametrize("spelled", [by_products, by_einsum, with_merged_heads])
+@pytest.mark.parametrize("spelled", [by_products, by_einsum, keys_by_queries, with_merged_heads])
 @pytest.mark.parametrize(("depth", "width"), [(5, 3), (32, 70)])
 def test_attention_is_one_step_at_every_length(isa, spelled, depth, width):
     feeds = attention_inputs(depth, width)

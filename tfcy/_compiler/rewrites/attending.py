@@ -11,7 +11,7 @@ from tfcy._compiler.primitives.ends import Stored
 from tfcy._compiler.primitives.map import Map, operation_of
 from tfcy._compiler.primitives.product import Product
 from tfcy._compiler.primitives.row_kernel import RowKernel
-from tfcy._compiler.primitives.views import Broadcast, Reshape, base_of
+from tfcy._compiler.primitives.views import Broadcast, Reshape, Transpose, base_of
 from tfcy._compiler.rewrites.algebra import number_of, sole_user, sole_users, unreshaped
 from tfcy._compiler.rewrites.draft import Draft
 from tfcy._compiler.values import FLOAT, TYPE_NAMES
@@ -47,10 +47,30 @@ def _path_to(scores: Value, length: int) -> list[Node]:
         return []
     if isinstance(node.primitive, Product):
         return [node]
+    if _is_flipped(node):  # Keras 3 multiplies the keys by the queries, if its layer has dropout
+        return [node.inputs[0].producer, node] if sole_user(node.inputs[0]) else []
     for x in node.inputs if length and isinstance(node.primitive, Map | Reshape) else ():
         if path := _path_to(x, length - 1):
             return [*path, node]
     return []
+
+
+def _flipping(x: Value) -> tuple[int, ...]:
+    """Return the order of axes that transposes each matrix."""
+    rank = len(x.shape)
+    return (*range(rank - 2), rank - 1, rank - 2)
+
+
+def _is_flipped(node: Node) -> bool:
+    """Tell whether `node` transposes the matrices that a product gives."""
+    return node.primitive == Transpose(_flipping(node.output())) and isinstance(
+        node.inputs[0].producer.primitive, Product
+    )
+
+
+def _first_scores(before: list[Node]) -> Node:
+    """Return the first node of a path that has a row for each query."""
+    return next(filter(_is_flipped, before), before[0])
 
 
 def _path_from(weights: Value) -> list[Node]:
@@ -68,7 +88,7 @@ def _path_from(weights: Value) -> list[Node]:
 
 def _is_attention(before: list[Node], softmax: Node, after: list[Node]) -> bool:
     first, last = before[0], after[-1]
-    scores = first.output().shape[-2:]
+    scores = _first_scores(before).output().shape[-2:]
     shapes = [x.output().shape for x in (*before, *after) if operation_of(x)]
     return (
         all(shape[-2:] == scores for shape in (*shapes, last.inputs[0].shape))
@@ -81,10 +101,13 @@ def _is_attention(before: list[Node], softmax: Node, after: list[Node]) -> bool:
 
 
 def _attention(draft: Draft, before: list[Node], softmax: Node, after: list[Node]) -> Value | None:
-    first, last = before[0], after[-1]
+    first, last = _first_scores(before), after[-1]
     b, scores, result = draft.beside(last), first.output().shape[-2:], last.output()
+    queries, keys = before[0].inputs
+    if first is not before[0]:
+        queries, keys = (b.transpose(x, _flipping(x)) for x in (keys, queries))
+        queries = b.broadcast(queries, (*first.output().shape[:-1], queries.shape[-1]))
     # Heads and rows are often one axis for the products. Apart, they need no copies.
-    queries = first.inputs[0]
     shapes = [x.output().shape for x in (*before, *after) if operation_of(x)]
     if unreshaped(queries).shape[-2:] == queries.shape[-2:]:
         shapes.append(unreshaped(queries).shape)
@@ -93,7 +116,7 @@ def _attention(draft: Draft, before: list[Node], softmax: Node, after: list[Node
         b.reshape(
             b.broadcast(x, (*own.output().shape[:-2], *x.shape[-2:])), (*batch, *x.shape[-2:])
         )
-        for own, x in ((first, queries), (first, first.inputs[1]), (last, last.inputs[1]))
+        for own, x in ((first, queries), (first, keys), (last, last.inputs[1]))
     ]
     links = [
         _Links(b, draft.kernels.operations, (*batch, *scores), inputs).of(path)
