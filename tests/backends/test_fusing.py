@@ -164,6 +164,8 @@ def test_a_normalization_is_one_step_at_every_length(isa, name):
         expected = exact / np.sqrt((exact**2).mean(-1, keepdims=True) + 1e-3) * scale + offset
         [actual] = run(ending_exactly(values, length % 4))
         np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=2e-6)
+        if length > 1:  # As in TensorFlow, the variance overflows and leaves only the offset.
+            assert (run(1e31 * normal(2, 3, length))[0] == offset).all()
         values[0, 0, -1] = np.nan
         [spoiled] = run(values)
         assert np.isnan(spoiled[0, 0]).all()

@@ -218,7 +218,7 @@ def test_convolutions_absorb_what_follows_them(architectures):
 def test_keras_attention_normalizations_and_activations_take_no_further_steps(architectures):
     steps = steps_of(architectures / "transformer")
     for part, kernels in {
-        "softmax": ["attention"],
+        "Softmax": ["attention"],
         "layer_normalization": ["normalize"],
         "rms_normalization": ["normalize"],
         "dense": ["product"] * 4,

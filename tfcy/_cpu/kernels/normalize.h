@@ -49,7 +49,9 @@ static bool normalize(const Task *task, int64_t begin, int64_t end) {
             FOLD_LANES(add_lanes, sums.squares)
             /* The mean's own rounding matters in a row that lies far from zero. */
             errors[r] = p->centers ? sums.distances * share : splat(0);
-            f32 variance = at_least(sums.squares * share - errors[r] * errors[r], 0);
+            /* If the squares overflow, the variance is infinite rather than NaN. */
+            f32 excess = at_most(errors[r] * errors[r], FLT_MAX);
+            f32 variance = at_least(sums.squares * share - excess, 0);
             scales[r] = 1 / square_root(variance + ELEMENT_AT(f32, task->data[2], 0));
         }
         for (int64_t r = 0; r < rows; r++) {
