@@ -54,7 +54,7 @@ def write_section(name, text):
     """Replace a section of the page. A suite that has none there only prints its figures."""
     pattern = f"(<!-- {name} -->\n).*?(<!-- end -->)"
     PAGE.write_text(
-        re.sub(pattern, lambda m: f"{m[1]}{text}\n{m[2]}", PAGE.read_text(), flags=re.S)
+        re.sub(pattern, lambda m: f"{m[1]}\n{text}\n\n{m[2]}", PAGE.read_text(), flags=re.S)
     )
 
 

@@ -58,8 +58,8 @@ def smaller(measure, megabytes, ours, theirs, at_most):
 
 
 def table(header, rows):
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join("| " + " | ".join(line) + " |" for line in lines)
+    rule = "|".join(["---"] * len(header))
+    return "\n".join([" | ".join(header), rule, *map(" | ".join, rows)])
 
 
 def comparison_table(rows):
