@@ -25,17 +25,33 @@ KERNEL_FLAGS = [
 ]
 
 
+def c_files_of(source):
+    """Return the C files that are built into a module."""
+    routines = sorted((COMPILED / "routines").rglob("*.c"))
+    if source == COMPILED / "routine_calls.pyx":
+        return routines
+    if source == COMPILED / "program.pyx":
+        return [path for path in sorted(COMPILED.rglob("*.c")) if path not in routines]
+    return []
+
+
 def extension(source):
-    has_kernels = source == COMPILED / "program.pyx"
-    c_files = sorted(COMPILED.rglob("*.c")) if has_kernels else []
+    c_files = c_files_of(source)
+    has_kernels = bool(c_files)
     flags = [] if "CFLAGS" in os.environ else ["-g0", "-fno-plt", *["-O3"] * has_kernels]
-    own_headers = [*Path("tfcy/_platform").glob("*.h"), *source.parent.glob(f"{source.stem}.h")]
-    headers = Path("tfcy").rglob("*.h") if has_kernels else own_headers
+    headers = [*Path("tfcy/_platform").glob("*.h"), *source.parent.glob(f"{source.stem}.h")]
+    if source.parent == COMPILED:
+        headers += [
+            *COMPILED.glob("*.h"),
+            *COMPILED.glob("*/step.h"),
+            *COMPILED.glob("*/routine.h"),
+        ]
+        headers += {header for path in c_files for header in path.parent.glob("*.h")}
     return Extension(
         ".".join(source.with_suffix("").parts),
         [path.as_posix() for path in (source, *c_files)],
         include_dirs=[".", numpy.get_include()],
-        depends=[path.as_posix() for path in headers],
+        depends=[path.as_posix() for path in sorted(set(headers))],
         define_macros=[
             ("NPY_NO_DEPRECATED_API", "NPY_1_22_API_VERSION"),
             ("NPY_TARGET_VERSION", "NPY_1_22_API_VERSION"),  # the first with allocator hooks

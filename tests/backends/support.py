@@ -57,6 +57,9 @@ def kernels_in(runner):
 def assert_same_bits(actual, expected, note=""):
     """Assert that two arrays have the same bits, except that all NaNs are equal."""
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), note
-    if expected.dtype.kind == "f":
+    if expected.dtype.hasobject:
+        assert actual.tolist() == expected.tolist(), note
+        return
+    if expected.dtype.kind in "fc":
         actual, expected = (np.where(np.isnan(x), np.nan, x) for x in (actual, expected))
     assert actual.tobytes() == expected.tobytes(), f"{note}\n{actual}\nis not\n{expected}"

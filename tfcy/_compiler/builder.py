@@ -1,40 +1,48 @@
 """`Builder`: adds primitives, and keeps the conditions under which they are right.
 
-Every value has a symbolic shape, whose symbolic dimensions are at least 1. A small integer tensor
-that follows from shapes and constants also has its elements in `known`, so that shape arithmetic
-folds away. What only a call can decide becomes a condition: where one fails, the primitives say
-nothing about the result. If it fails whatever the call, the builder raises `Invalid` where
-TensorFlow would refuse the op too, and `Unsupported` where only the kernels cannot do it.
+Every value has a symbolic shape, whose sizes are at least 1 unless `may_be_zero` says otherwise.
+A size that depends on values is a symbol too, which a `Measure` sets. A small integer tensor that
+follows from shapes and constants also has its elements in `known`, so that shape arithmetic folds
+away. What only a call can decide becomes a condition: where one fails, the primitives say nothing
+about the result. If it fails whatever the call, the builder raises `Invalid` where TensorFlow would
+refuse the op too, and `Unsupported` where only the kernels cannot do it.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
 from tfcy import dtypes
 from tfcy._compiler.complaints import Complaint
-from tfcy._compiler.primitives import columns, row_kernel, views
+from tfcy._compiler.primitives import columns, routine, row_kernel, views
 from tfcy._compiler.primitives.base import Primitive
 from tfcy._compiler.primitives.concat import concat
 from tfcy._compiler.primitives.ends import ConstantValue, Integers
 from tfcy._compiler.primitives.gather import gather
 from tfcy._compiler.primitives.loop import depth_of
 from tfcy._compiler.primitives.map import Map, apply, cast, check_within
+from tfcy._compiler.primitives.measure import Measure, with_known
 from tfcy._compiler.primitives.pad import pad
 from tfcy._compiler.primitives.product import matmul
 from tfcy._compiler.refusals import Invalid, Unsupported
 from tfcy._compiler.values import (
-    FLOAT,
     INT32,
     INT64,
     MAX_KNOWN,
+    ONLY_MOVED,
+    STRING,
     TYPE_NAMES,
     DType,
     is_static,
+    may_be_zero,
+    measured_in,
+    measured_symbol,
     object_array,
+    zeros,
 )
 from tfcy._ir import symbols
 from tfcy._ir.constant import Array, Constant
@@ -69,6 +77,9 @@ class Builder:
         self.complaints: dict[Node, Complaint] = {}  # for the checks that TensorFlow makes too
         self._complaint: Complaint | None = None
         self.variables: list[Node] = []  # each must have a value of its shape, even if unused
+        self.measures: dict[Dim, Node] = {}  # by their symbols
+        self._measured: dict[Value, Dim] = {}
+        self._last_measures: dict[Node | None, Node] = {}  # of each loop
         self._added: dict[Hashable, Value] = {}
 
     def prune(self, results: Sequence[Node]) -> list[Node]:
@@ -77,6 +88,44 @@ class Builder:
         prune(self.scope, roots)
         self._added.clear()
         return roots
+
+    @contextmanager
+    def undone_on_failure(self) -> Iterator[None]:
+        """Forget the primitives and the conditions of a block that raises."""
+        tables: list[dict[Any, Any]] = [self.conditions, self.measures, self._measured, self._added]
+        lists: list[list[Any]] = [self.checks, self.equalities]
+        lengths, last_measures = list(map(len, (*tables, *lists))), dict(self._last_measures)
+        try:
+            yield
+        except Exception:
+            for table, length in zip(tables, lengths, strict=False):
+                while len(table) > length:
+                    table.popitem()
+            for items, length in zip(lists, lengths[len(tables) :], strict=True):
+                del items[length:]
+            self._last_measures = last_measures
+            raise
+
+    def measure(self, x: Value, least: int | None) -> Dim:
+        """Return a symbol for a scalar integer. `least` is 0 for a count, and else None."""
+        if not self.for_kernels:
+            raise Unsupported("a size depends on the values of the inputs")
+        if x not in self._measured:
+            symbol = self._measured[x] = measured_symbol(len(self.scope.nodes), least)
+            node = self.add(Measure(symbol), [self.cast(x, INT64)], INT64, ()).producer
+            self.order_after_measures(node)
+            self.measures[symbol] = self._last_measures[node.loop] = node
+        return self._measured[x]
+
+    def order_after_measures(self, node: Node) -> None:
+        """Make a primitive follow the measures so far in its loop, so that conditions see them."""
+        if last := self._last_measures.get(node.loop):
+            node.set_controls([*node.controls, last])
+
+    def measures_of(self, *dims: Dim) -> list[Node]:
+        """Return the primitives that measure the symbols in some sizes."""
+        found = {symbol for dim in dims for symbol in measured_in(dim)}
+        return [self.measures[symbol] for symbol in sorted(found, key=str)]
 
     def require(self, greater: Dim, lesser: Dim, reason: str) -> None:
         """Make `greater >= lesser` a condition, as TensorFlow does. `reason` may format both."""
@@ -108,25 +157,31 @@ class Builder:
         reason = f"the sizes {a} and {b} do not fit"
         self.require(a, b, reason)
         self.require(b, a, reason)
+        if self.measures and (measured_in(a) or measured_in(b)):
+            return min(a, b, key=self._lateness)
         if all(isinstance(dim, int) or symbols.is_symbol(dim) for dim in (a, b)):
             self.equalities.append((a, b))
         return b if isinstance(b, int) else a
+
+    def _lateness(self, dim: Dim) -> int:
+        """Return how deep in loops a size becomes known, or -1 if that is before the run."""
+        return max((depth_of(node.loop) for node in self.measures_of(dim)), default=-1)
 
     def add(
         self, primitive: Primitive, inputs: Sequence[Value], dtype: DType, shape: Shape
     ) -> Value:
         """Return the output of a primitive. An empty result becomes a constant or a broadcast."""
         for value in inputs:
-            self._check_dtype(value.dtype)
+            self._check_dtype(value.dtype, primitive)
         if not primitive.takes_any_dtype:
-            self._check_dtype(dtype)
+            self._check_dtype(dtype, primitive)
         if not self.for_kernels and len(shape) > _MAX_NUMPY_RANK:
             raise Unsupported(f"a tensor has more than {_MAX_NUMPY_RANK} axes")
         if 0 in shape and not primitive.may_be_empty:
             most = 2**40 if self.for_kernels else 2**59  # NumPy has a limit even for empty arrays
             self.require(most, product(dim for dim in shape if dim != 0), "a size is too large")
             if is_static(shape):
-                return self.constant(np.zeros(shape, dtype))
+                return self.constant(zeros(shape, dtype))
             primitive, inputs = views.Broadcast(), [self.scalar(0, dtype)]
         value = self._add(primitive, inputs, dtype, shape)
         if primitive.may_fail(inputs):
@@ -135,8 +190,8 @@ class Builder:
                 self.complaints.setdefault(value.producer, self._complaint)
         return value
 
-    def _check_dtype(self, dtype: DType) -> None:
-        if dtype not in TYPE_NAMES:
+    def _check_dtype(self, dtype: DType, primitive: Primitive) -> None:
+        if dtype not in TYPE_NAMES or (dtype in ONLY_MOVED and not primitive.only_moves):
             raise Unsupported(f"it works on {dtypes._name(dtype)}")
 
     def _add(
@@ -147,12 +202,19 @@ class Builder:
         if (value := self._added.get(key)) is None:
             for dim in shape:
                 if not isinstance(dim, int):
-                    self.require(dim, 1, "its result is always empty")
+                    least = int(not (primitive.takes_empty and may_be_zero(dim)))
+                    self.require(dim, least, "its result is always empty")
+            if not primitive.takes_empty:
+                for dim in (dim for x in inputs for dim in x.shape if not isinstance(dim, int)):
+                    if may_be_zero(dim):
+                        self.require(dim, 1, "its input is always empty")
             op = type(primitive).__name__
             node = self.scope.insert(Node(self.source or op, op))
             node.set_inputs(inputs)
             node.primitive, node.key, node.written_in = primitive, self.source, self.iteration
-            if loops := [x.producer.loop for x in inputs if x.producer.loop]:
+            if self.measures:
+                node.set_controls(self.measures_of(*shape, *primitive.sizes()))
+            if loops := [other.loop for other in node.predecessors() if other.loop]:
                 node.loop = max(loops, key=depth_of)
             value = self._added[key] = node.output()
             value.dtype, value.shape = dtype, shape
@@ -165,11 +227,11 @@ class Builder:
         if constant.nbytes > MAX_KNOWN * dtype.itemsize or dtype not in TYPE_NAMES:
             return self._add(ConstantValue(constant), (), dtype, shape)
         array = constant.read()
-        key = dtype, shape, array.tobytes()
+        key = dtype, shape, tuple(array.flat) if dtype == STRING else array.tobytes()
         if key not in self._added:
             own = Constant.from_array(array.copy())
             self._added[key] = value = self._add(ConstantValue(own), (), dtype, shape)
-            if dtype != FLOAT:
+            if dtype.kind in "biu":
                 value.known = object_array(array.ravel().tolist(), shape)
         return self._added[key]
 
@@ -192,7 +254,11 @@ class Builder:
     def scalar(self, number: Dim | float, dtype: DType) -> Value:
         if isinstance(number, symbols.Expression):
             return self.cast(self.from_known(object_array([number], ()), INT64), dtype)
-        return self.constant(np.array(number, dtype))
+        return self.constant(zeros((), dtype) if dtype == STRING else np.array(number, dtype))
+
+    def strings(self, texts: bytes | Sequence[bytes]) -> Value:
+        """Add a constant that is one string, or a vector of them."""
+        return self.constant(np.array(texts, STRING))
 
     def fill(self, number: Dim | float, dtype: DType, shape: Shape) -> Value:
         return self.broadcast(self.scalar(number, dtype), shape)
@@ -257,3 +323,5 @@ class Builder:
     count_to = row_kernel.count_to
     reduce = columns.reduce
     matmul = matmul
+    with_known = with_known
+    invoke = routine.invoke

@@ -7,8 +7,8 @@ from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rows.operands import Kind, Operand, dense_input
 from tfcy._compiler.rows.proof import prove
 from tfcy._compiler.rules.driver import Decomposition
-from tfcy._compiler.steps import Step
-from tfcy._compiler.values import is_static, static_shape
+from tfcy._compiler.steps import InvokeStep, Step
+from tfcy._compiler.values import STRING, is_static, static_shape
 from tfcy._cpu.program import LIMITS
 from tfcy._ir.excerpt import Excerpt
 from tfcy._ir.symbols import (
@@ -41,6 +41,9 @@ def choose_chunk_rows(
         size and symbols_in(size).isdisjoint(counts) for size in sizes
     ):
         return 0
+    has_strings = any(result.output().dtype == STRING for result in decomposition.results)
+    if decomposition.builder.measures or has_strings:
+        return 0
     has_loops = any(step.partner for step in steps)
     # Each chunk would repeat a step that all rows share, such as the packing of a fed matrix. And
     # where the rows are an inner loop or axis, as in time-major values, chunks are slower.
@@ -62,6 +65,9 @@ def _is_proven(excerpt: Excerpt, decomposition: Decomposition) -> bool:
 
 
 def _loops_over_rows(step: Step, counts: list[Dim]) -> bool:
+    if isinstance(step, InvokeStep):
+        size = product(step.operands[0].shape)
+        return any(divide_exactly(size, n) is not None for n in counts)
     nest = LoopNest(step)
     length = nest.loops[nest.row_loop][0]
     return nest.spans(0) and any(divide_exactly(length, n) is not None for n in counts)

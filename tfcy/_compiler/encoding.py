@@ -4,28 +4,27 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import reduce
 from itertools import islice
 from typing import NamedTuple
 
-import numpy as np
-
 from tfcy import dtypes
+from tfcy._compiler.formulas import Formulas
 from tfcy._compiler.layouts import Buffer
 from tfcy._compiler.loop_nest import LoopNest
 from tfcy._compiler.lowering import Lowering
-from tfcy._compiler.refusals import Unsupported
-from tfcy._compiler.steps import Step, round_up
-from tfcy._compiler.values import is_static
+from tfcy._compiler.sizing import ALIGNMENT, with_reservations
+from tfcy._compiler.steps import MeasureStep, Step, padded, round_up
+from tfcy._compiler.values import is_static, measured_in
 from tfcy._cpu.compiled import Code
-from tfcy._cpu.program import CONTROLS, FORMULA_RULES, LIMITS, Kernels
+from tfcy._cpu.program import CONTROLS, Kernels
 from tfcy._ir.node import Node
-from tfcy._ir.symbols import Atom, Dim, Shape, cached, is_at_least, product, terms_of
+from tfcy._ir.symbols import Dim, Shape, cached, is_at_least, product
 
-_ALIGNMENT = 64
 _MAX_SLACK = 16  # the ratio of sizes from which two buffers do not share a slot
 _RECENT_SLOTS = 64  # that are tried one by one. Of the older ones, one of each size is tried.
-_LOOPS = LIMITS["loops"]
+
+
+_Lifetimes = dict[Buffer, list[int]]
 
 
 class Encoded(NamedTuple):
@@ -38,47 +37,6 @@ class Encoded(NamedTuple):
     """The steps, by the position of their first words."""
 
 
-class _Table:
-    """The formulas, in an order in which they can be evaluated. Each method returns a position."""
-
-    def __init__(self, inputs: Sequence[Shape]) -> None:
-        self.formulas: dict[tuple[int, int, int], int] = {}
-        self._positions: dict[Dim, int] = {}
-        self._symbols: dict[Atom, int] = {}
-        for position, shape in enumerate(inputs):
-            for axis, dim in enumerate(shape):
-                if not isinstance(dim, int):
-                    [[atom]] = dim.terms
-                    self._symbols[atom] = self.apply("dimension", position, axis)
-
-    def apply(self, rule: str, a: int, b: int = 0) -> int:
-        return self.formulas.setdefault((FORMULA_RULES[rule], a, b), len(self.formulas))
-
-    def combine(self, rule: str, positions: Iterable[int]) -> int:
-        return reduce(lambda a, b: self.apply(rule, a, b), positions)
-
-    def of(self, dim: Dim) -> int:
-        """Return the position of the formula that computes `dim`."""
-        if (position := self._positions.get(dim)) is not None:
-            return position
-        if isinstance(dim, int):
-            if not -(2**63) <= dim < 2**63:
-                raise Unsupported("a size overflows int64")
-            self._positions[dim] = self.apply("constant", dim)
-        else:
-            terms = [
-                self.combine("multiply", [self.of(factor), *map(self._atom, atoms)])
-                for atoms, factor in terms_of(dim).items()
-            ]
-            self._positions[dim] = self.combine("add", terms)
-        return self._positions[dim]
-
-    def _atom(self, atom: Atom) -> int:
-        if atom.operation == "symbol":
-            return self._symbols[atom]
-        return self.apply(atom.operation, *map(self.of, atom.operands))
-
-
 def encode(
     kernels: Kernels,
     lowering: Lowering,
@@ -87,19 +45,39 @@ def encode(
     chunk_rows: Dim = 0,
 ) -> Encoded:
     """Encode lowered steps as a program."""
-    table = _Table(inputs)
     steps = list(lowering.steps)
+    if measures := [step for step in steps if isinstance(step, MeasureStep)]:
+        steps = with_reservations(steps)
+    for number, measure in enumerate(measures):
+        measure.parameters = [number]
+    table = Formulas(inputs, [measure.symbol for measure in measures])
     for condition in conditions:
-        table.apply("require", table.of(condition))
+        table.require(condition)
     used = dict.fromkeys(operand.buffer for step in steps for operand in step.operands)
     weights = [buffer for buffer in used if buffer.kind == "weight"]
-    temporaries = [buffer for buffer in used if buffer.kind in ("temporary", "alias")]
+    temporaries = [buffer for buffer in used if buffer.kind in ("temporary", "grown", "alias")]
     results = [lowering.results[position] for position in range(len(lowering.results))]
     numbered = [*weights, *(buffer for buffer, _, _ in results), *temporaries]
     numbers = {buffer: buffer.source for buffer in used if buffer.kind == "input"}
     numbers |= {buffer: number for number, buffer in enumerate(numbered, len(inputs))}
 
-    words = _encode_header(table, steps, results, temporaries)
+    lifetimes = _lifetimes(steps)
+    for buffer, _, _ in results:
+        if buffer in lifetimes:  # the caller copies it after the run
+            lifetimes[buffer][1] = len(steps) - 1
+    slot_of, slot_count = _plan_slots(lifetimes, len(steps))
+    arena_bytes, offsets = _plan_arena(table, lifetimes, len(steps))
+    words = [arena_bytes, *_encode_needs(table, steps)]
+    for buffer, shape, is_copy in results:
+        source = -1 if buffer.kind == "result" else numbers[buffer]
+        nbytes = product(shape) * buffer.dtype.itemsize
+        described = dtypes._to_code(buffer.dtype), nbytes, int(is_copy), source, len(shape)
+        words += map(table.of, (*described, *padded(shape)))
+    for buffer in temporaries:
+        if buffer.owner in offsets:
+            words += [offsets[buffer.owner], table.of(buffer.owner.nbytes), table.of(-1)]
+        else:  # it has a slot, or is an alias of a buffer outside the arena
+            words += map(table.of, (0, 0, slot_of.get(buffer, -1)))
     nests = list(map(LoopNest, steps))
     encoded = {nest.step: _encode_step(kernels, nest, numbers) for nest in nests}
     starts = _resolve_jumps(encoded, len(words))
@@ -112,41 +90,21 @@ def encode(
 
     has_loops = any(step.partner for step in steps)
     chunk_formula = table.of(chunk_rows) if chunk_rows else 0
-    code = Code(
-        np.array(list(table.formulas), np.int64).tobytes(),
-        np.array(words, np.int32).tobytes(),
-        (len(inputs), len(weights), len(results), len(temporaries)),
-        chunk_formula,
-    )
+    counts = len(inputs), len(weights), len(results), len(temporaries), slot_count
+    code = Code(*table.encode(words), counts, chunk_formula)
     reads_scattered_rows = not has_loops and all(nest.reads_scattered_rows(rows) for nest in nests)
     by_start = {start: step for step, start in starts.items()}
     return Encoded(code, [buffer.source for buffer in weights], reads_scattered_rows, by_start)
 
 
-def _encode_header(
-    table: _Table,
-    steps: list[Step],
-    results: list[tuple[Buffer, Shape, bool]],
-    temporaries: list[Buffer],
-) -> list[int]:
-    """Return the words before the steps: the `Header`, and the specs of results and temporaries."""
-    arena_bytes, offsets = _plan_arena(table, steps)
-    cycles = [table.of(0), *(table.of(step.cycles * step.repeats) for step in steps)]
-    scratch = dict.fromkeys([0, *(round_up(step.scratch_bytes, _ALIGNMENT) for step in steps)])
-    words = [
-        arena_bytes,
-        table.combine("add", cycles),
-        table.combine("max", map(table.of, scratch)),
-    ]
-    for buffer, shape, is_copy in results:
-        described = dtypes._to_code(buffer.dtype), buffer.nbytes, int(is_copy), len(shape)
-        words += map(table.of, (*described, *_padded(shape)))
-    for buffer in temporaries:
-        if buffer.owner in offsets:
-            words += [offsets[buffer.owner], table.of(buffer.owner.nbytes)]
-        else:  # an alias of a buffer outside the arena
-            words += [table.of(0), table.of(0)]
-    return words
+def _encode_needs(table: Formulas, steps: list[Step]) -> tuple[int, int]:
+    """Return the cycles and the scratch of the `Header`, as far as those are not measured."""
+    cycles = [0, *(step.cycles * step.repeats for step in steps)]
+    scratch = dict.fromkeys([0, *(round_up(step.scratch_bytes, ALIGNMENT) for step in steps)])
+    return (
+        table.combine("add", (table.of(dim) for dim in cycles if not measured_in(dim))),
+        table.combine("max", (table.of(dim) for dim in scratch if not measured_in(dim))),
+    )
 
 
 def _resolve_jumps(encoded: dict[Step, list[Dim]], start: int) -> dict[Step, int]:
@@ -164,43 +122,56 @@ def _resolve_jumps(encoded: dict[Step, list[Dim]], start: int) -> dict[Step, int
     return starts
 
 
-def _padded(dims: Sequence[Dim]) -> list[Dim]:
-    if len(dims) > _LOOPS:
-        raise Unsupported(f"a tensor has more than {_LOOPS} axes")
-    return [*dims, *[0] * (_LOOPS - len(dims))]
-
-
 def _encode_step(kernels: Kernels, nest: LoopNest, numbers: dict[Buffer, int]) -> list[Dim]:
     """Return the words of a `Step` of `kernels/step.h`."""
     step, loops = nest.step, nest.loops
     words: list[Dim] = [nest.units, step.cycles, nest.row_loop, nest.indirect]
     words += int(step.repeats != 1 and step.matrix_use() is not None), len(loops)
-    words += *_padded([dim for dim, _ in loops]), len(step.operands)
+    words += *padded([dim for dim, _ in loops]), len(step.operands)
     for i, operand in enumerate(step.operands):
         itemsize = operand.buffer.dtype.itemsize
         words += numbers[operand.buffer], operand.offset * itemsize, itemsize
-        words += _padded([strides[i] * itemsize for _, strides in loops])
+        words += padded([strides[i] * itemsize for _, strides in loops])
     words += step.all_parameters()
     return [CONTROLS.get(step.kernel) or kernels.kernels[step.kernel], len(words) + 2, *words]
 
 
-def _plan_arena(table: _Table, steps: list[Step]) -> tuple[int, dict[Buffer, int]]:
-    """Let buffers whose lives do not overlap share a slot. Return the size, and each offset."""
-    born: list[list[Buffer]] = [[] for _ in steps]
-    dying: list[list[Buffer]] = [[] for _ in steps]
-    for buffer, (first, last) in _lifetimes(steps).items():
+def _share(
+    sizes: dict[Buffer, Dim], lifetimes: _Lifetimes, step_count: int
+) -> tuple[dict[Buffer, int], _Slots]:
+    """Let buffers whose lives do not overlap share a slot. Return the slot of each."""
+    born: list[list[Buffer]] = [[] for _ in range(step_count)]
+    dying: list[list[Buffer]] = [[] for _ in range(step_count)]
+    for buffer in sizes:
+        first, last = lifetimes[buffer]
         born[first].append(buffer)
         dying[last].append(buffer)
     slots = _Slots()
     slot_of: dict[Buffer, int] = {}
     for new, old in zip(born, dying, strict=True):
         for buffer in new:
-            slot_of[buffer] = slots.take(buffer.nbytes)
+            slot_of[buffer] = slots.take(sizes[buffer])
         for buffer in old:
             slots.release(slot_of[buffer])
+    return slot_of, slots
+
+
+def _plan_slots(lifetimes: _Lifetimes, step_count: int) -> tuple[dict[Buffer, int], int]:
+    """Return the slot of each buffer whose size the run finds out, and the number of slots."""
+    sizes = {buffer: buffer.nbytes for buffer in lifetimes if buffer.has_slot}
+    slot_of, slots = _share(sizes, lifetimes, step_count if sizes else 0)
+    return slot_of, len(slots.sizes)
+
+
+def _plan_arena(
+    table: Formulas, lifetimes: _Lifetimes, step_count: int
+) -> tuple[int, dict[Buffer, int]]:
+    """Return the size of the arena, and the offset of each buffer in it."""
+    known = {buffer: buffer.nbytes for buffer in lifetimes if not buffer.has_slot}
+    slot_of, slots = _share(known, lifetimes, step_count)
     starts = [table.of(0)]
     for sizes in slots.sizes:
-        rounded = (table.of(round_up(size, _ALIGNMENT)) for size in dict.fromkeys(sizes))
+        rounded = (table.of(round_up(size, ALIGNMENT)) for size in dict.fromkeys(sizes))
         starts.append(table.apply("add", starts[-1], table.combine("max", rounded)))
     offsets = {
         buffer: _centred(table, buffer.nbytes, *starts[slot : slot + 2])
@@ -209,15 +180,15 @@ def _plan_arena(table: _Table, steps: list[Step]) -> tuple[int, dict[Buffer, int
     return starts[-1], offsets
 
 
-def _centred(table: _Table, nbytes: Dim, start: int, end: int) -> int:
+def _centred(table: Formulas, nbytes: Dim, start: int, end: int) -> int:
     """Return the offset of a buffer in the middle of its slot.
 
     Each of two threads then writes the same half of the slot in every step, whatever the size of
     the buffer, and finds that in its own cache.
     """
-    twice = table.combine("add", [start, end, table.of(-round_up(nbytes, _ALIGNMENT))])
-    lines = table.apply("floordiv", twice, table.of(2 * _ALIGNMENT))
-    return table.apply("multiply", lines, table.of(_ALIGNMENT))
+    twice = table.combine("add", [start, end, table.of(-round_up(nbytes, ALIGNMENT))])
+    lines = table.apply("floordiv", twice, table.of(2 * ALIGNMENT))
+    return table.apply("multiply", lines, table.of(ALIGNMENT))
 
 
 class _Slots:
@@ -264,13 +235,13 @@ def _differ_much(a: Dim, b: Dim) -> bool:
     return is_at_least(a, b * _MAX_SLACK) or is_at_least(b, a * _MAX_SLACK)
 
 
-def _lifetimes(steps: list[Step]) -> dict[Buffer, list[int]]:
+def _lifetimes(steps: list[Step]) -> _Lifetimes:
     """Return the positions of the first and the last step that need each temporary buffer."""
     spans: dict[Buffer, list[int]] = {}
     positions = {step: position for position, step in enumerate(steps)}
     for position, step in enumerate(steps):
         for buffer in (operand.buffer.owner for operand in step.operands):
-            if buffer.kind == "temporary":
+            if buffer.kind in ("temporary", "grown"):
                 spans.setdefault(buffer, [position, position])[1] = position
     skipped: dict[Buffer, list[range]] = {}  # the steps that some iterations skip, by the counter
     for end, step in enumerate(steps):

@@ -8,17 +8,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfcy._compiler.values import measured_in
 from tfcy._ir.symbols import Dim, Shape, cached, minimum, product
+
+NO_LIMIT = 2**63 - 1
 
 
 @dataclass(eq=False)
 class Buffer:
     """A block of memory that steps read or write. Encoding decides where it is."""
 
-    kind: str  # 'input', 'weight', 'result', 'temporary', or 'alias' for a place in another
+    kind: str
+    """'input', 'weight', 'result', 'temporary', 'alias' for a place in another, or 'grown' for one
+    without a shape, whose size the steps that write it choose."""
     dtype: np.dtype[Any]
     shape: Shape
     source: Any = None  # the position of an input or a result, a weight's node, an alias's buffer
+    limit: Dim = NO_LIMIT  # the most bytes that it may have, if those are measured
+
+    @property
+    def has_slot(self) -> bool:
+        """Whether it is outside the arena, because only the run finds out its size."""
+        return self.kind == "grown" or any(map(measured_in, self.shape))
 
     @property
     def owner(self) -> Buffer:
@@ -41,7 +52,15 @@ class Layout:
     @classmethod
     def of(cls, buffer: Buffer) -> Layout:
         """Return the contiguous layout of a whole buffer."""
-        return cls(buffer, 0, buffer.shape, _dense_strides(buffer.shape, 1))
+        return cls.dense(buffer, buffer.shape)
+
+    @classmethod
+    def dense(cls, buffer: Buffer, shape: Shape) -> Layout:
+        return cls(buffer, 0, shape, _dense_strides(shape, 1))
+
+    @property
+    def nbytes(self) -> Dim:
+        return product(self.shape) * self.buffer.dtype.itemsize
 
     def is_dense_from(self, axis: int) -> bool:
         """Tell whether the elements along this axis and the later ones are contiguous."""

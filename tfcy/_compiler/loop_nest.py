@@ -22,7 +22,9 @@ class LoopNest:
     def __init__(self, step: Step) -> None:
         self.step = step
         operands = step.operands
-        loops = merge_loops(operands[0].shape[: step.outer], [o.strides for o in operands])
+        loops = merge_loops(
+            operands[0].shape[: step.outer] if operands else (), [o.strides for o in operands]
+        )
         while len(loops) < step.min_loops:
             loops.insert(0, (1, [0] * len(operands)))
         self._outer = len(loops)

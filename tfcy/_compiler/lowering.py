@@ -19,8 +19,8 @@ from tfcy._compiler.primitives.loop import First
 from tfcy._compiler.primitives.map import operation_of, write_chain
 from tfcy._compiler.primitives.views import Rearrangement, base_of
 from tfcy._compiler.refusals import Unsupported
-from tfcy._compiler.steps import Step, TiledStep, copy_step
-from tfcy._compiler.values import FLOAT
+from tfcy._compiler.steps import MeasureStep, Step, TiledStep, copy_step
+from tfcy._compiler.values import FLOAT, STRING, measured_in
 from tfcy._cpu.program import LIMITS, Kernels
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, Shape, floordiv, is_at_least, minimum, product
@@ -81,12 +81,20 @@ class Lowering:
 
     def add_result(self, position: int, value: Value) -> None:
         layout = self.layouts[value]
-        is_copy = layout.buffer.kind != "temporary" and layout.is_dense_from(0)
-        if layout.buffer.kind != "temporary" or not layout.is_whole_buffer:
+        is_copy = layout.buffer.kind not in ("temporary", "grown") and layout.is_dense_from(0)
+        is_own = layout.buffer.kind == "temporary" and layout.is_whole_buffer
+        # The caller copies strings, and what has a measured size, out of the run's own memory.
+        is_late = value.dtype == STRING or any(map(measured_in, value.shape))
+        if is_late:
+            is_own |= layout.buffer.kind == "grown" and layout == Layout.dense(
+                layout.buffer, value.shape
+            )
+        if not is_own or (layout.buffer.has_slot and not is_late):
             layout = self.new(value)
             self.put(value, layout)
-        layout.buffer.kind, layout.buffer.source = "result", position
-        self.results[position] = layout.buffer, value.shape, is_copy
+        if not is_late:
+            layout.buffer.kind, layout.buffer.source = "result", position
+        self.results[position] = layout.buffer, value.shape, is_copy and not is_late
 
     def new(self, value: Value) -> Layout:
         return Layout.of(Buffer("temporary", value.dtype, value.shape))
@@ -95,6 +103,8 @@ class Lowering:
         step.sources = step.sources or [str(self._node.key)]
         step.repeats = self._repeats
         self.steps[step] = None
+        if isinstance(step, MeasureStep):  # an earlier step cannot write where this size decides
+            self._movable.clear()
         return step
 
     def steps_after(self, step: Step) -> list[Step]:

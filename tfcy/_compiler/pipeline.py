@@ -28,7 +28,7 @@ from tfcy._compiler.rewrites.operands import copy_strided_tables, pack_matrices
 from tfcy._compiler.rewrites.weights import choose_weights
 from tfcy._compiler.rules.driver import Decomposition, decompose, has_only_rank
 from tfcy._compiler.simplifying import simplify
-from tfcy._compiler.values import TYPE_NAMES, static_shape
+from tfcy._compiler.values import STRING, TYPE_NAMES, static_shape
 from tfcy._cpu.compiled import Compiled, CompiledProgram, StepSummary
 from tfcy._cpu.program import Kernels
 from tfcy._ir.collector import full_collections_postponed
@@ -74,8 +74,8 @@ def compile_excerpt(
         for i, shape in enumerate(shapes)
         if shape is None or i in unchecked
     ]
-    # Merged requests' strings, of which only the shape can be used, must be gathered.
-    has_kernel_dtypes = all(feed.dtype in TYPE_NAMES for feed in excerpt.feeds)
+    # Merged requests' strings must be gathered, and so must a feed of which only the shape is used.
+    has_kernel_dtypes = all(x.dtype in TYPE_NAMES and x.dtype != STRING for x in excerpt.feeds)
     writer = RecipeWriter(kernels, threads)
 
     def build(decomposition: Decomposition) -> CompiledProgram:
@@ -97,7 +97,7 @@ def compile_excerpt(
             [keys[node] for node in encoded.weights],
             expected,
             encoded.reads_scattered_rows and has_kernel_dtypes,
-            {at: StepSummary(x.kernel, x.sources, x.precision) for at, x in encoded.steps.items()},
+            {at: StepSummary(x.label, x.sources, x.precision) for at, x in encoded.steps.items()},
         )
 
     programs = [build(decomposition)]

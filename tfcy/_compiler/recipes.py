@@ -51,7 +51,8 @@ class RecipeWriter:
             return Computed(code, [keys[x] for x in sources], _packing(node), is_lossy)
         constant = primitive.constant
         if constant.key is None or constant.nbytes < LARGE_BYTES:
-            return Literal(constant.read().tobytes())
+            array = constant.read()
+            return Literal(array.ravel().tolist() if array.dtype.hasobject else array.tobytes())
         self.constants[constant.key] = constant
         return LargeConstant(constant.key)
 

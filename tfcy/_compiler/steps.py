@@ -6,11 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from tfcy import dtypes
 from tfcy._compiler.epilogues import Epilogue
 from tfcy._compiler.layouts import Buffer, Layout
+from tfcy._compiler.refusals import Unsupported
+from tfcy._compiler.values import STRING
+from tfcy._cpu.program import LIMITS
+from tfcy._cpu.routine_calls import ROUTINES
 from tfcy._ir.symbols import Dim, Shape, cached, floordiv, minimum, product
 
 BYTES_PER_CYCLE = 32
+_ROUTINE_CYCLES = 10  # for each element that a routine reads or writes
 
 
 @dataclass(eq=False)
@@ -39,6 +45,11 @@ class Step:
     indirect_operand: ClassVar[int] = 0
     """The operand, if any, whose rows the kernel can find one by one along its first inner loop."""
 
+    @property
+    def label(self) -> str:
+        """What profiles and explanations call it."""
+        return self.kernel
+
     def fit(self, layout: Layout) -> Layout:
         """Turn a layout with the shape of the result into an operand."""
         return layout
@@ -59,6 +70,57 @@ class TiledStep(Step):
 
     def all_parameters(self) -> Sequence[Dim]:
         return [*self.parameters, *self.epilogue.words()]
+
+
+@dataclass(eq=False)
+class MeasureStep(Step):
+    """A step that gives a symbol its value. Encoding sets its parameter."""
+
+    symbol: Dim = 0
+
+
+@dataclass(eq=False)
+class InvokeStep(Step):
+    """A step that calls a routine: see `InvokeParameters` in `runner.h`."""
+
+    routine: str = ""
+
+    @property
+    def label(self) -> str:
+        return self.routine
+
+
+def invoke_step(
+    name: str,
+    outputs: list[Layout],
+    inputs: list[Layout],
+    parameters: Sequence[Dim] = (),
+    found: Layout | None = None,
+) -> Step:
+    """All layouts must be dense. In the shape of an output, -1 is a size that the routine finds."""
+    words: list[Dim] = [ROUTINES[name], len(outputs), int(found is not None), len(parameters)]
+    elements: Dim = 0
+    for layout in (*outputs, *inputs):
+        dtype, shape = layout.buffer.dtype, layout.shape
+        count = -1 if -1 in shape else product(shape)
+        code = dtypes._to_code(STRING if dtype.kind == "V" else dtype)
+        words += code, dtype.itemsize, count, len(shape), *padded(shape)
+        if layout.buffer.kind != "weight" and count != -1:  # few routines read a whole weight
+            elements += count
+    operands = [*outputs, *inputs, *([found] if found else [])]
+    cycles = elements * _ROUTINE_CYCLES
+    return InvokeStep("invoke", operands, 0, cycles, [*words, *parameters], routine=name)
+
+
+def reserve_step(layout: Layout, limit: Dim) -> Step:
+    return Step("reserve", [layout], 0, 0, [layout.nbytes, limit])
+
+
+def padded(dims: Sequence[Dim]) -> list[Dim]:
+    """Return a number for each of the loops that a step can have."""
+    if len(dims) > LIMITS["loops"]:
+        raise Unsupported(f"a tensor has more than {LIMITS['loops']} axes")
+    return [*dims, *[0] * (LIMITS["loops"] - len(dims))]
 
 
 @cached

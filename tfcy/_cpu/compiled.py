@@ -16,7 +16,8 @@ class Code(NamedTuple):
 
     formulas: bytes
     words: bytes
-    counts: tuple[int, int, int, int]  # of inputs, weights, results and temporary buffers
+    updates: bytes
+    counts: tuple[int, int, int, int, int]  # of inputs, weights, results, temporaries and slots
     chunk_formula: int
 
 
@@ -36,7 +37,7 @@ class LargeConstant(NamedTuple):
 class Literal(NamedTuple):
     """A constant that comes with the program."""
 
-    data: bytes
+    data: bytes | list[bytes]  # a list for strings
 
 
 class Packing(NamedTuple):

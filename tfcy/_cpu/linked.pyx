@@ -37,6 +37,8 @@ from tfcy._cpu.runner cimport (
     INTERRUPTED,
     LEAVE,
     OUT_OF_MEMORY,
+    OUTGROWN,
+    POINT,
     TIMED_OUT,
     Code,
     ExitStatus,
@@ -82,6 +84,9 @@ cdef enum:
     RESULT_BYTES_PER_CYCLE = 32  # for the steps that clear memory, which have no estimate
 
 
+cdef const char* OUTGROWN_MESSAGE = b"a value has grown in a loop beyond the limit of 1 GiB"
+
+
 cdef struct Context:  # a workspace, and the version of each weight that it points at
     Workspace space
     int64_t version
@@ -89,7 +94,7 @@ cdef struct Context:  # a workspace, and the version of each weight that it poin
     Contents** held
 
 
-cdef struct Slot:
+cdef struct ThreadSlot:
     char padding[120]  # keeps other threads' slots out of this cache line
     void* idle
 
@@ -128,6 +133,8 @@ cdef int64_t count_cycles(const int64_t* words, const int64_t* end) noexcept nog
     cdef int64_t times, total = 0
     while words < end and total <= BRIEF_CYCLES:
         step = <Step*>words
+        if step.kernel < POINT:  # its time, or that of later steps, depends on values
+            return BRIEF_CYCLES + 1
         total += STEP_CYCLES + min(step.cycles, BRIEF_CYCLES)
         if step.kernel == LEAVE and step.operand_count == 1:  # the head of a loop
             parameters = <int64_t*>(step.operands + 1)
@@ -226,7 +233,7 @@ cdef class LinkedProgram:
     cdef Scratch unchecked  # for each: its position, its rank, and its sizes or -1
     cdef int unchecked_count
     cdef bint reads_scattered_rows
-    cdef Slot slots[THREAD_SLOTS]
+    cdef ThreadSlot slots[THREAD_SLOTS]
     cdef object __weakref__
 
     def __cinit__(
@@ -460,6 +467,9 @@ cdef class CompiledRun(Executable):
             return FAILED
         if exit_status == INTERRUPTED:
             set_status(run.status, CODE_CANCELLED, b"a signal interrupted the run")
+            return FAILED
+        if exit_status == OUTGROWN:  # TensorFlow would go on until the memory is used up
+            set_status(run.status, CODE_RESOURCE_EXHAUSTED, OUTGROWN_MESSAGE)
             return FAILED
         if exit_status == OUT_OF_MEMORY and not self.executor:  # TensorFlow may need less
             set_status(run.status, CODE_RESOURCE_EXHAUSTED, b"there is no memory for this run")

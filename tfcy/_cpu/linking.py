@@ -44,7 +44,7 @@ def share_weights_with(share: Callable[[Array], Array]) -> None:
     That returns an equal array, which may be read-only and lie in memory that processes share.
     """
     global _share
-    _share = share
+    _share = lambda array: array if array.dtype.hasobject else share(array)  # noqa: E731
 
 
 def keep_in_memory(constant: Constant) -> None:
@@ -181,6 +181,8 @@ class Linker:
                 stored.read = weight.read  # so that an unaligned original can be freed
             return weight
         if isinstance(origin, Literal):
+            if isinstance(origin.data, list):
+                return Weight.constant(np.array(origin.data, object))
             return Weight.constant(np.frombuffer(origin.data, dtypes._from_code(code)))
         if isinstance(origin, Variable):
             return Weight.variable(code, shape, self.variables, origin.identity)

@@ -26,7 +26,7 @@ cdef class Kernels:
 @cython.final
 cdef class Program:
     cdef Code code
-    cdef bytes formulas, words
+    cdef bytes formulas, words, updates
 
     cdef bint open(self, Workspace* space) noexcept nogil
     cdef bint resolve(self, Workspace* space, const Feed* feeds) noexcept nogil

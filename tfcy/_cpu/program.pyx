@@ -5,11 +5,20 @@ cimport cython
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcmp, memcpy
 
+from tfcy._capi cimport TF_STRING, TF_TString
 from tfcy._cpu cimport runner
+from tfcy._cpu.routine_calls cimport String, Text, routine_table, text_of
 from tfcy._cpu.runner cimport CHECK_FAILED, FINISHED, OUT_OF_MEMORY, Formula, ResultSpec, Rows
 from tfcy._platform.stats cimport count_copy, count_tensors
-from tfcy._values.memory cimport LARGE_BYTES, block_new, block_release, block_staged
+from tfcy._values.memory cimport (
+    LARGE_BYTES,
+    block_new,
+    block_of_strings,
+    block_release,
+    block_staged,
+)
 from tfcy._values.ownership cimport TypeCode
+from tfcy._values.tstrings cimport set_string
 
 import os
 
@@ -27,6 +36,7 @@ LIMITS = {
     "runs": runner.MAX_RUNS,
     "terms": runner.MAX_TERMS,
     "taps": runner.MAX_TAPS,
+    "grown_bytes": runner.MAX_GROWN_BYTES,
     "winograd_depth": runner.WINOGRAD_DEPTH,
     "winograd_columns": runner.WINOGRAD_COLUMNS,
 }
@@ -35,6 +45,10 @@ CONTROLS = {
     "repeat": runner.REPEAT,
     "skip": runner.SKIP,
     "point": runner.POINT,
+    "measure": runner.MEASURE,
+    "reserve": runner.RESERVE,
+    "widen_scratch": runner.WIDEN_SCRATCH,
+    "invoke": runner.INVOKE,
 }
 ADJUSTMENTS = {
     runner.PLUS: "add",
@@ -59,6 +73,7 @@ FORMULA_RULES = {
     "min": runner.MINIMUM,
     "max": runner.MAXIMUM,
     "require": runner.REQUIRE,
+    "measured": runner.MEASURED,
 }
 
 
@@ -124,12 +139,14 @@ cdef class Program:
     """
 
     def __cinit__(
-        self, Kernels kernels not None, bytes formulas not None, bytes words not None, counts,
-        int64_t chunk_formula, int threads, int cores,
+        self, Kernels kernels not None, bytes formulas not None, bytes words not None,
+        bytes updates not None, counts, int64_t chunk_formula, int threads, int cores,
     ):
         cdef Code* code = &self.code
-        self.formulas, self.words = formulas, words
-        code.input_count, code.weight_count, code.result_count, code.temporary_count = counts
+        self.formulas, self.words, self.updates = formulas, words, updates
+        code.input_count, code.weight_count, code.result_count, code.temporary_count = counts[:4]
+        code.slot_count, code.routines = counts[4], routine_table()
+        code.updates = <const runner.Update*><const char*>updates if updates else NULL
         code.formulas = <const Formula*><const char*>formulas
         code.formula_count = len(formulas) // sizeof(Formula)
         code.words = <const int32_t*><const char*>words
@@ -167,6 +184,7 @@ cdef class Program:
         """Run the program. Whatever the outcome, the caller must release `results`."""
         cdef Frame* frame = &space.frame
         cdef Rows scattered = Rows(rows, 0)
+        cdef const ResultSpec* spec
         cdef int64_t i
         if not self.resolve(space, feeds):
             return CHECK_FAILED
@@ -177,6 +195,8 @@ cdef class Program:
         if targets != NULL and not all_fit(targets, frame.header.results, self.code.result_count):
             targets = NULL
         for i in range(self.code.result_count):
+            if frame.header.results[i].source >= 0:
+                continue
             if targets != NULL and targets[i].data != NULL:
                 space.weights[self.code.weight_count + i] = targets[i].data
             elif allocate_result(&results[i], &frame.header.results[i]):
@@ -189,12 +209,17 @@ cdef class Program:
         cdef ExitStatus exit_status = runner.tfcy_run(
             &self.code, frame, <char*>arena, scattered, monitor
         )
+        for i in range(self.code.result_count):
+            spec = &frame.header.results[i]
+            if exit_status != FINISHED:
+                break
+            if spec.source >= 0 and not copy_result(&results[i], spec, frame.buffers[spec.source]):
+                exit_status = OUT_OF_MEMORY
+            elif spec.is_copy and feeds != NULL:
+                count_copy(spec.nbytes)
+        runner.tfcy_end_run(frame)
         if arena != space.arena:
             block_release(arena)
-        if exit_status == FINISHED and feeds != NULL:
-            for i in range(self.code.result_count):
-                if frame.header.results[i].is_copy:
-                    count_copy(frame.header.results[i].nbytes)
         return exit_status
 
 
@@ -202,7 +227,8 @@ cdef bint all_fit(const Target* targets, const ResultSpec* specs, int64_t count)
     cdef int64_t i
     for i in range(count):
         if targets[i].data != NULL and (
-            targets[i].nbytes != <size_t>specs[i].nbytes
+            specs[i].source >= 0
+            or targets[i].nbytes != <size_t>specs[i].nbytes
             or targets[i].rank != specs[i].rank
             or memcmp(targets[i].dims, specs[i].dims, specs[i].rank * sizeof(int64_t))
         ):
@@ -210,12 +236,33 @@ cdef bint all_fit(const Target* targets, const ResultSpec* specs, int64_t count)
     return True
 
 
+cdef bint copy_result(Result* result, const ResultSpec* spec, const char* data) noexcept nogil:
+    """Copy a result out of the run's own memory."""
+    if not allocate_result(result, spec):
+        return False
+    cdef Text text
+    cdef size_t i
+    if spec.dtype != TF_STRING:
+        if spec.nbytes:
+            memcpy(result.block, data, spec.nbytes)
+        return True
+    for i in range(spec.nbytes // sizeof(String)):
+        text = text_of((<const String*>data)[i])
+        if not set_string(<TF_TString*>result.block + i, text.data, text.size):
+            return False
+    return True
+
+
 cdef inline bint allocate_result(Result* result, const ResultSpec* spec) noexcept nogil:
-    result.block = block_new(spec.nbytes)
+    if spec.dtype == TF_STRING:
+        result.block = block_of_strings(spec.nbytes // sizeof(String))
+        result.nbytes = spec.nbytes // sizeof(String) * sizeof(TF_TString)
+    else:
+        result.block, result.nbytes = block_new(spec.nbytes), spec.nbytes
     if result.block == NULL:
         return False
     count_tensors(1)
-    result.dtype, result.nbytes, result.rank = <TypeCode>spec.dtype, spec.nbytes, spec.rank
+    result.dtype, result.rank = <TypeCode>spec.dtype, spec.rank
     memcpy(result.dims, spec.dims, sizeof(spec.dims))
     return True
 

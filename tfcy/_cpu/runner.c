@@ -1,10 +1,8 @@
-#include "runner.h"
-
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "pool.h"
+#include "pass.h"
 #include "tfcy/_platform/clock.h"
 #include "tfcy/_platform/denormals.h"
 #include "tfcy/_platform/pages.h"
@@ -26,6 +24,7 @@ enum {
     TRIAL_PERIOD = 512,
     TRIAL_RUNS = 6,
     USUAL_CACHE_BYTES = 512 << 10,
+    KEPT_SLOT_BYTES = 256 << 10, /* that a frame keeps between runs */
 };
 
 const InstructionSet *tfcy_instruction_set(int position) {
@@ -73,50 +72,36 @@ static const int64_t *row_sizes(const Code *code, const Header *header) {
 }
 
 bool tfcy_open_frame(const Code *code, Frame *frame) {
-    *frame = (Frame){.table = calloc(table_length(code) + buffer_count(code), sizeof(int64_t))};
+    int64_t words = table_length(code) + buffer_count(code);
+    *frame = (Frame){.table = calloc(1, words * sizeof(int64_t) + code->slot_count * sizeof(Slot))};
     if (!frame->table) return false;
     frame->header = header_in(code, frame->table);
     frame->buffers = (char **)(frame->table + table_length(code));
+    frame->growing = (Growing){(Slot *)(frame->table + words), .slot_count = code->slot_count};
     return true;
 }
 
+/* Frees the strings, and the slots beyond the first `kept_bytes`. */
+static void shrink(Growing *growing, int64_t kept_bytes) {
+    for (int64_t i = 0; i <= growing->slot_count; i++) {
+        Slot *slot = i < growing->slot_count ? &growing->slots[i] : &growing->scratch;
+        if (slot->capacity >= kept_bytes) free_slot(slot);
+        kept_bytes -= slot->capacity;
+    }
+    free_heap(&growing->strings);
+}
+
+void tfcy_end_run(Frame *frame) { shrink(&frame->growing, KEPT_SLOT_BYTES); }
+
 void tfcy_close_frame(Frame *frame) {
+    shrink(&frame->growing, 0);
     free(frame->table);
     free(frame->chunks.tables[0]);
 }
 
-static bool evaluate(Formula formula, const int64_t *table, int64_t *value) {
-    if (formula.rule == DIMENSION) return *value >= 1;
-    if (formula.rule == CONSTANT) {
-        *value = formula.a;
-        return true;
-    }
-    int64_t a = table[formula.a], b = table[formula.b];
-    switch (formula.rule) {
-        case ADD:
-            return !__builtin_add_overflow(a, b, value);
-        case MULTIPLY:
-            return !__builtin_mul_overflow(a, b, value);
-        case FLOORDIV:
-        case MOD: {
-            if (b == 0 || a == INT64_MIN) return false;
-            bool rounds = a % b && (a < 0) != (b < 0);
-            *value = formula.rule == MOD ? a % b + rounds * b : a / b - rounds;
-            return true;
-        }
-        case MINIMUM:
-        case MAXIMUM:
-            *value = (a < b) == (formula.rule == MINIMUM) ? a : b;
-            return true;
-        default:
-            return a >= 0;
-    }
-}
-
 static bool fill_table(const Code *code, int64_t *table) {
-    for (int64_t i = 0; i < code->formula_count; i++) {
-        if (!evaluate(code->formulas[i], table, &table[i])) return false;
-    }
+    int64_t count = code->updates ? code->updates->first_formula : code->formula_count;
+    if (!tfcy_evaluate(code, table, 0, count)) return false;
     int64_t *words = table + code->formula_count;
     for (int64_t i = 0; i < code->word_count; i++) words[i] = table[code->words[i]];
     return true;
@@ -137,10 +122,6 @@ static int64_t common_rows(const Code *code, const int64_t *table) {
         rows = table[i];
     }
     return rows;
-}
-
-static int most_threads(const Code *code) {
-    return code->threads < MAX_THREADS ? code->threads : MAX_THREADS;
 }
 
 /* Returns the bytes of a chunk's arena with its scratch. The last chunk may need more of that. */
@@ -220,17 +201,6 @@ bool tfcy_resolve(const Code *code, Frame *frame) {
     return frame->is_resolved;
 }
 
-/* One pass through the steps, for a whole batch or a chunk. */
-typedef struct {
-    const Code *code;
-    const Header *header;
-    char **buffers;
-    char *arena;
-    Rows rows;
-    const Monitor *monitor;
-    bool may_share;
-} Pass;
-
 typedef struct {
     Kernel *kernel;
     Rows rows;
@@ -301,10 +271,10 @@ static bool run_step(const Pass *pass, const Step *step, bool is_odd_iteration) 
     call.rows = rows;
     call.scattered_count = 0;
     call.task.step = step;
-    call.task.parameters = (const int64_t *)(step->operands + step->operand_count);
+    call.task.parameters = parameters_of(step);
     call.task.rows = NULL;
-    call.task.scratch = pass->arena + pass->header->arena_bytes;
-    call.scratch_bytes = pass->header->scratch_bytes;
+    call.task.scratch = pass->scratch;
+    call.scratch_bytes = pass->scratch_bytes;
     for (int i = 0; i < step->operand_count; i++) {
         int64_t buffer = step->operands[i].buffer;
         if (!rows.addresses || buffer >= code->input_count || !rows.addresses[buffer]) {
@@ -338,9 +308,8 @@ static bool run_step(const Pass *pass, const Step *step, bool is_odd_iteration) 
 /* Under AddressSanitizer, a step may touch only its own operands' bytes of the arena. */
 static void guard_operands(UNUSED const Pass *pass, UNUSED const Step *step, UNUSED bool allow) {
 #ifdef __SANITIZE_ADDRESS__
-    const Code *code = pass->code;
-    const TemporarySpec *specs = (TemporarySpec *)(pass->header->results + code->result_count);
-    int64_t first = code->input_count + code->weight_count + code->result_count;
+    const TemporarySpec *specs = temporary_specs(pass);
+    int64_t first = first_temporary(pass->code);
     for (int i = 0; i < step->operand_count; i++) {
         int64_t buffer = step->operands[i].buffer;
         if (buffer < first) continue;
@@ -349,10 +318,6 @@ static void guard_operands(UNUSED const Pass *pass, UNUSED const Step *step, UNU
         if (!allow) tfcy_forbid_access(pass->arena + spec.offset, (spec.nbytes + 7) & ~7);
     }
 #endif
-}
-
-static char *address_of(const Pass *pass, const Operand *operand) {
-    return pass->buffers[operand->buffer] + operand->offset;
 }
 
 /* A division takes as long as a small step, and most loops end within their first block. */
@@ -367,10 +332,10 @@ static int64_t place_at(int64_t iteration, const PointParameters *p) {
     return iteration * p->stride + start * p->block_stride;
 }
 
-/* Executes a Control step, and returns the distance in words to the next step. */
+/* Executes a step from LEAVE to POINT, and returns the distance in words to the next step. */
 static int64_t run_control_step(const Pass *pass, const Step *step) {
     const Operand *operands = step->operands;
-    const int64_t *parameters = (const int64_t *)(operands + step->operand_count);
+    const int64_t *parameters = parameters_of(step);
     int64_t *iteration = (int64_t *)address_of(pass, operands);
     if (step->kernel == REPEAT) {
         ++*iteration;
@@ -388,29 +353,46 @@ static int64_t run_control_step(const Pass *pass, const Step *step) {
     return stays ? step->words : parameters[0];
 }
 
+/* Tells whether the loops have made too many strings. Those from before the first do not count. */
+static bool have_strings_outgrown(Growing *growing, int64_t *before_loops) {
+    if (*before_loops < 0) *before_loops = growing->strings.total;
+    if (growing->strings.total - *before_loops <= MAX_GROWN_BYTES) return false;
+    growing->failure = OUTGROWN;
+    return true;
+}
+
 /* Runs all steps. Returns false if a check failed, or if the monitor ended the run. */
-static bool run_pass(const Pass *pass) {
+static bool run_pass(Pass *pass) {
     const Monitor *monitor = pass->monitor;
     const Code *code = pass->code;
-    const TemporarySpec *specs = (TemporarySpec *)(pass->header->results + code->result_count);
-    char **temporaries = pass->buffers + buffer_count(code) - code->temporary_count;
+    const TemporarySpec *specs = temporary_specs(pass);
+    char **temporaries = pass->buffers + first_temporary(code);
     for (int64_t i = 0; i < code->temporary_count; i++)
         temporaries[i] = pass->arena + specs[i].offset;
     tfcy_forbid_access(pass->arena, pass->header->arena_bytes);
+    pass->scratch = pass->arena + pass->header->arena_bytes;
+    pass->scratch_bytes = pass->header->scratch_bytes;
     bool ok = true, is_odd_iteration = false;
-    int64_t unwatched_cycles = 0;
+    int64_t unwatched_cycles = 0, strings_before_loops = -1;
     const int64_t *next = (const int64_t *)(specs + code->temporary_count);
     while (ok && next < row_sizes(code, pass->header)) {
         const Step *step = (const Step *)next;
         int64_t start = monitor->nanoseconds ? tfcy_now() : 0;
         guard_operands(pass, step, true);
-        if (step->kernel < 0) {
+        if (step->kernel >= 0) {
+            next += step->words;
+            /* The header's estimate leaves out the steps whose sizes are measured. */
+            if (code->updates && unwatched_cycles + step->cycles >= WAKING_CYCLES)
+                pass->may_share = true;
+            ok = !step->units || run_step(pass, step, is_odd_iteration);
+        } else if (step->kernel >= POINT) {
             next += run_control_step(pass, step);
             is_odd_iteration ^= step->kernel == REPEAT;
-            ok = !is_closing(monitor);
+            ok = !is_closing(monitor) &&
+                 !have_strings_outgrown(pass->growing, &strings_before_loops);
         } else {
             next += step->words;
-            ok = !step->units || run_step(pass, step, is_odd_iteration);
+            ok = tfcy_run_sizing_step(pass, step);
         }
         guard_operands(pass, step, false);
         if (start) {
@@ -440,7 +422,8 @@ static bool run_chunks(const void *context, int thread, int64_t begin, int64_t e
     const Code *code = whole->code;
     const int64_t first_result = code->input_count + code->weight_count;
     Pass pass = *whole;
-    pass.may_share = false;
+    Growing growing = {0};
+    pass.may_share = false, pass.table = NULL, pass.growing = &growing;
     pass.arena += thread * chunks->bytes_per_thread;
     pass.buffers = (char **)(pass.arena + chunk_arena_bytes(code, chunks));
     memcpy(pass.buffers, whole->buffers, first_result * sizeof(char *));
@@ -463,7 +446,11 @@ static bool run_chunks(const void *context, int thread, int64_t begin, int64_t e
             int64_t row_bytes = whole->header->results[i].nbytes / chunks->all_rows;
             pass.buffers[first_result + i] = whole->buffers[first_result + i] + row * row_bytes;
         }
-        if (is_interrupted(pass.monitor) || !run_pass(&pass)) return false;
+        bool ok = !is_interrupted(pass.monitor) && run_pass(&pass);
+        free_heap(&growing.strings);
+        if (growing.failure)
+            __atomic_store_n(&whole->growing->failure, growing.failure, __ATOMIC_RELAXED);
+        if (!ok) return false;
     }
     return true;
 }
@@ -482,12 +469,22 @@ ExitStatus tfcy_run(const Code *code, Frame *frame, char *arena, Rows rows,
     const Header *header = frame->header;
     const Chunks *chunks = &frame->chunks;
     bool is_large = header->cycles >= WAKING_CYCLES, ok;
-    Pass pass = {code, header, frame->buffers, arena, rows, monitor, is_large};
+    Pass pass = {code,
+                 header,
+                 frame->buffers,
+                 arena,
+                 rows,
+                 monitor,
+                 is_large,
+                 .table = frame->table,
+                 .growing = &frame->growing};
+    frame->growing.failure = FINISHED;
     int64_t *best = NULL;
-    if (is_large && header->cycles < TRIAL_CYCLES && code->threads > 1)
+    if (is_large && header->cycles < TRIAL_CYCLES && code->threads > 1 && !code->updates)
         pass.may_share = !is_next_alone(&frame->trial, &best);
     const int64_t start = best ? tfcy_now() : 0;
-    if (is_large) tfcy_pool_enter();
+    const bool may_use_pool = is_large || code->updates;
+    if (may_use_pool) tfcy_pool_enter();
     uint64_t mode = tfcy_float_mode();
     tfcy_set_float_mode(mode | TFCY_FLUSH_BITS);
     if (chunks->count) {
@@ -497,10 +494,12 @@ ExitStatus tfcy_run(const Code *code, Frame *frame, char *arena, Rows rows,
     } else {
         ok = run_pass(&pass);
     }
-    if (best && tfcy_now() - start < *best) *best = tfcy_now() - start;
+    const int64_t elapsed = best ? tfcy_now() - start : 0;
+    if (best && elapsed < *best) *best = elapsed;
     tfcy_set_float_mode(mode);
-    if (is_large) tfcy_pool_leave();
+    if (may_use_pool) tfcy_pool_leave();
     if (ok) return FINISHED;
     if (is_interrupted(monitor)) return INTERRUPTED;
+    if (frame->growing.failure) return frame->growing.failure;
     return is_overdue(monitor) ? TIMED_OUT : is_closing(monitor) ? CANCELLED : CHECK_FAILED;
 }

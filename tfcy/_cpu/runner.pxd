@@ -12,11 +12,12 @@ cdef extern from "tfcy/_cpu/runner.h" nogil:
         WINOGRAD_DEPTH, WINOGRAD_COLUMNS
         PLUS, TIMES, THEN_PLUS, PLUS_MATRIX, RECTIFY, AT_MOST, APPLY, TIMES_MATRIX, MINUS
         WEIGH, TAKE_SUM, TAKE_GREATEST, INT8, INT7, BFLOAT16
-        LEAVE, REPEAT, SKIP, POINT
-        DIMENSION, CONSTANT, ADD, MULTIPLY, FLOORDIV, MOD, MINIMUM, MAXIMUM, REQUIRE
+        LEAVE, REPEAT, SKIP, POINT, MEASURE, RESERVE, WIDEN_SCRATCH, INVOKE
+        DIMENSION, CONSTANT, ADD, MULTIPLY, FLOORDIV, MOD, MINIMUM, MAXIMUM, REQUIRE, MEASURED
+        MAX_GROWN_BYTES
 
     ctypedef enum ExitStatus:
-        FINISHED, CHECK_FAILED, OUT_OF_MEMORY, TIMED_OUT, CANCELLED, INTERRUPTED
+        FINISHED, CHECK_FAILED, OUT_OF_MEMORY, OUTGROWN, TIMED_OUT, CANCELLED, INTERRUPTED
 
     ctypedef struct NamedKernel:
         const char* name
@@ -33,8 +34,11 @@ cdef extern from "tfcy/_cpu/runner.h" nogil:
     ctypedef struct Formula:
         int64_t rule, a, b
 
+    ctypedef struct Update:
+        pass
+
     ctypedef struct ResultSpec:
-        int64_t dtype, nbytes, is_copy, rank
+        int64_t dtype, nbytes, is_copy, source, rank
         int64_t dims[MAX_LOOPS]
 
     ctypedef struct Header:
@@ -42,7 +46,9 @@ cdef extern from "tfcy/_cpu/runner.h" nogil:
 
     ctypedef struct Code:
         int64_t input_count, weight_count, result_count, temporary_count
-        int64_t dimension_count, formula_count, word_count
+        int64_t slot_count, dimension_count, formula_count, word_count
+        const Update* updates
+        const void* routines
         const Formula* formulas
         const int32_t* words
         const InstructionSet* kernels
@@ -74,6 +80,7 @@ cdef extern from "tfcy/_cpu/runner.h" nogil:
     const InstructionSet* tfcy_instruction_set(int position)
     Processor tfcy_processor()
     bint tfcy_open_frame(const Code* code, Frame* frame)
+    void tfcy_end_run(Frame* frame)
     void tfcy_close_frame(Frame* frame)
     bint tfcy_resolve(const Code* code, Frame* frame)
     ExitStatus tfcy_run(

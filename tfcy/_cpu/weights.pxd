@@ -12,7 +12,7 @@ cdef struct Contents:  # one version of a weight, which runs may still read afte
     int64_t holders
     char* data
     Result result
-    PyObject* array  # NULL, or what holds `data` in place of `result`
+    PyObject* array  # NULL, or in place of `result` a tuple whose first item holds `data`
 
 
 @cython.final
@@ -26,6 +26,7 @@ cdef class Weight:
     cdef Scratch dims
     cdef Program program
     cdef tuple sources
+    cdef object strings  # None, or the bytes that its contents point to
     cdef object __weakref__
 
     cdef int64_t latest_version(self) noexcept nogil

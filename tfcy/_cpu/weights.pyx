@@ -9,6 +9,7 @@ from libc.string cimport memset
 cimport numpy as cnp
 
 from tfcy._cpu.program cimport Workspace, close_workspace
+from tfcy._cpu.routine_calls cimport hold_strings
 from tfcy._cpu.runner cimport FINISHED, Monitor
 from tfcy._platform.stats cimport count_tensors
 from tfcy._platform.sync cimport atomic_add, atomic_load
@@ -60,16 +61,21 @@ cdef class Weight:
     @staticmethod
     def constant(cnp.ndarray array not None):
         """Return a weight on the memory of an array that nothing changes, or on an aligned copy."""
+        cdef Weight weight = Weight()
+        holder = None
+        if cnp.PyArray_ISOBJECT(array):
+            weight.strings = array
+            array, holder = hold_strings(array)
         is_aligned = <uintptr_t>cnp.PyArray_DATA(array) % ALIGNMENT == 0
         is_live_tensor = isinstance((<object>array).base, TensorOwner)
         if is_live_tensor or not is_aligned or not cnp.PyArray_IS_C_CONTIGUOUS(array):
             array = aligned_copy(array)
-        cdef Weight weight = Weight()
+        holder = array, holder
         weight.contents = <Contents*>calloc(1, sizeof(Contents))
         if weight.contents == NULL:
             raise MemoryError()
-        Py_INCREF(array)
-        weight.contents.holders, weight.contents.array = 1, <PyObject*>array
+        Py_INCREF(holder)
+        weight.contents.holders, weight.contents.array = 1, <PyObject*>holder
         weight.contents.data, weight.version = <char*>cnp.PyArray_DATA(array), 0
         return weight
 
@@ -107,8 +113,10 @@ cdef class Weight:
         """Return the elements of a weight that does not change. The caller must not change them."""
         if self.changes or self.contents == NULL:
             raise ValueError("this weight has no fixed value")
+        if self.strings is not None:
+            return self.strings
         if self.contents.array != NULL:
-            return <object>self.contents.array
+            return (<tuple>self.contents.array)[0]
         cdef Layout layout
         cdef int64_t dims[MAX_RANK]
         cdef void* data = read_result(&self.contents.result, &layout, dims)

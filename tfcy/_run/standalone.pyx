@@ -20,6 +20,7 @@ from tfcy._backends.executable cimport (
     Run,
     limit_run,
 )
+from tfcy._capi cimport TF_TString
 from tfcy._core.status cimport CODE_CANCELLED, clear_status, set_status
 from tfcy._platform.clock cimport now
 from tfcy._platform.stats cimport count_tensors
@@ -28,6 +29,7 @@ from tfcy._values.feed cimport Feed
 from tfcy._values.fetch cimport MAX_BLOCK_RANK, Result
 from tfcy._values.memory cimport block_new
 from tfcy._values.ownership cimport TypeCode, array_on
+from tfcy._values.strings cimport decode_strings, encode_strings
 
 from functools import partial
 
@@ -149,20 +151,15 @@ def _check_deadline(int64_t deadline):
 
 
 cdef object view_of(Feed* feed):
-    """Return a feed as a read-only array, which a traceback may keep after the run.
-
-    Of strings, a compiled model uses only the shape.
-    """
-    cdef cnp.ndarray array
-    if not _from_code(feed.layout.dtype).hasobject:
-        array = array_on(&feed.layout, feed.data if feed.layout.nbytes else NULL, False)
-        source = None if feed.source == NULL or not feed.layout.nbytes else <object>feed.source
-        if not cnp.PyArray_Check(source) or cnp.PyArray_DATA(<cnp.ndarray>source) != feed.data:
-            return array.copy()
-        cnp.set_array_base(array, source)
-        return array
-    shape = [feed.layout.dims[axis] for axis in range(feed.layout.rank)]
-    return np.broadcast_to(np.array(b"", object), shape)
+    """Return a feed as a read-only array, which a traceback may keep after the run."""
+    if _from_code(feed.layout.dtype).hasobject:
+        return decode_strings(feed.data, &feed.layout)
+    cdef cnp.ndarray array = array_on(&feed.layout, feed.data if feed.layout.nbytes else NULL, False)
+    source = None if feed.source == NULL or not feed.layout.nbytes else <object>feed.source
+    if not cnp.PyArray_Check(source) or cnp.PyArray_DATA(<cnp.ndarray>source) != feed.data:
+        return array.copy()
+    cnp.set_array_base(array, source)
+    return array
 
 
 cdef int copy_result(Result* result, cnp.ndarray array) except -1:
@@ -173,6 +170,10 @@ cdef int copy_result(Result* result, cnp.ndarray array) except -1:
     cdef int axis
     for axis in range(array.ndim):
         result.dims[axis] = array.shape[axis]
+    if cnp.PyArray_ISOBJECT(array):
+        result.nbytes = cnp.PyArray_SIZE(array) * sizeof(TF_TString)
+        result.block = encode_strings((), array.ravel().tolist())
+        return 0
     result.block = block_new(result.nbytes)
     if result.block == NULL:
         raise MemoryError()

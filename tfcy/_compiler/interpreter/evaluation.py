@@ -36,7 +36,7 @@ class Sizes:
         for dim, size in zip(declared, given, strict=True):
             if not isinstance(dim, int):
                 [[atom]] = dim.terms
-                if size < 1 or self._atoms.setdefault(atom, size) != size:
+                if size < (atom.lower_bound or 0) or self._atoms.setdefault(atom, size) != size:
                     return False
             elif dim != size:
                 return False
@@ -165,8 +165,9 @@ class Evaluation:
             result = primitive_of(node).evaluate(self, node)
         except MemoryError:
             raise self._out_of_memory(node) from None
-        is_number = isinstance(result, np.generic)
-        self.arrays[node.output()] = np.asarray(result) if is_number else result
+        if isinstance(result, np.generic | bytes):
+            result = np.asarray(result, object if isinstance(result, bytes) else None)
+        self.arrays[node.output()] = result
 
     def _check_size(self, node: Node) -> None:
         """Refuse what cannot fit in memory, even as a view: reading that could take for ever."""

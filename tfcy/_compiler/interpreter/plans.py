@@ -24,6 +24,7 @@ from tfcy._compiler.refusals import Invalid, Unsupported
 from tfcy._compiler.rules.decomposer import Decomposer
 from tfcy._compiler.rules.driver import apply_rules, decompose, needed_ops
 from tfcy._compiler.simplifying import simplify
+from tfcy._compiler.values import may_be_zero
 from tfcy._ir.constant import Array
 from tfcy._ir.excerpt import Excerpt
 from tfcy._ir.passes.assertions import AssertionData
@@ -140,6 +141,8 @@ def _plan_symbolically(source: _Source, shapes: Sequence[specs.Shape]) -> list[_
         )
     except Unsupported:
         return []
+    if builder.measures or any(map(may_be_zero, (dim for shape in inputs for dim in shape))):
+        return []  # The primitives' own evaluation needs sizes that are known, and not 0.
     schedule = Schedule(builder, [node.output() for node in results], op_types)
     return [_Symbolic(schedule, inputs, list(builder.conditions))]
 

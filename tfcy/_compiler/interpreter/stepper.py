@@ -13,15 +13,20 @@ from tfcy._compiler.builder import Builder
 from tfcy._compiler.interpreter.evaluation import Evaluation, Schedule, Sizes
 from tfcy._compiler.interpreter.stepper_lists import LIST_STEPS
 from tfcy._compiler.primitives.ends import ConstantValue, Stored
+from tfcy._compiler.primitives.routine import Output, routine
+from tfcy._compiler.refusals import Invalid
 from tfcy._compiler.rules.decomposer import Decomposer, Handle, branches_of, loop_regions
-from tfcy._compiler.rules.driver import needed_ops
-from tfcy._compiler.rules.table import RULES, expect, verify
+from tfcy._compiler.rules.driver import is_covered, needed_ops
+from tfcy._compiler.rules.table import expect, verify
 from tfcy._compiler.values import BOOL
+from tfcy._cpu.program import LIMITS
 from tfcy._ir.constant import Array, Constant
 from tfcy._ir.excerpt import Excerpt
-from tfcy._ir.node import Node, Value
+from tfcy._ir.node import Node, Value, in_order
 from tfcy._ir.op_effects import CALL_OPS
 from tfcy._ir.passes.assertions import AssertionData
+from tfcy._ir.symbols import Dim
+from tfcy.errors import ResourceExhaustedError
 
 
 class Stepper(Decomposer):
@@ -66,9 +71,11 @@ class Stepper(Decomposer):
             return super()._outputs(node, inputs)
         if node.op in ("While", "StatelessWhile"):
             test, body = loop_regions(self, node)
+            firsts = inputs
             while _is_true(self.call(test, inputs)[0]):
                 self._check_deadline()
                 inputs = self.call(body, inputs)
+                _check_growth(firsts, inputs)
             return inputs
         if node.op in ("If", "StatelessIf"):
             return self.call(branches_of(self, node)[not _is_true(inputs[0])], inputs[1:])
@@ -78,12 +85,12 @@ class Stepper(Decomposer):
             return self.call(branches[index if 0 <= index < len(branches) else -1], inputs[1:])
         if node.op in LIST_STEPS:
             return LIST_STEPS[node.op](node, *inputs)
-        expect(node.op in RULES, "it is not covered")
+        expect(is_covered(node), "it is not covered")
         return self._evaluate(node, inputs)
 
     def _evaluate(self, node: Node, inputs: list[Any]) -> list[Any]:
         """Decompose one op for these inputs, and evaluate its primitives."""
-        b = Builder(for_kernels=False)
+        b = _EagerBuilder(self._read_variable, self._check_deadline)
         added = [_added(b, x) for x in inputs]
         outputs = Decomposer(b, {})._outputs(node, added)
         tensors = [x.variable if isinstance(x, Handle) else x for x in outputs]
@@ -103,6 +110,51 @@ class Stepper(Decomposer):
                 result = Constant(x.dtype, tuple(map(call.size, x.shape)), read)
             results.append(Handle(result) if isinstance(output, Handle) else result)
         return results
+
+
+class _EagerBuilder(Builder):
+    """A builder whose inputs are all given, so that it can compute any size at once."""
+
+    def __init__(
+        self, read_variable: Callable[[Hashable], Array], check_deadline: Callable[[], None]
+    ) -> None:
+        super().__init__(for_kernels=False)
+        self._check_deadline = check_deadline
+        schedule = Schedule(Builder(), [], {})
+        schedule.complaints = self.complaints
+        self._call = Evaluation(schedule, Sizes(), (), read_variable, check_deadline)
+
+    def _compute(self, x: Value) -> Array:
+        """Evaluate a value, after the checks so far."""
+        for node in in_order([*self.checks, x.producer]):
+            if node.output() not in self._call.arrays:
+                self._call.compute(node)
+        self.checks.clear()
+        return np.asarray(self._call.arrays[x])
+
+    def measure(self, x: Value, least: int | None) -> int:
+        return int(self._compute(x))
+
+    def invoke(
+        self,
+        name: str,
+        inputs: Sequence[Value],
+        outputs: Sequence[Output],
+        parameters: Sequence[Dim | float] = (),
+        can_fail: bool = True,
+    ) -> list[Value]:
+        arrays = list(map(self._compute, inputs))
+        primitive = routine(name, outputs, parameters, can_fail)
+        results = primitive.run(arrays, self._call.size, self._check_deadline)
+        return list(map(self.constant, results))
+
+
+def _check_growth(firsts: Sequence[Any], values: Sequence[Any]) -> None:
+    """Refuse a loop's values if one has grown beyond the limit that the kernels have too."""
+    for first, value in zip(firsts, values, strict=False):
+        if isinstance(value, Constant) and value.nbytes > max(first.nbytes, LIMITS["grown_bytes"]):
+            message = "a value has grown in a loop beyond the limit of 1 GiB"
+            raise Invalid(message, ResourceExhaustedError)
 
 
 def _added(b: Builder, x: Any) -> Any:

@@ -13,6 +13,8 @@ and the function that adds it to a builder, which works out its shape and folds 
 | `product`, `pack`, `window` | `Product`, `ItemProduct`, `Pack` and `Window`, for tiles |
 | `attention`, `normalize`, `winograd`, `words` | those that only a rewrite adds |
 | `loop` | `Loop` and its parts |
+| `measure` | `Measure`, by which a size depends on values |
+| `routine` | `Routine`, for irregular work, and `Part` |
 
 `base` has the class `Primitive`, whose parameters `record` provides for. `interfaces` says what a
 primitive may ask of other code.

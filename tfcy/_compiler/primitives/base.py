@@ -33,6 +33,10 @@ class Primitive(Record):
     """It may have a dtype that no kernel takes, since it may be used for its shape alone."""
     may_be_empty: ClassVar[bool] = False
     """It stays even if it has no elements. Any other primitive then becomes a constant."""
+    takes_empty: ClassVar[bool] = False
+    """Its steps are right even if a measured size, of its result or of an input, is 0."""
+    only_moves: ClassVar[bool] = False
+    """It needs no kernel for a dtype, and so takes those in `ONLY_MOVED`."""
     may_be_weight: ClassVar[bool] = True
     """If its inputs are the same in every call, it can be computed once."""
     may_outgrow_inputs: ClassVar[bool] = False

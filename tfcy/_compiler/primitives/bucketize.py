@@ -20,6 +20,8 @@ from tfcy._ir.symbols import Shape, product
 class Bucketize(Primitive):
     """Its inputs are the floats and the boundaries."""
 
+    takes_empty = True
+
     def row_map(self, inputs: Sequence[Value], position: int, shape: Shape) -> AxisMap:
         return {} if position else aligned_axes(inputs[0], shape)
 

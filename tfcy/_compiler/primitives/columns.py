@@ -11,6 +11,7 @@ from tfcy._compiler.layouts import Layout
 from tfcy._compiler.primitives.base import AxisMap, Primitive, flushed, inputs_of, look_up
 from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
 from tfcy._compiler.steps import Step, moving_cycles
+from tfcy._compiler.values import DType, may_be_zero
 from tfcy._ir.constant import Array
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Shape, product
@@ -25,6 +26,16 @@ FOLDS: dict[str, np.ufunc] = {
 }
 
 
+def neutral_of(operation: str, dtype: DType) -> float:
+    """Return what one of `FOLDS` gives for no elements."""
+    if operation not in ("maximum", "minimum"):
+        return int(operation in ("multiply", "and"))
+    least, most = (
+        (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-np.inf, np.inf)
+    )
+    return least if operation == "maximum" else most
+
+
 def fold(operation: str, x: Array) -> Array:
     """Reduce the second axis."""
     # NumPy adds along an outer axis one by one, which in float32 would lose too much.
@@ -36,6 +47,8 @@ class Columns(Primitive):
     """Its input is [outer, length, inner], and its result [outer, inner]."""
 
     operation: str  # one of `FOLDS`
+
+    takes_empty = True  # except along the axis that it reduces
 
     def row_map(self, inputs: Sequence[Value], position: int, shape: Shape) -> AxisMap:
         return {0: 0, 2: 1}
@@ -66,6 +79,9 @@ def reduce(b: Building, operation: str, x: Value, axes: Sequence[int]) -> Value:
     folded = sorted(axis for axis in axes if x.shape[axis] != 1)
     if not folded:
         return x
+    if any(may_be_zero(x.shape[axis]) for axis in folded):
+        widths = [(0, int(axis in folded and may_be_zero(dim))) for axis, dim in enumerate(x.shape)]
+        x = b.pad(x, widths, b.scalar(neutral_of(operation, x.dtype), x.dtype))
     if len(folded) > 1 and product(x.shape[folded[-1] + 1 :]) != 1:
         # Reduce the outermost axis first: a line of an image fills more lanes than a pixel.
         return b.reduce(operation, b.reduce(operation, x, folded[:1]), folded[1:])
@@ -80,5 +96,6 @@ def reduce(b: Building, operation: str, x: Value, axes: Sequence[int]) -> Value:
     elif inner == 1:
         total = b.rows(operation, b.reshape(x, (outer, length)), x.dtype, 1)
     else:
+        b.require(length, 1, "its axis is empty")
         total = b.add(Columns(operation), [x], x.dtype, (outer, inner))
     return b.reshape(total, shape)

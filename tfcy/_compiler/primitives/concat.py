@@ -18,6 +18,9 @@ from tfcy._ir.symbols import Dim, Shape
 class Concat(Primitive):
     axis: int
 
+    takes_empty = True
+    only_moves = True
+
     def row_map(self, inputs: Sequence[Value], position: int, shape: Shape) -> AxisMap:
         return {axis: axis for axis in range(len(shape)) if axis != self.axis}
 

@@ -10,10 +10,13 @@ from tfcy._compiler.layouts import Buffer, Layout
 from tfcy._compiler.primitives.base import Primitive, inputs_of
 from tfcy._compiler.primitives.interfaces import Call, Emitter
 from tfcy._compiler.refusals import Unsupported
-from tfcy._compiler.steps import Step
+from tfcy._compiler.steps import Step, invoke_step
+from tfcy._compiler.values import STRING
 from tfcy._ir.constant import Array, Constant
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim
+
+_FED_STRING = np.dtype("V24")  # a `StoredString` of routines/text.h
 
 
 class Input(Primitive):
@@ -22,6 +25,7 @@ class Input(Primitive):
     position: int
 
     takes_any_dtype = True
+    takes_empty = True
     may_be_weight = False
 
     def evaluate(self, call: Call, node: Node) -> Array:
@@ -31,7 +35,11 @@ class Input(Primitive):
 
     def lower(self, emitter: Emitter, node: Node) -> Layout:
         value = node.output()
-        return Layout.of(Buffer("input", value.dtype, value.shape, self.position))
+        dtype = _FED_STRING if value.dtype == STRING else value.dtype
+        feed = Layout.of(Buffer("input", dtype, value.shape, self.position))
+        if value.dtype != STRING:
+            return feed
+        return emitter.emit(invoke_step("fed_strings", [emitter.new(value)], [feed])).operands[0]
 
 
 class Stored(Primitive):
@@ -96,6 +104,8 @@ class Result(Primitive):
 
     may_be_empty = True
     may_be_weight = False
+    takes_empty = True
+    only_moves = True
 
     def evaluate(self, call: Call, node: Node) -> Array:
         return inputs_of(call, node)[0]

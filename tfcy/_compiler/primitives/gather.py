@@ -27,6 +27,9 @@ class Gather(Primitive):
 
     wraps: bool  # a negative index counts from the end
 
+    takes_empty = True
+    only_moves = True
+
     def may_fail(self, inputs: Sequence[Value]) -> bool:
         return True
 

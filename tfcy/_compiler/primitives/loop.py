@@ -6,7 +6,7 @@ iteration is computed once, before the loop, unless the compiler moves it back.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -19,11 +19,12 @@ from tfcy._compiler.primitives.base import Primitive, inputs_of
 from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
 from tfcy._compiler.primitives.views import base_of
 from tfcy._compiler.refusals import Unsupported
-from tfcy._compiler.steps import Step
-from tfcy._compiler.values import BOOL, INT64
+from tfcy._compiler.steps import Step, reserve_step
+from tfcy._compiler.values import BOOL, INT64, DType, zeros
+from tfcy._cpu.program import LIMITS
 from tfcy._ir.constant import Array
 from tfcy._ir.node import Node, Value
-from tfcy._ir.symbols import Dim
+from tfcy._ir.symbols import Dim, maximum
 
 _MAX_IN_PLACE = 16  # carries that are tried, since each takes a pass through the loop's steps
 _NEVER_AGAIN = 2**62  # a period that no loop reaches
@@ -66,9 +67,11 @@ def open_loop(b: Building, around: Sequence[Value]) -> Value:
 class Carry(Primitive):
     """A value that each iteration passes on. Its inputs are the iteration and its first value."""
 
-    position: int
+    position: Hashable  # which keeps it apart from other carries
 
     is_set_by_loop = True
+    takes_empty = True
+    only_moves = True
 
     def evaluate(self, call: Call, node: Node) -> Any:
         return call.arrays[node.output()]
@@ -81,12 +84,43 @@ def carry(b: Building, iteration: Value, first: object, position: int) -> Value:
     return b.add(Carry(position), [iteration, first], first.dtype, first.shape)
 
 
+class GrowingCarry(Carry):
+    """A carry whose sizes along some axes change. Each is measured from a carry of its own."""
+
+    sizes_by_axis: tuple[tuple[int, Value], ...]
+
+
+def growing_carry(
+    b: Building, iteration: Value, first: Value, position: int, axes: Collection[int]
+) -> Value:
+    """Add a value that the loop passes on, and whose sizes along `axes` may change."""
+    if not axes:
+        return carry(b, iteration, first, position)
+    shape, sizes = list(first.shape), []
+    for axis in sorted(axes):
+        size = b.add(Carry((position, axis)), [iteration, b.scalar(shape[axis], INT64)], INT64, ())
+        shape[axis] = b.measure(size, 0)
+        sizes.append((axis, size))
+    return b.add(
+        GrowingCarry(position, tuple(sizes)), [iteration, first], first.dtype, tuple(shape)
+    )
+
+
+def _sizes_of(x: Value) -> dict[int, Value]:
+    """Return the carry of each size that changes, by its axis."""
+    primitive = x.producer.primitive
+    return dict(primitive.sizes_by_axis) if isinstance(primitive, GrowingCarry) else {}
+
+
 class Item(Primitive):
     """One iteration's part of a tensor. Its inputs are the iteration and that tensor."""
 
+    takes_empty = True
+    only_moves = True
+
     def evaluate(self, call: Call, node: Node) -> Any:
         iteration, whole = inputs_of(call, node)
-        return whole[int(iteration)]
+        return whole[int(iteration), ...]
 
     def lower(self, emitter: Emitter, node: Node) -> Layout:
         iteration, whole = node.inputs
@@ -100,6 +134,9 @@ def item_of(b: Building, iteration: Value, whole: Value) -> Value:
 
 class Inside(Primitive):
     """Its second input, to be used only in the loop whose iteration is its first."""
+
+    takes_empty = True
+    only_moves = True
 
     def evaluate(self, call: Call, node: Node) -> Array:
         return inputs_of(call, node)[1]
@@ -118,6 +155,12 @@ class Loop(Primitive):
     carries: int
     stacks: tuple[Dim, ...]  # the length of each. An item that is never set is zeros.
 
+    takes_empty = True
+    only_moves = True
+
+    def sizes(self) -> Sequence[Dim]:
+        return self.max_iterations, *self.stacks
+
     def _parts(self, node: Node) -> tuple[list[Value], list[Value], list[Value]]:
         """Return the carries, their next values, and the items to stack."""
         rest, count = node.inputs[2:], self.carries
@@ -134,7 +177,7 @@ class Loop(Primitive):
             for x in carries
         ]
         stacks = [
-            np.zeros(list(map(call.size, (length, *item.shape))), item.dtype)
+            zeros(list(map(call.size, (length, *item.shape))), item.dtype)
             for length, item in zip(self.stacks, items, strict=True)
         ]
         done, limit = 0, call.size(self.max_iterations)
@@ -151,7 +194,7 @@ class Loop(Primitive):
             for inner in rest:
                 call.compute(inner)
             for stack, item in zip(stacks, items, strict=True):
-                stack[done] = arrays[item]
+                stack[done, ...] = arrays[item]
             state = [arrays[x] for x in nexts]
             done += 1
         for inner in (*body, iteration.producer, *(x.producer for x in carries)):
@@ -166,7 +209,14 @@ class Loop(Primitive):
         counter = layouts[iteration] = emitter.new(iteration)
         emitter.emit(Step("integers", [counter], 0, 0, [0]))
         for x in carries:
-            layouts[x] = emitter.copied(layouts[x.producer.inputs[1]])
+            first = layouts[x.producer.inputs[1]]
+            if _sizes_of(x):
+                layouts[x] = Layout.dense(Buffer("grown", x.dtype, ()), x.shape)
+                _refill(emitter, layouts[x].buffer, first)
+                if limit != 1:
+                    layouts[x].buffer.limit = maximum(first.nbytes, LIMITS["grown_bytes"])
+            else:
+                layouts[x] = emitter.copied(first)
         stacks = []
         for length, item in zip(self.stacks, items, strict=True):
             stacks.append(Layout.of(Buffer("temporary", item.dtype, (length, *item.shape))))
@@ -198,11 +248,15 @@ class Final(Primitive):
 
     position: int
 
+    takes_empty = True
+    only_moves = True
+
     def evaluate(self, call: Call, node: Node) -> Any:
         return call.arrays[node.inputs[0]][self.position]
 
     def lower(self, emitter: Emitter, node: Node) -> Layout:
-        return emitter.finals[node.inputs[0]][self.position]
+        layout = emitter.finals[node.inputs[0]][self.position]
+        return Layout.dense(layout.buffer, node.output().shape)
 
 
 def close_loop(
@@ -218,24 +272,42 @@ def close_loop(
     `changes` pairs each carry with its next value, and `stacks` pairs each stack's length with the
     item that an iteration adds.
     """
-    nexts = []
+    nexts, size_changes = [], []
     for old, new in changes:
         if not isinstance(new, Value) or new.dtype != old.dtype or len(new.shape) != len(old.shape):
             raise Unsupported("a value changes its rank or its dtype")
-        for old_size, new_size in zip(old.shape, new.shape, strict=True):
-            b.unify(old_size, new_size)
-        nexts.append(b.reshape(new, old.shape))
+        shape, sizes = list(old.shape), _sizes_of(old)
+        for axis, new_size in enumerate(new.shape):
+            if axis in sizes:
+                shape[axis] = new_size
+                size_changes.append((sizes[axis], b.scalar(new_size, INT64)))
+            else:
+                b.unify(shape[axis], new_size)
+        nexts.append(b.reshape(new, shape))
+    nexts += (new for _, new in size_changes)
     checks = [check.output() for check in b.checks if check.loop is iteration.producer]
     b.checks[:] = [check for check in b.checks if check.loop is not iteration.producer]
-    carries = [old for old, _ in changes]
+    carries = [old for old, _ in (*changes, *size_changes)]
     items = [item for _, item in stacks]
     primitive = Loop(max_iterations, len(carries), tuple(length for length, _ in stacks))
     loop = b.add(primitive, [iteration, condition, *carries, *nexts, *items, *checks], BOOL, ())
     loop.producer.loop = next((outer.producer for outer in iteration.producer.inputs), None)
     if checks:
         b.checks.append(loop.producer)
-    finals = [(x.dtype, x.shape) for x in carries] + [(x.dtype, (n, *x.shape)) for n, x in stacks]
-    return [b.add(Final(i), [loop], *final) for i, final in enumerate([*finals, (INT64, ())])]
+    b.order_after_measures(loop.producer)
+
+    def final(position: int, dtype: DType, shape: Sequence[Dim]) -> Value:
+        return b.add(Final(position), [loop], dtype, tuple(shape))
+
+    finals = []
+    for position, x in enumerate(carries[: len(changes)]):
+        shape = list(x.shape)
+        for axis, size in _sizes_of(x).items():
+            shape[axis] = b.measure(final(carries.index(size), INT64, ()), 0)
+        finals.append(final(position, x.dtype, shape))
+    for position, (length, item) in enumerate(stacks, len(carries)):
+        finals.append(final(position, item.dtype, (length, *item.shape)))
+    return [*finals, final(len(carries) + len(stacks), INT64, ())]
 
 
 def _split_at_condition(body: list[Node], condition: Value) -> tuple[list[Node], list[Node]]:
@@ -250,6 +322,16 @@ def _update_carries(
     """Get each carry's next value into it, as if all were copied at once."""
     pairs = [(old, new) for old, new in zip(carries, nexts, strict=True) if new is not old]
     changes = {emitter.layouts[old]: emitter.layouts[new] for old, new in pairs}
+    grown = {target.buffer for target in changes if target.buffer.kind == "grown"}
+    for target, source in changes.items():
+        if source.buffer.owner in grown:  # which may move
+            changes[target] = emitter.copied(source)
+    for target in [target for target in changes if target.buffer in grown]:
+        source = changes.pop(target)
+        if source.is_whole_buffer:  # so that the limit holds before the memory is taken
+            source.buffer.limit = target.buffer.limit
+        _refill(emitter, target.buffer, source)
+    pairs = [(old, new) for old, new in pairs if not _sizes_of(old)]
     body = emitter.steps_after(head)
     end, taken = straight_end(body), {target.buffer for target in changes}
     for old, new in pairs[:_MAX_IN_PLACE]:
@@ -270,6 +352,13 @@ def _update_carries(
             changes[target] = emitter.copied(source)
     for target, source in changes.items():
         emitter.copy_into(target, source)
+
+
+def _refill(emitter: Emitter, grown: Buffer, source: Layout) -> None:
+    """Give a buffer the size and the elements of `source`."""
+    target = Layout.dense(grown, source.shape)
+    emitter.emit(reserve_step(target, grown.limit))
+    emitter.copy_into(target, source)
 
 
 def _at_iteration(emitter: Emitter, iteration: Value, whole: Layout) -> Layout:

@@ -24,7 +24,15 @@ from tfcy._compiler.primitives.base import (
 from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
 from tfcy._compiler.refusals import Invalid, Unsupported
 from tfcy._compiler.steps import Step
-from tfcy._compiler.values import BOOL, FLOAT, TYPE_NAMES, DType, is_static, object_array
+from tfcy._compiler.values import (
+    BOOL,
+    FLOAT,
+    ONLY_MOVED,
+    TYPE_NAMES,
+    DType,
+    is_static,
+    object_array,
+)
 from tfcy._cpu.program import LIMITS, Kernels
 from tfcy._ir import symbols
 from tfcy._ir.constant import Array
@@ -118,6 +126,12 @@ _ONE_BY_ONE = {"erf": math.erf, "erfc": math.erfc}
 class Map(Primitive):
     operation: str  # as `kernels/operations.h` names it, without the dtype
 
+    takes_empty = True
+
+    @property
+    def only_moves(self) -> bool:  # type: ignore[override]
+        return self.operation == "select"
+
     def may_fail(self, inputs: Sequence[Value]) -> bool:
         return self.operation in _MAY_FAIL_ON_INTEGERS and inputs[-1].dtype != FLOAT
 
@@ -209,6 +223,8 @@ def cast(b: Building, x: Value, dtype: DType) -> Value:
         raise Unsupported(f"it gives {dtypes._name(dtype)}")
     if x.dtype == dtype:
         return x
+    if dtype in ONLY_MOVED:
+        raise Unsupported(f"it gives {dtypes._name(dtype)}")
     if x.known is not None and is_static(items := x.known.ravel().tolist()):
         return b.constant(np.array(items, x.dtype).astype(dtype).reshape(x.known.shape))
     return b.map(f"to_{TYPE_NAMES[dtype]}", x)

@@ -20,6 +20,9 @@ class Pad(Primitive):
 
     widths: tuple[tuple[Dim, Dim], ...]  # before and after each axis
 
+    takes_empty = True
+    only_moves = True
+
     def sizes(self) -> Sequence[Dim]:
         return [width for pair in self.widths for width in pair]
 
@@ -28,7 +31,7 @@ class Pad(Primitive):
 
     def evaluate(self, call: Call, node: Node) -> Array:
         x, filler = inputs_of(call, node)
-        padded = np.full(call.shape(node), filler, x.dtype)
+        padded = np.broadcast_to(filler, call.shape(node)).copy()
         starts = [call.size(before) for before, _ in self.widths]
         padded[tuple(slice(at, at + size) for at, size in zip(starts, x.shape, strict=True))] = x
         return padded

@@ -14,7 +14,7 @@ from tfcy._compiler.primitives.loop import moving
 from tfcy._compiler.primitives.views import matrices_of
 from tfcy._compiler.primitives.words import WordFormat
 from tfcy._compiler.steps import BYTES_PER_CYCLE, TiledStep, ceil_div, exceeds_caches, round_up
-from tfcy._compiler.values import FLOAT
+from tfcy._compiler.values import FLOAT, may_be_zero
 from tfcy._cpu.program import LIMITS
 from tfcy._ir.constant import Array
 from tfcy._ir.node import Node, Value
@@ -36,6 +36,7 @@ class Product(Primitive):
     has_epilogue = True
     patches_input = 0
     packed_inputs = (1,)
+    takes_empty = True  # if only the rows are missing
 
     def row_map(self, inputs: Sequence[Value], position: int, shape: Shape) -> AxisMap:
         summed = len(inputs[position].shape) - 1 - position
@@ -65,6 +66,8 @@ def matmul(b: Building, x: Value, y: Value) -> Value:
     m, k, n = x.shape[-2], b.unify(x.shape[-1], y.shape[-2]), y.shape[-1]
     if k == 0:
         return b.fill(0, x.dtype, (*batch, m, n))
+    for dim in filter(may_be_zero, (*y.shape[:-2], k, n)):
+        b.assume(dim, 1, "a matrix is empty")
     if x.dtype != FLOAT and b.for_kernels:  # no kernel: it takes memory for every term
         b.assume(1 << 24, product((*batch, m, k, n)), "it is a large product of integers")
         x, y = b.reshape(x, (*x.shape, 1)), b.reshape(y, (*y.shape[:-2], 1, k, n))
@@ -173,12 +176,13 @@ def product_step(
     max_rows = minimum(maximum(fitting, _MIN_BLOCK_ROWS), LIMITS["block_rows"])
     if is_at_least(_SMALL_MATRIX, k * n):
         max_rows = minimum(round_up(maximum(floordiv(_BLOCK_WORK, k * n), 24), tile_rows), max_rows)
-    blocks = ceil_div(m, max_rows)
+    some = maximum(m, 1) if may_be_zero(m) else m  # rows, to divide by
+    blocks = ceil_div(some, max_rows)
     if not batch and is_at_least(_LARGE_MATRIX, k * n):
-        blocks = minimum(round_up(blocks, threads), ceil_div(m, tile_rows * 2))
-    block_rows = round_up(ceil_div(m, blocks), tile_rows)
+        blocks = minimum(round_up(blocks, threads), ceil_div(some, tile_rows * 2))
+    block_rows = round_up(ceil_div(some, blocks), tile_rows)
     widest = LIMITS["group_vectors"] * lanes
-    has_few_rows = minimum(floordiv(2, m), 1)  # 1 for one or two rows, and else 0
+    has_few_rows = minimum(floordiv(2, some), 1)  # 1 for one or two rows, and else 0
     group = maximum(has_few_rows * widest, min(widest, _GROUP_COLUMNS))
     blocks, groups = ceil_div(m, block_rows), ceil_div(n, group)
     fetch_step = minimum(ceil_div(kernels.panel_columns * 4 * tile_rows, block_rows), 64)

@@ -14,10 +14,10 @@ from tfcy._compiler.primitives.columns import FOLDS, fold
 from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
 from tfcy._compiler.refusals import Invalid
 from tfcy._compiler.steps import Step
-from tfcy._compiler.values import INT64, MAX_KNOWN, DType
+from tfcy._compiler.values import INT64, MAX_KNOWN, DType, may_be_zero
 from tfcy._ir.constant import Array
 from tfcy._ir.node import Node, Value
-from tfcy._ir.symbols import Dim, Shape, floordiv, product
+from tfcy._ir.symbols import Dim, Shape, floordiv, maximum, product
 
 
 def _search(is_greatest: bool, x: Array) -> Any:
@@ -68,6 +68,8 @@ class RowKernel(Primitive):
     operation: str  # one of `_OPERATIONS`
     numbers: tuple[Dim, ...]  # what that takes after the matrix
 
+    takes_empty = True  # if only the rows are missing
+
     def sizes(self) -> Sequence[Dim]:
         return self.numbers
 
@@ -106,6 +108,8 @@ def rows(b: Building, name: str, x: Value, dtype: DType, width: Dim, *numbers: D
     """Apply the row kernel `name` along the last axis. Each row gives `width` elements."""
     *outer, length = x.shape
     b.require(length, 1, "its axis is empty")
+    if may_be_zero(width):
+        b.assume(width, 1, "its result is empty")
     matrix = b.reshape(x, (product(outer), length))
     result = b.add(RowKernel(name, numbers), [matrix], dtype, (product(outer), width))
     return b.reshape(result, (*outer, width))
@@ -115,4 +119,6 @@ def count_to(b: Building, length: Dim) -> Value:
     """Return the int64 vector of 0 to `length - 1`."""
     if isinstance(length, int) and length <= MAX_KNOWN:
         return b.constant(np.arange(length, dtype=INT64))
+    if may_be_zero(length):
+        return b.slice_axis(count_to(b, maximum(length, 1)), 0, 0, length)
     return b.rows("cumsum", b.fill(1, INT64, (length,)), INT64, length, 1)

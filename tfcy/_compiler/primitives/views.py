@@ -23,6 +23,8 @@ class View(Primitive):
     """It has one input, whose memory it shows with other strides if it can."""
 
     may_outgrow_inputs = True
+    takes_empty = True
+    only_moves = True
 
 
 class Rearrangement(View):
@@ -230,6 +232,9 @@ class Patches(View):
 
 class Copy(Primitive):
     """Its input, in contiguous memory of its own."""
+
+    takes_empty = True
+    only_moves = True
 
     def row_map(self, inputs: Sequence[Value], position: int, shape: Shape) -> AxisMap:
         return aligned_axes(inputs[position], shape)

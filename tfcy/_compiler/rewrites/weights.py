@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from tfcy._compiler.primitives.base import primitive_of
+from tfcy._compiler.primitives.ends import Stored
 from tfcy._compiler.primitives.views import View, base_of
 from tfcy._compiler.rewrites.draft import Draft
-from tfcy._compiler.values import is_static
+from tfcy._compiler.values import STRING, is_static
 from tfcy._ir.node import Node, in_order
 from tfcy._ir.symbols import is_at_least, product
 
@@ -30,6 +31,9 @@ def find_weights(ordered: list[Node], checks: list[Node]) -> set[Node]:
     for node in ordered:
         primitive = primitive_of(node)
         if not primitive.may_be_weight or node in may_fail:
+            continue
+        # Computed strings would point into their sources, or into the memory of a run.
+        if node.output().dtype == STRING and not isinstance(primitive, Stored | View):
             continue
         if not all(x.producer in fixed for x in node.inputs):
             continue

@@ -25,7 +25,7 @@ from tfcy._compiler.rows.roles import Dependence, Role, Rows, strongest
 from tfcy._compiler.rows.sizes import ROWS, counts_in, is_count, is_width, varies, widths_in
 from tfcy._compiler.rows.stand_ins import Given, Opaque
 from tfcy._compiler.rules.table import expect
-from tfcy._compiler.values import FLOAT, TYPE_NAMES, DType, object_array
+from tfcy._compiler.values import FLOAT, ONLY_MOVED, TYPE_NAMES, DType, object_array
 from tfcy._ir import symbols
 from tfcy._ir.node import Value
 from tfcy._ir.symbols import Dim, Shape
@@ -199,7 +199,7 @@ class Tracer(Builder):
             self.conditions.popitem()
 
     def cast(self, x: Value, dtype: DType) -> Value:
-        if dtype in TYPE_NAMES and x.dtype in TYPE_NAMES:
+        if all(each in TYPE_NAMES and each not in ONLY_MOVED for each in (dtype, x.dtype)):
             return super().cast(x, dtype)
         return self.add(Map("cast"), [x], dtype, x.shape)
 
@@ -244,7 +244,13 @@ class Tracer(Builder):
         self._keep_conditions(conditions)  # Only tfcy's kernels need an axis that is not empty.
         return result
 
-    def _check_dtype(self, dtype: DType) -> None:
+    def measure(self, x: Value, least: int | None) -> Dim:
+        raise Unsupported("a size depends on the values of the inputs")
+
+    def invoke(self, *arguments: Any, **options: Any) -> list[Value]:
+        raise Unsupported("a routine does not say where its rows go")
+
+    def _check_dtype(self, dtype: DType, primitive: Primitive) -> None:
         pass
 
     def _add(

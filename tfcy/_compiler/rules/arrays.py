@@ -13,6 +13,8 @@ from tfcy._compiler.rules.table import (
     constant_number,
     dtype_attr,
     expect,
+    measured_size,
+    measured_sizes,
     rule,
     size,
     sizes,
@@ -51,7 +53,9 @@ def _rank(b: Builder, node: Node, x: Value) -> Value:
 
 @rule("BroadcastArgs")
 def _broadcast_args(b: Builder, node: Node, first: Value, second: Value) -> Value:
-    shape = b.broadcast_shape([as_shape(b, sizes(first)), as_shape(b, sizes(second))])
+    shape = b.broadcast_shape(
+        [as_shape(b, measured_sizes(b, first)), as_shape(b, measured_sizes(b, second))]
+    )
     return b.from_known(object_array(shape, (len(shape),)), first.dtype)
 
 
@@ -64,7 +68,7 @@ def as_shape(b: Builder, dims: Sequence[Dim]) -> Shape:
 @rule("Fill")
 def _fill(b: Builder, node: Node, dims: Value, x: Value) -> Value:
     verify(x.shape in ((), (1,)), "its value is no scalar")
-    return b.broadcast(b.reshape(x, ()), as_shape(b, sizes(dims)))
+    return b.broadcast(b.reshape(x, ()), as_shape(b, measured_sizes(b, dims)))
 
 
 @rule("ZerosLike OnesLike")
@@ -74,7 +78,9 @@ def _fill_like(b: Builder, node: Node, x: Value) -> Value:
 
 @rule("Range")
 def _range(b: Builder, node: Node, *inputs: Value) -> Value:
-    start, limit, step = (_whole_number(b, x) if x.dtype == FLOAT else size(x) for x in inputs)
+    start, limit, step = (
+        _whole_number(b, x) if x.dtype == FLOAT else measured_size(b, x) for x in inputs
+    )
     delta = static_int(step)
     verify(delta, "its step is 0")
     if delta > 0:
@@ -89,7 +95,7 @@ def _whole_number(b: Builder, x: Value) -> Dim:
     """Return a float that is an integer, and so small that no arithmetic on it could round."""
     number: Dim
     if operation_of(x.producer) == "to_f32":
-        number = size(x.producer.inputs[0])
+        number = measured_size(b, x.producer.inputs[0])
     else:
         given = constant_number(x)
         expect(given is not None and given.is_integer(), "a bound is no whole number")
@@ -120,7 +126,7 @@ def _fill_in(b: Builder, dims: list[Dim], total: Dim, combine: str) -> Shape:
 
 @rule("Reshape")
 def _reshape(b: Builder, node: Node, x: Value, shape: Value) -> Value:
-    wanted = sizes(shape)
+    wanted = measured_sizes(b, shape)
     dims = list(wanted)
     if 0 in dims and 0 in x.shape and dims.count(-1) == 1:  # TensorFlow leaves out the zeros
         total = product(dim for dim in x.shape if dim != 0)
@@ -169,7 +175,7 @@ def _transpose(b: Builder, node: Node, x: Value, order: Value) -> Value:
 
 @rule("BroadcastTo")
 def _broadcast_to(b: Builder, node: Node, x: Value, shape: Value) -> Value:
-    dims = as_shape(b, sizes(shape))
+    dims = as_shape(b, measured_sizes(b, shape))
     verify(len(x.shape) <= len(dims), "the shape {} has too few axes", dims)
     for own, wanted in zip(reversed(x.shape), reversed(dims), strict=False):
         b.require_broadcastable(own, wanted)
@@ -178,7 +184,7 @@ def _broadcast_to(b: Builder, node: Node, x: Value, shape: Value) -> Value:
 
 @rule("Tile")
 def _tile(b: Builder, node: Node, x: Value, multiples: Value) -> Value:
-    counts = as_shape(b, sizes(multiples))
+    counts = as_shape(b, measured_sizes(b, multiples))
     verify(len(counts) == len(x.shape), "it needs a count for each axis")
     pairs = list(zip(counts, x.shape, strict=True))
     spread = b.reshape(x, [item for dim in x.shape for item in (1, dim)])
@@ -235,7 +241,7 @@ def _pack(b: Builder, node: Node, *parts: Value) -> Value:
 def pairs_in(b: Builder, widths: Value, count: int) -> list[tuple[Dim, Dim]]:
     """Return a width before and one after each of `count` axes."""
     verify(widths.shape == (count, 2), "its paddings do not fit {} axes", count)
-    numbers = as_shape(b, sizes(widths, 2))
+    numbers = as_shape(b, measured_sizes(b, widths, 2))
     return list(zip(numbers[::2], numbers[1::2], strict=True))
 
 
@@ -292,7 +298,7 @@ def _split(b: Builder, node: Node, along: Value, x: Value) -> list[Value]:
 def _split_unevenly(b: Builder, node: Node, x: Value, lengths: Value, along: Value) -> list[Value]:
     axis = axis_in(size(along), len(x.shape))
     verify(lengths.shape == (node.attr("num_split").i,), "it needs a length for each piece")
-    return pieces_of(b, x, axis, _fill_in(b, sizes(lengths), x.shape[axis], "sum"))
+    return pieces_of(b, x, axis, _fill_in(b, measured_sizes(b, lengths), x.shape[axis], "sum"))
 
 
 @rule("OneHot")
@@ -301,7 +307,7 @@ def _one_hot(b: Builder, node: Node, indices: Value, depth: Value, on: Value, of
     given = node.attr("axis").i
     verify(given >= -1 and not on.shape and not off.shape, "its axis or its values do not fit")
     axis = axis_in(given, rank)
-    [length] = as_shape(b, [size(depth)])
+    [length] = as_shape(b, [measured_size(b, depth)])
     classes = b.reshape(
         b.cast(b.count_to(length), indices.dtype), (length,) + (1,) * (rank - 1 - axis)
     )
@@ -315,8 +321,8 @@ def _band(b: Builder, node: Node, x: Value, below: Value, above: Value) -> Value
     rows, columns = x.shape[-2:]
     depth = b.map("subtract", b.reshape(b.count_to(rows), (rows, 1)), b.count_to(columns))
     for distance, width, limit in (
-        (depth, size(below), rows),
-        (b.map("negative", depth), size(above), columns),
+        (depth, measured_size(b, below), rows),
+        (b.map("negative", depth), measured_size(b, above), columns),
     ):
         if not is_at_least(-1, width):
             b.require(width, 0, "a width is negative")

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from tfcy._compiler.builder import Builder
-from tfcy._compiler.primitives.loop import Inside
+from tfcy._compiler.primitives.loop import Inside, open_loop
+from tfcy._compiler.primitives.measure import Measure
 from tfcy._compiler.refusals import Invalid, Unsupported
 from tfcy._compiler.rules.state import READ_HANDLES
-from tfcy._compiler.rules.table import RULES, expect
+from tfcy._compiler.rules.table import RULES, SPECIAL_RULES, expect, rule_for
 from tfcy._ir import names, symbols
-from tfcy._ir.excerpt import FEED
 from tfcy._ir.graph import Function, Region
 from tfcy._ir.node import Node, Value, function_references, in_order
 from tfcy._ir.op_effects import CALL_OPS
@@ -60,6 +60,9 @@ class Decomposer:
         self.iterations: list[Value] = []  # of the enclosing loops, outermost first
         self.counters: dict[Value, Counter] = {}
         self.compares_reads = False  # whether a check compares two reads of a tensor array
+        # What earlier attempts have shown, so that nested loops are not tried again and again.
+        self.general: set[Node] = set()  # the loops and the branches that need their general form
+        self.growing: dict[Node, dict[int, set[int]]] = {}  # the axes of each loop's variables
         self._functions, self._shown = functions, shown or {}
         self._callers = [""]  # the names of the enclosing calls
         self._ops_left = _MAX_OPS
@@ -86,8 +89,6 @@ class Decomposer:
 
     def _if_computable(self, x: Value, values: MutableMapping[Value, Any]) -> Any:
         """Return what an assertion shows, or None. Computing it must not make a call fail."""
-        if _is_fed_text(x):
-            return None
         if x in values:
             return values[x]
         given = {value.producer for value in values} if x.producer.predecessors() else set()
@@ -98,7 +99,8 @@ class Decomposer:
             with suppress(Unsupported):
                 for node in ops:
                     self.apply(node, own)
-        del self.builder.checks[check_count:]
+        later = self.builder.checks[check_count:]
+        self.builder.checks[check_count:] = [x for x in later if isinstance(x.primitive, Measure)]
         return own.get(x)
 
     def _outputs(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
@@ -112,7 +114,7 @@ class Decomposer:
                     raise
                 # The op at fault may never run, and TensorFlow lets a loop change its shapes.
                 raise Unsupported(str(reason)) from None
-        expect(node.op in RULES, "it is not covered")
+        expect(node.op in RULES or node.op in SPECIAL_RULES, "it is not covered")
         if node.op in READ_HANDLES and isinstance(inputs[0], Handle):
             inputs[0] = inputs[0].variable
         tensors = inputs[:1] if node.op == "Assert" else inputs
@@ -120,7 +122,7 @@ class Decomposer:
         if node.op == "Assert" and self.iterations and inputs[0].known is not None:
             inputs[0] = self.inside(inputs[0])  # it fails only if its branch is taken
         try:
-            outputs = RULES[node.op](self.builder, node, *inputs)
+            outputs = rule_for(node, tensors)(self.builder, node, *inputs)
         except Invalid as reason:
             if self.builder.for_kernels:
                 raise
@@ -129,6 +131,31 @@ class Decomposer:
         if isinstance(outputs, Value):
             return [Handle(outputs) if node.op == "VarHandleOp" else outputs]
         return outputs
+
+    @contextmanager
+    def new_loop(self) -> Iterator[Value]:
+        """Open a loop, and yield its `Iteration`."""
+        b = self.builder
+        iteration = open_loop(b, self.iterations)
+        self.iterations.append(iteration)
+        outer, b.iteration = b.iteration, iteration.producer
+        try:
+            yield iteration
+        finally:
+            b.iteration = outer
+            self.iterations.pop()
+
+    @contextmanager
+    def attempt(self, inputs: Sequence[Any]) -> Iterator[None]:
+        """Take back all that a block has done with an op's `inputs`, if it raises."""
+        restorers = [x.restorer() for x in inputs if hasattr(x, "restorer")]
+        try:
+            with self.builder.undone_on_failure():
+                yield
+        except Unsupported:
+            for restore in restorers:
+                restore()
+            raise
 
     def inside(self, x: Value) -> Value:
         """Keep what follows from `x` from being computed before the innermost loop."""
@@ -153,13 +180,6 @@ class Decomposer:
             self.builder.source = self._callers.pop()
         expect(all(x in values for x in region.results), "a result of its function is not covered")
         return [values[x] for x in region.results]
-
-
-def _is_fed_text(x: Value) -> bool:
-    """Tell whether `x` holds strings that are no constant. Of those, a call has only the shape."""
-    while x.producer.op == "Identity":
-        x = x.producer.inputs[0]
-    return x.producer.op == FEED and x.dtype.hasobject
 
 
 def loop_regions(decomposer: Decomposer, node: Node) -> Sequence[Region]:

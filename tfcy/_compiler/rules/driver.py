@@ -12,14 +12,24 @@ from tfcy._compiler.primitives.ends import Input, Result
 from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rules import (  # noqa: F401 (their rules)
     arithmetic,
-    control,
+    branches,
     images,
+    list_edits,
+    loops,
+    numbers,
     picking,
+    rearranging,
     reductions,
+    selecting,
+    signals,
+    sparse,
+    tables,
+    text,
+    vision,
 )
 from tfcy._compiler.rules.decomposer import CONTROL_RULES, Decomposer
-from tfcy._compiler.rules.table import RULES
-from tfcy._compiler.values import BOOL
+from tfcy._compiler.rules.table import RULES, SPECIAL_RULES
+from tfcy._compiler.values import BOOL, count_symbol
 from tfcy._ir import symbols
 from tfcy._ir.excerpt import FEED, Excerpt
 from tfcy._ir.names import own_name
@@ -32,6 +42,9 @@ _RANKS = {  # the rank that these ops need of their inputs
     "MatMul": 2,
     **dict.fromkeys(["Conv2D", "DepthwiseConv2dNative", "MaxPool", "AvgPool"], 4),
     **dict.fromkeys(["ResizeBilinear", "ResizeNearestNeighbor"], 4),
+    **dict.fromkeys(["Conv3D", "MaxPool3D", "AvgPool3D"], 5),
+    "DecodeWav": 0,
+    "ParseExample": 1,
 }
 _KEEP_RANK = ("Identity", "Cast", "Add", "AddV2", "Sub", "Mul", "RealDiv", "Pad", "MirrorPad")
 
@@ -57,7 +70,7 @@ def needed_ops(excerpt: Excerpt) -> list[Node]:
 
 def is_covered(node: Node) -> bool:
     """Tell, from its type alone, whether an op could be decomposed."""
-    return node.op in RULES or node.op in CONTROL_RULES
+    return node.op in RULES or node.op in SPECIAL_RULES or node.op in CONTROL_RULES
 
 
 def input_shape(value: Value, shape: specs.Shape) -> Shape | None:
@@ -75,10 +88,11 @@ def input_shape(value: Value, shape: specs.Shape) -> Shape | None:
     if shape is None:
         return None
     names = (f"{value.name.removesuffix(':0')}[{axis}]" for axis in range(len(shape)))
-    return tuple(
-        symbols.symbol(name) if size is None else size
-        for name, size in zip(names, shape, strict=True)
-    )
+    may_be_empty = sparse.axes_that_may_be_empty(value, len(shape))
+    free = [
+        count_symbol(x) if i in may_be_empty else symbols.symbol(x) for i, x in enumerate(names)
+    ]
+    return tuple(dim if size is None else size for dim, size in zip(free, shape, strict=True))
 
 
 def has_only_rank(value: Value, rank: int) -> bool:

@@ -1,11 +1,12 @@
 """Rules for tensor lists and TensorFlow 1's tensor arrays, as recurrent layers use them.
 
-A list is either made from a tensor, or reserved and then filled by one loop, item by item.
+Such a list is made from a tensor, or reserved and then filled by one loop, item by item. For any
+other use, see `list_edits`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from tfcy._compiler.primitives.loop import item_of
 from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rules.decomposer import Decomposer, control_rule
 from tfcy._compiler.rules.picking import take
-from tfcy._compiler.rules.table import dtype_attr, expect, size, sizes
+from tfcy._compiler.rules.table import dtype_attr, expect, measured_size, size, sizes
 from tfcy._compiler.values import INT32
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, is_at_least
@@ -52,6 +53,12 @@ class TensorList(NamedTuple):
     array: _Array | None = None
     """Set if this stands for the handle of a tensor array."""
 
+    def restorer(self) -> Callable[[], None]:
+        """Return a function that takes back all later reads and writes of its tensor array."""
+        array = self.array
+        before = {} if array is None else {"is_written": array.is_written, "reads": [*array.reads]}
+        return lambda: None if array is None else vars(array).update(before)
+
 
 class ListInLoop(NamedTuple):
     """A list inside the loop that fills it, with the item that one iteration sets at `place`."""
@@ -62,7 +69,11 @@ class ListInLoop(NamedTuple):
     item: Value | None = None
 
 
-def _items(whole: Any, node: Node) -> Value:
+def items_of(b: Builder, whole: Any, node: Node) -> Value:
+    """Return all items of a list. If none was set, they are zeros of the declared shape."""
+    if isinstance(whole, TensorList) and whole.items is None and whole.array is None:
+        expect(whole.item_shape and -1 not in whole.item_shape, "its items have no known shape")
+        return b.fill(0, dtype_attr(node, "element_dtype"), (whole.length, *whole.item_shape))
     if not isinstance(whole, TensorList) or whole.items is None:
         raise Unsupported("its list is neither made from a tensor nor filled by a loop")
     attr = "dtype" if node.op.startswith("TensorArray") else "element_dtype"
@@ -70,7 +81,7 @@ def _items(whole: Any, node: Node) -> Value:
     return whole.items
 
 
-def _tensor(x: Any, min_rank: int = 0) -> Value:
+def tensor(x: Any, min_rank: int = 0) -> Value:
     if not isinstance(x, Value) or len(x.shape) < min_rank:
         raise Unsupported("an input does not fit")
     return x
@@ -78,15 +89,20 @@ def _tensor(x: Any, min_rank: int = 0) -> Value:
 
 @control_rule("TensorListFromTensor")
 def _from_tensor(decomposer: Decomposer, node: Node, x: Any, item_shape: Any) -> list[TensorList]:
-    return [TensorList(_tensor(x, 1).shape[0], x)]
+    return [TensorList(tensor(x, 1).shape[0], x)]
 
 
 @control_rule("TensorListReserve")
 def _reserve(decomposer: Decomposer, node: Node, item_shape: Any, length: Any) -> list[TensorList]:
-    decomposer.builder.require(size(length), 1, "it is empty")
-    expect(_tensor(item_shape).shape or size(item_shape) == -1, "its items' shape is a number")
-    declared = sizes(item_shape) if item_shape.shape and item_shape.known is not None else ()
-    return [TensorList(size(length), item_shape=declared)]
+    count = measured_size(decomposer.builder, tensor(length))
+    decomposer.builder.require(count, 0, "its length is negative")
+    return [TensorList(count, item_shape=declared_shape(item_shape))]
+
+
+def declared_shape(item_shape: Any) -> Sequence[Dim]:
+    """Return the shape that a list declares for its items, as far as that is known."""
+    expect(tensor(item_shape).shape or size(item_shape) == -1, "its items' shape is a number")
+    return sizes(item_shape) if item_shape.shape and item_shape.known is not None else ()
 
 
 @control_rule("TensorArrayV3")
@@ -154,7 +170,7 @@ def _length(decomposer: Decomposer, node: Node, *inputs: Any) -> list[Value]:
 
 @control_rule("TensorListStack")
 def _stack(decomposer: Decomposer, node: Node, whole: Any, item_shape: Any) -> list[Value]:
-    items = _items(whole, node)
+    items = items_of(decomposer.builder, whole, node)
     if (count := node.attr("num_elements").i) != -1:
         decomposer.builder.unify(whole.length, count)
     return [items]
@@ -162,7 +178,7 @@ def _stack(decomposer: Decomposer, node: Node, whole: Any, item_shape: Any) -> l
 
 def _check_in_order(b: Builder, indices: Any, length: Dim) -> None:
     """Add a check that `indices` are 0 to `length - 1`."""
-    expect(len(_tensor(indices).shape) == 1, "its indices are no vector")
+    expect(len(tensor(indices).shape) == 1, "its indices are no vector")
     b.unify(indices.shape[0], length)
     b.map("check", b.map("equal", indices, b.cast(b.count_to(length), INT32)))
 
@@ -172,9 +188,9 @@ def _scatter(
     decomposer: Decomposer, node: Node, handle: Any, indices: Any, x: Any, old: Any
 ) -> list[TensorList]:
     expect(isinstance(old, TensorList) and old.items is None, "its array is not empty")
-    _note_write(decomposer.builder, handle, _tensor(x, 1).shape[1:], decomposer.iterations)
+    _note_write(decomposer.builder, handle, tensor(x, 1).shape[1:], decomposer.iterations)
     _check_in_order(
-        decomposer.builder, indices, decomposer.builder.unify(old.length, _tensor(x, 1).shape[0])
+        decomposer.builder, indices, decomposer.builder.unify(old.length, tensor(x, 1).shape[0])
     )
     return [TensorList(x.shape[0], x)]
 
@@ -183,7 +199,7 @@ def _scatter(
 def _gather(
     decomposer: Decomposer, node: Node, handle: Any, indices: Any, whole: Any
 ) -> list[Value]:
-    items = _items(whole, node)
+    items = items_of(decomposer.builder, whole, node)
     _check_in_order(decomposer.builder, indices, whole.length)
     _note_read(decomposer, handle, _Read(0, whole.length), decomposer.iterations)
     return [items]
@@ -192,8 +208,8 @@ def _gather(
 @control_rule("TensorListGetItem TensorArrayReadV3")
 def _get_item(decomposer: Decomposer, node: Node, first: Any, index: Any, last: Any) -> list[Value]:
     b = decomposer.builder
-    items = _items(first if node.op == "TensorListGetItem" else last, node)
-    expect(not _tensor(index).shape, "its index is no scalar")
+    items = items_of(b, first if node.op == "TensorListGetItem" else last, node)
+    expect(not tensor(index).shape, "its index is no scalar")
     if node.op == "TensorArrayReadV3":
         _note_read(decomposer, first, *_read_at(decomposer, index, _array(first)))
     if index not in decomposer.counters:
@@ -212,16 +228,17 @@ def _read_at(decomposer: Decomposer, index: Value, array: _Array) -> tuple[_Read
     return _Read(index if index.known is None else size(index), 1), loops
 
 
-@control_rule("TensorListSetItem TensorArrayWriteV3")
-def _set_item(
-    decomposer: Decomposer, node: Node, first: Any, index: Any, x: Any, *flow: Any
+@control_rule("TensorArrayWriteV3")
+def _write(
+    decomposer: Decomposer, node: Node, handle: Any, index: Any, x: Any, flow: Any
 ) -> list[ListInLoop]:
-    old = flow[0] if flow else first
-    expect(not node.attr("resize_if_index_out_of_bounds").b, "its list may grow")
-    expect(
-        isinstance(old, ListInLoop) and old.item is None, "it is not a loop's one write to a list"
-    )
-    if flow:
-        expect(_tensor(index).known is None, "it may set an item twice")
-        _note_write(decomposer.builder, first, _tensor(x).shape, decomposer.iterations[:-1])
-    return [old._replace(place=_tensor(index), item=_tensor(x))]
+    written = set_in_loop(flow, index, x)
+    expect(index.known is None, "it may set an item twice")
+    _note_write(decomposer.builder, handle, x.shape, decomposer.iterations[:-1])
+    return [written]
+
+
+def set_in_loop(old: Any, index: Any, x: Any) -> ListInLoop:
+    if not isinstance(old, ListInLoop) or old.item is not None:
+        raise Unsupported("it is not a loop's one write to a list")
+    return old._replace(place=tensor(index), item=tensor(x))

@@ -8,11 +8,20 @@ from tfcy._compiler import complaints
 from tfcy._compiler.builder import Builder
 from tfcy._compiler.primitives.concat import Concat
 from tfcy._compiler.primitives.gather import bad_index
-from tfcy._compiler.refusals import Invalid, Unsupported
+from tfcy._compiler.refusals import Invalid
 from tfcy._compiler.rules.arrays import as_shape, pieces_of, steps_between
 from tfcy._compiler.rules.state import read_variable
-from tfcy._compiler.rules.table import axis_in, expect, rule, size, sizes, static_int, verify
-from tfcy._compiler.values import INT64
+from tfcy._compiler.rules.table import (
+    axis_in,
+    expect,
+    measured_sizes,
+    rule,
+    size,
+    sizes,
+    static_int,
+    verify,
+)
+from tfcy._compiler.values import INT64, measured_in
 from tfcy._ir import symbols
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, is_at_least, product
@@ -21,9 +30,9 @@ from tfcy._ir.symbols import Dim, is_at_least, product
 @rule("Slice")
 def _slice(b: Builder, node: Node, x: Value, begin: Value, lengths: Value) -> Value:
     verify(begin.shape == lengths.shape == (len(x.shape),), "it needs bounds for each axis")
-    starts = as_shape(b, sizes(begin))
+    starts = as_shape(b, measured_sizes(b, begin))
     shape = []
-    for dim, start, length in zip(x.shape, starts, sizes(lengths), strict=True):
+    for dim, start, length in zip(x.shape, starts, measured_sizes(b, lengths), strict=True):
         shape.append(dim - start if length == -1 else length)
         b.require(dim, start + shape[-1], "the slice ends at {1}, which is not in [0, {0}]")
     return b.slice(x, starts, (1,) * len(starts), as_shape(b, shape))
@@ -32,7 +41,9 @@ def _slice(b: Builder, node: Node, x: Value, begin: Value, lengths: Value) -> Va
 @rule("StridedSlice")
 def _strided_slice(b: Builder, node: Node, x: Value, *bounds: Value) -> Value:
     verify(bounds[0].shape == bounds[1].shape == bounds[2].shape, "its bounds differ in length")
-    items = list(zip(_elements(bounds[0]), _elements(bounds[1]), sizes(bounds[2]), strict=True))
+    items = list(
+        zip(_elements(b, bounds[0]), _elements(b, bounds[1]), sizes(bounds[2]), strict=True)
+    )
     masks = {
         name: node.attr(f"{name}_mask").i
         for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
@@ -96,21 +107,25 @@ def _clamp(dim: Dim, low: Dim, high: Dim) -> Dim:
     return symbols.minimum(symbols.maximum(dim, low), high)
 
 
-def _elements(vector: Value) -> Sequence[Dim | Value]:
+def _elements(b: Builder, vector: Value) -> Sequence[Dim | Value]:
     """Return each element of a slice's bounds: a size if it is known, or else a tensor."""
     if vector.known is None and vector.shape == (1,):
         return [vector]
     if vector.known is None and isinstance(vector.producer.primitive, Concat):
-        return [item for part in vector.producer.inputs for item in _elements(part)]
+        return [item for part in vector.producer.inputs for item in _elements(b, part)]
+    if vector.known is None and len(vector.shape) == 1:
+        return pieces_of(b, vector, 0, [1] * static_int(vector.shape[0]))
     return sizes(vector)
 
 
 def _from_start(b: Builder, index: Dim | Value, dim: Dim) -> Dim:
     """Count a negative index from the end."""
     if isinstance(index, Value):
-        raise Unsupported("a bound depends on the values of the inputs")
+        [index] = measured_sizes(b, index)
     if is_at_least(-1, index):
         return dim + index
+    if measured_in(index):
+        return index + dim * _clamp(-index, 0, 1)
     b.require(index, 0, "an index is negative")
     return index
 

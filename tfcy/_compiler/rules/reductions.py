@@ -13,7 +13,16 @@ from tfcy._compiler.primitives.ends import Stored
 from tfcy._compiler.primitives.views import base_of
 from tfcy._compiler.rules.arithmetic import channel_axis, per_channel
 from tfcy._compiler.rules.arrays import reverse
-from tfcy._compiler.rules.table import axis_in, dtype_attr, expect, rule, size, sizes, verify
+from tfcy._compiler.rules.table import (
+    axis_in,
+    dtype_attr,
+    expect,
+    measured_size,
+    rule,
+    size,
+    sizes,
+    verify,
+)
 from tfcy._compiler.values import FLOAT, INT32, INT64, is_static
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, product
@@ -108,7 +117,7 @@ def _cumsum(b: Builder, node: Node, x: Value, along: Value) -> Value:
 def _top_k(b: Builder, node: Node, x: Value, count: Value) -> tuple[Value, Value]:
     expect(x.dtype == FLOAT and node.attr("sorted").b, "it is unsorted, or not on floats")
     verify(x.shape, "its input is a scalar")
-    k = size(count)
+    k = measured_size(b, count)
     last = len(x.shape) - 1
     b.require(k, 0, "Need k >= 0, got {}")
     b.require(x.shape[-1], k, "input must have at least k columns. Had {}, needed {}")

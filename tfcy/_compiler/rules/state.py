@@ -10,7 +10,7 @@ from tfcy._compiler.builder import Builder
 from tfcy._compiler.primitives.ends import Variable
 from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rules.table import dtype_attr, expect, rule, verify
-from tfcy._compiler.values import BOOL
+from tfcy._compiler.values import BOOL, STRING
 from tfcy._ir.node import Node, Value
 from tfcy._ir.resources import identity
 
@@ -35,6 +35,7 @@ def _variable(b: Builder, node: Node) -> Value:
     expect(isinstance(node.key, str), "the variable is declared inside a function")
     if shape is None or None in shape or 0 in shape:
         raise Unsupported("the variable has no fixed shape, or is empty")
+    expect(dtype_attr(node, "dtype") != STRING, "the variable holds strings")
     dims = tuple(size or 0 for size in shape)
     value = b.add(Variable(str(node.key), identity(node)), (), dtype_attr(node, "dtype"), dims)
     b.variables.append(value.producer)

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfcy import dtypes
+from tfcy._compiler.builder import Builder
 from tfcy._compiler.primitives.ends import ConstantValue
 from tfcy._compiler.refusals import Invalid, Unsupported
-from tfcy._ir.node import Value
+from tfcy._ir.node import Node, Value
 from tfcy._ir.registry import registrar
 from tfcy._ir.symbols import Dim
 
@@ -17,6 +18,29 @@ Rule = Callable[..., Value | Sequence[Value]]
 
 RULES: dict[str, Rule] = {}
 rule = registrar(RULES)
+
+Condition = Callable[[Node, Sequence[Value]], bool]
+SPECIAL_RULES: dict[str, list[tuple[Condition, Rule]]] = {}
+"""Rules for some cases of an op, such as one dtype. They come before the op's own rule."""
+
+
+def special_rule(op_types: str, when: Condition) -> Callable[[Rule], Rule]:
+    """Return a decorator for a rule that applies where `when(node, inputs)` holds."""
+
+    def register(function: Rule) -> Rule:
+        for op_type in op_types.split():
+            SPECIAL_RULES.setdefault(op_type, []).append((when, function))
+        return function
+
+    return register
+
+
+def rule_for(node: Node, inputs: Sequence[Value]) -> Rule:
+    for applies, special in SPECIAL_RULES.get(node.op, ()):
+        if applies(node, inputs):
+            return special
+    expect(node.op in RULES, "it is not covered on these inputs")
+    return RULES[node.op]
 
 
 def expect(condition: object, reason: str) -> None:
@@ -41,7 +65,7 @@ def sizes(value: Value, *ranks: int) -> list[Dim]:
     The elements are known if they follow from shapes and constants alone.
     """
     if value.known is None:
-        raise Unsupported("a size or an axis depends on the values of the inputs")
+        raise Unsupported("an axis or a setting depends on the values of the inputs")
     expect(len(value.shape) in (ranks or (1,)), "a list of sizes or axes has the wrong rank")
     return list(value.known.flat)
 
@@ -49,6 +73,15 @@ def sizes(value: Value, *ranks: int) -> list[Dim]:
 def size(value: Value) -> Dim:
     """Return the known value of a scalar."""
     return sizes(value, 0)[0]
+
+
+def measured_sizes(b: Builder, value: Value, *ranks: int) -> list[Dim]:
+    """Return a few integers as sizes, even if they depend on values. They may be negative."""
+    return sizes(b.with_known(value), *ranks)
+
+
+def measured_size(b: Builder, value: Value) -> Dim:
+    return measured_sizes(b, value, 0)[0]
 
 
 def static_int(dim: Dim) -> int:

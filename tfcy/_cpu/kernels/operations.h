@@ -38,6 +38,8 @@
     INTEGER_OPERATIONS(X, i64, u64)                                         \
     X(to_i32_i64, u32, u64, u64, 1, CONVERT(a, u32))                        \
     X(to_i64_i32, i64, i32, i32, 1, CONVERT(a, i64))                        \
+    X(select_str, i64, b8, i64, 3, BLEND(-CONVERT(a & 1, i64), b, c))       \
+    X(select_c64, i64, b8, i64, 3, BLEND(-CONVERT(a & 1, i64), b, c))       \
     X(as_i32_f32, i32, i32, i32, 1, a)                                      \
     X(as_f32_i32, i32, i32, i32, 1, a)                                      \
     COMPARISONS(X, b8)                                                      \

@@ -1,0 +1,1 @@
+"""Rules for more arithmetic, and the less usual dtypes."""

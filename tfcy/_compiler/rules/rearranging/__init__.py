@@ -1,0 +1,1 @@
+"""Rules for diagonals, scatters, sorting and other rearrangements."""

@@ -1,0 +1,1 @@
+"""Rules for Fourier transforms, complex numbers and audio."""

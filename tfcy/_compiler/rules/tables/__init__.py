@@ -1,0 +1,1 @@
+"""Rules for lookup tables and hashing."""

@@ -1,0 +1,1 @@
+"""Rules for volumes, resizing, boxes and patches."""
