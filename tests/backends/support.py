@@ -19,6 +19,15 @@ def plain_session(graph):
     return tfcy.Session(graph, config=config, executor="inline")
 
 
+def built(function, *specs):
+    """Return the outputs of a function in a new graph, and its placeholders."""
+    graph = tfcy.Graph()
+    feeds = [placeholder(graph, *spec) for spec in specs]
+    with graph.as_default():
+        outputs = function(*feeds)
+    return list(outputs) if isinstance(outputs, list | tuple) else [outputs], feeds
+
+
 class Compiled:
     """A compiled callable. `ran` says whether the kernels answered its last call themselves."""
 

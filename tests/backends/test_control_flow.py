@@ -6,17 +6,9 @@ import numpy as np
 import pytest
 
 import tfcy
-from tests.backends.support import compiled, plain_session
-from tests.support import assert_same, invalid, placeholder, wait_for
+from tests.backends.support import built, compiled, plain_session
+from tests.support import assert_same, invalid, wait_for
 from tfcy import errors, ops
-
-
-def built(function, *specs):
-    """Return the outputs of a function in a new graph, and its placeholders."""
-    graph = tfcy.Graph()
-    feeds = [placeholder(graph, *spec) for spec in specs]
-    with graph.as_default():
-        return list(function(*feeds)), feeds
 
 
 def count_down(start):
@@ -89,25 +81,6 @@ def test_a_check_in_a_later_iteration_fails_in_tensorflows_words():
     assert run([1, 2, 3, 4])[1] == 10
     with invalid(r"3 is not in \[0, 3\)"):
         run([1, 2, 3])
-
-
-def test_a_value_that_grows_stays_in_tensorflow():
-    def grow(x):
-        return ops.while_loop(lambda y: ops.size(y) < 9, lambda y: [ops.concat([y, y], 0)], [x])
-
-    fetches, [x] = built(grow, ("f4", [None]))
-    assert tfcy.Session(x.graph).run(fetches, {x: [1, 2]})[0].tolist() == [1, 2] * 8
-
-
-def test_branches_that_suit_different_shapes_stay_in_tensorflow():
-    def fit(x):
-        size = ops.size(x)
-        return [ops.cond(size > 3, lambda: ops.reshape(x[:3], [3]), lambda: ops.zeros([3]))]
-
-    fetches, [x] = built(fit, ("f4", [None]))
-    run = tfcy.Session(x.graph).make_callable(fetches[0], [x])
-    assert "suit different shapes" in run.explain()
-    assert [run(values).tolist() for values in ([1], [1, 2, 3, 4])] == [[0, 0, 0], [1, 2, 3]]
 
 
 def test_a_timeout_ends_a_loop():

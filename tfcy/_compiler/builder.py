@@ -117,6 +117,11 @@ class Builder:
             self.measures[symbol] = self._last_measures[node.loop] = node
         return self._measured[x]
 
+    def forget_measures_in(self, loop: Node) -> None:
+        """Make `measure` give new symbols for the values of a loop."""
+        for x in [x for x in self._measured if x.producer.loop is loop]:
+            del self._measured[x]
+
     def order_after_measures(self, node: Node) -> None:
         """Make a primitive follow the measures so far in its loop, so that conditions see them."""
         if last := self._last_measures.get(node.loop):

@@ -2,20 +2,9 @@
 
 import numpy as np
 
-import tfcy
-from tests.backends.support import Compiled, assert_same_bits, kernels_in, plain_session
+from tests.backends.support import Compiled, assert_same_bits, built, kernels_in, plain_session
 from tests.compiler.support import interpret, interpreter_of, outcome, reader_of, step_through
-from tests.support import placeholder
 from tfcy import errors
-
-
-def built(function, *specs):
-    """Return the outputs of a function in a new graph, and its placeholders."""
-    graph = tfcy.Graph()
-    feeds = [placeholder(graph, *spec) for spec in specs]
-    with graph.as_default():
-        outputs = function(*feeds)
-    return list(outputs) if isinstance(outputs, list | tuple) else [outputs], feeds
 
 
 class Agreement:
@@ -37,7 +26,7 @@ class Agreement:
     def on(self, *values, in_kernels=True, steps=True):
         """Assert that all give the same results or the same class of error. Return our own.
 
-        With `in_kernels`, the kernels must answer a valid call themselves. `steps` adds the stepper.
+        With `in_kernels`, the kernels must answer a valid call. `steps` adds the stepper.
         """
         arrays = [np.asarray(x, feed.dtype) for x, feed in zip(values, self._feeds, strict=True)]
         expected = outcome(self._theirs, *arrays)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import tfcy
-from tests.backends.support import compiled
-from tests.compiler.rules.agreement import Agreement, built
+from tests.backends.support import built, compiled
+from tests.compiler.rules.agreement import Agreement
 from tests.compiler.support import outcome
 from tests.support import floats, run_python
 from tfcy import errors, ops

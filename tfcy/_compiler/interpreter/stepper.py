@@ -15,8 +15,14 @@ from tfcy._compiler.interpreter.stepper_lists import LIST_STEPS
 from tfcy._compiler.primitives.ends import ConstantValue, Stored
 from tfcy._compiler.primitives.routine import Output, routine
 from tfcy._compiler.refusals import Invalid
-from tfcy._compiler.rules.decomposer import Decomposer, Handle, branches_of, loop_regions
-from tfcy._compiler.rules.driver import is_covered, needed_ops
+from tfcy._compiler.rules.decomposer import (
+    CONTROL_RULES,
+    Decomposer,
+    Handle,
+    branches_of,
+    loop_regions,
+)
+from tfcy._compiler.rules.driver import needed_ops
 from tfcy._compiler.rules.table import expect, verify
 from tfcy._compiler.values import BOOL
 from tfcy._cpu.program import LIMITS
@@ -85,7 +91,7 @@ class Stepper(Decomposer):
             return self.call(branches[index if 0 <= index < len(branches) else -1], inputs[1:])
         if node.op in LIST_STEPS:
             return LIST_STEPS[node.op](node, *inputs)
-        expect(is_covered(node), "it is not covered")
+        expect(node.op not in CONTROL_RULES, "it is not covered")
         return self._evaluate(node, inputs)
 
     def _evaluate(self, node: Node, inputs: list[Any]) -> list[Any]:

@@ -11,6 +11,7 @@ import numpy as np
 from tfcy import specs
 from tfcy._compiler.refusals import Invalid
 from tfcy._compiler.rules.table import dtype_attr, expect, verify
+from tfcy._compiler.values import zeros
 from tfcy._ir.constant import Array, Constant
 from tfcy._ir.node import Node
 from tfcy._ir.registry import registrar
@@ -42,7 +43,7 @@ class _Items:
 
     def stacked(self, items: Sequence[Array], item_shape: specs.Shape) -> list[Constant]:
         if not items:
-            return [Constant.from_array(np.zeros((0, *_fully_known(item_shape)), self.dtype))]
+            return [Constant.from_array(zeros((0, *_fully_known(item_shape)), self.dtype))]
         for item in items:
             _merged(items[0].shape, item.shape)
         return [Constant.from_array(np.stack(items))]
@@ -95,10 +96,13 @@ def _declared_shape(node: Node) -> specs.Shape:
 @_step("TensorListFromTensor")
 def _from_tensor(node: Node, x: Constant, item_shape: Constant) -> list[_Items]:
     verify(x.shape, "Tensor must be at least a vector, but it is a scalar")
-    expect(not x.dtype.hasobject, "it works on strings")
     _merged(_shape(item_shape), x.shape[1:])
-    items = dict(enumerate(map(np.asarray, x.read())))
-    return [_Items(x.dtype, x.shape[0], _shape(item_shape), items)]
+    return [_Items(x.dtype, x.shape[0], _shape(item_shape), dict(enumerate(_rows(x))))]
+
+
+def _rows(x: Constant) -> list[Array]:
+    array = x.read()
+    return [array[i, ...] for i in range(len(array))]
 
 
 @_step("TensorListReserve")
@@ -128,11 +132,15 @@ def _stack(node: Node, given: Any, item_shape: Constant) -> list[Constant]:
     whole.check_dtype(dtype_attr(node, "element_dtype"))
     reason = "Operation expected a list with {} elements but got a list with {} elements"
     verify(count in (-1, whole.length), reason, count, whole.length)
+    return _stacked(whole, item_shape)
+
+
+def _stacked(whole: _Items, item_shape: Constant) -> list[Constant]:
     shape = _fully_known(_shape_of_gaps(whole, item_shape))
-    stack = np.zeros((whole.length, *shape), whole.dtype)
+    stack = zeros((whole.length, *shape), whole.dtype)
     for index, item in whole.items.items():
         _merged(shape, item.shape)
-        stack[index] = item
+        stack[index, ...] = item
     return [Constant.from_array(stack)]
 
 
@@ -142,7 +150,7 @@ def _get_item(node: Node, given: Any, place: Constant, item_shape: Constant) -> 
     whole.check_dtype(dtype_attr(node, "element_dtype"))
     whole.check_index(index, "access")
     if (item := whole.items.get(index)) is None:
-        item = np.zeros(_fully_known(_shape_of_gaps(whole, item_shape)), whole.dtype)
+        item = zeros(_fully_known(_shape_of_gaps(whole, item_shape)), whole.dtype)
     return [Constant.from_array(item)]
 
 
@@ -155,6 +163,71 @@ def _set_item(node: Node, given: Any, place: Constant, x: Constant) -> list[_Ite
         whole = replace(whole, length=max(whole.length, index + 1))
     whole.check_index(index, "modify")
     return [replace(whole, items={**whole.items, index: x.read()})]
+
+
+@_step("EmptyTensorList")
+def _empty(node: Node, item_shape: Constant, most: Constant) -> list[_Items]:
+    expect(_integer(most) == -1, "its length has a limit")
+    return [_Items(dtype_attr(node, "element_dtype"), 0, _shape(item_shape))]
+
+
+@_step("TensorListPushBack")
+def _push(node: Node, given: Any, x: Constant) -> list[_Items]:
+    whole = _as_items(given)
+    whole.check_dtype(x.dtype)
+    _merged(whole.item_shape, x.shape)
+    return [replace(whole, length=whole.length + 1, items={**whole.items, whole.length: x.read()})]
+
+
+@_step("TensorListPopBack")
+def _pop(node: Node, given: Any, item_shape: Constant) -> list[Any]:
+    whole = _as_items(given)
+    verify(whole.length, "Trying to pop from an empty list")
+    last = Constant.from_array(np.array(whole.length - 1))
+    return [*_resize(node, whole, last), *_get_item(node, whole, last, item_shape)]
+
+
+@_step("TensorListResize")
+def _resize(node: Node, given: Any, size: Constant) -> list[_Items]:
+    whole, length = _as_items(given), _integer(size)
+    verify(length >= 0, "Expected size to be non-negative, but it is {}", length)
+    items = {index: item for index, item in whole.items.items() if index < length}
+    return [replace(whole, length=length, items=items)]
+
+
+@_step("TensorListGather")
+def _gather_items(node: Node, given: Any, places: Constant, item_shape: Constant) -> list[Constant]:
+    whole, indices = _as_items(given), _vector(places)
+    whole.check_dtype(dtype_attr(node, "element_dtype"))
+    for index in indices:
+        whole.check_index(index, "access")
+    chosen = {at: whole.items[index] for at, index in enumerate(indices) if index in whole.items}
+    return _stacked(replace(whole, length=len(indices), items=chosen), item_shape)
+
+
+@_step("TensorListScatterIntoExistingList")
+def _scatter_items(node: Node, given: Any, x: Constant, places: Constant) -> list[_Items]:
+    whole, indices = _as_items(given), _vector(places)
+    whole.check_dtype(x.dtype)
+    verify(x.shape[:1] == (len(indices),), "it needs an index for each row of its tensor")
+    verify(min(indices, default=0) >= 0, "Indices must be non-negative")
+    items = {**whole.items, **dict(zip(indices, _rows(x), strict=True))}
+    return [replace(whole, length=max(whole.length, max(indices, default=-1) + 1), items=items)]
+
+
+@_step("TensorListConcat TensorListConcatV2")
+def _concat(node: Node, given: Any, *_hints: Constant) -> list[Constant]:
+    whole = _as_items(given)
+    whole.check_dtype(dtype_attr(node, "element_dtype"))
+    shapes, has_gaps = {x.shape for x in whole.items.values()}, len(whole.items) < whole.length
+    expect(len(shapes) == 1 or (shapes and not has_gaps), "its gaps have no evident shape")
+    gap = zeros(shapes.pop(), whole.dtype)
+    items = [whole.items.get(index, gap) for index in range(whole.length)]
+    for item in items:
+        verify(item.ndim, "Concat saw a scalar shape, but requires at least vectors")
+        _merged(items[0].shape[1:], item.shape[1:])
+    lengths = np.array(list(map(len, items)), np.int64)
+    return [Constant.from_array(np.concatenate(items)), Constant.from_array(lengths)]
 
 
 @_step("TensorArrayV3")

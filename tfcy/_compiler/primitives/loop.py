@@ -106,7 +106,7 @@ def growing_carry(
     )
 
 
-def _sizes_of(x: Value) -> dict[int, Value]:
+def sizes_of(x: Value) -> dict[int, Value]:
     """Return the carry of each size that changes, by its axis."""
     primitive = x.producer.primitive
     return dict(primitive.sizes_by_axis) if isinstance(primitive, GrowingCarry) else {}
@@ -210,7 +210,7 @@ class Loop(Primitive):
         emitter.emit(Step("integers", [counter], 0, 0, [0]))
         for x in carries:
             first = layouts[x.producer.inputs[1]]
-            if _sizes_of(x):
+            if sizes_of(x):
                 layouts[x] = Layout.dense(Buffer("grown", x.dtype, ()), x.shape)
                 _refill(emitter, layouts[x].buffer, first)
                 if limit != 1:
@@ -276,7 +276,7 @@ def close_loop(
     for old, new in changes:
         if not isinstance(new, Value) or new.dtype != old.dtype or len(new.shape) != len(old.shape):
             raise Unsupported("a value changes its rank or its dtype")
-        shape, sizes = list(old.shape), _sizes_of(old)
+        shape, sizes = list(old.shape), sizes_of(old)
         for axis, new_size in enumerate(new.shape):
             if axis in sizes:
                 shape[axis] = new_size
@@ -302,7 +302,7 @@ def close_loop(
     finals = []
     for position, x in enumerate(carries[: len(changes)]):
         shape = list(x.shape)
-        for axis, size in _sizes_of(x).items():
+        for axis, size in sizes_of(x).items():
             shape[axis] = b.measure(final(carries.index(size), INT64, ()), 0)
         finals.append(final(position, x.dtype, shape))
     for position, (length, item) in enumerate(stacks, len(carries)):
@@ -331,7 +331,7 @@ def _update_carries(
         if source.is_whole_buffer:  # so that the limit holds before the memory is taken
             source.buffer.limit = target.buffer.limit
         _refill(emitter, target.buffer, source)
-    pairs = [(old, new) for old, new in pairs if not _sizes_of(old)]
+    pairs = [(old, new) for old, new in pairs if not sizes_of(old)]
     body = emitter.steps_after(head)
     end, taken = straight_end(body), {target.buffer for target in changes}
     for old, new in pairs[:_MAX_IN_PLACE]:

@@ -7,7 +7,7 @@ from functools import partial, reduce
 from typing import Any
 
 from tfcy._compiler.builder import Builder
-from tfcy._compiler.primitives.loop import carry, close_loop, growing_carry
+from tfcy._compiler.primitives.loop import carry, close_loop, growing_carry, sizes_of
 from tfcy._compiler.primitives.map import operation_of
 from tfcy._compiler.primitives.measure import Measure
 from tfcy._compiler.refusals import Unsupported
@@ -97,7 +97,8 @@ def _while(decomposer: Decomposer, node: Node, *inputs: Any) -> list[Any]:
         except _HasLearned:
             pass
         except Unsupported:
-            if node in decomposer.general or not any(map(_is_reserved_list, inputs)):
+            may_help = decomposer.builder.for_kernels and any(map(_is_reserved_list, inputs))
+            if node in decomposer.general or not may_help:
                 raise
             decomposer.general.add(node)
 
@@ -159,7 +160,7 @@ class _Attempt:
             elif lengths := [inputs[i].length for i in self._filled if inputs[i].length != 1]:
                 # The lists bound the loop. A check below makes sure that it has ended by then.
                 max_iterations = reduce(symbols.minimum, lengths)
-            results = decomposer.call(self._body, values)
+            results = decomposer.call(self._body, self._for_body(values, iteration, condition))
 
         if [i for i in self._carried if self._learn(i, values[i], results[i])]:
             raise _HasLearned
@@ -187,6 +188,8 @@ class _Attempt:
             iterations = b.scalar(max_iterations, INT64)
         elif self._filled:
             b.map("check", b.map("less", 0, iterations))
+        if any(-1 in (inputs[i].item_shape or [-1]) for i in self._item_types):
+            b.map("check", b.map("less", 0, iterations))  # TensorFlow would not know that shape
         for i in self._counted:
             values[i] = _count_from(b, iterations, inputs[i])
         for i, final in zip([*changes, *stacks], finals, strict=True):
@@ -211,7 +214,7 @@ class _Attempt:
         if b.for_kernels:
             axes.update(axis for axis, dim in enumerate(first.shape) if dim == 0)
         x = growing_carry(b, iteration, first, position, axes & set(range(len(first.shape))))
-        return given._replace(length=x.shape[0], items=x) if isinstance(given, TensorList) else x
+        return _like(given, x)
 
     def _condition(self, values: list[Any], starts: dict[Value, Dim]) -> tuple[Dim, Value]:
         b, check_count = self._b, len(self._b.checks)
@@ -221,6 +224,23 @@ class _Attempt:
             are_made = limit == _UNBOUNDED and set(checks) <= set(upstream([condition.producer]))
             expect(are_made and not self._filled, "its condition may fail")
         return limit, condition
+
+    def _for_body(self, values: list[Any], iteration: Value, condition: Value) -> list[Any]:
+        """Return the variables with sizes that are measured after the test, if that needs some.
+
+        The body's conditions would otherwise have to hold at the last test too.
+        """
+        b = self._b
+        own = {symbol for symbol, node in b.measures.items() if node.loop is iteration.producer}
+        if not own or {b.measures[x] for x in own}.isdisjoint(upstream([condition.producer])):
+            return values
+        b.forget_measures_in(iteration.producer)
+        renewed = list(values)
+        for i in self._carried:
+            if isinstance(x := _tensor_of(values[i]), Value) and (sizes := sizes_of(x)):
+                shape = [b.measure(sizes[a], 0) if a in sizes else n for a, n in enumerate(x.shape)]
+                renewed[i] = _like(values[i], b.reshape(x, shape))
+        return renewed
 
     def _learn(self, position: int, given: Any, result: Any) -> bool:
         """Note how an iteration changes a variable. Tell whether this attempt assumed otherwise."""
@@ -263,3 +283,8 @@ class _Attempt:
 
 def _tensor_of(x: Any) -> Any:
     return x.items if isinstance(x, TensorList) else x
+
+
+def _like(given: Any, x: Value) -> Any:
+    """Return `x`, as the items of a list if `given` is one."""
+    return given._replace(length=x.shape[0], items=x) if isinstance(given, TensorList) else x
