@@ -87,8 +87,7 @@ def _range(b: Builder, node: Node, *inputs: Value) -> Value:
         b.require(limit, start, "Requires start <= limit when delta > 0: {1}/{0}")
     else:
         b.require(start, limit, "Requires start >= limit when delta < 0: {0}/{1}")
-    counts = b.map("multiply", b.count_to(steps_between(start, limit, delta)), delta)
-    return b.cast(b.map("add", counts, b.scalar(start, INT64)), inputs[0].dtype)
+    return b.cast(progression(b, start, delta, steps_between(start, limit, delta)), inputs[0].dtype)
 
 
 def _whole_number(b: Builder, x: Value) -> Dim:
@@ -105,10 +104,27 @@ def _whole_number(b: Builder, x: Value) -> Dim:
     return number
 
 
-def steps_between(start: Dim, stop: Dim, step: int) -> Dim:
+def is_backward(b: Builder, step: Dim) -> Dim:
+    """Return 1 for a negative step, and 0 for a positive one."""
+    b.require(symbols.maximum(step, -step), 1, "a step is 0")
+    return _is_negative(step)
+
+
+def _is_negative(number: Dim) -> Dim:
+    return symbols.minimum(symbols.maximum(-number, 0), 1)
+
+
+def steps_between(start: Dim, stop: Dim, step: Dim) -> Dim:
     """Return the length of `range(start, stop, step)`."""
-    distance = stop - start if step > 0 else start - stop
-    return symbols.maximum(symbols.floordiv(distance + abs(step) - 1, abs(step)), 0)
+    distance = (stop - start) * (1 - 2 * _is_negative(step))
+    stride = symbols.maximum(symbols.maximum(step, -step), 1)
+    return symbols.maximum(symbols.floordiv(distance + stride - 1, stride), 0)
+
+
+def progression(b: Builder, start: Dim, step: Dim, length: Dim) -> Value:
+    """Return evenly spaced integers, as int64."""
+    counts = b.map("multiply", b.count_to(length), b.scalar(step, INT64))
+    return b.map("add", counts, b.scalar(start, INT64))
 
 
 def _fill_in(b: Builder, dims: list[Dim], total: Dim, combine: str) -> Shape:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tfcy._compiler import complaints
 from tfcy._compiler.builder import Builder
 from tfcy._compiler.primitives.concat import Concat
 from tfcy._compiler.primitives.gather import bad_index
 from tfcy._compiler.refusals import Invalid
-from tfcy._compiler.rules.arrays import as_shape, pieces_of, steps_between
+from tfcy._compiler.rules.arrays import as_shape, is_backward, pieces_of, progression, steps_between
 from tfcy._compiler.rules.state import read_variable
 from tfcy._compiler.rules.table import (
     axis_in,
@@ -24,7 +25,7 @@ from tfcy._compiler.rules.table import (
 from tfcy._compiler.values import INT64, measured_in
 from tfcy._ir import symbols
 from tfcy._ir.node import Node, Value
-from tfcy._ir.symbols import Dim, is_at_least, product
+from tfcy._ir.symbols import Dim, Shape, is_at_least, product
 
 
 @rule("Slice")
@@ -38,62 +39,90 @@ def _slice(b: Builder, node: Node, x: Value, begin: Value, lengths: Value) -> Va
     return b.slice(x, starts, (1,) * len(starts), as_shape(b, shape))
 
 
+class Cut(NamedTuple):
+    """What a strided slice takes of one axis."""
+
+    start: Dim
+    step: Dim
+    length: Dim
+    index: Value | None = None
+    """In place of `start`, a single index that depends on values, as for x[:, i] in a loop."""
+
+
 @rule("StridedSlice")
 def _strided_slice(b: Builder, node: Node, x: Value, *bounds: Value) -> Value:
+    cuts, shape = cuts_of(b, node, x.shape, bounds)
+    for axis, (start, step, length, index) in enumerate(cuts):
+        if index is not None:
+            wrapped = b.map("add", index, b.scalar(x.shape[axis], index.dtype))
+            chosen = b.map("select", b.map("less", index, 0), wrapped, index)
+            with b.complaining(complaints.bad_slice_index, index, axis, x.shape[axis]):
+                x = take(b, x, chosen, axis)
+        elif isinstance(step, int):
+            x = b.slice_axis(x, axis, start, length, step)
+        else:
+            x = b.gather(x, progression(b, start, step, length), axis)
+    return b.reshape(x, shape)
+
+
+def cuts_of(
+    b: Builder, node: Node, dims: Shape, bounds: Sequence[Value], measures_indices: bool = False
+) -> tuple[list[Cut], Shape]:
+    """Return what a strided slice takes of the first axes of `dims`, and the shape of its result."""
     verify(bounds[0].shape == bounds[1].shape == bounds[2].shape, "its bounds differ in length")
-    items = list(
-        zip(_elements(b, bounds[0]), _elements(b, bounds[1]), sizes(bounds[2]), strict=True)
-    )
+    begins, ends = _elements(b, bounds[0]), _elements(b, bounds[1])
+    items = list(zip(begins, ends, measured_sizes(b, bounds[2]), strict=True))
     masks = {
         name: node.attr(f"{name}_mask").i
         for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
     }
     flags = [{name for name, mask in masks.items() if mask >> i & 1} for i in range(len(items))]
-    spare = len(x.shape) - sum(not given & {"ellipsis", "new_axis"} for given in flags)
+    spare = len(dims) - sum(not given & {"ellipsis", "new_axis"} for given in flags)
     verify(spare >= 0 and masks["ellipsis"].bit_count() <= 1, "it has too many indices")
     expect(
         len(items) < 32 and not any(mask >> len(items) for mask in masks.values()),
         "its masks are too long",
     )
-    axis = 0
+    cuts: list[Cut] = []
     shape: list[Dim] = []
-    for (begin, end, stride), given in zip(items, flags, strict=True):
-        step = static_int(stride)
+    for (begin, end, step), given in zip(items, flags, strict=True):
+        axis = len(cuts)
         if "ellipsis" in given:
-            shape += x.shape[axis : axis + spare]
-            axis += spare
+            shape += dims[axis : axis + spare]
+            cuts += [Cut(0, 1, dim) for dim in dims[axis : axis + spare]]
         elif "new_axis" in given:
             shape.append(1)
-        elif "shrink_axis" in given and isinstance(begin, Value):  # as for x[:, i] in a loop
-            verify(step > 0, "an index has a step that is not positive")
-            wrapped = b.map("add", begin, b.scalar(x.shape[axis], begin.dtype))
-            index = b.map("select", b.map("less", begin, 0), wrapped, begin)
-            with b.complaining(complaints.bad_slice_index, begin, axis, x.shape[axis]):
-                x = take(b, x, index, axis)
-            axis += 1
         elif "shrink_axis" in given:
-            start = _from_start(b, begin, x.shape[axis])
-            verify(step > 0, "an index has a step that is not positive")
-            length = x.shape[axis]
-            if isinstance(begin, int) and isinstance(length, int) and not -length <= begin < length:
-                raise Invalid(complaints.bad_slice_index(begin, axis, length))
-            b.require(start, 0, "an index is out of range")
-            b.require(length, start + 1, "an index is out of range")
-            x = b.slice_axis(x, axis, start, 1)
-            axis += 1
+            b.require(step, 1, "an index has a step that is not positive")
+            if isinstance(begin, Value) and not measures_indices:
+                cuts.append(Cut(0, 1, 1, begin))
+            else:
+                cuts.append(Cut(_single_index(b, begin, axis, dims[axis]), 1, 1))
         else:
-            verify(step, "a step is 0")
-            dim = x.shape[axis]
-            start, stop = (0, dim) if step > 0 else (dim - 1, -1)
-            low, high = (start, stop) if step > 0 else (stop, start)
-            if "begin" not in given:
-                start = _clamp(_from_start(b, begin, dim), low, high)
-            if "end" not in given:
-                stop = _clamp(_from_start(b, end, dim), low, high)
-            shape.append(steps_between(start, stop, step))
-            x = b.slice_axis(x, axis, start, shape[-1], step)
-            axis += 1
-    return b.reshape(x, (*shape, *x.shape[axis:]))
+            first, last = (None if "begin" in given else begin), (None if "end" in given else end)
+            cuts.append(_range_of(b, first, last, step, dims[axis]))
+            shape.append(cuts[-1].length)
+    return cuts, (*shape, *dims[len(cuts) :])
+
+
+def _single_index(b: Builder, index: Dim | Value, axis: int, dim: Dim) -> Dim:
+    if isinstance(index, int) and isinstance(dim, int) and not -dim <= index < dim:
+        raise Invalid(complaints.bad_slice_index(index, axis, dim))
+    start = _from_start(b, index, dim)
+    b.require(start, 0, "an index is out of range")
+    b.require(dim, start + 1, "an index is out of range")
+    return start
+
+
+def _range_of(
+    b: Builder, begin: Dim | Value | None, end: Dim | Value | None, step: Dim, dim: Dim
+) -> Cut:
+    """Return what `begin:end:step` takes of an axis."""
+    back = is_backward(b, step)
+    low, high = -back, dim - back
+    start = back * high if begin is None else _clamp(_from_start(b, begin, dim), low, high)
+    stop = high - back * dim if end is None else _clamp(_from_start(b, end, dim), low, high)
+    return Cut(start, step, steps_between(start, stop, step))
 
 
 def take(b: Builder, x: Value, index: Value, axis: int) -> Value:
@@ -142,6 +171,12 @@ def _gather(b: Builder, node: Node, table: Value, indices: Value, *along: Value)
     verify(0 <= batch_axes <= min(axis, len(indices.shape)), "its batch_dims do not fit")
     with b.complaining(bad_index, indices, table.shape[axis]):
         return b.gather(table, indices, axis, batch_axes)
+
+
+def ignores_bad_indices(node: Node) -> bool:
+    policy = node.attr("bad_indices_policy").s
+    verify(policy in (b"", b"DEFAULT", b"ERROR", b"IGNORE"), "its bad_indices_policy is unknown")
+    return bool(policy == b"IGNORE")
 
 
 @rule("GatherNd ResourceGatherNd")
