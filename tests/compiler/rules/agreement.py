@@ -23,7 +23,12 @@ class Agreement:
         fetches, feeds = built(oracle or function, *specs)
         self._theirs = plain_session(feeds[0].graph).make_callable(fetches, feeds)
 
-    def on(self, *values, in_kernels=True, steps=True):
+    @property
+    def ran(self):
+        """Whether the kernels answered the last valid call themselves."""
+        return self._compiled.ran
+
+    def on(self, *values, in_kernels=True, steps=True, interprets=True):
         """Assert that all give the same results or the same class of error. Return our own.
 
         With `in_kernels`, the kernels must answer a valid call. `steps` adds the stepper.
@@ -37,6 +42,8 @@ class Agreement:
                 self._assert_alike(compiled, expected, "the kernels")
         else:
             assert isinstance(expected, errors.OpError), repr(compiled)
+        if not interprets:
+            return compiled
         if steps:
             self._assert_alike(outcome(step_through, self._read, *arrays), expected, "the stepper")
         interpreted = outcome(interpret, self._interpreter, *arrays)
