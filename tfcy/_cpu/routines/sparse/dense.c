@@ -1,0 +1,71 @@
+/* Routines that make dense tensors of sparse ones. */
+#include "items.h"
+
+/* Returns where a place is in a dense tensor. */
+static inline int64_t offset_of(const int64_t *place, const int64_t *shape, int64_t rank) {
+    int64_t offset = 0;
+    for (int64_t axis = 0; axis < rank; axis++) offset = offset * shape[axis] + place[axis];
+    return offset;
+}
+
+/* Takes coordinates, their values and a default. The parameter says if they must be in order. */
+ROUTINE(sparse_to_dense) {
+    const Array *indices = &call->inputs[0], *values = &call->inputs[1];
+    const Output *dense = call->outputs;
+    const int64_t rank = dense->rank, *place = indices->data;
+    if (!check_places(call, indices, dense->dims)) return false;
+    fill_items(dense->data, dense->count, call->inputs[2].data, dense->itemsize);
+    for (int64_t i = 0, previous = -1; i < indices->dims[0]; i++, place += rank) {
+        const int64_t offset = offset_of(place, dense->dims, rank);
+        if (call->parameters[0] && offset <= previous)
+            return bad_place(call, indices, i,
+                             offset == previous ? "is repeated"
+                                                : "is out of order. Use `tf.sparse.reorder` to "
+                                                  "create a correctly ordered copy");
+        copy_item(dense->data, offset, values->data, values->rank ? i : 0, dense->itemsize);
+        previous = offset;
+    }
+    return true;
+}
+
+/* Takes coordinates and a shape, and gives the first coordinate of each place. */
+ROUTINE(sparse_row_ids) {
+    const Array *indices = &call->inputs[0];
+    int64_t *ids = call->outputs->data;
+    if (!check_places(call, indices, call->inputs[1].data)) return false;
+    for (int64_t i = 0; i < indices->dims[0]; i++)
+        ids[i] = ((const int64_t *)indices->data)[i * indices->dims[1]];
+    return true;
+}
+
+/* Takes bins, their weights or none, and perhaps the row of each, which must be valid. Its
+ * parameters say whether it only marks bins with 1, and whether it passes over negative ones. */
+ROUTINE(count_bins) {
+    const Array *bins = &call->inputs[0], *weights = &call->inputs[1];
+    const int64_t *rows = call->input_count > 2 ? call->inputs[2].data : NULL;
+    const Output *counts = call->outputs;
+    const int64_t size = counts->dims[counts->rank - 1];
+    const bool only_marks = call->parameters[0], is_weighted = weights->count && !only_marks;
+    if (is_weighted && weights->count != bins->count)
+        return INVALID("there are %" PRId64 " weights for %" PRId64 " values", weights->count,
+                       bins->count);
+    if (counts->count) memset(counts->data, 0, counts->count * counts->itemsize);
+    for (int64_t i = 0; i < bins->count; i++) {
+        const int64_t bin = index_at(bins, i);
+        if (bin < 0 && !call->parameters[1])
+            return INVALID("Input must be non-negative, but has %" PRId64, bin);
+        if (!is_within(bin, size)) continue;
+        const int64_t at = (rows ? rows[i] * size : 0) + bin;
+        switch (counts->dtype) {
+#define CASE(dtype, type, wrapping)                                               \
+    case dtype: {                                                                 \
+        wrapping *count = (wrapping *)counts->data + at;                          \
+        wrapping weight = is_weighted ? ((const wrapping *)weights->data)[i] : 1; \
+        *count = only_marks ? 1 : *count + weight;                                \
+    } break;
+            FOR_NUMBERS(CASE)
+#undef CASE
+        }
+    }
+    return true;
+}
