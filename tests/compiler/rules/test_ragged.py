@@ -72,7 +72,8 @@ def test_bad_partitions_are_refused():
     graph.refuses([1, 2, 3], 0, [0, 3], [-2, -5])
     graph.on([], 0, [0], [-1, -1], in_kernels=False)
     graph.refuses([1, 2, 3], 0, [0, 3], [2**40, 2**40])
-    graph.refuses([1, 2, 3], 0, [0, 3], [2**25, 2**25], kind=errors.ResourceExhaustedError)
+    error = graph.on([1, 2, 3], 0, [0, 3], [2**25, 2**25], steps=False)
+    assert isinstance(error, errors.ResourceExhaustedError)
     graph = Agreement(padding(["FIRST_DIM_SIZE", "VALUE_ROWIDS"], -1), *specs, ("i8", []), VECTOR)
     for rows, ids in [
         (2, [0, 1, 2]),
