@@ -61,10 +61,7 @@ def encode(
     numbers = {buffer: buffer.source for buffer in used if buffer.kind == "input"}
     numbers |= {buffer: number for number, buffer in enumerate(numbered, len(inputs))}
 
-    lifetimes = _lifetimes(steps)
-    for buffer, _, _ in results:
-        if buffer in lifetimes:  # the caller copies it after the run
-            lifetimes[buffer][1] = len(steps) - 1
+    lifetimes = _lifetimes(steps, [buffer for buffer, _, _ in results])
     slot_of, slot_count = _plan_slots(lifetimes, len(steps))
     arena_bytes, offsets = _plan_arena(table, lifetimes, len(steps))
     words = [arena_bytes, *_encode_needs(table, steps)]
@@ -141,14 +138,14 @@ def _share(
 ) -> tuple[dict[Buffer, int], _Slots]:
     """Let buffers whose lives do not overlap share a slot. Return the slot of each."""
     born: list[list[Buffer]] = [[] for _ in range(step_count)]
-    dying: list[list[Buffer]] = [[] for _ in range(step_count)]
+    dying: list[list[Buffer]] = [[] for _ in range(step_count + 1)]
     for buffer in sizes:
         first, last = lifetimes[buffer]
         born[first].append(buffer)
         dying[last].append(buffer)
     slots = _Slots()
     slot_of: dict[Buffer, int] = {}
-    for new, old in zip(born, dying, strict=True):
+    for new, old in zip(born, dying, strict=False):
         for buffer in new:
             slot_of[buffer] = slots.take(sizes[buffer])
         for buffer in old:
@@ -235,7 +232,7 @@ def _differ_much(a: Dim, b: Dim) -> bool:
     return is_at_least(a, b * _MAX_SLACK) or is_at_least(b, a * _MAX_SLACK)
 
 
-def _lifetimes(steps: list[Step]) -> _Lifetimes:
+def _lifetimes(steps: list[Step], results: list[Buffer]) -> _Lifetimes:
     """Return the positions of the first and the last step that need each temporary buffer."""
     spans: dict[Buffer, list[int]] = {}
     positions = {step: position for position, step in enumerate(steps)}
@@ -243,6 +240,8 @@ def _lifetimes(steps: list[Step]) -> _Lifetimes:
         for buffer in (operand.buffer.owner for operand in step.operands):
             if buffer.kind in ("temporary", "grown"):
                 spans.setdefault(buffer, [position, position])[1] = position
+    for buffer in spans.keys() & results:  # The caller copies those after the last step.
+        spans[buffer][1] = len(steps)
     skipped: dict[Buffer, list[range]] = {}  # the steps that some iterations skip, by the counter
     for end, step in enumerate(steps):
         if step.partner and step.kernel == "skip":

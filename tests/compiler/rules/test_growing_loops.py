@@ -7,7 +7,7 @@ import tfcy
 from tests.backends.support import built, compiled
 from tests.compiler.rules.agreement import Agreement
 from tests.compiler.support import outcome
-from tests.support import floats, run_python
+from tests.support import floats, op, run_python
 from tfcy import errors, ops
 from tfcy import raw_ops as raw
 
@@ -221,3 +221,27 @@ def test_a_limit_ends_a_loop_that_grows_quickly(factor):
     """
     run_python(code)
     assert compiled(*endless(lambda x: ops.concat([x, x], 0) - 1))([3.0])[0].shape == (8,)
+
+
+def test_a_dynamic_slice_is_moved_to_where_it_fits():
+    def model(x, block, starts):
+        updated = op("XlaDynamicUpdateSlice", x, block, starts)
+        return updated, op("XlaDynamicSlice", x, starts, ops.constant([2, 2]))
+
+    def in_other_words(x, block, starts):
+        first, second = (
+            ops.minimum(ops.maximum(starts, 0), ops.shape(x) - sizes)
+            for sizes in (ops.shape(block), [2, 2])
+        )
+        widths = ops.stack([first, ops.shape(x) - first - ops.shape(block)], 1)
+        is_new = raw.Pad(input=block * 0 + 1, paddings=widths) > 0
+        updated = ops.where(is_new, raw.Pad(input=block, paddings=widths), x)
+        return updated, raw.Slice(input=x, begin=second, size=[2, 2])
+
+    # TensorFlow compiles these ops with XLA, which a library may lack.
+    matrix = "f4", [None, None]
+    graph = Agreement(model, matrix, matrix, ("i4", [2]), oracle=in_other_words)
+    for starts in ([0, 0], [1, 2], [-5, 9], [3, -1]):
+        graph.on(floats(4, 5), -floats(2, 1), starts)
+        graph.on(floats(4, 5), -floats(4, 3), starts)
+    graph.refuses(floats(4, 5), floats(5, 1), [0, 0])

@@ -99,7 +99,9 @@ class Program:
         if self.random.random() < 0.5:
             return ops.cond(count > 1, lambda: branch(seeds[0], x), lambda: branch(seeds[1], y))
         return ops.cond(
-            ops.shape(x)[0] > 1, lambda: branch(seeds[0], x[1][None]), lambda: branch(seeds[1], x)
+            ops.shape(x)[0] > 1,
+            lambda: branch(seeds[0], x[ops.shape(x)[0] - 2][None]),
+            lambda: branch(seeds[1], x),
         )
 
     def collect(self, x, _y, count, matrices, counts, depth):
@@ -132,7 +134,7 @@ def compare(seed, counts):
 
 def test_random_programs():
     counts = Counter()
-    for seed in range(60):
+    for seed in (*range(60), 596):
         compare(seed, counts)
     end = time.monotonic() + float(os.environ.get("TFCY_FUZZ_SECONDS", 0))
     while time.monotonic() < end:

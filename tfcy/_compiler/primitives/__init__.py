@@ -7,7 +7,7 @@ and the function that adds it to a builder, which works out its shape and folds 
 |---|---|
 | `ends` | `Input`, `Variable`, `ConstantValue`, `Integers`, `Result` |
 | `views` | `Reshape`, `Broadcast`, `Transpose`, `Slice`, `Patches`, and `Copy` |
-| `concat`, `pad`, `gather` | `Concat`, `Pad` and `Gather`, which move elements |
+| `concat`, `pad`, `gather`, `overwrite` | `Concat`, `Pad`, `Gather` and `Overwrite`, which move |
 | `map`, `bucketize` | `Map` and `Bucketize`, which work element by element |
 | `row_kernel`, `columns` | `RowKernel` and `Columns`, which work along one axis |
 | `product`, `pack`, `window` | `Product`, `ItemProduct`, `Pack` and `Window`, for tiles |

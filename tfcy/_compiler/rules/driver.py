@@ -13,6 +13,7 @@ from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rules import (  # noqa: F401 (their rules)
     arithmetic,
     branches,
+    caches,
     images,
     list_edits,
     loops,
