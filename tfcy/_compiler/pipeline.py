@@ -25,6 +25,7 @@ from tfcy._compiler.rewrites.hoisting import block_products, place_invariants
 from tfcy._compiler.rewrites.narrowing import lower_precision
 from tfcy._compiler.rewrites.normalizing import recognize_normalizations
 from tfcy._compiler.rewrites.operands import copy_strided_tables, pack_matrices
+from tfcy._compiler.rewrites.slicing import skip_unread_rows
 from tfcy._compiler.rewrites.weights import choose_weights
 from tfcy._compiler.rules.driver import Decomposition, decompose, has_only_rank
 from tfcy._compiler.simplifying import simplify
@@ -42,6 +43,7 @@ PRIMITIVE_REWRITES: tuple[Callable[[Draft], None], ...] = (
     recognize_normalizations,
     recognize_attention,
     skip_unread_pixels,
+    skip_unread_rows,
     block_products,
     lower_precision,
     choose_winograd,

@@ -245,3 +245,19 @@ def test_a_dynamic_slice_is_moved_to_where_it_fits():
         graph.on(floats(4, 5), -floats(2, 1), starts)
         graph.on(floats(4, 5), -floats(4, 3), starts)
     graph.refuses(floats(4, 5), floats(5, 1), [0, 0])
+
+
+def test_only_the_logits_that_are_read_are_computed():
+    weights, bias = floats(4, 1 << 14) / 1e5, floats(1 << 14) / 1e4
+
+    def last(x):
+        return (ops.tanh(x @ weights + bias) * x[:, :, :1])[:, -1]
+
+    def some(x):
+        logits = x @ weights
+        return (logits + bias)[::-2, 1:], logits[0]
+
+    for function in (last, some):
+        Agreement(function, ("f4", [None, None, 4]), rtol=1e-5).on(floats(3, 5, 4))
+    many = np.ones((1, 1 << 21, 4), "f4")  # All of their logits would take 137 GB.
+    assert compiled(*built(last, ("f4", [None, None, 4])))(many)[0].shape == (1, 1 << 14)
