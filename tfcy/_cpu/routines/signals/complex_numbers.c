@@ -24,7 +24,8 @@ ROUTINE(take_part) {
 /* Tells whether the squares of two parts have overflowed or vanished, or are NaN. */
 INLINE int is_extreme(float re, float im) {
     float square = re * re + im * im;
-    return !(square <= FLT_MAX) | ((square < 0x1p-100f) & ((re != 0) | (im != 0)));
+    int is_finite = square <= FLT_MAX, is_zero = (re == 0) & (im == 0);
+    return !(is_finite & ((square >= 0x1p-100f) | is_zero));
 }
 
 WIDE static void measure(float *lengths, const float *re, const float *im, int64_t count) {

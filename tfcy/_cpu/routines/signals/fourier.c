@@ -45,12 +45,12 @@ INLINE void exchange(float *matrix, int64_t count, int64_t width, Columns column
         for (int64_t k = 0; k + 4 <= count; k += 4) {
             Four x[4];
             for (int i = 0; i < 4; i++) {
-                x[i] = is_back ? *(Four *)(column_at(columns, k / 2, i) + row) * scales[i % 2] + 0
-                               : *(Four *)(matrix + (row + i) * count + k);
+                if (is_back) x[i] = *(Four *)(column_at(columns, k / 2, i) + row) * scales[i % 2];
+                if (!is_back) x[i] = *(Four *)(matrix + (row + i) * count + k);
             }
             transpose(x);
             for (int i = 0; i < 4; i++) {
-                if (is_back) *(Four *)(matrix + (row + i) * count + k) = x[i];
+                if (is_back) *(Four *)(matrix + (row + i) * count + k) = x[i] + 0;
                 if (!is_back) *(Four *)(column_at(columns, k / 2, i) + row) = x[i] * scales[i % 2];
             }
         }

@@ -1,9 +1,9 @@
 /* The passes of a fast Fourier transform. The file that includes this defines `Real`.
  *
  * Real and imaginary parts are in separate planes, in which `width` rows are interleaved: element k
- * of row r is at k * width + r. Each pass reads one pair of planes and writes another, in Stockham's
- * order, which needs no reversal of digits. A number goes through the same arithmetic whatever the
- * width, so a row's bits do not depend on its batch.
+ * of row r is at k * width + r. Each pass reads one pair of planes and writes another, in
+ * Stockham's order, which needs no reversal of digits. A number goes through the same arithmetic
+ * whatever the width, so a row's bits do not depend on its batch.
  *
  * All loads and stores are of whole vectors. Where a run of numbers is shorter, the store spills
  * into the following runs, which are written later, or into the slack at the end of the plane. */
