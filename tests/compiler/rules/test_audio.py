@@ -151,7 +151,9 @@ def test_odd_spectrograms_and_rates():
 def test_a_file_of_any_length_and_loudness_becomes_cepstra():
     def model(file):
         audio, rate = raw.DecodeWav(contents=file)
-        powers = raw.AudioSpectrogram(input=audio, window_size=400, stride=160, magnitude_squared=True)
+        powers = raw.AudioSpectrogram(
+            input=audio, window_size=400, stride=160, magnitude_squared=True
+        )
         return raw.Mfcc(spectrogram=powers, sample_rate=rate)
 
     graph = Agreement(model, FILE, rtol=1e-6, atol=1e-6)

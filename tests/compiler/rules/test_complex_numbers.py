@@ -31,7 +31,13 @@ def test_parts_are_split_and_joined_exactly(isa):
         moved = ops.transpose(raw.Complex(real=x, imag=im))[::-1, 1:]
         filled = raw.PadV2(input=moved, paddings=[[1, 0], [0, 2]], constant_values=np.complex64(1j))
         return [
-            *(re, im, raw.Conj(input=z), raw.Imag(input=filled), raw.Neg(x=ops.reshape(moved, [-1]))),
+            *(
+                re,
+                im,
+                raw.Conj(input=z),
+                raw.Imag(input=filled),
+                raw.Neg(x=ops.reshape(moved, [-1])),
+            ),
             raw.ConjugateTranspose(x=z, perm=[1, 0]),
             raw.ConjugateTranspose(x=re, perm=[1, 0]),
             raw.Real(input=ops.concat([z, raw.OnesLike(x=z)], 1)),

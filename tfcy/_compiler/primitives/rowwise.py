@@ -17,6 +17,10 @@ class RowwiseRoutine(Routine):
 
     axes: tuple[int, ...]  # those of the result that they become
 
+    def sizes(self) -> Sequence[Dim]:
+        """Leave out the shape of its result, which is the node's own."""
+        return self.parameters
+
     def row_map(self, inputs: Sequence[Value], position: int, shape: Shape) -> AxisMap:
         return dict(enumerate(self.axes))
 
