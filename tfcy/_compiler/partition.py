@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from tfcy import dtypes, specs
 from tfcy._compiler.builder import Builder
+from tfcy._compiler.primitives.casts import carried
 from tfcy._compiler.primitives.ends import Input
 from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rules.decomposer import Decomposer
@@ -164,7 +165,7 @@ class _Partition:
             self._values.pop(x, None)
             shape = input_shape(x, self._shape_of(x))
             if shape is not None and x.dtype not in (dtypes.resource, dtypes.variant):
-                self._values[x] = b.add(Input(len(b.scope.nodes)), (), x.dtype, shape)
+                self._values[x] = carried(b, b.add(Input(len(b.scope.nodes)), (), x.dtype, shape))
 
     def _is_repeated(self, node: Node, before: set[Node]) -> bool:
         """Tell whether each stage that needs this op computes it itself."""

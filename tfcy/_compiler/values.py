@@ -7,16 +7,63 @@ from typing import Any
 
 import numpy as np
 
+from tfcy import dtypes
 from tfcy._ir.constant import Array
 from tfcy._ir.symbols import Dim, Shape, cached, is_at_least, symbol, symbols_in
 
 DType = np.dtype[Any]
 FLOAT, INT32, INT64, BOOL = (np.dtype(name) for name in ("float32", "int32", "int64", "bool"))
 STRING, COMPLEX = np.dtype(object), np.dtype("complex64")
-TYPE_NAMES = {FLOAT: "f32", INT32: "i32", INT64: "i64", BOOL: "b8", STRING: "str", COMPLEX: "c64"}
+DOUBLE, FLOAT16 = np.dtype("float64"), np.dtype("float16")
+INT8, INT16 = np.dtype("int8"), np.dtype("int16")
+UINT8, UINT16, UINT32, UINT64 = (np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64))
 ONLY_MOVED = (STRING, COMPLEX)
 """Kernels only move these. Routines, and the rules made for them, do the rest."""
 MAX_KNOWN = 256  # the most elements that `Value.known` is given
+_WIDER = {**dict.fromkeys([INT8, INT16, UINT8, UINT16], INT32), UINT32: INT64}
+
+
+class _TypeNames(dict[DType, str]):
+    """It also has bfloat16, whose dtype would take an import that most models can do without."""
+
+    def __contains__(self, dtype: Any) -> bool:
+        return super().__contains__(dtype) or is_half(dtype)
+
+    def __missing__(self, dtype: DType) -> str:
+        if not is_half(dtype):
+            raise KeyError(dtype)
+        return "bf16"
+
+
+TYPE_NAMES = _TypeNames(
+    {
+        **{FLOAT: "f32", DOUBLE: "f64", FLOAT16: "f16", BOOL: "b8", STRING: "str", COMPLEX: "c64"},
+        **{INT8: "i8", INT16: "i16", INT32: "i32", INT64: "i64"},
+        **{UINT8: "u8", UINT16: "u16", UINT32: "u32", UINT64: "u64"},
+    }
+)
+"""What the kernels call each dtype that they take."""
+_DTYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
+
+
+def dtype_named(name: str) -> DType:
+    """Return the dtype for one of `TYPE_NAMES`."""
+    return dtypes.as_dtype("bfloat16") if name == "bf16" else _DTYPES[name]
+
+
+def is_half(dtype: DType) -> bool:
+    """Tell whether a dtype is float16 or bfloat16."""
+    return dtype.itemsize == 2 and dtype.kind in "fV" and dtype.names is None
+
+
+def carried_dtype(dtype: DType) -> DType:
+    """Return the dtype in which a tensor goes from op to op. For halves, that is float32."""
+    return FLOAT if is_half(dtype) else dtype
+
+
+def computing_dtype(dtype: DType) -> DType:
+    """Return the dtype in which the kernels compute. They only store and convert a narrower one."""
+    return _WIDER[dtype] if dtype in _WIDER else carried_dtype(dtype)
 
 
 def is_static(dims: Sequence[Dim]) -> bool:

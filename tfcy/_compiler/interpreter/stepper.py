@@ -24,7 +24,7 @@ from tfcy._compiler.rules.decomposer import (
 )
 from tfcy._compiler.rules.driver import needed_ops
 from tfcy._compiler.rules.table import expect, verify
-from tfcy._compiler.values import BOOL
+from tfcy._compiler.values import BOOL, carried_dtype, is_half
 from tfcy._cpu.program import LIMITS
 from tfcy._ir.constant import Array, Constant
 from tfcy._ir.excerpt import Excerpt
@@ -52,9 +52,7 @@ class Stepper(Decomposer):
     def run(self, feeds: Sequence[Array]) -> list[Array]:
         excerpt = self._excerpt
         values: dict[Value, Any] = {
-            value: Constant.from_array(
-                np.asarray(feed.view(np.uint8) != 0) if feed.dtype == BOOL else feed
-            )
+            value: Constant.from_array(_as_carried(feed))
             for value, feed in zip(excerpt.feeds, feeds, strict=True)
         }
         ops = needed_ops(excerpt)
@@ -68,7 +66,8 @@ class Stepper(Decomposer):
                     values.pop(x, None)
         for x in excerpt.fetches:
             expect(isinstance(values.get(x), Constant), f"the output {x.name!r} is not covered")
-        return [values[x].read() for x in excerpt.fetches]
+        results = ((values[x].read(), x.dtype) for x in excerpt.fetches)
+        return [array.astype(dtype) if is_half(dtype) else array for array, dtype in results]
 
     def _outputs(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
         self._check_deadline()
@@ -153,6 +152,12 @@ class _EagerBuilder(Builder):
         primitive = routine(name, outputs, parameters, can_fail)
         results = primitive.run(arrays, self._call.size, self._check_deadline)
         return list(map(self.constant, results))
+
+
+def _as_carried(feed: Array) -> Array:
+    if feed.dtype == BOOL:  # NumPy takes any byte but 0 for True.
+        return np.asarray(feed.view(np.uint8) != 0)
+    return feed.astype(carried_dtype(feed.dtype), copy=False)
 
 
 def _check_growth(firsts: Sequence[Any], values: Sequence[Any]) -> None:

@@ -9,17 +9,20 @@ import numpy as np
 
 from tfcy import dtypes
 from tfcy._compiler.layouts import Layout
-from tfcy._compiler.primitives.interfaces import Call, Emitter
+from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
 from tfcy._compiler.primitives.record import Record
 from tfcy._compiler.refusals import Unsupported
-from tfcy._compiler.values import TYPE_NAMES
+from tfcy._compiler.values import DOUBLE, FLOAT, ONLY_MOVED, TYPE_NAMES
+from tfcy._cpu.program import Kernels
 from tfcy._ir.constant import Array
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, Shape
 
 AxisMap = Mapping[int, int]
 """The axis of the result that each axis of an input becomes. Along any other, elements mix."""
-_LEAST_NORMAL = np.finfo(np.float32).tiny
+_LEAST_NORMAL = {dtype: np.finfo(dtype).tiny for dtype in (FLOAT, DOUBLE)}
+ANY_KERNELS = Kernels("baseline")
+"""All instruction sets have the same names, so this tells a rule what the kernels can do."""
 
 
 class Primitive(Record):
@@ -104,10 +107,15 @@ def aligned_axes(x: Value, shape: Shape) -> dict[int, int]:
 
 def look_up(table: dict[str, int], name: str, value: Value) -> str:
     """Return the full name of a kernel or an operation on the dtype of `value`."""
-    full = f"{name}_{TYPE_NAMES[value.dtype]}"
-    if full not in table:
+    full = f"{name}_{TYPE_NAMES[value.dtype]}" if value.dtype in TYPE_NAMES else None
+    if full is None or full not in table:
         raise Unsupported(f"no kernel does {name} on {dtypes._name(value.dtype)}")
     return full
+
+
+def is_computed(b: Building, x: Value) -> bool:
+    """Tell whether arithmetic on `x` needs a kernel. The builder judges the other dtypes."""
+    return b.for_kernels and x.dtype in TYPE_NAMES and x.dtype not in ONLY_MOVED
 
 
 def inputs_of(call: Call, node: Node) -> list[Array]:
@@ -116,7 +124,7 @@ def inputs_of(call: Call, node: Node) -> list[Array]:
 
 def flushed(x: Array) -> Array:
     """Return `x` with zeros for its denormals, as arithmetic in the kernels sees and gives it."""
-    if x.dtype != np.float32:
+    if x.dtype not in _LEAST_NORMAL:
         return x
     if 0 in x.strides and x.size > 1:  # a broadcast need not be spelled out
         distinct = x[tuple(slice(None if stride else 1) for stride in x.strides)]
@@ -125,5 +133,5 @@ def flushed(x: Array) -> Array:
 
 
 def _flushed(x: Array) -> Array:
-    is_small = np.abs(x) < _LEAST_NORMAL
+    is_small = np.abs(x) < _LEAST_NORMAL[x.dtype]
     return np.asarray(x * ~is_small) if is_small.any() else x

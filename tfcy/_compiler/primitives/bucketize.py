@@ -11,7 +11,7 @@ from tfcy._compiler.layouts import Layout
 from tfcy._compiler.primitives.base import AxisMap, Primitive, aligned_axes, flushed, inputs_of
 from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
 from tfcy._compiler.steps import Step
-from tfcy._compiler.values import FLOAT, INT32
+from tfcy._compiler.values import DOUBLE, FLOAT, INT32
 from tfcy._ir.constant import Array
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Shape, product
@@ -39,4 +39,5 @@ class Bucketize(Primitive):
 
 def bucketize(b: Building, x: Value, boundaries: Array) -> Value:
     """The caller must have checked that the boundaries are sorted."""
-    return b.add(Bucketize(), [b.cast(x, FLOAT), b.constant(boundaries)], INT32, x.shape)
+    floats = x if x.dtype == DOUBLE else b.cast(x, FLOAT)
+    return b.add(Bucketize(), [floats, b.constant(boundaries)], INT32, x.shape)

@@ -8,10 +8,18 @@ from dataclasses import replace
 import numpy as np
 
 from tfcy._compiler.layouts import Layout
-from tfcy._compiler.primitives.base import AxisMap, Primitive, flushed, inputs_of, look_up
+from tfcy._compiler.primitives.base import (
+    ANY_KERNELS,
+    AxisMap,
+    Primitive,
+    flushed,
+    inputs_of,
+    is_computed,
+    look_up,
+)
 from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
 from tfcy._compiler.steps import Step, moving_cycles
-from tfcy._compiler.values import DType, may_be_zero
+from tfcy._compiler.values import DType, computing_dtype, may_be_zero
 from tfcy._ir.constant import Array
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Shape, product
@@ -82,6 +90,8 @@ def reduce(b: Building, operation: str, x: Value, axes: Sequence[int]) -> Value:
     if any(may_be_zero(x.shape[axis]) for axis in folded):
         widths = [(0, int(axis in folded and may_be_zero(dim))) for axis, dim in enumerate(x.shape)]
         x = b.pad(x, widths, b.scalar(neutral_of(operation, x.dtype), x.dtype))
+    if (wide := computing_dtype(x.dtype)) != x.dtype:
+        return b.cast(b.reduce(operation, b.cast(x, wide), axes), x.dtype)
     if len(folded) > 1 and product(x.shape[folded[-1] + 1 :]) != 1:
         # Reduce the outermost axis first: a line of an image fills more lanes than a pixel.
         return b.reduce(operation, b.reduce(operation, x, folded[:1]), folded[1:])
@@ -97,5 +107,7 @@ def reduce(b: Building, operation: str, x: Value, axes: Sequence[int]) -> Value:
         total = b.rows(operation, b.reshape(x, (outer, length)), x.dtype, 1)
     else:
         b.require(length, 1, "its axis is empty")
+        if is_computed(b, x):
+            look_up(ANY_KERNELS.operations, operation, x)
         total = b.add(Columns(operation), [x], x.dtype, (outer, inner))
     return b.reshape(total, shape)

@@ -77,6 +77,10 @@ class ConstantValue(Stored):
         return self.constant.read()
 
 
+class RoundedNumber(ConstantValue):
+    """A scalar that the graph has in half precision, and so only close to what its author meant."""
+
+
 class Integers(Primitive):
     """A tensor of int64 whose elements follow from a call's sizes."""
 

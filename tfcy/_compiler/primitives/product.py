@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
 from tfcy._compiler.layouts import Buffer, Layout, Matrices, as_matrices
 from tfcy._compiler.primitives.base import AxisMap, Primitive, aligned_axes, flushed, inputs_of
+from tfcy._compiler.primitives.double_product import double_product
 from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
 from tfcy._compiler.primitives.loop import moving
-from tfcy._compiler.primitives.views import matrices_of
+from tfcy._compiler.primitives.map import before_widening
+from tfcy._compiler.primitives.views import base_of, matrices_of
 from tfcy._compiler.primitives.words import WordFormat
+from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.steps import BYTES_PER_CYCLE, TiledStep, ceil_div, exceeds_caches, round_up
-from tfcy._compiler.values import FLOAT, may_be_zero
+from tfcy._compiler.values import DOUBLE, FLOAT, INT8, UINT8, computing_dtype, may_be_zero
 from tfcy._cpu.program import LIMITS
 from tfcy._ir.constant import Array
 from tfcy._ir.node import Node, Value
@@ -68,7 +74,15 @@ def matmul(b: Building, x: Value, y: Value) -> Value:
         return b.fill(0, x.dtype, (*batch, m, n))
     for dim in filter(may_be_zero, (*y.shape[:-2], k, n)):
         b.assume(dim, 1, "a matrix is empty")
-    if x.dtype != FLOAT and b.for_kernels:  # no kernel: it takes memory for every term
+    if x.dtype != y.dtype:
+        raise Unsupported("its inputs differ in dtype")
+    if (wide := computing_dtype(x.dtype)) != x.dtype:
+        return b.cast(matmul(b, b.cast(x, wide), b.cast(y, wide)), x.dtype)
+    if x.dtype == DOUBLE and b.for_kernels:
+        result = double_product(b, x, y, batch)
+    elif x.dtype != FLOAT and b.for_kernels and (terms := _exact_terms(x, y)):
+        result = _product_of_bytes(b, x, y, terms)
+    elif x.dtype != FLOAT and b.for_kernels:  # no kernel: it takes memory for every term
         b.assume(1 << 24, product((*batch, m, k, n)), "it is a large product of integers")
         x, y = b.reshape(x, (*x.shape, 1)), b.reshape(y, (*y.shape[:-2], 1, k, n))
         result = b.reduce("add", b.map("multiply", x, y), [len(batch) + 1])
@@ -80,6 +94,26 @@ def matmul(b: Building, x: Value, y: Value) -> Value:
         x = b.broadcast(x, (*batch, m, k))
         result = b.add(Product(), [x, y], x.dtype, (*batch, m, n))
     return b.reshape(result, (*batch, m, n))
+
+
+def _exact_terms(x: Value, y: Value) -> int:
+    """Return how many terms float32 sums exactly, if these are integers of 8 bits. Else 0."""
+    narrow = [before_widening(base_of(each)).dtype for each in (x, y)]
+    if not isinstance(x.shape[-1], int) or not all(dtype in (INT8, UINT8) for dtype in narrow):
+        return 0
+    return 2**24 // math.prod(128 if dtype == INT8 else 256 for dtype in narrow)
+
+
+def _product_of_bytes(b: Building, x: Value, y: Value, terms: int) -> Value:
+    """Multiply in float32, so many terms at a time."""
+    depth: Any = x.shape[-1]
+    parts = []
+    for start in range(0, depth, terms):
+        count = min(terms, depth - start)
+        rows = b.slice_axis(b.cast(x, FLOAT), len(x.shape) - 1, start, count)
+        matrix = b.slice_axis(b.cast(y, FLOAT), len(y.shape) - 2, start, count)
+        parts.append(b.cast(matmul(b, rows, matrix), x.dtype))
+    return reduce(partial(b.map, "add"), parts)
 
 
 def _multiply(call: Call, a: Array, b: Array, result: Array) -> None:

@@ -9,12 +9,28 @@ from typing import Any
 import numpy as np
 
 from tfcy._compiler.layouts import Layout
-from tfcy._compiler.primitives.base import AxisMap, Primitive, flushed, inputs_of, look_up
+from tfcy._compiler.primitives.base import (
+    ANY_KERNELS,
+    AxisMap,
+    Primitive,
+    flushed,
+    inputs_of,
+    is_computed,
+    look_up,
+)
 from tfcy._compiler.primitives.columns import FOLDS, fold
 from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
 from tfcy._compiler.refusals import Invalid
 from tfcy._compiler.steps import Step
-from tfcy._compiler.values import INT64, MAX_KNOWN, DType, may_be_zero
+from tfcy._compiler.values import (
+    FLOAT,
+    INT32,
+    INT64,
+    MAX_KNOWN,
+    DType,
+    computing_dtype,
+    may_be_zero,
+)
 from tfcy._ir.constant import Array
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, Shape, floordiv, maximum, product
@@ -28,10 +44,10 @@ def _search(is_greatest: bool, x: Array) -> Any:
     return (np.argmax if is_greatest else np.argmin)(x, 1).astype(np.int64)
 
 
-def _cumsum(x: Array, is_exclusive: int) -> Array:
-    sums = np.zeros((len(x), x.shape[1] + 1), x.dtype)
-    np.cumsum(x, 1, x.dtype, sums[:, 1:])
-    return sums[:, :-1] if is_exclusive else sums[:, 1:]
+def _accumulate(operation: np.ufunc, x: Array, is_exclusive: int) -> Array:
+    totals = np.full((len(x), x.shape[1] + 1), operation.identity, x.dtype)
+    operation.accumulate(x, 1, x.dtype, totals[:, 1:])
+    return totals[:, :-1] if is_exclusive else totals[:, 1:]
 
 
 def _softmax(x: Array, is_logarithm: int) -> Any:
@@ -43,7 +59,8 @@ def _softmax(x: Array, is_logarithm: int) -> Any:
 
 def _top_k(x: Array, k: int) -> Array:
     """Rank NaN above every number, so that it shows. TensorFlow leaves such a row unsorted."""
-    return np.lexsort((-x, ~np.isnan(x)))[:, :k].astype(np.int32)
+    descending = -x if x.dtype.kind == "f" else ~x
+    return np.lexsort((descending, ~np.isnan(x)))[:, :k].astype(np.int32)
 
 
 def _bincount(x: Array, bins: int) -> Array:
@@ -57,11 +74,21 @@ _OPERATIONS: dict[str, Callable[..., Array]] = {
     **{name: partial(fold, name) for name in FOLDS},
     "argmax": partial(_search, True),
     "argmin": partial(_search, False),
-    "cumsum": _cumsum,
+    "cumsum": partial(_accumulate, np.add),
+    "cumprod": partial(_accumulate, np.multiply),
+    "cumlogsumexp": partial(_accumulate, np.logaddexp),
     "softmax": _softmax,
     "top_k": _top_k,
     "bincount": _bincount,
 }
+# On these dtypes, the kernel has just the name of the operation.
+_PLAINLY_NAMED = {"softmax": (FLOAT,), "top_k": (FLOAT,), "bincount": (INT32, INT64)}
+
+
+def _kernel_for(name: str, x: Value) -> str:
+    if x.dtype in _PLAINLY_NAMED.get(name, ()):
+        return name
+    return look_up(ANY_KERNELS.kernels, f"{name}_rows", x)
 
 
 class RowKernel(Primitive):
@@ -95,9 +122,8 @@ class RowKernel(Primitive):
         return flushed(result).reshape(call.shape(node))
 
     def lower(self, emitter: Emitter, node: Node) -> Layout:
-        [x], name, kernels = node.inputs, self.operation, emitter.kernels
-        if name not in kernels.kernels:
-            name = look_up(kernels.kernels, f"{name}_rows", x)
+        [x], kernels = node.inputs, emitter.kernels
+        name = _kernel_for(self.operation, x)
         operands = [emitter.new(node.output()), emitter.dense_from(1, x)]
         is_sum = name == "add_rows_f32"
         cycles = x.shape[0] * 10 + floordiv(product(x.shape), kernels.lanes if is_sum else 1)
@@ -106,6 +132,11 @@ class RowKernel(Primitive):
 
 def rows(b: Building, name: str, x: Value, dtype: DType, width: Dim, *numbers: Dim) -> Value:
     """Apply the row kernel `name` along the last axis. Each row gives `width` elements."""
+    if (wide := computing_dtype(x.dtype)) != x.dtype:
+        result = b.rows(name, b.cast(x, wide), computing_dtype(dtype), width, *numbers)
+        return b.cast(result, dtype)
+    if is_computed(b, x):
+        _kernel_for(name, x)
     *outer, length = x.shape
     b.require(length, 1, "its axis is empty")
     if may_be_zero(width):

@@ -10,22 +10,21 @@ import numpy as np
 
 from tfcy._compiler.builder import Builder
 from tfcy._compiler.primitives.bucketize import bucketize
-from tfcy._compiler.primitives.ends import ConstantValue
 from tfcy._compiler.primitives.map import operation_of
 from tfcy._compiler.refusals import Invalid
-from tfcy._compiler.rules.table import constant_number, dtype_attr, expect, rule, verify
-from tfcy._compiler.values import BOOL, FLOAT, INT32, TYPE_NAMES
+from tfcy._compiler.rules.table import constant_number, expect, rule, verify
+from tfcy._compiler.values import BOOL, FLOAT
 from tfcy._ir.node import Node, Value
 
 _Map = Callable[..., Value]  # `Builder.map`
 _SELU_SCALE, _SELU_SCALED_ALPHA = 1.0507009873554805, 1.7580993408473768
-# Beyond this, softplus is its argument, or the exponential of that, to float32's precision.
-_SOFTPLUS_LIMIT = -(math.log(np.finfo(np.float32).eps) + 2)
 
 _SAME_NAME = "Abs Sqrt Exp Expm1 Log Log1p Tanh Sigmoid Erf Erfc Sin Cos Floor Ceil Rint Equal Less"
 # The ops that are one elementwise operation of the kernels.
 _OPERATIONS = {
     **{name: name.lower() for name in (*_SAME_NAME.split(), "Maximum")},
+    **{name: name.lower() for name in ("Tan", "Asin", "Acos", "Atan", "Atan2", "Lgamma")},
+    **{name: name.lower() for name in ("Sinh", "Cosh", "Asinh", "Acosh", "Atanh")},
     **{"Add": "add", "AddV2": "add", "Sub": "subtract", "Mul": "multiply", "Neg": "negative"},
     **{"Div": "divide", "RealDiv": "divide", "Mod": "remainder", "TruncateMod": "remainder"},
     **{"NotEqual": "not_equal", "LessEqual": "less_equal", "SelectV2": "select"},
@@ -36,7 +35,7 @@ _OPERATIONS = {
 
 
 def _relu(f: _Map, x: Value) -> Value:
-    return f("relu", x) if x.dtype == FLOAT else f("maximum", x, 0)
+    return f("relu", x) if x.dtype.kind == "f" else f("maximum", x, 0)
 
 
 def _square(f: _Map, x: Value) -> Value:
@@ -44,14 +43,18 @@ def _square(f: _Map, x: Value) -> Value:
 
 
 def _sign(f: _Map, x: Value) -> Value:
+    if x.dtype.kind == "u":
+        return f("minimum", x, 1)
     zero_or_nan = f("abs", x)
     return f("select", f("less", 0, x), 1, f("select", f("less", x, 0), -1, zero_or_nan))
 
 
 def _softplus(f: _Map, x: Value) -> Value:
+    # Beyond this, softplus is its argument, or the exponential of that, to the dtype's precision.
+    limit = -(math.log(np.finfo(x.dtype if x.dtype.kind == "f" else FLOAT).eps) + 2)
     grown = f("exp", x)
-    low = f("select", f("less", x, -_SOFTPLUS_LIMIT), grown, f("log1p", grown))
-    return f("select", f("less", _SOFTPLUS_LIMIT, x), x, low)
+    low = f("select", f("less", x, -limit), grown, f("log1p", grown))
+    return f("select", f("less", limit, x), x, low)
 
 
 def _selu(f: _Map, x: Value) -> Value:
@@ -60,11 +63,11 @@ def _selu(f: _Map, x: Value) -> Value:
 
 
 def _floor_div(f: _Map, x: Value, y: Value) -> Value:
-    return f("floor", f("divide", x, y)) if x.dtype == FLOAT else f("floordiv", x, y)
+    return f("floor", f("divide", x, y)) if x.dtype.kind == "f" else f("floordiv", x, y)
 
 
 def _floor_mod(f: _Map, x: Value, y: Value) -> Value:
-    if x.dtype != FLOAT:
+    if x.dtype.kind != "f":
         return f("mod", x, y)
     rest = f("remainder", x, y)
     signs_differ = f("not_equal", f("less", y, 0), f("less", rest, 0))
@@ -92,7 +95,7 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "SquaredDifference": lambda f, x, y: _square(f, f("subtract", x, y)),
     "Sign": _sign,
     "Rsqrt": lambda f, x: f("divide", 1, f("sqrt", x)),
-    "Reciprocal": lambda f, x: f("divide", 1, x),
+    **dict.fromkeys(["Reciprocal", "Inv"], lambda f, x: f("divide", 1, x)),
     "Pow": _power,
     "FloorDiv": _floor_div,
     "FloorMod": _floor_mod,
@@ -106,11 +109,12 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "IsInf": lambda f, x: f("equal", f("abs", x), math.inf),
     "IsFinite": lambda f, x: f("less", f("abs", x), math.inf),
 }
+_ON_FLOATS = ("Reciprocal", "Inv")
 
 
 @rule(" ".join(_OPERATIONS))
 def _operation(b: Builder, node: Node, *inputs: Value) -> Value:
-    expect(node.op != "RealDiv" or inputs[0].dtype == FLOAT, "it divides integers")
+    expect(node.op != "RealDiv" or inputs[0].dtype.kind not in "iu", "it divides integers")
     if node.op in ("Equal", "NotEqual") and not b.for_kernels:
         try:
             b.broadcast_shape([x.shape for x in inputs])
@@ -122,7 +126,7 @@ def _operation(b: Builder, node: Node, *inputs: Value) -> Value:
 
 @rule(" ".join(_FORMULAS))
 def _formula(b: Builder, node: Node, *inputs: Value) -> Value:
-    expect(node.op != "Reciprocal" or inputs[0].dtype == FLOAT, "it divides integers")
+    expect(node.op not in _ON_FLOATS or inputs[0].dtype.kind not in "iu", "it is not on floats")
     return _FORMULAS[node.op](b.map, *inputs)
 
 
@@ -152,7 +156,7 @@ def _leaky_relu(b: Builder, node: Node, x: Value) -> Value:
 @rule("AddN")
 def _add_all(b: Builder, node: Node, *terms: Value) -> Value:
     for term in terms:
-        _same_shape(b, terms[0], term)
+        same_shape(b, terms[0], term)
     return reduce(partial(b.map, "add"), terms)
 
 
@@ -177,12 +181,12 @@ def channel_axis(node: Node, x: Value) -> int:
 @rule("Select")
 def _select(b: Builder, node: Node, condition: Value, x: Value, y: Value) -> Value:
     """Select by a scalar, by one bool for each row, or by a condition of the same shape."""
-    _same_shape(b, x, y)
+    same_shape(b, x, y)
     if len(condition.shape) == 1 and x.shape:
         rows = b.unify(condition.shape[0], x.shape[0])
         condition = b.reshape(condition, (rows,) + (1,) * (len(x.shape) - 1))
     elif condition.shape:
-        _same_shape(b, condition, x)
+        same_shape(b, condition, x)
     return b.map("select", condition, x, y)
 
 
@@ -194,27 +198,7 @@ def _bucketize(b: Builder, node: Node, x: Value) -> Value:
     return bucketize(b, x, boundaries)
 
 
-@rule("Cast")
-def _cast(b: Builder, node: Node, x: Value) -> Value:
-    dtype = dtype_attr(node, "DstT")
-    source = x.producer.primitive
-    if isinstance(source, ConstantValue) and x.dtype == np.float64 and dtype == FLOAT:
-        expect(not node.attr("Truncate").b, "it truncates")
-        with np.errstate(over="ignore", invalid="ignore"):
-            narrow = source.constant.read().astype(FLOAT)
-            return b.map("multiply", b.constant(narrow), 1)  # the product flushes denormals
-    return b.cast(x, dtype)
-
-
-@rule("Bitcast")
-def _bitcast(b: Builder, node: Node, x: Value) -> Value:
-    """Reinterpret float32 and int32, as Keras's argmax does to tell the two zeros apart."""
-    dtype = dtype_attr(node, "type")
-    expect({x.dtype, dtype} == {FLOAT, INT32}, "it is not between float32 and int32")
-    return b.map(f"as_{TYPE_NAMES[dtype]}", x)
-
-
-def _same_shape(b: Builder, x: Value, y: Value) -> None:
+def same_shape(b: Builder, x: Value, y: Value) -> None:
     verify(len(x.shape) == len(y.shape), "its inputs differ in rank")
     for first, second in zip(x.shape, y.shape, strict=True):
         b.unify(first, second)

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from tfcy._compiler.builder import Builder
+from tfcy._compiler.primitives.casts import carried, rounded
 from tfcy._compiler.primitives.loop import Inside, open_loop
 from tfcy._compiler.primitives.measure import Measure
 from tfcy._compiler.refusals import Invalid, Unsupported
@@ -23,6 +24,13 @@ from tfcy._ir.symbols import Dim
 
 _MAX_DEPTH = 32
 _MAX_OPS = 2_000_000  # nested functions can multiply without bound
+# A half's last bit can change all of these ops' results, so they see it as TensorFlow stores it.
+_SEE_ROUNDED_HALVES = {
+    *("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "IsInf", "IsFinite"),
+    *("Floor", "Ceil", "Round", "Rint", "Sign", "ArgMax", "ArgMin", "TopKV2", "Where", "AsString"),
+    *("Unique", "UniqueV2", "UniqueWithCounts", "UniqueWithCountsV2"),
+    *("CheckNumerics", "CheckNumericsV2"),
+}
 
 CONTROL_RULES: dict[str, Callable[..., Sequence[Any]]] = {}
 """Rules that take the `Decomposer` in place of the builder, and values that need not be tensors."""
@@ -121,6 +129,9 @@ class Decomposer:
         expect(all(isinstance(x, Value) for x in tensors), "it works on a handle or a list")
         if node.op == "Assert" and self.iterations and inputs[0].known is not None:
             inputs[0] = self.inside(inputs[0])  # it fails only if its branch is taken
+        if node.op in _SEE_ROUNDED_HALVES:
+            pairs = zip(inputs, node.inputs, strict=True)
+            inputs = tensors = [rounded(self.builder, x, given.dtype) for x, given in pairs]
         try:
             outputs = rule_for(node, tensors)(self.builder, node, *inputs)
         except Invalid as reason:
@@ -128,9 +139,10 @@ class Decomposer:
                 raise
             shapes = ", ".join(str([*x.shape]) for x in tensors)
             raise Invalid(f"{reason} (input shapes: {shapes})", reason.kind) from None
-        if isinstance(outputs, Value):
-            return [Handle(outputs) if node.op == "VarHandleOp" else outputs]
-        return outputs
+        if node.op == "VarHandleOp":
+            return [Handle(outputs)]
+        outputs = [outputs] if isinstance(outputs, Value) else outputs
+        return [carried(self.builder, x) if isinstance(x, Value) else x for x in outputs]
 
     @contextmanager
     def new_loop(self) -> Iterator[Value]:

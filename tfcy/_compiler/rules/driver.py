@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tfcy import specs
 from tfcy._compiler.builder import Builder
+from tfcy._compiler.primitives.casts import carried
 from tfcy._compiler.primitives.ends import Input, Result
 from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rules import (  # noqa: F401 (their rules)
@@ -30,7 +31,7 @@ from tfcy._compiler.rules import (  # noqa: F401 (their rules)
 )
 from tfcy._compiler.rules.decomposer import CONTROL_RULES, Decomposer
 from tfcy._compiler.rules.table import RULES, SPECIAL_RULES
-from tfcy._compiler.values import BOOL, count_symbol
+from tfcy._compiler.values import BOOL, count_symbol, is_half
 from tfcy._ir import symbols
 from tfcy._ir.excerpt import FEED, Excerpt
 from tfcy._ir.names import own_name
@@ -193,7 +194,7 @@ def apply_rules(
         with _about(f"the input {feed.producer.name!r}"):
             for a, b in zip(own, shape, strict=True):
                 builder.unify(a, b)
-            value = builder.add(Input(position), (), feed.dtype, shape)
+            value = carried(builder, builder.add(Input(position), (), feed.dtype, shape))
         # NumPy takes any byte but 0 for True.
         values[feed] = builder.map("not_equal", value, 0) if feed.dtype == BOOL else value
     builder.equalities.clear()
@@ -206,6 +207,8 @@ def apply_rules(
         with _about(f"the output {fetch.name!r}"):
             if not isinstance(last, Value):
                 raise Unsupported("it is not covered")
+            if is_half(fetch.dtype):
+                last = builder.cast(last, fetch.dtype)
             results.append(builder.add(Result(position), [last], last.dtype, last.shape))
     return [result.producer for result in results]
 

@@ -23,7 +23,7 @@ from tfcy._compiler.rules.table import (
     sizes,
     verify,
 )
-from tfcy._compiler.values import FLOAT, INT32, INT64, is_static
+from tfcy._compiler.values import BOOL, DOUBLE, INT32, INT64, UINT64, carried_dtype, is_static
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, product
 
@@ -65,7 +65,7 @@ def _as_integer(neutral: float, dtype: np.dtype[Any]) -> int:
     return limits.max if neutral > 0 else limits.min
 
 
-def _sum(b: Builder, x: Value, axes: Sequence[int]) -> Value:
+def sum_along(b: Builder, x: Value, axes: Sequence[int]) -> Value:
     """Add along some axes, which may be empty, and keep each with a size of 1."""
     if 0 not in x.shape:
         return b.reduce("add", x, axes)
@@ -75,7 +75,7 @@ def _sum(b: Builder, x: Value, axes: Sequence[int]) -> Value:
 def _mean(b: Builder, x: Value, axes: Sequence[int]) -> Value:
     if (count := product(x.shape[axis] for axis in axes)) == 1:
         return x
-    wide = FLOAT if x.dtype == FLOAT else INT64
+    wide = {"i": INT64, "u": UINT64}.get(x.dtype.kind, x.dtype)
     total = b.reduce("add", b.cast(x, wide), axes)
     return b.cast(b.map("divide", total, b.scalar(count, wide)), x.dtype)
 
@@ -90,13 +90,13 @@ def _search(b: Builder, node: Node, x: Value, along: Value) -> Value:
     verify(len(x.shape) <= 7, "its rank is above 7")
     axis = axis_in(size(along), len(x.shape))
     verify(x.shape[axis] != 0, "Reduction axis {} is empty in shape {}", axis, x.shape)
-    x = _move_axis(b, x, axis, len(x.shape) - 1)
+    x = _move_axis(b, b.cast(x, INT32) if x.dtype == BOOL else x, axis, len(x.shape) - 1)
     found = b.reshape(b.rows(node.op.lower(), x, INT64, 1), x.shape[:-1])
     return b.cast(found, dtype_attr(node, "output_type"))
 
 
-@rule("Cumsum")
-def _cumsum(b: Builder, node: Node, x: Value, along: Value) -> Value:
+@rule("Cumsum Cumprod CumulativeLogsumexp")
+def _accumulate(b: Builder, node: Node, x: Value, along: Value) -> Value:
     axis = axis_in(size(along), len(x.shape))
     if 0 in x.shape:
         return x
@@ -108,37 +108,57 @@ def _cumsum(b: Builder, node: Node, x: Value, along: Value) -> Value:
     if is_reversed:
         x = reverse(b, x, axis)
     x = _move_axis(b, x, axis, last)
-    x = b.rows("cumsum", x, x.dtype, x.shape[-1], int(node.attr("exclusive").b))
+    numbers = x.shape[-1], int(node.attr("exclusive").b)
+    if node.op == "CumulativeLogsumexp":
+        x = b.cast(b.rows("cumlogsumexp", b.cast(x, DOUBLE), DOUBLE, *numbers), x.dtype)
+    else:
+        x = b.rows(node.op.lower(), x, x.dtype, *numbers)
     x = _move_axis(b, x, last, axis)
     return b.broadcast(reverse(b, x, axis) if is_reversed else x, shape)
 
 
 @rule("TopKV2")
 def _top_k(b: Builder, node: Node, x: Value, count: Value) -> tuple[Value, Value]:
-    expect(x.dtype == FLOAT and node.attr("sorted").b, "it is unsorted, or not on floats")
     verify(x.shape, "its input is a scalar")
     k = measured_size(b, count)
     last = len(x.shape) - 1
+    expect(node.attr("sorted").b or k in (1, x.shape[-1]), "it is unsorted")
     b.require(k, 0, "Need k >= 0, got {}")
     b.require(x.shape[-1], k, "input must have at least k columns. Had {}, needed {}")
     b.assume(2**31 - 1, x.shape[-1], "its rows are too long")
     is_empty = x.shape[-1] == 0
-    indices = b.cast(x, INT32) if is_empty else b.rows("top_k", x, INT32, k, k)
+    keys = b.map("xor", x, 2**63) if x.dtype == UINT64 else x  # which keeps their order as int64
+    keys = b.cast(keys, INT64) if x.dtype.kind in "iu" else keys
+    indices = b.cast(x, INT32) if is_empty else b.rows("top_k", keys, INT32, k, k)
     dtype = dtype_attr(node, "index_type") if node.attr("index_type").type else INT32
+    if dtype.itemsize < 4:
+        b.assume(np.iinfo(dtype).max, x.shape[-1], "its rows are too long")
     return b.gather(x, indices, last, last), b.cast(indices, dtype)
 
 
 @rule("Softmax LogSoftmax")
 def _softmax(b: Builder, node: Node, x: Value) -> Value:
     verify(x.shape, "its input is a scalar")
+    return softmax(b, x, node.op == "LogSoftmax")
+
+
+def softmax(b: Builder, x: Value, is_logarithm: bool) -> Value:
     if 0 in x.shape:
         return x
-    return b.rows("softmax", x, x.dtype, x.shape[-1], int(node.op == "LogSoftmax"))
+    if x.dtype != DOUBLE:
+        return b.rows("softmax", x, x.dtype, x.shape[-1], int(is_logarithm))
+    last = [len(x.shape) - 1]
+    shifted = b.map("subtract", x, b.reduce("maximum", x, last))
+    grown = b.map("exp", shifted)
+    total = b.reduce("add", grown, last)
+    if is_logarithm:
+        return b.map("subtract", shifted, b.map("log", total))
+    return b.map("divide", grown, total)
 
 
 @rule("L2Loss")
 def _l2_loss(b: Builder, node: Node, x: Value) -> Value:
-    total = _sum(b, b.map("multiply", x, x), range(len(x.shape)))
+    total = sum_along(b, b.map("multiply", x, x), range(len(x.shape)))
     return b.reshape(b.map("multiply", total, 0.5), ())
 
 
@@ -174,7 +194,7 @@ def _matmul(b: Builder, node: Node, x: Value, y: Value) -> Value:
         for first, second in zip(x.shape[:-2], y.shape, strict=False):
             b.unify(first, second)
     if node.op == "BatchMatMulV3":
-        expect(x.dtype == y.dtype == dtype_attr(node, "Tout"), "it mixes dtypes")
+        x, y = (b.cast(each, carried_dtype(dtype_attr(node, "Tout"))) for each in (x, y))
     x_flag, y_flag = ("transpose_a", "transpose_b") if node.op == "MatMul" else ("adj_x", "adj_y")
     if node.attr(x_flag).b:
         x = _move_axis(b, x, ranks[0] - 1, ranks[0] - 2)
@@ -217,7 +237,7 @@ def _einsum(b: Builder, node: Node, *operands: Value) -> Value:
     for labels, x in zip(given, operands, strict=True):
         alone = [i for i, label in enumerate(labels) if label not in wanted and label not in shared]
         dims.append({label: x.shape[i] for i, label in enumerate(labels) if i not in alone})
-        values.append(b.reshape(_sum(b, x, alone), list(dims[-1].values())))
+        values.append(b.reshape(sum_along(b, x, alone), list(dims[-1].values())))
     order, result = list(dims[0]), values[0]
     if len(values) == 2:
         for label in shared:

@@ -3,22 +3,9 @@
 
 static const float LOG2_E = 1.44269504f;
 
-/* These replace `count` vectors, and take each step for all of them. One vector's steps would each
- * wait for the last, and a core does not look far enough ahead to find the next vector's. */
-enum { ABREAST = 6 };
-#define EACH_ONE UNROLLED for (int n = 0; n < count; n++)
 #define POLYNOMIALS(x, ...)                             \
     polynomials(x, count, (const float[]){__VA_ARGS__}, \
                 sizeof((float[]){__VA_ARGS__}) / sizeof(float))
-
-INLINE void polynomials(f32 *x, const int count, const float *coefficients, const int terms) {
-    f32 sums[ABREAST];
-    EACH_ONE sums[n] = splat(coefficients[0]);
-    PRAGMA(GCC unroll 12)
-    for (int i = 1; i < terms; i++)
-        EACH_ONE sums[n] = in_register(multiply_add(sums[n], x[n], splat(coefficients[i])));
-    EACH_ONE x[n] = sums[n];
-}
 
 /* Gives 2^x for x up to 128, which gives infinity. From -127 down it gives 0. */
 INLINE void two_to_the(f32 *x, const int count) {

@@ -5,7 +5,7 @@
 #define LANES 16
 #define PANEL_VECTORS 4
 #ifndef TFCY_EMULATE_AVX512
-#define TARGET "avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,prfchw"
+#define TARGET "avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c,prfchw"
 #define USE_AVX512
 #endif
 #include "kernels.h"

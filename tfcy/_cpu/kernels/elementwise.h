@@ -116,6 +116,8 @@ static void copy_window(Window target, Window source, const Block *block, int64_
             COPY_ROW(i32)
         } else if (itemsize == 8) {
             COPY_ROW(i64)
+        } else if (itemsize == 2) {
+            COPY_ROW(i16)
         } else {
             COPY_ROW(b8)
         }
@@ -149,6 +151,7 @@ INLINE Source read_block(Window window, const Block *block, int64_t itemsize, Re
     if (window.stride == 0 && (block->rows == 1 || window.row_stride == 0)) {
         if (itemsize == 4) VECTOR_AT(i32, staging) = ELEMENT_AT(i32, window.data, 0) + (i32){0};
         if (itemsize == 8) VECTOR_AT(i64, staging) = ELEMENT_AT(i64, window.data, 0) + (i64){0};
+        if (itemsize == 2) VECTOR_AT(i16, staging) = ELEMENT_AT(i16, window.data, 0) + (i16){0};
         if (itemsize == 1) VECTOR_AT(b8, staging) = ELEMENT_AT(b8, window.data, 0) + (b8){0};
         return (Source){staging->bytes, 0};
     }

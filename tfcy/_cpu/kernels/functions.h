@@ -4,12 +4,29 @@
 #define POLYNOMIAL(x, ...) \
     polynomial(x, (const float[]){__VA_ARGS__}, sizeof((float[]){__VA_ARGS__}) / sizeof(float))
 
+/* A function with a `count` replaces so many vectors, and takes each step for all of them. One
+ * vector's steps would each wait for the last, and a core does not look far enough ahead to find
+ * the next vector's. */
+enum { ABREAST = 6 };
+#define EACH_ONE UNROLLED for (int n = 0; n < count; n++)
+
 /* The coefficients begin with that of the highest power. */
-INLINE f32 polynomial(f32 x, const float *coefficients, int count) {
-    f32 sum = splat(coefficients[0]);
+INLINE void polynomials(f32 *x, const int count, const float *coefficients, const int terms) {
+    f32 sums[ABREAST];
+    EACH_ONE sums[n] = splat(coefficients[0]);
     PRAGMA(GCC unroll 12)
-    for (int i = 1; i < count; i++) sum = multiply_add(sum, x, splat(coefficients[i]));
-    return sum;
+    for (int i = 1; i < terms; i++) {
+        EACH_ONE {
+            sums[n] = multiply_add(sums[n], x[n], splat(coefficients[i]));
+            if (count > 1) sums[n] = in_register(sums[n]);
+        }
+    }
+    EACH_ONE x[n] = sums[n];
+}
+
+INLINE f32 polynomial(f32 x, const float *coefficients, const int terms) {
+    polynomials(&x, 1, coefficients, terms);
+    return x;
 }
 
 /* Both leave NaN as it is. */

@@ -20,6 +20,8 @@ PRAGMA(GCC target(TARGET))
 #include "vector.h"
 #include "functions.h"
 #include "activations.h"
+#include "conversions.h"
+#include "doubles.h"
 #include "operations.h"
 #include "elementwise.h"
 #include "tile.h"
@@ -27,6 +29,7 @@ PRAGMA(GCC target(TARGET))
 #include "product.h"
 #include "narrow.h"
 #include "narrow_product.h"
+#include "double_product.h"
 #include "winograd.h"
 #include "sliding.h"
 #include "reduce.h"
@@ -40,16 +43,20 @@ PRAGMA(GCC target(TARGET))
 
 #define ENTRY(name) {#name, name},
 #define OPERATION_ENTRY(name, ...) ENTRY(name)
+#define SYNONYM_ENTRY(name, operation) {#name, operation},
 
 // clang-format off
 static const NamedKernel kernels[] = {
     ENTRY(map) ENTRY(copy) ENTRY(integers) ENTRY(pack) ENTRY(product) ENTRY(gather) ENTRY(top_k)
     ENTRY(bincount) ENTRY(bucketize) ENTRY(softmax) ENTRY(reduce_columns) ENTRY(slide)
     ENTRY(clear) ENTRY(winograd) ENTRY(normalize) ENTRY(attention) ENTRY(narrow) ENTRY(widen)
-    ENTRY(pack_narrow) NARROW_PRODUCTS(ENTRY) REDUCTIONS(ENTRY) {NULL, NULL}
+    ENTRY(pack_narrow) ENTRY(double_product) ENTRY(top_k_rows_f64) ENTRY(top_k_rows_i64)
+    NARROW_PRODUCTS(ENTRY) REDUCTIONS(ENTRY) {NULL, NULL}
 };
 
-static const NamedOperation operations[] = {OPERATIONS(OPERATION_ENTRY) {NULL, NULL}};
+static const NamedOperation operations[] = {
+    OPERATIONS(OPERATION_ENTRY) SYNONYMS(SYNONYM_ENTRY) {NULL, NULL}
+};
 // clang-format on
 
 #define DEFINE_SET_NAMED(name) \

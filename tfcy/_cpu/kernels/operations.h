@@ -4,6 +4,7 @@
  * of inputs, and the result in terms of the inputs a, b and c. Integers wrap around. */
 
 #define AS_BOOL(mask) (CONVERT(mask, b8) & 1)
+#define BITS(T) (8 * (int)sizeof(T##_element))
 
 // clang-format off
 #define COMPARISONS(X, T)                                  \
@@ -18,30 +19,75 @@
     X(xor_##T, T, T, T, 2, a ^ b)                          \
     X(select_##T, T, b8, T, 3, BLEND(-CONVERT(a & 1, T), b, c))
 
+/* A shift must be less than the number of bits. */
 #define INTEGER_OPERATIONS(X, T, U)                        \
     COMPARISONS(X, T)                                      \
     BITWISE_OPERATIONS(X, T)                               \
+    X(shift_left_##T, U, U, U, 2, a << (b & (BITS(U) - 1)))  \
+    X(shift_right_##T, T, T, T, 2, a >> (b & (BITS(T) - 1))) \
     X(add_##T, U, U, U, 2, a + b)                          \
     X(subtract_##T, U, U, U, 2, a - b)                     \
     X(multiply_##T, U, U, U, 2, a * b)                     \
     X(negative_##T, U, U, U, 1, -a)                        \
-    X(abs_##T, U, T, T, 1, BLEND((U)(a < 0), -(U)a, (U)a)) \
-    X(maximum_##T, T, T, T, 2, BLEND(a > b, a, b))         \
-    X(minimum_##T, T, T, T, 2, BLEND(a < b, a, b))         \
+    X(maximum_##T, T, T, T, 2, BLEND((T)(a > b), a, b))    \
+    X(minimum_##T, T, T, T, 2, BLEND((T)(a < b), a, b))    \
     X(to_f32_##T, f32, T, T, 1, CONVERT(a, f32))           \
+    X(to_f64_##T, f64, T, T, 1, CONVERT(a, f64))           \
     X(to_b8_##T, b8, T, T, 1, AS_BOOL(a != 0))             \
     X(to_##T##_f32, T, f32, f32, 1, CONVERT(a, T))         \
+    X(to_##T##_f64, T, f64, f64, 1, CONVERT(a, T))         \
     X(to_##T##_b8, T, b8, b8, 1, CONVERT(a, T))
 
+#define SIGNED_OPERATIONS(X, T, U)                         \
+    INTEGER_OPERATIONS(X, T, U)                            \
+    X(abs_##T, U, T, T, 1, BLEND((U)(a < 0), -(U)a, (U)a))
+
+/* These types are only stored. They are widened for any other operation. */
+#define CONVERSIONS(X)                                                      \
+    X(to_i32_u8, i32, u8, u8, 1, widen_u8(a))                               \
+    X(to_i32_i8, i32, i8, i8, 1, widen_u8((u8)a ^ 0x80) - 0x80)             \
+    X(to_i32_u16, i32, u16, u16, 1, widen_u16(a))                           \
+    X(to_i32_i16, i32, i16, i16, 1, widen_u16((u16)a ^ 0x8000) - 0x8000)    \
+    X(to_i64_u32, i64, u32, u32, 1, CONVERT(a, i64))                        \
+    X(to_f32_f16, f32, u16, u16, 1, from_float16(a))                        \
+    X(to_f32_bf16, u32, u16, u16, 1, (u32)widen_u16(a) << 16)               \
+    X(to_u8_i32, u8, u32, u32, 1, CONVERT(CONVERT(a, u16), u8))             \
+    X(to_u16_i32, u16, u32, u32, 1, CONVERT(a, u16))                        \
+    X(to_f16_f32, u16, f32, f32, 1, to_float16(a))                          \
+    X(to_bf16_f32, u16, f32, f32, 1, to_bfloat16(a))                        \
+    X(as_u8_i8, u8, u8, u8, 1, a)                                           \
+    X(as_u16_i16, u16, u16, u16, 1, a)                                      \
+    X(as_i32_f32, i32, i32, i32, 1, a)                                      \
+    X(as_i64_f64, i64, i64, i64, 1, a)
+
+#define DOUBLE_OPERATIONS(X)                                                \
+    COMPARISONS(X, f64)                                                     \
+    X(to_b8_f64, b8, f64, f64, 1, AS_BOOL(a != 0))                          \
+    X(to_f64_b8, f64, b8, b8, 1, CONVERT(CONVERT(a, i32), f64))             \
+    X(to_f64_f32, f64, f32, f32, 1, CONVERT(a, f64))                        \
+    X(to_f32_f64, f32, f64, f64, 1, CONVERT(a, f32))                        \
+    X(add_f64, d64, d64, d64, 2, a + b)                                     \
+    X(subtract_f64, d64, d64, d64, 2, a - b)                                \
+    X(multiply_f64, d64, d64, d64, 2, a * b)                                \
+    X(divide_f64, d64, d64, d64, 2, a / b)                                  \
+    X(maximum_f64, d64, d64, d64, 2, CHOOSE_DOUBLE((a > b) | (a != a), a, b)) \
+    X(minimum_f64, d64, d64, d64, 2, CHOOSE_DOUBLE((a < b) | (a != a), a, b)) \
+    X(negative_f64, d64, d64, d64, 1, -a)                                   \
+    X(abs_f64, d64, d64, d64, 1, double_magnitude(a))                       \
+    X(relu_f64, d64, d64, d64, 1, CHOOSE_DOUBLE(a <= 0, (d64){0}, a))       \
+    X(exp_f64, d64, d64, d64, 1, double_exponential(a))                     \
+    X(expm1_f64, d64, d64, d64, 1, double_exponential_minus_one(a))         \
+    X(tanh_f64, d64, d64, d64, 1, double_hyperbolic_tangent(a))             \
+    X(sigmoid_f64, d64, d64, d64, 1, double_sigmoid(a))
+
 #define VECTOR_OPERATIONS(X)                                                \
-    INTEGER_OPERATIONS(X, i32, u32)                                         \
-    INTEGER_OPERATIONS(X, i64, u64)                                         \
+    SIGNED_OPERATIONS(X, i32, u32)                                          \
+    SIGNED_OPERATIONS(X, i64, u64)                                          \
+    INTEGER_OPERATIONS(X, u64, u64)                                         \
+    CONVERSIONS(X)                                                          \
+    DOUBLE_OPERATIONS(X)                                                    \
     X(to_i32_i64, u32, u64, u64, 1, CONVERT(a, u32))                        \
     X(to_i64_i32, i64, i32, i32, 1, CONVERT(a, i64))                        \
-    X(select_str, i64, b8, i64, 3, BLEND(-CONVERT(a & 1, i64), b, c))       \
-    X(select_c64, i64, b8, i64, 3, BLEND(-CONVERT(a & 1, i64), b, c))       \
-    X(as_i32_f32, i32, i32, i32, 1, a)                                      \
-    X(as_f32_i32, i32, i32, i32, 1, a)                                      \
     COMPARISONS(X, b8)                                                      \
     BITWISE_OPERATIONS(X, b8)                                               \
     X(to_f32_b8, f32, b8, b8, 1, CONVERT(CONVERT(a, i32), f32))             \
@@ -79,14 +125,55 @@
     X(remainder_##T, T, 2, b && (b != -1 || a != least), a % b)                                 \
     X(power_##T, T, 2, b >= 0, integer_power(a, b))
 
-#define SCALAR_OPERATIONS(X)                       \
-    DIVISIONS(X, i32, INT32_MIN)                   \
-    DIVISIONS(X, i64, INT64_MIN)                   \
-    X(check_b8, b8, 1, a, a)                       \
-    X(remainder_f32, f32, 2, true, fmodf(a, b))    \
-    X(power_f32, f32, 2, true, powf(a, b))         \
-    X(sin_f32, f32, 1, true, sinf(a))              \
-    X(cos_f32, f32, 1, true, cosf(a))
+/* The C library's functions, whose names for floats end in `f`. */
+#define LIBRARY_FUNCTIONS(X, T, f)                      \
+    X(remainder_##T, T, 2, true, fmod##f(a, b))         \
+    X(power_##T, T, 2, true, pow##f(a, b))              \
+    X(atan2_##T, T, 2, true, atan2##f(a, b))            \
+    X(next_after_##T, T, 2, true, nextafter##f(a, b))   \
+    X(sin_##T, T, 1, true, sin##f(a))                   \
+    X(cos_##T, T, 1, true, cos##f(a))                   \
+    X(tan_##T, T, 1, true, tan##f(a))                   \
+    X(asin_##T, T, 1, true, asin##f(a))                 \
+    X(acos_##T, T, 1, true, acos##f(a))                 \
+    X(atan_##T, T, 1, true, atan##f(a))                 \
+    X(sinh_##T, T, 1, true, sinh##f(a))                 \
+    X(cosh_##T, T, 1, true, cosh##f(a))                 \
+    X(asinh_##T, T, 1, true, asinh##f(a))               \
+    X(acosh_##T, T, 1, true, acosh##f(a))               \
+    X(atanh_##T, T, 1, true, atanh##f(a))               \
+    X(lgamma_##T, T, 1, true, lgamma##f##_r(a, &(int){0}))
+
+#define SCALAR_OPERATIONS(X)                                \
+    DIVISIONS(X, i32, INT32_MIN)                            \
+    DIVISIONS(X, i64, INT64_MIN)                            \
+    X(divide_u64, u64, 2, b, a / b)                         \
+    X(remainder_u64, u64, 2, b, a % b)                      \
+    X(power_u64, u64, 2, true, integer_power(a, b))         \
+    X(count_bits_u64, u64, 1, true, __builtin_popcountll(a)) \
+    X(check_b8, b8, 1, a, a)                                \
+    LIBRARY_FUNCTIONS(X, f32, f)                            \
+    LIBRARY_FUNCTIONS(X, f64, )                             \
+    X(sqrt_f64, f64, 1, true, sqrt(a))                      \
+    X(floor_f64, f64, 1, true, floor(a))                    \
+    X(ceil_f64, f64, 1, true, ceil(a))                      \
+    X(rint_f64, f64, 1, true, rint(a))                      \
+    X(log_f64, f64, 1, true, log(a))                        \
+    X(log1p_f64, f64, 1, true, log1p(a))                    \
+    X(erf_f64, f64, 1, true, erf(a))                        \
+    X(erfc_f64, f64, 1, true, erfc(a))
+
+/* Operations that do to the bits what another one does. Each line has the name and that one's. */
+#define BITCASTS(X, A, B, operation) X(as_##A##_##B, operation) X(as_##B##_##A, operation)
+#define SYNONYMS(X)                                                                         \
+    X(select_str, select_i64) X(select_c64, select_i64) X(select_f64, select_i64)           \
+    X(floordiv_u64, divide_u64) X(mod_u64, remainder_u64) X(abs_u64, as_i64_f64)            \
+    X(to_i8_i32, to_u8_i32) X(to_i16_i32, to_u16_i32) X(to_u32_i64, to_i32_i64)             \
+    X(to_i64_u64, as_i64_f64) X(to_u64_i64, as_i64_f64)                                     \
+    X(as_i8_u8, as_u8_i8) X(as_i16_u16, as_u16_i16) X(as_f32_i32, as_i32_f32)               \
+    X(as_f64_i64, as_i64_f64) BITCASTS(X, u16, f16, as_u16_i16)                             \
+    BITCASTS(X, u16, bf16, as_u16_i16) BITCASTS(X, i32, u32, as_i32_f32)                    \
+    BITCASTS(X, i64, u64, as_i64_f64) BITCASTS(X, i64, c64, as_i64_f64)
 // clang-format on
 
 static uint64_t integer_power(uint64_t base, uint64_t exponent) {
@@ -107,7 +194,8 @@ static uint64_t integer_power(uint64_t base, uint64_t exponent) {
 #define DEFINE_VECTOR_OPERATION(name, Result, First, Other, inputs, expression)                   \
     static bool name(char *result, const Source *sources, int64_t count) {                        \
         COPY_SOURCES(inputs);                                                                     \
-        for (int64_t at = 0, last = count > LANES ? count - LANES : 0; at < count; at += LANES) { \
+        const int64_t lanes = sizeof(Result) / sizeof(Result##_element);                          \
+        for (int64_t at = 0, last = count > lanes ? count - lanes : 0; at < count; at += lanes) { \
             int64_t i = smaller(at, last);                                                        \
             First a = VECTOR_AT(First, INPUT(0, inputs, First));                                  \
             UNUSED Other b = VECTOR_AT(Other, INPUT(1, inputs, Other));                           \
@@ -156,4 +244,5 @@ ACTIVATIONS(DEFINE_ACTIVATION)
 
 #define OPERATIONS(X) VECTOR_OPERATIONS(X) SCALAR_OPERATIONS(X) ACTIVATIONS(X)
 #define OPERATION_ADDRESS(name, ...) name,
-static Operation *const operation_at[] = {OPERATIONS(OPERATION_ADDRESS)};
+#define SYNONYM_ADDRESS(name, operation) operation,
+static Operation *const operation_at[] = {OPERATIONS(OPERATION_ADDRESS) SYNONYMS(SYNONYM_ADDRESS)};

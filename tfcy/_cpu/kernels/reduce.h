@@ -38,6 +38,32 @@ DEFINE_FLOAT_REDUCTION(add, add_lanes, 0)
 DEFINE_FLOAT_REDUCTION(maximum, maximum, -INFINITY)
 DEFINE_FLOAT_REDUCTION(minimum, minimum, INFINITY)
 
+static double sum_of_doubles(const char *data, int64_t count) {
+    if (count > PLAIN_SUM_VECTORS * LANES) {
+        int64_t half = padded(count / 2);
+        return sum_of_doubles(data, half) + sum_of_doubles(data + half * 8, count - half);
+    }
+    d64 sums = {0};
+    for (; count >= DOUBLE_LANES; count -= DOUBLE_LANES, data += sizeof(d64))
+        sums += VECTOR_AT(d64, data);
+    double sum = 0;
+    for (int i = 0; i < DOUBLE_LANES; i++) sum += sums[i];
+    for (int i = 0; i < count; i++) sum += ELEMENT_AT(f64, data, i);
+    return sum;
+}
+
+static bool add_rows_f64(const Task *task, int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; row++)
+        ELEMENT_AT(f64, ROW_AT(0, row), 0) = sum_of_doubles(ROW_AT(1, row), task->step->dims[1]);
+    return true;
+}
+
+/* Returns log(exp(a) + exp(b)). */
+static double add_logarithms(double a, double b) {
+    double most = a > b || a != a ? a : b;
+    return isinf(most) ? most : most + log1p(exp(-fabs(a - b)));
+}
+
 /* Runs `each` for the elements x of a row in order, and then `finish`. */
 #define DEFINE_ROW_SCAN(name, T, start, each, finish)                  \
     static bool name(const Task *task, int64_t begin, int64_t end) {   \
@@ -61,14 +87,16 @@ DEFINE_FLOAT_REDUCTION(minimum, minimum, INFINITY)
 /* As in TensorFlow, the first of equal elements wins, and NaN never does. */
 #define DEFINE_SEARCH(name, T, start, beats) \
     DEFINE_ROW_SCAN(name, T, start, if (x beats best) (best = x, where = i), ELEMENT_AT(i64, result, 0) = where)
-/* The parameter says whether each sum leaves out its own element. */
-#define DEFINE_CUMSUM(name, T) \
-    DEFINE_ROW_SCAN(name, T, 0, ELEMENT_AT(T, result, i) = task->parameters[0] ? best : best + x; best += x, (void)0)
+/* The parameter says whether each running result leaves out its own element. */
+#define DEFINE_RUNNING(name, T, start, next)                              \
+    DEFINE_ROW_SCAN(name, T, start, T##_element before = best; best = next; \
+                    ELEMENT_AT(T, result, i) = task->parameters[0] ? before : best, (void)0)
 #define DEFINE_FOR_NUMBERS(T, U, least, most)               \
     DEFINE_FOLD(multiply_rows_##T, U, 1, best * x)          \
     DEFINE_SEARCH(argmax_rows_##T, T, least, >)             \
     DEFINE_SEARCH(argmin_rows_##T, T, most, <)              \
-    DEFINE_CUMSUM(cumsum_rows_##T, U)
+    DEFINE_RUNNING(cumsum_rows_##T, U, 0, best + x)         \
+    DEFINE_RUNNING(cumprod_rows_##T, U, 1, best * x)
 #define DEFINE_FOR_INTEGERS(T, U, least, most)                      \
     DEFINE_FOR_NUMBERS(T, U, least, most)                           \
     DEFINE_FOLD(add_rows_##T, U, 0, best + x)                       \
@@ -78,14 +106,20 @@ DEFINE_FLOAT_REDUCTION(minimum, minimum, INFINITY)
 DEFINE_FOR_NUMBERS(f32, f32, -FLT_MAX, FLT_MAX)
 DEFINE_FOR_INTEGERS(i32, u32, INT32_MIN, INT32_MAX)
 DEFINE_FOR_INTEGERS(i64, u64, INT64_MIN, INT64_MAX)
+DEFINE_FOR_INTEGERS(u64, u64, 0, UINT64_MAX)
+DEFINE_FOR_NUMBERS(f64, f64, -DBL_MAX, DBL_MAX)
+DEFINE_FOLD(maximum_rows_f64, f64, -INFINITY, x > best || x != x ? x : best)
+DEFINE_FOLD(minimum_rows_f64, f64, INFINITY, x < best || x != x ? x : best)
 DEFINE_FOLD(and_rows_b8, b8, 1, best & x)
 DEFINE_FOLD(or_rows_b8, b8, 0, best | x)
+DEFINE_RUNNING(cumlogsumexp_rows_f64, f64, -INFINITY, add_logarithms(best, x))
 
 #define REDUCTIONS_OF(X, T)                                                         \
     X(add_rows_##T) X(multiply_rows_##T) X(maximum_rows_##T) X(minimum_rows_##T)    \
-    X(argmax_rows_##T) X(argmin_rows_##T) X(cumsum_rows_##T)
-#define REDUCTIONS(X) \
-    REDUCTIONS_OF(X, f32) REDUCTIONS_OF(X, i32) REDUCTIONS_OF(X, i64) X(and_rows_b8) X(or_rows_b8)
+    X(argmax_rows_##T) X(argmin_rows_##T) X(cumsum_rows_##T) X(cumprod_rows_##T)
+#define REDUCTIONS(X)                                                                       \
+    REDUCTIONS_OF(X, f32) REDUCTIONS_OF(X, f64) REDUCTIONS_OF(X, i32) REDUCTIONS_OF(X, i64) \
+    REDUCTIONS_OF(X, u64) X(and_rows_b8) X(or_rows_b8) X(cumlogsumexp_rows_f64)
 // clang-format on
 
 typedef struct {

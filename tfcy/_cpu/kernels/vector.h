@@ -4,8 +4,9 @@
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED PRAGMA(GCC unroll 8)
 
-#define VECTOR_TYPE(name, element)                                              \
-    typedef element name __attribute__((vector_size(LANES * sizeof(element)))); \
+#define VECTOR_TYPE(name, element) VECTOR_TYPE_OF(name, element, LANES)
+#define VECTOR_TYPE_OF(name, element, lanes)                                    \
+    typedef element name __attribute__((vector_size(lanes * sizeof(element)))); \
     typedef name name##_unaligned __attribute__((aligned(1), may_alias));       \
     typedef element name##_element __attribute__((aligned(1), may_alias));
 
@@ -15,6 +16,11 @@ VECTOR_TYPE(i64, int64_t)
 VECTOR_TYPE(u32, uint32_t)
 VECTOR_TYPE(u64, uint64_t)
 VECTOR_TYPE(b8, int8_t) /* bools, as 0 and 1 */
+VECTOR_TYPE(f64, double)
+VECTOR_TYPE(i8, int8_t)
+VECTOR_TYPE(u8, uint8_t)
+VECTOR_TYPE(i16, int16_t)
+VECTOR_TYPE(u16, uint16_t)
 
 #define VECTOR_AT(type, address) (*(type##_unaligned *)(address))
 #define ELEMENT_AT(type, address, index) (((type##_element *)(address))[index])
