@@ -7,13 +7,21 @@ undefined.
 
 from __future__ import annotations
 
+import numpy as np
+
 from tfcy._compiler.builder import Builder
 from tfcy._compiler.primitives.casts import bitcast, carried, rounded
 from tfcy._compiler.rules.table import dtype_attr, rule, verify
-from tfcy._compiler.values import DOUBLE, FLOAT, TYPE_NAMES, DType, is_half
+from tfcy._compiler.values import INT32, is_half
 from tfcy._ir.node import Node, Value
 
-_FRACTION_BITS = {"f64": 52, "f32": 23, "f16": 10, "bf16": 7}
+# The bits that `Truncate` clears. TensorFlow ignores it for other pairs of dtypes.
+_TRUNCATED_BITS = {
+    ("float64", "float32"): 29,
+    ("float64", "float16"): 42,
+    ("float32", "float16"): 13,
+    ("float32", "bfloat16"): 16,
+}
 
 
 @rule("Cast")
@@ -23,19 +31,14 @@ def _cast(b: Builder, node: Node, x: Value) -> Value:
         return x
     if dtype.kind in "biu":
         x = rounded(b, x, source)
-    if node.attr("Truncate").b and source in (FLOAT, DOUBLE) and dtype in TYPE_NAMES:
-        x = _truncated(b, x, dtype)
+    if node.attr("Truncate").b and (extra := _TRUNCATED_BITS.get((source.name, dtype.name))):
+        bits = b.map("and", b.map(f"as_i{8 * source.itemsize}", x), -(2**extra))
+        x = b.map("select", b.map("equal", x, x), bitcast(b, bits, source), x)
+    if x.dtype.kind == "f" and dtype.kind in "iu" and dtype.itemsize < 4:
+        # TensorFlow's vector code saturates, though it wraps a tensor's last few elements.
+        limits = np.iinfo(dtype)
+        x = b.map("minimum", b.map("maximum", b.cast(x, INT32), limits.min), limits.max)
     return carried(b, b.cast(x, dtype))
-
-
-def _truncated(b: Builder, x: Value, dtype: DType) -> Value:
-    """Clear the bits of each number that `dtype` has no room for."""
-    own = _FRACTION_BITS[TYPE_NAMES[x.dtype]]
-    extra = own - _FRACTION_BITS.get(TYPE_NAMES[dtype], own)
-    if extra <= 0:
-        return x
-    bits = b.map("and", b.map(f"as_i{8 * x.dtype.itemsize}", x), -(2**extra))
-    return b.map("select", b.map("equal", x, x), bitcast(b, bits, x.dtype), x)
 
 
 @rule("Bitcast")

@@ -61,7 +61,8 @@ def _clip(b: Builder, node: Node, x: Value, least: Value, most: Value) -> Value:
     for bound in (least, most):
         if bound.shape:
             same_shape(b, x, bound)
-    return b.map("maximum", b.map("minimum", x, most), least)
+    x = b.map("select", b.map("less", most, x), most, x)  # A bound that is NaN does nothing.
+    return b.map("select", b.map("less", x, least), least, x)
 
 
 @rule("ApproximateEqual")
@@ -107,7 +108,8 @@ def _digamma(b: Builder, node: Node, given: Value) -> Value:
     reflected = f(
         "subtract", total, f("divide", math.pi, f("tan", f("multiply", fraction, math.pi)))
     )
-    reflected = f("select", f("equal", fraction, 0), math.nan, reflected)
+    is_pole = f("and", f("equal", fraction, 0), f("less", x, 0))
+    reflected = f("select", is_pole, math.nan, reflected)
     return b.cast(f("select", is_reflected, reflected, total), given.dtype)
 
 
@@ -124,25 +126,25 @@ def _inverse_normal(b: Builder, node: Node, given: Value) -> Value:
     # This is formula 26.2.22 of Abramowitz and Stegun, whose error is below 0.003.
     ratio = (_polynomial(b, root, x) for x in ((0.27061, 2.30753), (0.04481, 0.99229, 1)))
     z = f("subtract", f("divide", *ratio), root)
-    is_central = f("less", 0.25, tail)
     for _ in range(3):
-        scaled = f("multiply", z, math.sqrt(0.5))
-        near = f("subtract", f("multiply", f("erf", scaled), 0.5), f("subtract", tail, 0.5))
-        far = f("multiply", f("erfc", f("negative", scaled)), 0.5)
-        # As a share of the tail, the excess stays clear of the denormals.
-        share = f(
-            "select", is_central, f("divide", near, tail), f("subtract", f("divide", far, tail), 1)
-        )
-        tail_over_density = f("exp", f("add", f("multiply", scaled, scaled), f("log", tail)))
-        step = f("multiply", f("multiply", share, tail_over_density), math.sqrt(2 * math.pi))
-        z = f(
-            "subtract",
-            z,
-            f("divide", step, f("add", f("multiply", f("multiply", z, step), 0.5), 1)),
-        )
+        step = _newton_step(b, z, tail)
+        bend = f("multiply", f("multiply", z, step), 0.5)
+        z = f("subtract", z, f("divide", step, f("add", bend, 1)))
     z = f("select", f("equal", tail, 0), -math.inf, f("select", f("equal", tail, 0.5), 0, z))
     z = f("select", f("less", 0.5, p), f("negative", z), z)
     return b.cast(f("multiply", z, math.sqrt(0.5)) if node.op == "Erfinv" else z, given.dtype)
+
+
+def _newton_step(b: Builder, z: Value, tail: Value) -> Value:
+    """Return by how much the normal distribution at `z` exceeds `tail`, over its density there."""
+    f = b.map
+    scaled = f("multiply", z, math.sqrt(0.5))
+    # As a share of the tail, the excess stays clear of the denormals.
+    near = f("subtract", f("multiply", f("erf", scaled), 0.5), f("subtract", tail, 0.5))
+    far = f("divide", f("multiply", f("erfc", f("negative", scaled)), 0.5), tail)
+    share = f("select", f("less", 0.25, tail), f("divide", near, tail), f("subtract", far, 1))
+    ratio = f("exp", f("add", f("multiply", scaled, scaled), f("log", tail)))
+    return f("multiply", f("multiply", share, ratio), math.sqrt(2 * math.pi))
 
 
 @rule("SoftmaxCrossEntropyWithLogits")
