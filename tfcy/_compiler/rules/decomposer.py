@@ -13,7 +13,8 @@ from tfcy._compiler.primitives.loop import Inside, open_loop
 from tfcy._compiler.primitives.measure import Measure
 from tfcy._compiler.refusals import Invalid, Unsupported
 from tfcy._compiler.rules.state import READ_HANDLES
-from tfcy._compiler.rules.table import RULES, SPECIAL_RULES, expect, rule_for
+from tfcy._compiler.rules.table import RULES, SPECIAL_RULES, dtype_attr, expect, rule_for
+from tfcy._compiler.values import FLOAT
 from tfcy._ir import names, symbols
 from tfcy._ir.graph import Function, Region
 from tfcy._ir.node import Node, Value, function_references, in_order
@@ -129,9 +130,9 @@ class Decomposer:
         expect(all(isinstance(x, Value) for x in tensors), "it works on a handle or a list")
         if node.op == "Assert" and self.iterations and inputs[0].known is not None:
             inputs[0] = self.inside(inputs[0])  # it fails only if its branch is taken
-        if node.op in _SEE_ROUNDED_HALVES:
-            pairs = zip(inputs, node.inputs, strict=True)
-            inputs = tensors = [rounded(self.builder, x, given.dtype) for x, given in pairs]
+        if node.op in _SEE_ROUNDED_HALVES and inputs[0].dtype == FLOAT:
+            b, dtype = self.builder, dtype_attr(node, "T")
+            inputs = tensors = [rounded(b, x, dtype) if x.dtype == FLOAT else x for x in inputs]
         try:
             outputs = rule_for(node, tensors)(self.builder, node, *inputs)
         except Invalid as reason:
