@@ -100,6 +100,23 @@ def _gpt2_step(path):
     return {"1": {"input_ids": ids[:, -1:], "attention_mask": mask, "past": past}}
 
 
+def _gpt2_generate(path):
+    """The whole loop of greedy decoding, which transformers traces for one length of prompt."""
+    import transformers
+
+    source = "distilbert/distilgpt2"
+    network = transformers.TFGPT2LMHeadModel.from_pretrained(source)
+
+    def continuation(ids, mask):
+        options = {"max_new_tokens": 16, "pad_token_id": network.config.eos_token_id}
+        return {"sequences": network.generate(ids, attention_mask=mask, **options)}
+
+    _save(network, continuation, path, dict.fromkeys(_TOKENS, ((None, 16), "int32")))
+    text = " ".join(_PROSE.split())
+    ids = np.int32([transformers.AutoTokenizer.from_pretrained(source).encode(text)[:16]])
+    return {"1": {"input_ids": ids, "attention_mask": np.ones_like(ids)}}
+
+
 def _whisper_encoder(path):
     import transformers
 
@@ -119,6 +136,7 @@ MODELS = {
     "minilm": _minilm,
     "resnet50": _resnet50,
     "gpt2_step": _gpt2_step,
+    "gpt2_generate": _gpt2_generate,
     "whisper_encoder": _whisper_encoder,
 }
 

@@ -1,4 +1,4 @@
-"""Other people's models and a click model, on the default back end against TensorFlow's.
+"""Other people's models, a click model and a decoder, on our back end against TensorFlow's.
 
 oneDNN is a setting of a whole process, so each setting gets one, and the smaller lead counts.
 """
@@ -8,16 +8,16 @@ import os
 import statistics
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 
 import tfcy
-from bench import report, workloads
+from bench import exports, report, workloads
 from bench.timing import duration, looped, race
-from tests.models.test_reference_models import read_arrays
+from tests.models.test_reference_models import MODELS, read_arrays, with_sparse_values
 
-SHARED = "cppflow_multi tfnet_lstm dtln kws_dnn kws_ds_cnn kws_crnn face_mask fsrcnn dataprofiler"
-CLICKS = "click model"
+CLICKS, GENERATION = "click model", "distilgpt2, 16 new tokens"
 EXECUTORS = ("auto", "single", "inline", "pool")
 
 
@@ -31,24 +31,38 @@ def click_inputs():
 
 
 def _work():
-    for name in SHARED.split():
+    """Yield each model's name, a function that loads its signature, and its inputs."""
+    for name in MODELS:
         folder = workloads.MODELS / name
         reference = json.loads((folder / "ref.json").read_text())
+        call = reference["calls"][0]
         with np.load(folder / "ref.npz") as stored:
-            yield (
-                name,
-                folder / reference["path"],
-                read_arrays(reference["calls"][0]["feeds"], stored),
+            inputs, outputs = (
+                with_sparse_values(read_arrays(call[side], stored)) for side in ("feeds", "fetches")
             )
-    yield CLICKS, workloads.saved_model("clicks"), click_inputs()
+        libraries = ["tensorflow_text"] if "op_libraries" in reference else []
+        load = partial(tfcy.load, folder / reference["path"], op_libraries=libraries)
+        yield name, partial(_signature, load, call["signature"], outputs.keys()), inputs
+    yield (
+        CLICKS,
+        partial(_signature, partial(tfcy.load, workloads.saved_model("clicks"))),
+        click_inputs(),
+    )
+    load = partial(tfcy.load, exports.saved_model("gpt2_generate"))
+    yield GENERATION, partial(_signature, load), exports.request("gpt2_generate")
 
 
-def _measure(path, inputs):
-    ours = tfcy.load(path).default_signature
+def _signature(load, name=None, outputs=None, **options):
+    signature = load(**options).signatures[name or "serving_default"]
+    return signature if outputs in (None, signature.outputs.keys()) else signature.select(*outputs)
+
+
+def _measure(load, inputs):
+    ours = load()
     field = {"tfcy": looped("f(inputs)", f=ours, inputs=inputs)}
     for executor in EXECUTORS:
         try:
-            theirs = tfcy.load(path, backend="tensorflow", executor=executor).default_signature
+            theirs = load(backend="tensorflow", executor=executor)
             theirs(inputs)
         except tfcy.errors.InvalidArgumentError:  # 'single' cannot run TensorFlow 1's loops
             continue
@@ -59,7 +73,7 @@ def _measure(path, inputs):
 
 
 def section():
-    workloads.saved_model("clicks")
+    exports.saved_model("clicks"), exports.saved_model("gpt2_generate")
     runs = []
     for setting in "01":
         env = {**os.environ, "TF_ENABLE_ONEDNN_OPTS": setting}
@@ -73,19 +87,17 @@ def section():
         cells = duration(first["seconds"]), f"{leads[name]:.2f}", f"{best:.2f}"
         rows.append([name, first["backend"], *cells])
     header = ["Model", "Back end", "tfcy", "Lead", "Over its best executor"]
-    clicks = leads.pop(CLICKS)
-    targets = [
-        ("geometric mean of the nine", statistics.geometric_mean(leads.values()), 2.5),
-        ("the least of the nine", min(leads.values()), 0.95),
-        (CLICKS, clicks, 4),
-    ]
+    targets = [(name, leads.pop(name), least) for name, least in ((CLICKS, 6), (GENERATION, 2))]
+    targets += [(name, lead, 2) for name, lead in leads.items() if name.startswith("kws_")]
+    mean = statistics.geometric_mean(leads.values())
+    targets += ("their geometric mean", mean, 4), ("the least of them", min(leads.values()), 1.1)
     checked = [
         report.Row(label, "", "", f"{lead:.2f}× as fast", f"at least {least}×", lead >= least)
         for label, lead, least in targets
     ]
-    summary = f"The geometric mean of the nine third-party models' leads is {targets[0][1]:.2f}×."
+    summary = f"The geometric mean of the {len(leads)} third-party models' leads is {mean:.2f}×."
     return report.Section(f"{report.table(header, rows)}\n\n{summary}", checked)
 
 
 if __name__ == "__main__":
-    print(json.dumps({name: _measure(path, inputs) for name, path, inputs in _work()}))
+    print(json.dumps({name: _measure(load, inputs) for name, load, inputs in _work()}))

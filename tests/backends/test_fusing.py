@@ -304,7 +304,7 @@ def test_an_op_without_a_kernel_in_a_large_mask_is_named():
     levels = placeholder(graph, "i4", [2, 300, 300])
     bias = ops.cast(op("Round", levels, name="rounded"), "float32")
     weights = op("Softmax", op("BatchMatMulV2", x, x, adj_y=True) + bias)
-    with pytest.raises(tfcy.errors.UnimplementedError, match="'rounded': no kernel does rint"):
+    with pytest.raises(tfcy.errors.UnimplementedError, match=r"\('rounded'\): no kernel does rint"):
         compiled([op("BatchMatMulV2", weights, x)], [x, levels])
 
 

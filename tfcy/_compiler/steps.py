@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+import numpy as np
+
 from tfcy import dtypes
 from tfcy._compiler.epilogues import Epilogue
 from tfcy._compiler.layouts import Buffer, Layout
@@ -16,6 +18,7 @@ from tfcy._cpu.routine_calls import ROUTINES
 from tfcy._ir.symbols import Dim, Shape, cached, floordiv, minimum, product
 
 BYTES_PER_CYCLE = 32
+FED_STRING = np.dtype("V24")  # a `StoredString` of routines/text.h
 _ROUTINE_CYCLES = 10  # for each element that a routine reads or writes
 
 
@@ -103,7 +106,7 @@ def invoke_step(
     for layout in (*outputs, *inputs):
         dtype, shape = layout.buffer.dtype, layout.shape
         count = -1 if -1 in shape else product(shape)
-        code = dtypes._to_code(STRING if dtype.kind == "V" else dtype)
+        code = dtypes._to_code(STRING if dtype == FED_STRING else dtype)
         words += code, dtype.itemsize, count, len(shape), *padded(shape)
         if layout.buffer.kind != "weight" and count != -1:  # few routines read a whole weight
             elements += count

@@ -11,7 +11,7 @@ import numpy as np
 from tfcy import specs
 from tfcy._compiler.refusals import Invalid
 from tfcy._compiler.rules.table import dtype_attr, expect, verify
-from tfcy._compiler.values import zeros
+from tfcy._compiler.values import carried_dtype, zeros
 from tfcy._ir.constant import Array, Constant
 from tfcy._ir.node import Node
 from tfcy._ir.registry import registrar
@@ -109,7 +109,7 @@ def _rows(x: Constant) -> list[Array]:
 def _reserve(node: Node, item_shape: Constant, length: Constant) -> list[_Items]:
     count = _integer(length)
     verify(count >= 0, "The num_elements to reserve must be a non negative number, got {}", count)
-    return [_Items(dtype_attr(node, "element_dtype"), count, _shape(item_shape))]
+    return [_Items(carried_dtype(dtype_attr(node, "element_dtype")), count, _shape(item_shape))]
 
 
 @_step("TensorListLength TensorArraySizeV3")
@@ -129,7 +129,7 @@ def _shape_of_gaps(whole: _Items, item_shape: Constant) -> specs.Shape:
 @_step("TensorListStack")
 def _stack(node: Node, given: Any, item_shape: Constant) -> list[Constant]:
     whole, count = _as_items(given), node.attr("num_elements").i
-    whole.check_dtype(dtype_attr(node, "element_dtype"))
+    whole.check_dtype(carried_dtype(dtype_attr(node, "element_dtype")))
     reason = "Operation expected a list with {} elements but got a list with {} elements"
     verify(count in (-1, whole.length), reason, count, whole.length)
     return _stacked(whole, item_shape)
@@ -147,7 +147,7 @@ def _stacked(whole: _Items, item_shape: Constant) -> list[Constant]:
 @_step("TensorListGetItem")
 def _get_item(node: Node, given: Any, place: Constant, item_shape: Constant) -> list[Constant]:
     whole, index = _as_items(given), _integer(place)
-    whole.check_dtype(dtype_attr(node, "element_dtype"))
+    whole.check_dtype(carried_dtype(dtype_attr(node, "element_dtype")))
     whole.check_index(index, "access")
     if (item := whole.items.get(index)) is None:
         item = zeros(_fully_known(_shape_of_gaps(whole, item_shape)), whole.dtype)
@@ -168,7 +168,7 @@ def _set_item(node: Node, given: Any, place: Constant, x: Constant) -> list[_Ite
 @_step("EmptyTensorList")
 def _empty(node: Node, item_shape: Constant, most: Constant) -> list[_Items]:
     expect(_integer(most) == -1, "its length has a limit")
-    return [_Items(dtype_attr(node, "element_dtype"), 0, _shape(item_shape))]
+    return [_Items(carried_dtype(dtype_attr(node, "element_dtype")), 0, _shape(item_shape))]
 
 
 @_step("TensorListPushBack")
@@ -198,7 +198,7 @@ def _resize(node: Node, given: Any, size: Constant) -> list[_Items]:
 @_step("TensorListGather")
 def _gather_items(node: Node, given: Any, places: Constant, item_shape: Constant) -> list[Constant]:
     whole, indices = _as_items(given), _vector(places)
-    whole.check_dtype(dtype_attr(node, "element_dtype"))
+    whole.check_dtype(carried_dtype(dtype_attr(node, "element_dtype")))
     for index in indices:
         whole.check_index(index, "access")
     chosen = {at: whole.items[index] for at, index in enumerate(indices) if index in whole.items}
@@ -218,7 +218,7 @@ def _scatter_items(node: Node, given: Any, x: Constant, places: Constant) -> lis
 @_step("TensorListConcat TensorListConcatV2")
 def _concat(node: Node, given: Any, *_hints: Constant) -> list[Constant]:
     whole = _as_items(given)
-    whole.check_dtype(dtype_attr(node, "element_dtype"))
+    whole.check_dtype(carried_dtype(dtype_attr(node, "element_dtype")))
     shapes, has_gaps = {x.shape for x in whole.items.values()}, len(whole.items) < whole.length
     expect(len(shapes) == 1 or (shapes and not has_gaps), "its gaps have no evident shape")
     gap = zeros(shapes.pop(), whole.dtype)
@@ -234,7 +234,12 @@ def _concat(node: Node, given: Any, *_hints: Constant) -> list[Constant]:
 def _new_array(node: Node, length: Constant) -> list[Any]:
     count = _integer(length)
     verify(count >= 0, "Size should be >= 0, but it is {}", count)
-    return [_Items(dtype_attr(node, "dtype"), count, _declared_shape(node), array_op=node), _FLOW]
+    return [
+        _Items(
+            carried_dtype(dtype_attr(node, "dtype")), count, _declared_shape(node), array_op=node
+        ),
+        _FLOW,
+    ]
 
 
 def _has_option(array: _Items, name: str) -> bool:
@@ -287,14 +292,14 @@ def _scatter(node: Node, array: Any, places: Constant, x: Constant, flow: Any) -
 
 @_step("TensorArrayReadV3")
 def _read_one(node: Node, array: Any, place: Constant, flow: Any) -> list[Constant]:
-    _as_items(array).check_dtype(dtype_attr(node, "dtype"))
+    _as_items(array).check_dtype(carried_dtype(dtype_attr(node, "dtype")))
     return [Constant.from_array(_read(array, _integer(place)))]
 
 
 @_step("TensorArrayGatherV3")
 def _gather(node: Node, given: Any, places: Constant, flow: Any) -> list[Constant]:
     array, indices, declared = _as_items(given), _vector(places), _declared_shape(node)
-    array.check_dtype(dtype_attr(node, "dtype"))
+    array.check_dtype(carried_dtype(dtype_attr(node, "dtype")))
     array.item_shape = _merged(array.item_shape, declared)
     if not indices and (declared is None or None in declared):
         message = f"Tensor array has size zero, but element shape {declared} is not fully defined"

@@ -10,13 +10,11 @@ from tfcy._compiler.layouts import Buffer, Layout
 from tfcy._compiler.primitives.base import Primitive, inputs_of
 from tfcy._compiler.primitives.interfaces import Call, Emitter
 from tfcy._compiler.refusals import Unsupported
-from tfcy._compiler.steps import Step, invoke_step
+from tfcy._compiler.steps import FED_STRING, Step, invoke_step
 from tfcy._compiler.values import STRING
 from tfcy._ir.constant import Array, Constant
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim
-
-_FED_STRING = np.dtype("V24")  # a `StoredString` of routines/text.h
 
 
 class Input(Primitive):
@@ -35,7 +33,7 @@ class Input(Primitive):
 
     def lower(self, emitter: Emitter, node: Node) -> Layout:
         value = node.output()
-        dtype = _FED_STRING if value.dtype == STRING else value.dtype
+        dtype = FED_STRING if value.dtype == STRING else value.dtype
         feed = Layout.of(Buffer("input", dtype, value.shape, self.position))
         if value.dtype != STRING:
             return feed

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from tfcy import dtypes
+from tfcy._compiler.primitives.casts import carried
 from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rows import fixed, ragged  # noqa: F401 (its rules, and those that it imports)
 from tfcy._compiler.rows.lists import LIST_INPUTS, TracedList
@@ -113,6 +114,7 @@ class Walk:
         b = self._b
         kinds = [TracedList if i == LIST_INPUTS.get(node.op) else Value for i in range(len(inputs))]
         expect(all(map(isinstance, inputs, kinds)), "an input is not known")
+        inputs = [carried(b, x) if isinstance(x, Value) else x for x in inputs]
         if self._fixed_size:
             if node.op == "Const" and (state := fixed.initial_state(b, node, self._fixed_size)):
                 return [state]

@@ -1,4 +1,4 @@
-"""`Decomposer` applies the rules to ops in order, and follows calls into their functions."""
+"""Rules for calls of functions. Beside them is `Decomposer`, which applies all rules in order."""
 
 from __future__ import annotations
 

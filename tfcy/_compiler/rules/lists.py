@@ -17,7 +17,7 @@ from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rules.decomposer import Decomposer, control_rule
 from tfcy._compiler.rules.picking import take
 from tfcy._compiler.rules.table import dtype_attr, expect, measured_size, size, sizes
-from tfcy._compiler.values import INT32
+from tfcy._compiler.values import INT32, carried_dtype
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, is_at_least
 
@@ -73,11 +73,16 @@ def items_of(b: Builder, whole: Any, node: Node) -> Value:
     """Return all items of a list. If none was set, they are zeros of the declared shape."""
     if isinstance(whole, TensorList) and whole.items is None and whole.array is None:
         expect(whole.item_shape and -1 not in whole.item_shape, "its items have no known shape")
-        return b.fill(0, dtype_attr(node, "element_dtype"), (whole.length, *whole.item_shape))
+        return b.fill(
+            0, carried_dtype(dtype_attr(node, "element_dtype")), (whole.length, *whole.item_shape)
+        )
     if not isinstance(whole, TensorList) or whole.items is None:
         raise Unsupported("its list is neither made from a tensor nor filled by a loop")
     attr = "dtype" if node.op.startswith("TensorArray") else "element_dtype"
-    expect(whole.items.dtype == dtype_attr(node, attr), "it reads its list as another dtype")
+    expect(
+        whole.items.dtype == carried_dtype(dtype_attr(node, attr)),
+        "it reads its list as another dtype",
+    )
     return whole.items
 
 

@@ -1,4 +1,4 @@
-"""The rule for loops."""
+"""Rules for loops."""
 
 from __future__ import annotations
 
