@@ -10,10 +10,20 @@ from tfcy import dtypes
 from tfcy._compiler.encoding import encode
 from tfcy._compiler.lowering import Lowering
 from tfcy._compiler.primitives import ends
+from tfcy._compiler.primitives.lookup_table import LookupTable
 from tfcy._compiler.primitives.pack import NarrowPack, Pack
 from tfcy._compiler.primitives.views import Reshape, Transpose, views_behind
 from tfcy._compiler.primitives.words import Narrow
-from tfcy._cpu.compiled import Code, Computed, LargeConstant, Literal, Packing, Recipe, Variable
+from tfcy._cpu.compiled import (
+    Code,
+    Computed,
+    LargeConstant,
+    Literal,
+    Packing,
+    Recipe,
+    Table,
+    Variable,
+)
 from tfcy._cpu.program import Kernels
 from tfcy._ir.constant import LARGE_BYTES, Constant
 from tfcy._ir.node import Node, in_order
@@ -41,10 +51,12 @@ class RecipeWriter:
 
     def _origin(
         self, node: Node, keys: dict[Node, bytes]
-    ) -> Variable | LargeConstant | Literal | Computed:
+    ) -> Variable | Table | LargeConstant | Literal | Computed:
         primitive = node.primitive
         if isinstance(primitive, ends.Variable):
             return Variable(primitive.name, primitive.identity)
+        if isinstance(primitive, LookupTable):
+            return Table(primitive.name, primitive.identity)
         if not isinstance(primitive, ends.ConstantValue):
             code, sources = self._compile(node, keys)
             is_lossy = isinstance(primitive, Narrow | NarrowPack)

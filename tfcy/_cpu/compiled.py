@@ -28,6 +28,13 @@ class Variable(NamedTuple):
     identity: Hashable
 
 
+class Table(NamedTuple):
+    """A lookup table, which is named as a variable is."""
+
+    name: str
+    identity: Hashable
+
+
 class LargeConstant(NamedTuple):
     """A constant whose elements stay with the model. `key` is that of its node."""
 
@@ -65,7 +72,7 @@ class Recipe(NamedTuple):
 
     dtype: int
     shape: tuple[int, ...]
-    origin: Variable | LargeConstant | Literal | Computed
+    origin: Variable | Table | LargeConstant | Literal | Computed
 
 
 class StepSummary(NamedTuple):
@@ -101,10 +108,12 @@ class Compiled(NamedTuple):
     op_types: dict[str, str]
     result_shapes: list[Shape]
 
-    def unset_variable(self, values: Mapping[Hashable, Any]) -> str:
-        """Return, in words, a variable for which `values` has nothing of the right shape, or ''."""
+    def unset_resource(self, values: Mapping[Hashable, Any]) -> str:
+        """Return, in words, a resource for which `values` has nothing that fits, or ''."""
         for program in self.programs:
             for _, shape, origin in program.recipes.values():
+                if isinstance(origin, Table) and origin.identity not in values:
+                    return f"the table {origin.name!r} is not simply filled"
                 if not isinstance(origin, Variable):
                     continue
                 if origin.identity not in values or values[origin.identity].shape != shape:

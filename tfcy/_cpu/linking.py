@@ -21,6 +21,7 @@ from tfcy._cpu.compiled import (
     Literal,
     Packing,
     Recipe,
+    Table,
     Variable,
 )
 from tfcy._cpu.linked import LinkedProgram, ProgramRing
@@ -82,15 +83,15 @@ class Linker:
         self,
         program: CompiledProgram,
         find_constant: Callable[[Hashable], Constant],
-        values: Mapping[Hashable, Constant] | None = None,
+        values: Mapping[Hashable, Constant],
     ) -> LinkedProgram:
-        """Make a program's weights. `values` has those of the variables that never change."""
+        """Make a program's weights. `values` has the tables, and the variables that are fixed."""
 
         def stored(recipe: Recipe) -> Constant | None:
             if isinstance(recipe.origin, LargeConstant):
                 return find_constant(recipe.origin.key)
-            if isinstance(recipe.origin, Variable) and values is not None:
-                return values[recipe.origin.identity]
+            if isinstance(recipe.origin, Variable | Table):
+                return values.get(recipe.origin.identity)
             return None
 
         with self._lock:
@@ -98,7 +99,7 @@ class Linker:
             borrowed = {
                 key: origin.name
                 for key, (_, _, origin) in program.recipes.items()
-                if isinstance(origin, Variable) and values is None
+                if isinstance(origin, Variable) and origin.identity not in values
             }
             reader = None
             if borrowed and self._make_reader:

@@ -34,11 +34,32 @@ def identity(node: Node) -> Hashable:
     return kind, container, name if name or is_handle else node.name.encode()
 
 
+def is_in_function(node: Node) -> bool:
+    """Tell whether an op is in a function's body, or was before inlining."""
+    return isinstance(node.key, tuple)
+
+
 def resource_behind(handle: Value) -> Node:
     """Return the op that a handle comes from, past the ops that only pass it on."""
     while handle.producer.op in _PASSES_ON and handle.producer.inputs:
         handle = handle.producer.inputs[0]
     return handle.producer
+
+
+def expose_tables(graph: Graph, identities: Iterable[Hashable]) -> dict[Hashable, Node]:
+    """Return an op of the graph itself for each of these tables.
+
+    One is added for a table that only functions open, by its shared name.
+    """
+    wanted = set(identities)
+    tables: dict[Hashable, Node] = {}
+    for node in graph.with_bodies(graph) if wanted else ():
+        if TABLE.fullmatch(node.op) and (key := identity(node)) in wanted and key not in tables:
+            if graph.nodes.get(node.name) is not node:
+                node = graph.insert(node.copy("tfcy_table"))
+                node.key = node.name
+            tables[key] = node
+    return tables
 
 
 def uses_rows(op_type: str) -> bool:

@@ -15,9 +15,11 @@ from tfcy._backends.variables import VariableState
 from tfcy._compiler.partition import Stage, partition
 from tfcy._compiler.pipeline import compile_excerpt
 from tfcy._compiler.refusals import Unsupported
+from tfcy._compiler.rules.driver import is_covered
+from tfcy._compiler.rules.tables.lookups import KEPT_MARK
 from tfcy._cpu.linking import Linker
 from tfcy._cpu.program import Kernels
-from tfcy._ir.excerpt import Excerpt
+from tfcy._ir.excerpt import FEED, Excerpt
 from tfcy._ir.op_effects import MAY_WRITE, Effect, effects_of_type
 from tfcy._ir.passes.inlining import inline_calls
 from tfcy._ir.resources import is_resource, touched_by, uses_rows
@@ -28,6 +30,7 @@ from tfcy._run.precisions import FULL, LACKS_BFLOAT16, Lowered
 from tfcy._run.profiles import OpTime
 from tfcy._run.regions import Choice, OnKernels, Region, Settings, Trace
 from tfcy._run.session_regions import InStages, OnTensorFlow, StageRegion, describe_reasons
+from tfcy._run.session_tables import SessionTables
 from tfcy._tensorflow import reading
 from tfcy._tensorflow.analysis import Analyser, Port, Traits
 from tfcy._tensorflow.exporting import add_hidden, infer_shapes
@@ -75,6 +78,9 @@ class Backends:
         self._cannot_compile_reason = options.why_not_compile(router.is_one_plain_device)
         self._make_reader = partial(_make_reader, router, analyser)
         self._linker = Linker(options.kernel_threads, self._make_reader)
+        self._tables = SessionTables(router, analyser, options.backend == "compiled")
+        self.has_taken_over = False
+        """Whether the session's model has run without one before."""
 
     def close(self) -> None:
         self.router.close()
@@ -128,6 +134,19 @@ class Backends:
             return "each run writes floats into the model's state, which must stay exact"
         return ""
 
+    def must_compile(self, subgraph: Subgraph) -> bool:
+        """Tell whether a subgraph is to be refused unless it compiles whole.
+
+        A call that compiled before the handover must still work, though a session owns its state.
+        """
+        if self.options.backend != "compiled" or not self.has_taken_over:
+            return self.options.backend == "compiled"
+        graph = self._read(subgraph).graph
+        ops = [node for node in graph.with_bodies(graph) if node.op != FEED]
+        if not all(is_covered(x) or effects_of_type(x.op) & Effect.SWITCH for x in ops):
+            return True
+        return not (subgraph.writes or any(node.has_attr(KEPT_MARK) for node in ops))
+
     def compile(
         self, subgraph: Subgraph, shapes: Sequence[specs.Shape], precision: str
     ) -> Region | str:
@@ -150,13 +169,15 @@ class Backends:
     ) -> OnKernels:
         linker = self._linker
         compiled, constants = compile_excerpt(excerpt, shapes, kernels, linker.threads, unchecked)
-        programs = [linker.link(program, constants.__getitem__) for program in compiled.programs]
+        tables = self._tables.blocks(excerpt)
+        programs = [linker.link(x, constants.__getitem__, tables) for x in compiled.programs]
         as_fallback = fallback.as_fallback if fallback else None
         return OnKernels(compiled, programs, linker.target, as_fallback)
 
     def _read(self, subgraph: Subgraph) -> Excerpt:
         """Copy the subgraph's ops into the IR, and refuse those that ask for another device."""
         excerpt = read_subgraph(self.router, subgraph)
+        self._tables.mark_those_kept(excerpt)
         if getattr(self.options.config, "allow_soft_placement", False):
             return excerpt
         for node in excerpt.graph.with_bodies(excerpt.graph):
@@ -173,7 +194,7 @@ class Backends:
         try:
             return self._on_kernels(excerpt, shapes, kernels, fallback)
         except Unsupported as reason:
-            if self.options.backend == "compiled":
+            if self.must_compile(subgraph):
                 raise
             why_not_whole = str(reason)
         try:
@@ -330,7 +351,7 @@ class SessionChoice(Choice):
         compiled: Region | str = "its run options ask for TensorFlow"
         if shapes is not None and not _needs_tensorflow(options):
             compiled = backends.compile(subgraph, shapes, FULL if obstacle else precision)
-            if isinstance(compiled, str) and backends.options.backend == "compiled":
+            if isinstance(compiled, str) and backends.must_compile(subgraph):
                 raise refusal(context, compiled)
         reasons = [f"It is not compiled because {compiled}."]
         if isinstance(compiled, str) and shapes is not None:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from tfcy import protos
 from tfcy._formats import checkpoints, sources
-from tfcy._ir.constant import Constant
+from tfcy._ir.constant import Array, Constant
 from tfcy._ir.graph import Graph
 from tfcy._ir.names import full_name, producer_name
 from tfcy._ir.node import Node
-from tfcy._ir.passes.assigning import add_assign
+from tfcy._ir.passes.assigning import add_assign, add_import
 from tfcy._ir.passes.inlining import inline_calls
 
 INIT_COLLECTION = "saved_model_main_op"
@@ -115,6 +115,14 @@ class ModelDefinition:
         assign = add_assign(self.graph, variable, fed, "tfcy_restore/Assign")
         self.assignments.append(Assignment(assign.name, fed.name, value))
         self.hidden |= {assign.name, fed.producer.name}
+
+    def fill(self, table: Node, keys_and_values: list[Array]) -> None:
+        """Add hidden ops that give a table its contents, which do not go into the graph."""
+        fed = [self.graph.add_placeholder("tfcy_restore/value", x.dtype) for x in keys_and_values]
+        step = add_import(self.graph, table, fed)
+        self.restore.append(step.name)
+        self.restore_feeds.update(zip((x.name for x in fed), keys_and_values, strict=True))
+        self.hidden |= {step.name, *(x.producer.name for x in (*fed, *step.inputs[1:]))}
 
     def embed_description(self) -> None:
         """Put the signatures and the set-up into the graph, so that the GraphDef alone loads."""

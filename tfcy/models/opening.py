@@ -18,7 +18,7 @@ from tfcy._tensorflow import locate
 from tfcy.errors import InvalidArgumentError
 from tfcy.models.context import require_tensorflow
 from tfcy.models.model import Model
-from tfcy.models.standalone.blueprint import Blueprint, Stored, recall, remember
+from tfcy.models.standalone.blueprint import Blueprint, recall, remember
 from tfcy.models.standalone.context import Standalone
 from tfcy.models.standalone.weights import WeightStore
 
@@ -58,7 +58,8 @@ def open_file(
     # A parsed graph takes several times the memory of its file, unless that is mostly weights.
     read_graph = _graph_reader(contents, tags) if len(contents.data) <= _MAX_KEPT_BYTES else None
     index, definition = contents.index, _read_definition(contents, tags, options)
-    origin = _Origin(digest, index)
+    # The graph then has its assets' paths as constants, which a program may hold.
+    origin = _Origin(cache.key(digest, repr(file.path)), index)
     if definition.is_self_contained:
         origin = _Origin(digest, index, key, read_graph)
     model = _open_alone(definition, options, freeze, origin)
@@ -126,7 +127,7 @@ def _open_alone(
         return None
     prefix = definition.checkpoint.prefix if definition.checkpoint else None
     model = _furnished(context, blueprint, prefix)
-    if not all(isinstance(source, Stored) for source in blueprint.variables.values()):
+    if blueprint.holds_values():
         return model
     # Otherwise a process that has TensorFlow would give the model a session.
     is_for_all = model._default in (None, model.signatures[blueprint.first_compiled])
@@ -139,7 +140,7 @@ def _open_alone(
 
 def _furnished(context: Standalone, blueprint: Blueprint, prefix: Prefix | None) -> Model:
     """Read the weights, and link the first signature on the way, so that few are held twice."""
-    weights = WeightStore(blueprint.variables, prefix, blueprint.checkpoint_index)
+    weights = WeightStore(blueprint, prefix)
     try:
         context.furnish(blueprint, weights)
         model = Model(context, blueprint.outlines)

@@ -7,12 +7,13 @@ import pickle
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+from tfcy._cpu.tables import TableType
 from tfcy._formats.bundle_index import Index
 from tfcy._ir.constant import Constant
 from tfcy._platform import cache
 from tfcy.models.outline import Outline, Run
 
-_MODULES_OF_DATA = ("tfcy._cpu.compiled", "tfcy.models.outline", __name__)
+_MODULES_OF_DATA = ("tfcy._cpu.compiled", "tfcy._cpu.tables", "tfcy.models.outline", __name__)
 
 
 class Stored(NamedTuple):
@@ -21,6 +22,15 @@ class Stored(NamedTuple):
     key: str
     part: str
     shape: tuple[int, ...]
+
+
+class Contents(NamedTuple):
+    """The keys and the values of a table. A dense one also has the `marks` of unused buckets."""
+
+    type: TableType
+    keys: Stored | Constant
+    values: Stored | Constant
+    marks: Constant | None = None
 
 
 class Traits(NamedTuple):
@@ -39,11 +49,17 @@ class Blueprint(NamedTuple):
     """Ops that are meant to be run although no signature has them."""
     variables: dict[Hashable, Stored | Constant]
     """Where each variable's value comes from, by the variable's identity."""
+    tables: dict[Hashable, Contents]
     checkpoint_index: Index | None
     set_up_needs: str
     """Why TensorFlow would have to set up some of the model's state, or ''."""
     first_compiled: str
     """The name of the signature to prepare."""
+
+    def holds_values(self) -> bool:
+        """Tell whether it has elements that do not come from the checkpoint."""
+        parts = (part for table in self.tables.values() for part in table[1:])
+        return any(isinstance(source, Constant) for source in (*self.variables.values(), *parts))
 
 
 def recall(key: str | None) -> Any:

@@ -66,7 +66,9 @@ class Standalone(ModelContext):
 
     def furnish(self, blueprint: Blueprint, weights: WeightStore) -> None:
         """Give the model its signatures and its variables, after which it can make plans."""
-        self._blueprint, self._values = blueprint, weights.values
+        self._values = weights.values
+        self._table_types = {key: table.type for key, table in blueprint.tables.items()}
+        self._blueprint = blueprint._replace(variables={}, tables={})
         sides = (side for item in blueprint.outlines for side in (item.inputs, item.outputs))
         self.entry_points = [name for side in sides for name in names_in(side)]
         self.entry_points += blueprint.also_needed
@@ -121,10 +123,16 @@ class Standalone(ModelContext):
         return self._successor.missing_kernels(names) if self._successor else set()
 
     def read_graph(self) -> Graph:
+        from tfcy._ir.resources import expose_tables
+
         with self._lock:
             if self._blueprint.set_up_needs:
                 self.hand_over("a copy of this model")
-            return self._successor.read_graph() if self._successor else self._own().copy()
+            if self._successor:
+                return self._successor.read_graph()
+            graph = self._own().copy()
+            expose_tables(graph, self._table_types)
+            return graph
 
     def unchanging(self) -> AbstractContextManager[None]:
         return self._lock
@@ -135,8 +143,13 @@ class Standalone(ModelContext):
                 return self._successor.read_state(names)
             if names:
                 self.check_open()
-            values = {name: self._values.get(self._own().identity(name)) for name in names}
-            return {name: [value.read()] for name, value in values.items() if value}
+            keys = {name: self._own().identity(name) for name in names}
+            return {name: self._contents(key) for name, key in keys.items() if key in self._values}
+
+    def _contents(self, identity: Hashable) -> list[Array]:
+        """Return a variable's value, or a table's keys and values."""
+        value, table = self._values[identity].read(), self._table_types.get(identity)
+        return table.export(value) if table else [value]
 
     def read_variable(self, identity: Hashable) -> Array:
         return self._values[identity].read()
@@ -170,7 +183,7 @@ class Standalone(ModelContext):
     def why_not_alone(self, outline: Outline) -> str:
         """Return why a signature needs a session, or '' if it does not."""
         compiled = self.compile(outline)
-        return compiled if isinstance(compiled, str) else compiled.unset_variable(self._values)
+        return compiled if isinstance(compiled, str) else compiled.unset_resource(self._values)
 
     def plan(self, request: PlanRequest) -> NamedPlan:
         with self._lock:
@@ -202,7 +215,9 @@ class Standalone(ModelContext):
         from tfcy.models.standalone.handover import open_session
 
         freeze = self._freeze and not self.is_closed
-        return open_session(self, self._own(), self._blueprint, self._values, freeze)
+        tables = {key: partial(self._contents, key) for key in self._table_types}
+        tables = {key: read for key, read in tables.items() if key in self._values}
+        return open_session(self, self._own(), self._blueprint, self._values, tables, freeze)
 
     def track(self, run: StandaloneRun) -> None:
         """See to it that a run goes on in the session, once there is one."""
@@ -217,7 +232,6 @@ class Standalone(ModelContext):
             return
         self._linker.close()
         self._values = {}
-        self._blueprint = self._blueprint._replace(variables={})
         self._compiled.clear()
         self._is_released = True
         trim_heap()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tfcy._compiler.refusals import Unsupported
 from tfcy._formats.bundle_index import Index, read_index
 from tfcy._formats.checkpoints import Prefix
 from tfcy._formats.sources import read_file
@@ -56,13 +57,18 @@ def draft(
         compiled = context.compile(outlines[name])
         if isinstance(compiled, str):
             reasons.append(compiled)
-        elif unset := compiled.unset_variable(set_up.variables):
+        elif unset := compiled.unset_resource({**set_up.variables, **set_up.tables}):
             reasons.append(needs or unset)
         else:
+            try:
+                tables = set_up.read_tables()
+            except Unsupported as reason:
+                return str(reason)
             traits = {item.run(): graph.traits(item.run()) for item in outlines.values()}
             listed = list(outlines.values())
             also_needed = definition.also_needed
-            return Blueprint(listed, traits, also_needed, set_up.variables, index, needs, name)
+            variables = set_up.variables
+            return Blueprint(listed, traits, also_needed, variables, tables, index, needs, name)
     return reasons[0]
 
 

@@ -1,12 +1,12 @@
-"""Opens the session of a model that has run without one, and gives it the model's variables."""
+"""Opens the session of a model that has run without one, and gives it the model's state."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 
-from tfcy._ir.constant import Constant
+from tfcy._ir.constant import Array, Constant
 from tfcy._ir.node import VARIABLE_OPS
-from tfcy._ir.resources import identity
+from tfcy._ir.resources import expose_tables, identity
 from tfcy.errors import FailedPreconditionError
 from tfcy.models.context import ModelContext
 from tfcy.models.definition import ModelDefinition
@@ -22,9 +22,13 @@ def open_session(
     own: OwnGraph,
     blueprint: Blueprint,
     values: Mapping[Hashable, Constant],
+    tables: Mapping[Hashable, Callable[[], list[Array]]],
     freeze: bool,
 ) -> InSession:
-    """Return the context of a session that has the model's graph and `values`."""
+    """Return the context of a session that has the model's graph and its variables' `values`.
+
+    `tables` has a function for each table, which returns its keys and values.
+    """
     if blueprint.set_up_needs:
         raise FailedPreconditionError(
             f"the model was loaded before TensorFlow was available, and {blueprint.set_up_needs}; "
@@ -39,8 +43,11 @@ def open_session(
         definition = ModelDefinition(own.graph.copy(), signatures, hidden=set(own.hidden))
         definition.also_needed = blueprint.also_needed
         _plan_assignments(definition, values)
+        for key, node in expose_tables(definition.graph, tables).items():
+            definition.fill(node, tables[key]())
     successor = open_in_session(definition, context.options, check_values=False)
     successor.session._may_have_changed = False
+    successor.session._backends.has_taken_over = True
     successor.take_names_of(outlines)
     return successor
 

@@ -1,46 +1,48 @@
-"""`WeightStore`: the values of a model's variables, each of which is in memory once."""
+"""`WeightStore`: the values of a model's variables and tables, each of which is in memory once."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable
 from functools import partial
 
 from tfcy import dtypes
 from tfcy._cpu.linking import keep_in_memory
+from tfcy._cpu.tables import BLOCK_DTYPE, BLOCK_SHAPE, TableType
 from tfcy._formats.bundle import Bundle
-from tfcy._formats.bundle_index import Index
 from tfcy._formats.checkpoints import Prefix
 from tfcy._ir.constant import Array, Constant
 from tfcy.errors import OpError, _in_context
-from tfcy.models.standalone.blueprint import Stored
+from tfcy.models.standalone.blueprint import Blueprint, Contents, Stored
+
+CANNOT_INITIALIZE = "cannot initialize the model's tables and assets"
 
 
 class WeightStore:
-    """The `values` of variables by identity, as constants that at first read the checkpoint.
+    """The `values` of resources by identity, as constants that at first read the checkpoint.
 
     Linking reads each when a program needs it, and redirects the constant to the program's own
     copy, which may be packed. `finish_reading` takes the rest, after which the files may change.
     """
 
-    def __init__(
-        self,
-        sources: Mapping[Hashable, Stored | Constant],
-        prefix: Prefix | None,
-        index: Index | None,
-    ) -> None:
+    def __init__(self, blueprint: Blueprint, prefix: Prefix | None) -> None:
+        index = blueprint.checkpoint_index
         self._bundle = Bundle(prefix, index) if prefix and index else None
         self._prefix = str(prefix)
         self._from_files: dict[Stored, Constant] = {}
         self._unread: set[Stored] = set()
         self.values = {
             identity: self._constant(source) if isinstance(source, Stored) else source
-            for identity, source in sources.items()
+            for identity, source in blueprint.variables.items()
         }
+        self._tables = {key: self._table(item) for key, item in blueprint.tables.items()}
+        self.values |= self._tables
 
     def finish_reading(self) -> None:
         for stored, constant in self._from_files.items():
             if stored in self._unread:
                 keep_in_memory(constant)
+        for table in self._tables.values():
+            keep_in_memory(table)
         self.stop_reading()
 
     def stop_reading(self) -> None:
@@ -48,6 +50,17 @@ class WeightStore:
         self._from_files.clear()
         if self._bundle is not None:
             self._bundle.close()
+
+    def _table(self, contents: Contents) -> Constant:
+        """Return a table's block, which is built when it is first read."""
+        sources = [
+            partial(_read, self._bundle, self._prefix, x, set())
+            if isinstance(x, Stored)
+            else x.read
+            for x in contents[1:]
+            if x is not None
+        ]
+        return Constant(BLOCK_DTYPE, BLOCK_SHAPE, partial(_build, contents.type, sources))
 
     def _constant(self, stored: Stored) -> Constant:
         if stored not in self._from_files:
@@ -57,6 +70,14 @@ class WeightStore:
             self._from_files[stored] = Constant(dtype, stored.shape, read)
             self._unread.add(stored)
         return self._from_files[stored]
+
+
+def _build(table: TableType, sources: list[Callable[[], Array]]) -> Array:
+    arrays = [read() for read in sources]
+    try:
+        return table.build(*arrays)
+    except OpError as error:
+        raise _in_context(error, CANNOT_INITIALIZE) from None
 
 
 def _read(bundle: Bundle, prefix: str, stored: Stored, unread: set[Stored]) -> Array:

@@ -1,1 +1,3 @@
-"""Rules for lookup tables and hashing."""
+"""Rules for a model's tables and state."""
+
+from tfcy._compiler.rules.tables import lookups  # noqa: F401 (its rules)
