@@ -1,0 +1,13 @@
+/* Numbers as text. */
+#pragma once
+
+#include "common.h"
+
+void append_integer(Draft *draft, int64_t number);
+
+/* Appends what `printf` prints in the locale "C". */
+void append_printed(Draft *draft, const char *format, ...);
+
+/* Sets an element of an array of numbers from `text`, as TensorFlow reads it, or records an error.
+ * `spare` must not hold `text`. */
+bool read_numeral(Draft *spare, Text text, Output *numbers, int64_t i);
