@@ -58,7 +58,7 @@ def test_magnitudes_and_angles_have_the_whole_range(isa):
     graph.on(all_pairs(1, np.nan))
 
 
-@pytest.mark.parametrize("dtype", ["f4", "i4", "i8", "?"])
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "i4", "i8", "?"])
 def test_casts_drop_or_add_the_imaginary_part(dtype):
     def model(x, z):
         return raw.Cast(x=x, DstT=np.complex64), raw.Cast(x=z, DstT=np.dtype(dtype))

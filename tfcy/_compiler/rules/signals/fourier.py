@@ -12,7 +12,7 @@ from tfcy._compiler.rules.signals.parts import Parts, join, split
 from tfcy._compiler.rules.table import dtype_attr, expect, measured_sizes, rule, verify
 from tfcy._compiler.values import COMPLEX, FLOAT
 from tfcy._ir.node import Node, Value
-from tfcy._ir.symbols import Dim, floordiv, product
+from tfcy._ir.symbols import Dim, Shape, floordiv, product
 
 
 @rule("FFT FFT2D FFT3D IFFT IFFT2D IFFT3D")
@@ -27,7 +27,9 @@ def _real_transform(b: Builder, node: Node, x: Value, fft_length: Value) -> Valu
     lengths = _lengths(b, axes, fft_length)
     x = _cropped(b, x, axes, lengths)
     bins = 0 if lengths[-1] == 0 else floordiv(lengths[-1], 2) + 1
-    return join(b, *_along(b, _spectra(b, "real_fft", [x], bins), axes[:-1], False))
+    rows = _as_matrix(b, x)
+    both = invoke_rowwise(b, "real_fft", [rows], (FLOAT, (2, rows.shape[0], bins)), [1])
+    return join(b, *_along(b, _apart(b, both, (*x.shape[:-1], bins)), axes[:-1], False))
 
 
 @rule("IRFFT IRFFT2D IRFFT3D")
@@ -75,13 +77,14 @@ def _cropped(b: Builder, x: Value, axes: range, lengths: list[Dim]) -> Value:
 
 
 def _along(b: Builder, parts: Parts, axes: range, is_inverse: bool) -> Parts:
-    """Transform along each of some axes, by swapping it with the last."""
+    """Transform along each of some axes."""
+    shape = parts.re.shape
     for axis in reversed(axes):
-        order = list(range(len(parts.re.shape)))
-        order[axis], order[-1] = order[-1], axis
-        rows = [b.transpose(part, order) for part in parts]
-        spectra = _spectra(b, "fft", rows, rows[0].shape[-1], is_inverse)
-        parts = Parts(*(b.transpose(part, order) for part in spectra))
+        dims = product(shape[:axis]), shape[axis], product(shape[axis + 1 :])
+        name, own = ("fft", dims[:2]) if dims[2] == 1 else ("fft_of_columns", dims)
+        inputs = [b.reshape(part, own) for part in parts]
+        both = invoke_rowwise(b, name, inputs, (FLOAT, (2, *own)), [1], [is_inverse])
+        parts = _apart(b, both, shape)
     return parts
 
 
@@ -89,8 +92,6 @@ def _as_matrix(b: Builder, x: Value) -> Value:
     return b.reshape(x, (product(x.shape[:-1]), x.shape[-1]))
 
 
-def _spectra(b: Builder, name: str, inputs: list[Value], bins: Dim, *parameters: int) -> Parts:
-    """Call a routine that gives both parts of a spectrum for each row."""
-    outer, matrices = inputs[0].shape[:-1], [_as_matrix(b, x) for x in inputs]
-    both = invoke_rowwise(b, name, matrices, (FLOAT, (2, product(outer), bins)), [1], parameters)
-    return Parts(*(b.reshape(b.slice_axis(both, 0, i, 1), (*outer, bins)) for i in (0, 1)))
+def _apart(b: Builder, both: Value, shape: Shape) -> Parts:
+    """Return the two halves of a routine's result."""
+    return Parts(*(b.reshape(b.slice_axis(both, 0, i, 1), shape) for i in (0, 1)))

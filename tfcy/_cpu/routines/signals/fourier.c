@@ -1,6 +1,6 @@
-/* Routines for the Fourier transforms of the rows of matrices.
+/* Routines for the Fourier transforms of the rows of matrices, or of their columns.
  *
- * A complex input comes as two matrices, and a complex result as one array [2, rows, columns]. */
+ * A complex input comes as two matrices, and a complex result as one array of both. */
 typedef float Real;
 
 #include "transform.h"
@@ -98,10 +98,14 @@ static void write_parts(const Invocation *call, const Transform *t, int64_t row,
     write_rows(t, in_plane(t, t->data.im, im), call->outputs, call->inputs->dims[0] + row);
 }
 
-/* An inverse transform is a forward one between conjugates. */
+/* An inverse transform, which the parameter asks for, is a forward one between conjugates. */
+static float sign_of(const Invocation *call) { return call->parameters[0] ? -1 : 1; }
+static float scale_of(const Invocation *call) {
+    return call->parameters[0] ? 1.0 / call->inputs->dims[1] : 1;
+}
+
 static void complex_rows(const Invocation *call, Transform *t, int64_t row) {
-    const bool is_inverse = call->parameters[0];
-    const float sign = is_inverse ? -1 : 1, scale = is_inverse ? 1.0 / t->length : 1;
+    const float sign = sign_of(call), scale = scale_of(call);
     read_rows(t, in_plane(t, t->data.re, 1), &call->inputs[0], row);
     read_rows(t, in_plane(t, t->data.im, sign), &call->inputs[1], row);
     transform(t);
@@ -155,8 +159,39 @@ static void odd_spectra(const Invocation *call, Transform *t, int64_t row) {
     write_rows(t, in_plane(t, t->data.re, 1.0 / n), call->outputs, row);
 }
 
-/* The parameter says whether it is the inverse. */
+/* Copies `t->length` runs of `t->width` floats, with a factor. */
+WIDE static void copy_runs(const Transform *t, float *to, int64_t to_stride, const float *from,
+                           int64_t from_stride, float scale) {
+    const int64_t length = t->length, width = t->width;
+    for (int64_t k = 0; k < length; k++, to += to_stride, from += from_stride) {
+        if (width == LANES) *(Vector *)to = *(const Vector *)from * scale + 0;
+        for (int64_t i = 0; i < width % LANES; i++) to[i] = from[i] * scale + 0;
+    }
+}
+
 ROUTINE(fft) { return for_all_rows(call, complex_rows, call->inputs->dims[1], false); }
+
+/* Takes parts [matrices, rows, columns], whose columns are interleaved as they are. */
+ROUTINE(fft_of_columns) {
+    const int64_t *dims = call->inputs->dims, columns = dims[2], count = call->inputs->count;
+    const float *re = call->inputs[0].data, *im = call->inputs[1].data;
+    float *result = call->outputs->data;
+    if (!count) return true;
+    Transform t;
+    if (!prepare(call, &t, dims[1], columns, false)) return false;
+    const float sign = sign_of(call), scale = scale_of(call);
+    for (int64_t matrix = 0, most = t.width; matrix < count; matrix += dims[1] * columns) {
+        for (int64_t at = matrix; at < matrix + columns; at += most) {
+            t.width = smaller(most, matrix + columns - at);
+            copy_runs(&t, t.data.re, t.width, re + at, columns, 1);
+            copy_runs(&t, t.data.im, t.width, im + at, columns, sign);
+            transform(&t);
+            copy_runs(&t, result + at, columns, t.data.re, t.width, scale);
+            copy_runs(&t, result + count + at, columns, t.data.im, t.width, sign * scale);
+        }
+    }
+    return true;
+}
 
 /* Gives n / 2 + 1 elements for n real ones. */
 ROUTINE(real_fft) {

@@ -6,7 +6,8 @@
  * whatever the width, so a row's bits do not depend on its batch.
  *
  * All loads and stores are of whole vectors. Where a run of numbers is shorter, the store spills
- * into the following runs, which are written later, or into the slack at the end of the plane. */
+ * into the following runs, which are written later, or into the slack at the end of the plane.
+ * What the spare lanes hold reaches no result. */
 #pragma once
 
 #include "common.h"
@@ -106,7 +107,9 @@ WIDE static void split(int radix, Planes to, Planes from, int64_t count, int64_t
         split_by(4, to, from, count, run, roots, step);
     } else if (radix == 5) {
         split_by(5, to, from, count, run, roots, step);
-    } else if (radix > 5 && radix <= MAX_RADIX) {
+    } else if (radix == 7) {
+        split_by(7, to, from, count, run, roots, step);
+    } else if (radix > 7 && radix <= MAX_RADIX) {
         split_by(radix, to, from, count, run, roots, step);
     }
 }

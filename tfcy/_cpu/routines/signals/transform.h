@@ -96,15 +96,18 @@ static void transform_packed(Transform *t) {
     swap_planes(t);
 }
 
-/* Returns the first `count` powers of exp(-2 pi i / n), or NULL. */
+/* Returns the first `count` powers of exp(-2 pi i / n), which are half or all, or NULL. */
 static Factor *new_roots(Invocation *call, int64_t n, int64_t count) {
     Circle circle;
     Factor *roots = scratch(call, count, sizeof *roots);
     if (!roots || !make_circle(call, &circle, n)) return NULL;
-    for (int64_t k = 0; k < count; k++) {
+    const int64_t quarter = n % 4 ? count : n / 4;
+    for (int64_t k = 0; k < quarter; k++) {
         Root root = root_at(&circle, k);
         roots[k] = (Factor){root.re, root.im};
     }
+    for (int64_t k = 0; k < count - quarter; k++)
+        roots[k + quarter] = (Factor){roots[k].im, -roots[k].re};
     return roots;
 }
 
@@ -136,7 +139,7 @@ static bool prepare(Invocation *call, Transform *t, int64_t length, int64_t rows
     const int64_t width = smooth > MAX_INTERLEAVED ? 1 : smaller(rows, LANES);
     /* The slack also keeps the planes from competing for the same sets of the cache. */
     const int64_t size = ((smooth + 1) * width / LANES + 6) * LANES;
-    Real *memory = zeroed_scratch(call, 4 * size + LANES, sizeof *memory);
+    Real *memory = scratch(call, 4 * size + LANES, sizeof *memory);
     if (!memory) return false;
     memory += -(uintptr_t)memory % sizeof(Vector) / sizeof *memory;
     *t = (Transform){.length = length, .smooth = smooth, .step = 1};
