@@ -67,7 +67,7 @@ def test_the_case_changes_as_in_icu():
     graph = Agreement(model, VECTOR)
     planes = "".join(map(chr, range(1, 0x20000))).encode(errors="surrogatepass")
     graph.on([planes], steps=False)
-    around_sigma = [*map(str.encode, "ΣΣΣΑa'.\u0301\u0345ʰ İ𐐀"), b"\x80", b"\xce"]
+    around_sigma = [*map(str.encode, "ΣΣΣΩa'.\u0301\u0345ʰ İ𐐀"), b"\x80", b"\xce"]
     for rng in rounds(3):
         graph.on(texts(rng, 200, pieces=PIECES + BROKEN))
         graph.on(texts(rng, 500, pieces=around_sigma, most=5))

@@ -12,7 +12,11 @@ import numpy as np
 
 SECONDS = float(os.environ.get("TFCY_FUZZ_SECONDS", 0))
 VECTOR, MATRIX = (object, [None]), (object, [None, None])
-PIECES = [*map(str.encode, "abcABZ09_ ,.\t\n\0éÉßſKΣ中😀\ufffd\ufeff\U0010ffff"), b"  ", b"ab"]
+PIECES = [
+    *map(str.encode, "abcABZ09_ ,.\t\n\0éÉß\u017f\u212aΣ中😀\ufffd\ufeff\U0010ffff"),
+    b"  ",
+    b"ab",
+]
 BROKEN = [
     *(
         bytes([byte])

@@ -55,3 +55,7 @@ def in_any_case(characters: Characters) -> Characters:
         for other in group
     )
     return union(characters, *others)
+
+
+def has_all_beyond_ascii(characters: Characters) -> bool:
+    return bool(characters) and characters[-1] == END and characters[-2] <= 0x80
