@@ -142,3 +142,15 @@ def test_products(first, second):
         ]
 
     Agreement(model, ("c8", [None, 5, 5]), atol=2e-5).on(complexes(3, 5, 5))
+
+
+def test_a_loop_carries_complex_numbers():
+    def model(z, count):
+        def step(i, w):
+            return i + 1, raw.Conj(input=w * w) * np.complex64(0.1j) + z
+
+        return ops.while_loop(lambda i, w: i < count, step, (0, z * z))[1]
+
+    graph = Agreement(model, MATRIX, ("i4", []), **CLOSE)
+    for count in (0, 1, 4):
+        graph.on(complexes(3, 10), count)

@@ -3,11 +3,14 @@
 import numpy as np
 import pytest
 
+import tfcy
 from tests.backends.support import Compiled, assert_same_bits, plain_session
 from tests.compiler.rules.agreement import Agreement, built
 from tests.compiler.rules.test_complex_numbers import complexes, noise
+from tests.compiler.support import reader_of, step_through
 from tfcy import ops
 from tfcy import raw_ops as raw
+from tfcy._ir.verdict import RowStatus
 
 # Each radix, a prime that is too large to be one, and lengths that go one row at a time.
 LENGTHS = [*range(1, 41), 49, 62, 74, 77, 97, 128, 400, 512, 961, 1009, 2018, 4099, 18000]
@@ -125,3 +128,31 @@ def test_a_constant_filter_is_transformed_once():
     graph.on(noise(3000, 16))
     assert graph.kernels.count("real_fft") == 1
     assert not {"join_parts", "take_part"} & set(graph.kernels)
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "status"),
+    [
+        ("FFT", [None, 6], RowStatus.INDEPENDENT),
+        ("IFFT2D", [None, 4, 6], RowStatus.INDEPENDENT),
+        ("FFT", [None], RowStatus.DEPENDENT),
+        ("FFT2D", [None, 6], RowStatus.DEPENDENT),
+    ],
+)
+def test_the_proof_sees_whether_a_transform_mixes_rows(op, shape, status):
+    fetches, feeds = built(lambda z: raw.ComplexAbs(x=getattr(raw, op)(input=z)), ("c8", shape))
+    call = tfcy.Session(feeds[0].graph).make_callable(fetches, feeds)
+    assert call._plan.merge_check._decide(()).status is status
+
+
+def test_an_empty_axis_or_length_gives_zeros_where_tensorflow_gives_no_answer():
+    def model(x, lengths):
+        spectra = raw.RFFT(input=x, fft_length=lengths)
+        return spectra, raw.IRFFT(input=spectra, fft_length=lengths)
+
+    fetches, feeds = built(model, ("f4", [None, None]), ("i4", [1]))
+    read = reader_of(fetches, feeds)
+    for x, length, bins in [(noise(2, 0), 4, 3), (noise(2, 5), 0, 0)]:
+        spectra, samples = step_through(read, x, np.int32([length]))
+        assert_same_bits(spectra, np.zeros((2, bins), "c8"))
+        assert_same_bits(samples, np.zeros((2, length), "f4"))

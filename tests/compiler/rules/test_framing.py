@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.compiler.rules.agreement import Agreement
+import tfcy
+from tests.compiler.rules.agreement import Agreement, built
+from tests.compiler.rules.test_complex_numbers import noise
 from tests.support import floats
 from tfcy import ops
 from tfcy import raw_ops as raw
@@ -68,3 +70,29 @@ def test_other_indices_are_gathered(indices):
 def test_the_bessel_function_of_kaiser_windows():
     graph = Agreement(lambda x: raw.BesselI0e(x=x), ("f4", [None]), rtol=1e-6)
     graph.on([*np.linspace(-40, 40, 801), 1e-30, 1e4, 1e38, np.inf, -np.inf, np.nan])
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda frames: frames * floats(20),
+        lambda frames: frames @ floats(20, 17),
+        lambda frames: raw.BatchMatMulV2(x=frames, y=frames, adj_y=True),
+        lambda frames: ops.reduce_sum(frames, 1),
+        lambda frames: raw.Softmax(logits=frames),
+        lambda frames: raw.MaxPool(
+            input=frames[..., None], ksize=[1, 2, 2, 1], strides=[1, 1, 1, 1], padding="SAME"
+        ),
+        lambda frames: raw.ComplexAbs(x=raw.RFFT2D(input=frames, fft_length=[5, 18])),
+    ],
+)
+def test_overlapping_frames_are_read_where_they_are_and_in_merged_requests(use):
+    def model(x):
+        return use(ops.gather(x, places(6, 8, 20), axis=1))
+
+    spec, x = ("f4", [None, 60]), noise(9, 60)
+    [expected] = Agreement(model, spec, rtol=1e-5, atol=1e-3).on(x)
+    fetches, feeds = built(model, spec)
+    call = tfcy.Session(feeds[0].graph, backend="compiled").make_callable(fetches, feeds)
+    results = call.run_batch([[part.copy()] for part in np.split(x, [1, 4])], merge=True)
+    np.testing.assert_allclose(np.concatenate([y for [y] in results]), expected, atol=1e-3)

@@ -1,7 +1,7 @@
 """Rules for Fourier transforms.
 
-Limits: transforms in float64 or complex128 are left to TensorFlow, and so are those of an empty
-axis into one that is not. One transform runs on one thread.
+Limits: transforms in float64 or complex128 are left to TensorFlow. One op runs on one thread. An
+empty axis is transformed into zeros, where TensorFlow leaves its result unset.
 """
 
 from __future__ import annotations
