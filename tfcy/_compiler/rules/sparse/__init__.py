@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tfcy._compiler.rules.sparse import dense, ragged  # noqa: F401 (their rules)
+from tfcy._compiler.rules.sparse import arithmetic, coordinates, dense, examples, ragged, segments  # noqa: F401 (their rules)
 from tfcy._ir.node import Value
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfcy import dtypes
 from tfcy._compiler.builder import Builder
+from tfcy._compiler.primitives.routine import Found, Output
 from tfcy._compiler.rules.table import expect, measured_size, measured_sizes, static_int, verify
 from tfcy._compiler.values import FLOAT, INT32, INT64, DType, is_static, object_array
 from tfcy._ir.node import Value
@@ -42,9 +43,12 @@ def checked_shape(b: Builder, dims: Sequence[Dim]) -> Shape:
     return tuple(dims)
 
 
-def dense_shape(b: Builder, shape: Value) -> Shape:
-    verify(len(shape.shape) == 1, "a shape must be a vector, but has the shape {}", shape.shape)
-    return checked_shape(b, measured_sizes(b, shape))
+def sparse_shape(b: Builder, shape: Value) -> Shape:
+    """Return the sizes in the shape of a sparse value, whose product may be any number."""
+    dims = measured_sizes(b, shape)
+    for dim in dims:
+        checked_shape(b, [dim])
+    return tuple(dims)
 
 
 def count_in(b: Builder, count: Value, name: str) -> Dim:
@@ -64,3 +68,17 @@ def check_sparse(b: Builder, indices: Value, values: Value | None, shape: Value)
         verify(len(values.shape) == 1, "values must be a vector, not of shape {}", values.shape)
         count = b.unify(count, values.shape[0])
     return count, static_int(b.unify(indices.shape[1], shape.shape[0]))
+
+
+def offsets_in(b: Builder, indices: Value, shape: Value, target: Sequence[Dim]) -> Value:
+    """Check places against `shape`, and return where they are in a tensor that broadcasts to it."""
+    return b.invoke("sparse_offsets", [indices, shape], [(INT64, indices.shape[:1])], target)[0]
+
+
+def distinct_places(b: Builder, indices: Value, limit: int = -1) -> list[Value]:
+    """Return the distinct rows of coordinates in order, and which of those each row is.
+
+    If `limit` is not negative, a row whose last coordinate reaches it is dropped, and gives -1.
+    """
+    outputs: list[Output] = [(INT64, (Found(), indices.shape[1])), (INT64, indices.shape[:1])]
+    return b.invoke("distinct_places", [indices], outputs, [limit], can_fail=False)

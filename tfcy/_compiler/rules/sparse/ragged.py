@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tfcy._compiler.builder import Builder
 from tfcy._compiler.primitives.measure import elements_of
 from tfcy._compiler.primitives.routine import Found, Output
@@ -45,11 +47,27 @@ def _to_dense(
             b.unify(size, dim)
     if is_at_least(-1, wanted[0]):
         wanted[0] = rows
-    found = map(Found, range(depth + 1))
-    outer = [size if is_at_least(size, 0) else next(found) for size in wanted[: depth + 1]]
+    levels = [(x, kind == b"ROW_SPLITS") for x, kind in zip(partitions, kinds, strict=True)]
+    return padded(b, values, default, rows, levels, wanted[: depth + 1])
+
+
+def padded(
+    b: Builder,
+    values: Value,
+    default: Value,
+    rows: Dim,
+    levels: Sequence[tuple[Value, bool]],
+    wanted: Sequence[Dim],
+) -> Value:
+    """Pad and cut ragged rows to the `wanted` sizes, or to the longest row where those are -1.
+
+    Each level has a partition, and whether that is row splits and not row ids.
+    """
+    found, inner = map(Found, range(len(wanted))), values.shape[1:]
+    outer = [size if is_at_least(size, 0) else next(found) for size in wanted]
     checked_shape(b, [*(size for size in outer if not isinstance(size, Found)), *inner])
-    inputs = [as_matrix(b, values), b.broadcast(default, inner), *partitions]
-    parameters = [rows, *(kind == b"ROW_SPLITS" for kind in kinds), *wanted[: depth + 1]]
+    inputs = [as_matrix(b, values), b.broadcast(default, inner), *(x for x, _ in levels)]
+    parameters = [rows, *(is_splits for _, is_splits in levels), *wanted]
     return b.invoke("ragged_to_dense", inputs, [(values.dtype, (*outer, *inner))], parameters)[0]
 
 
@@ -68,7 +86,10 @@ def _wanted_sizes(b: Builder, shape: Value, rank: int) -> list[Dim]:
 
 @rule("RaggedTensorToSparse")
 def _to_sparse(b: Builder, node: Node, *inputs: Value) -> list[Value]:
-    *splits, values = inputs
+    return to_sparse(b, inputs[:-1], inputs[-1])
+
+
+def to_sparse(b: Builder, splits: Sequence[Value], values: Value) -> list[Value]:
     rows, *_ = (rows_in(b, x) for x in splits)
     verify(values.shape, "values must have rank at least 1")
     count = product(values.shape)

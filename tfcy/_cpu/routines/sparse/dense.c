@@ -28,13 +28,20 @@ ROUTINE(sparse_to_dense) {
     return true;
 }
 
-/* Takes coordinates and a shape, and gives the first coordinate of each place. */
-ROUTINE(sparse_row_ids) {
+/* Takes coordinates and their shape, and as parameters a shape that broadcasts to that. It gives
+ * where each place is in a dense tensor of that second shape. */
+ROUTINE(sparse_offsets) {
     const Array *indices = &call->inputs[0];
-    int64_t *ids = call->outputs->data;
+    const int64_t rank = indices->dims[1], *shape = call->parameters, *place = indices->data;
+    int64_t *offsets = call->outputs->data;
     if (!check_places(call, indices, call->inputs[1].data)) return false;
-    for (int64_t i = 0; i < indices->dims[0]; i++)
-        ids[i] = ((const int64_t *)indices->data)[i * indices->dims[1]];
+    for (int64_t i = 0; i < indices->dims[0]; i++, place += rank) {
+        uint64_t offset = 0;
+        for (int64_t axis = 0; axis < rank; axis++) {
+            if (shape[axis] != 1) offset = offset * shape[axis] + place[axis];
+        }
+        offsets[i] = offset;
+    }
     return true;
 }
 
@@ -66,6 +73,24 @@ ROUTINE(count_bins) {
             FOR_NUMBERS(CASE)
 #undef CASE
         }
+    }
+    return true;
+}
+
+/* Adds values to a dense tensor, at offsets that are valid. */
+ROUTINE(add_at_offsets) {
+    const Array *dense = &call->inputs[0], *values = &call->inputs[2];
+    const int64_t *offsets = call->inputs[1].data;
+    void *sums = call->outputs->data;
+    copy_item(sums, 0, dense->data, 0, dense->count * dense->itemsize);
+    switch (dense->dtype) {
+#define CASE(dtype, type, wrapping)                                                \
+    case dtype:                                                                    \
+        for (int64_t i = 0; i < values->count; i++)                                \
+            ((wrapping *)sums)[offsets[i]] += ((const wrapping *)values->data)[i]; \
+        break;
+        FOR_NUMBERS(CASE)
+#undef CASE
     }
     return true;
 }
