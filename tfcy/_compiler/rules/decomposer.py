@@ -119,7 +119,7 @@ class Decomposer:
             try:
                 return CONTROL_RULES[node.op](self, node, *inputs)
             except Invalid as reason:
-                if node.op in CALL_OPS:
+                if node.op in CALL_OPS or node.op.startswith("LookupTable"):
                     raise
                 # The op at fault may never run, and TensorFlow lets a loop change its shapes.
                 raise Unsupported(str(reason)) from None

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tfcy._compiler.builder import Builder
-from tfcy._compiler.primitives.ends import Stored
 from tfcy._compiler.primitives.views import base_of
 from tfcy._compiler.rules.arithmetic import channel_axis, per_channel
 from tfcy._compiler.rules.arrays import reverse
@@ -25,7 +25,7 @@ from tfcy._compiler.rules.table import (
 )
 from tfcy._compiler.values import BOOL, DOUBLE, INT32, INT64, UINT64, carried_dtype, is_static
 from tfcy._ir.node import Node, Value
-from tfcy._ir.symbols import Dim, product
+from tfcy._ir.symbols import maximum, product
 
 # Each with its result for no elements. For integers, the infinities stand for the extremes.
 _REDUCTIONS = {
@@ -36,6 +36,7 @@ _REDUCTIONS = {
     "All": ("and", 1),
     "Any": ("or", 0),
     "Mean": ("add", math.nan),
+    "EuclideanNorm": ("add", 0),
 }
 
 
@@ -44,6 +45,9 @@ def _reduce(b: Builder, node: Node, x: Value, along: Value) -> Value:
     operation, neutral = _REDUCTIONS[node.op]
     axes = [axis_in(axis, len(x.shape)) for axis in sizes(along, 0, 1)]
     verify(len(set(axes)) == len(axes), "it names an axis twice, in {}", axes)
+    if node.op == "EuclideanNorm":
+        expect(x.dtype.kind == "f", "it is not on floats")
+        x = b.map("multiply", x, x)
     if any(x.shape[axis] == 0 for axis in axes):
         if x.dtype.kind in "iu" and not math.isfinite(neutral):
             neutral = _as_integer(neutral, x.dtype)
@@ -52,6 +56,8 @@ def _reduce(b: Builder, node: Node, x: Value, along: Value) -> Value:
         )
     else:
         result = _mean(b, x, axes) if node.op == "Mean" else b.reduce(operation, x, axes)
+    if node.op == "EuclideanNorm":
+        result = b.map("sqrt", result)
     if node.attr("keep_dims").b:
         return result
     return b.reshape(result, [dim for axis, dim in enumerate(x.shape) if axis not in axes])
@@ -163,24 +169,44 @@ def _l2_loss(b: Builder, node: Node, x: Value) -> Value:
 
 
 @rule("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
-def _batch_norm(b: Builder, node: Node, x: Value, *vectors: Value) -> Value:
-    """Normalize, also in the form for training, which Keras 2's layer normalization uses."""
+def _batch_norm(b: Builder, node: Node, x: Value, *vectors: Value) -> list[Value]:
+    """Normalize, also in the form for training, which Keras 2's layer normalization uses.
+
+    The outputs after the mean and the variance are left out: they differ with oneDNN.
+    """
     verify(len(x.shape) in (4, 5), "input must be 4 or 5-dimensional")
     is_usual = len(x.shape) == len(node.attr("data_format").s)
     expect(is_usual or not b.for_kernels, "its input does not fit")
     scale, offset = (per_channel(b, node, x, vector) for vector in vectors[:2])
-    if node.attr("is_training").b:
-        expect(node.attr("exponential_avg_factor").f == 1, "it keeps running averages")
-        if 0 in x.shape:
-            return x
-        axes = [axis for axis in range(len(x.shape)) if axis != channel_axis(node, x)]
-        centered = b.map("subtract", x, _mean(b, x, axes))
-        variance = _mean(b, b.map("multiply", centered, centered), axes)
-    else:
+    is_training, share = node.attr("is_training").b, node.attr("exponential_avg_factor").f
+    if not is_training or share != 1:
         mean, variance = (per_channel(b, node, x, vector) for vector in vectors[2:])
-        centered = b.map("subtract", x, mean)
+    if 0 in x.shape:
+        return [x, *[b.fill(math.nan, x.dtype, vectors[0].shape)] * 2]
+    statistics = vectors[2:]
+    if is_training:
+        axes = [axis for axis in range(len(x.shape)) if axis != channel_axis(node, x)]
+        mean = _mean(b, x, axes)
+    centered = b.map("subtract", x, mean)
+    if is_training:
+        variance = _mean(b, b.map("multiply", centered, centered), axes)
+        count = product(x.shape[axis] for axis in axes)
+        correction = b.map(
+            "divide", *(b.scalar(n, x.dtype) for n in (count, maximum(count - 1, 1)))
+        )
+        own = (
+            b.reshape(y, scale.shape[:1]) for y in (mean, b.map("multiply", variance, correction))
+        )
+        statistics = tuple(map(partial(_moved_towards, b, share), statistics, own))
     factor = b.map("divide", scale, b.map("sqrt", b.map("add", variance, node.attr("epsilon").f)))
-    return b.map("add", b.map("multiply", centered, factor), offset)
+    return [b.map("add", b.map("multiply", centered, factor), offset), *statistics]
+
+
+def _moved_towards(b: Builder, share: float, old: Value, new: Value) -> Value:
+    """Return a running average. With a share of 1, the old one may be empty."""
+    if share == 1:
+        return new
+    return b.map("add", b.map("multiply", old, 1 - share), b.map("multiply", new, share))
 
 
 @rule("MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3")
@@ -204,86 +230,3 @@ def _matmul(b: Builder, node: Node, x: Value, y: Value) -> Value:
     reason = "Matrix size-incompatible: {} columns against {} rows"
     verify(depths[0] == depths[1] or not is_static(depths), reason, *depths)
     return b.matmul(x, y)
-
-
-Label = str | int  # the axes of an ellipsis are numbered from its end
-
-
-def _labels(term: str, rank: int) -> list[Label]:
-    """Return the label of each axis in one term of an einsum equation."""
-    before, ellipsis, after = term.partition("...")
-    hidden = rank - len(before + after)
-    verify(hidden >= 0 if ellipsis else hidden == 0, "{!r} does not fit {} axes", term, rank)
-    labels: list[Label] = [*before, *range(-hidden, 0), *after]
-    expect(len(set(labels)) == rank and "." not in labels, "it repeats a label in one term")
-    return labels
-
-
-@rule("Einsum")
-def _einsum(b: Builder, node: Node, *operands: Value) -> Value:
-    sources, arrow, target = node.attr("equation").s.decode("latin-1").partition("->")
-    terms = sources.split(",")
-    expect(arrow and len(terms) == len(operands) <= 2, "its equation does not fit its inputs")
-    given = [_labels(term, len(x.shape)) for term, x in zip(terms, operands, strict=True)]
-    hidden = max(sum(isinstance(label, int) for label in labels) for labels in given)
-    wanted = _labels(target, len(target.replace("...", "")) + hidden)
-    expect(
-        all(any(label in labels for labels in given) for label in wanted), "a label has no source"
-    )
-
-    shared = [label for label in given[0] if len(given) == 2 and label in given[1]]
-    dims: list[dict[Label, Dim]] = []
-    values = []
-    for labels, x in zip(given, operands, strict=True):
-        alone = [i for i, label in enumerate(labels) if label not in wanted and label not in shared]
-        dims.append({label: x.shape[i] for i, label in enumerate(labels) if i not in alone})
-        values.append(b.reshape(sum_along(b, x, alone), list(dims[-1].values())))
-    order, result = list(dims[0]), values[0]
-    if len(values) == 2:
-        for label in shared:
-            if isinstance(label, str):  # only an ellipsis broadcasts
-                b.unify(dims[0][label], dims[1][label])
-        batch = [label for label in wanted if label in shared]
-        summed = [label for label in shared if label not in wanted]
-        is_stored = isinstance(base_of(values[1]).producer.primitive, Stored)
-        if batch and wanted[-1] not in dims[1] and not is_stored:
-            # The columns are to be the last axis, as Keras's attention scores need.
-            values, dims = values[::-1], dims[::-1]
-        rows, columns = ([label for label in own if label not in shared] for own in dims)
-        result = b.matmul(
-            _as_matrices(b, values[0], dims[0], batch, rows, summed),
-            _as_matrices(b, values[1], dims[1], batch, summed, columns),
-        )
-        free = [dims[0][label] for label in rows] + [dims[1][label] for label in columns]
-        order = batch + rows + columns
-        result = b.reshape(result, [*result.shape[:-2], *free])
-    return b.transpose(result, [order.index(label) for label in wanted])
-
-
-def _as_matrices(b: Builder, x: Value, dims: dict[Label, Dim], *groups: list[Label]) -> Value:
-    """Arrange `x` by the labels of its batch, of its rows and of its columns."""
-    x = b.transpose(x, [list(dims).index(label) for group in groups for label in group])
-    batch, rows, columns = ([dims[label] for label in group] for group in groups)
-    return b.reshape(x, [*batch, product(rows), product(columns)])
-
-
-@rule("DenseBincount")
-def _count(b: Builder, node: Node, x: Value, bins: Value, weights: Value) -> Value:
-    """Count the indices in each row, as Keras does to encode categories."""
-    expect(weights.shape == (0,), "it has weights")
-    verify(len(x.shape) <= 2, "its rank is above 2")
-    if b.for_kernels:
-        expect(x.shape, "its input is a scalar")
-        b.assume(size(bins), 1, "it has no bins")
-        b.assume(2**24, x.shape[-1], "it counts further than floats can")
-    b.require(size(bins), 0, "size ({}) must be non-negative")
-    x = b.reshape(x, x.shape or (1,))
-    if 0 in x.shape:
-        counts = b.fill(0, INT32, (*x.shape[:-1], size(bins)))
-    else:
-        most = 1 if size(bins) == 0 else size(bins)  # the indices are checked even without bins
-        counts = b.rows("bincount", x, INT32, most, most)
-        counts = b.slice_axis(counts, len(x.shape) - 1, 0, size(bins))
-    if node.attr("binary_output").b:
-        counts = b.map("minimum", counts, 1)
-    return b.cast(counts, dtype_attr(node, "T"))
