@@ -78,6 +78,8 @@ class ConstantValue(Stored):
 class RoundedNumber(ConstantValue):
     """A scalar that the graph has in half precision, and so only close to what its author meant."""
 
+    error: float  # the most that rounding has changed it by, as a share of it
+
 
 class Integers(Primitive):
     """A tensor of int64 whose elements follow from a call's sizes."""

@@ -30,6 +30,7 @@ from tfcy._compiler.steps import Step
 from tfcy._compiler.values import (
     BOOL,
     FLOAT,
+    FLOAT16,
     INT64,
     MAX_KNOWN,
     ONLY_MOVED,
@@ -282,7 +283,7 @@ def cast(b: Building, x: Value, dtype: DType) -> Value:
         with np.errstate(all="ignore"):
             array = source.constant.read().astype(dtype)
         if dtype == FLOAT and not x.shape:
-            return b.add(_rounded_number(array.tobytes()), (), FLOAT, ())
+            return b.add(_rounded_number(array.tobytes(), x.dtype), (), FLOAT, ())
         return b.constant(array)
     return b.map(f"to_{TYPE_NAMES[dtype]}", x)
 
@@ -299,8 +300,9 @@ def _on_the_way(source: DType, target: DType) -> DType | None:
 
 
 @lru_cache(1024)  # Equal numbers must be one primitive, so that the builder merges what uses them.
-def _rounded_number(bits: bytes) -> RoundedNumber:
-    return RoundedNumber(Constant.from_array(np.frombuffer(bits, FLOAT).reshape(())))
+def _rounded_number(bits: bytes, half: DType) -> RoundedNumber:
+    constant = Constant.from_array(np.frombuffer(bits, FLOAT).reshape(()))
+    return RoundedNumber(constant, 2**-11 if half == FLOAT16 else 2**-8)
 
 
 def before_widening(x: Value) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from tfcy._compiler.primitives.ends import RoundedNumber
 from tfcy._compiler.primitives.map import operation_of
 from tfcy._compiler.rewrites.algebra import (
     as_polynomial,
@@ -16,7 +17,7 @@ from tfcy._compiler.rewrites.algebra import (
 )
 from tfcy._compiler.rewrites.draft import Draft
 from tfcy._compiler.values import FLOAT
-from tfcy._ir.node import Node, Value
+from tfcy._ir.node import Node, Value, in_order
 
 
 class _Form(NamedTuple):
@@ -82,8 +83,16 @@ def _gated_value(node: Node, gate: Value, argument: Value, form: _Form) -> Value
     if divisors or (len(factors), len(others)) != (2, 1):
         return None
     [x] = others
-    if x.shape != node.output().shape or not is_about(coefficient, form.coefficient):
-        return None
     polynomial = as_polynomial(argument, x) or ()
-    is_same = len(polynomial) == len(form.polynomial)
-    return x if is_same and all(map(is_about, polynomial, form.polynomial)) else None
+    if x.shape != node.output().shape or len(polynomial) != len(form.polynomial):
+        return None
+    parts = (part.primitive for part in in_order([node], {x.producer}))
+    error = sum(part.error for part in parts if isinstance(part, RoundedNumber))
+    pairs = zip((coefficient, *polynomial), (form.coefficient, *form.polynomial), strict=True)
+    return x if all(_may_stand_for(*pair, error) for pair in pairs) else None
+
+
+def _may_stand_for(number: float, meant: float, error: float) -> bool:
+    """`error` is that of a formula's numbers in half precision, which holds simple ones exactly."""
+    is_simple = float(2 * meant).is_integer()
+    return is_about(number, meant) or (not is_simple and math.isclose(number, meant, rel_tol=error))

@@ -1,20 +1,23 @@
 """Rules for casts.
 
-Limits: float16 and bfloat16 are computed in float32, and rounded at casts, comparisons and results.
-A float beyond an integer's range may give another integer than in TensorFlow, which leaves that
-undefined.
+Limits: float16 and bfloat16 are computed in float32, and rounded only where float32 values enter,
+before comparisons and as results. A float beyond an integer's range may give another integer than
+in TensorFlow, which leaves that undefined.
 """
 
 from __future__ import annotations
+
+from itertools import islice
 
 import numpy as np
 
 from tfcy._compiler.builder import Builder
 from tfcy._compiler.primitives.casts import bitcast, carried, rounded
 from tfcy._compiler.rules.table import dtype_attr, rule, verify
-from tfcy._compiler.values import INT32, is_half
+from tfcy._compiler.values import FLOAT, INT32, is_half
 from tfcy._ir.node import Node, Value
 
+_MAX_DETOUR = 32  # the ops that are searched for a detour's start
 # The bits that `Truncate` clears. TensorFlow ignores it for other pairs of dtypes.
 _TRUNCATED_BITS = {
     ("float64", "float32"): 29,
@@ -38,7 +41,25 @@ def _cast(b: Builder, node: Node, x: Value) -> Value:
         # TensorFlow's vector code saturates, though it wraps a tensor's last few elements.
         limits = np.iinfo(dtype)
         x = b.map("minimum", b.map("maximum", b.cast(x, INT32), limits.min), limits.max)
+    if is_half(dtype) and (source.itemsize == 1 or _only_returns_to_half(node)):
+        return b.cast(x, FLOAT)
     return carried(b, b.cast(x, dtype))
+
+
+def _only_returns_to_half(cast: Node) -> bool:
+    """Tell whether a cast ends a detour through float32, such as Keras's normalizations make.
+
+    Rounding there would double the time of a convolutional network. A round trip is rounded anyway.
+    """
+    if cast.attr("Truncate").b or any(user.op == "Cast" for user in cast.successors()):
+        return False
+    earlier = [x.producer for x in cast.inputs]
+    for node in islice(earlier, _MAX_DETOUR):
+        if node.op != "Cast":
+            earlier += (x.producer for x in node.inputs)
+        elif node.attr("SrcT").type == cast.attr("DstT").type:
+            return node is not earlier[0]
+    return False
 
 
 @rule("Bitcast")
