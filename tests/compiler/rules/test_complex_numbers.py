@@ -52,7 +52,7 @@ def test_parts_are_split_and_joined_exactly(isa):
 
 def test_magnitudes_and_angles_have_the_whole_range(isa):
     graph = Agreement(lambda z: [raw.ComplexAbs(x=z), raw.Angle(input=z)], MATRIX, rtol=1e-6)
-    graph.on(complexes(7, 33))
+    graph.on(complexes(70, 333))
     graph.on(all_pairs(0, -0.0, 1e-30, -3e-20, 1, -2e19, 1e38))
     graph.on(all_pairs(1, -np.inf, np.inf))
     graph.on(all_pairs(1, np.nan))
@@ -110,6 +110,13 @@ def test_functions(isa):
     graph.on(complexes(9, 13) * 3)
     graph.on(np.complex64([[1, -4, 2j, -3j, 0.01]]))
     graph.on(complexes(0, 2), in_kernels=False)
+
+
+def test_exponentials_turn_by_any_angle():
+    graph = Agreement(lambda z: raw.Exp(x=z), MATRIX, rtol=4e-7)
+    graph.on(noise(7, 999) * np.logspace(-3, 9, 7)[:, None] * 1j)
+    graph.on([np.arange(-999, 999) * np.pi / 4 * 1j, np.full(1998, -np.inf)])
+    graph.on([[complex(0, np.nan), complex(1, np.inf), 1j]])
 
 
 @pytest.mark.parametrize("axes", [[0], [-1], [0, 2], []])

@@ -42,8 +42,7 @@ def _magnitude(b: Builder, node: Node, z: Value) -> Value:
 
 @rule("Angle")
 def _angle(b: Builder, node: Node, z: Value) -> Value:
-    re, im = split(b, z)
-    return b.map("atan2", im, re)
+    return on_elements(b, "angle", split(b, z), FLOAT)
 
 
 @rule("Conj")
@@ -126,12 +125,6 @@ def _quotient(f: _Map, x: Parts, y: Parts) -> Parts:
     return Parts(*(f("divide", f("divide", part, square), scale) for part in turned))
 
 
-def _exponential(f: _Map, z: Parts) -> Parts:
-    length = f("exp", z.re)
-    im = f("select", f("equal", z.im, 0), z.im, f("multiply", length, f("sin", z.im)))
-    return Parts(f("multiply", length, f("cos", z.im)), im)
-
-
 def _unless_zero(f: _Map, test: Parts, z: Parts) -> Parts:
     """Return `z`, with 0 wherever `test` is 0."""
     is_zero = f("and", *(f("equal", part, 0) for part in test))
@@ -151,13 +144,20 @@ _FORMULAS: dict[str, Callable[..., Parts]] = {
     "Div": _quotient,
     "RealDiv": _quotient,
     "DivNoNan": _safe_quotient,
-    "Exp": _exponential,
 }
 
 
 @special_rule(" ".join(_FORMULAS), when=_is_complex)
 def _formula(b: Builder, node: Node, *inputs: Value) -> Value:
     return join(b, *_FORMULAS[node.op](b.map, *(split(b, z) for z in inputs)))
+
+
+@special_rule("Exp", when=_is_complex)
+def _exponential(b: Builder, node: Node, z: Value) -> Value:
+    re, im = split(b, z)
+    length = b.map("exp", re)
+    x, y = (b.map("multiply", length, on_elements(b, "sine", [im], FLOAT, turn)) for turn in (1, 0))
+    return join(b, x, b.map("select", b.map("equal", im, 0), im, y))
 
 
 @special_rule("Sqrt Log Sin Cos Tanh Pow", when=_is_complex)

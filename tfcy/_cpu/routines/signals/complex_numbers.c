@@ -1,6 +1,5 @@
 /* Routines that join and split complex numbers, and those of their functions that need care. */
 #include <complex.h>
-#include <float.h>
 
 #include "common.h"
 
@@ -18,30 +17,6 @@ ROUTINE(take_part) {
     float *part = call->outputs->data;
     for (int64_t i = 0, count = call->outputs->count, which = call->parameters[0]; i < count; i++)
         part[i] = pairs[2 * i + which];
-    return true;
-}
-
-/* Tells whether the squares of two parts have overflowed or vanished, or are NaN. */
-INLINE int is_extreme(float re, float im) {
-    float square = re * re + im * im;
-    int is_finite = square <= FLT_MAX, is_zero = (re == 0) & (im == 0);
-    return !(is_finite & ((square >= 0x1p-100f) | is_zero));
-}
-
-WIDE static void measure(float *lengths, const float *re, const float *im, int64_t count) {
-    int has_extremes = 0;
-    for (int64_t i = 0; i < count; i++) {
-        has_extremes |= is_extreme(re[i], im[i]);
-        lengths[i] = sqrtf(re[i] * re[i] + im[i] * im[i]);
-    }
-    for (int64_t i = 0; has_extremes && i < count; i++) {
-        if (is_extreme(re[i], im[i])) lengths[i] = hypotf(re[i], im[i]);
-    }
-}
-
-/* Takes the two parts. */
-ROUTINE(magnitude) {
-    measure(call->outputs->data, call->inputs[0].data, call->inputs[1].data, call->outputs->count);
     return true;
 }
 
