@@ -55,8 +55,7 @@ class Reshape(Rearrangement):
     def is_read_in_parts(self, node: Node) -> bool:
         """Patches as a matrix would be a large copy, so products reshape them image by image."""
         [x], matrix = node.inputs, node.output()
-        is_patches = isinstance(x.producer.primitive, Patches)
-        return is_patches and matrix.shape[1:] == (product(x.shape[3:]),) and _may_stay(matrix)
+        return is_row_for_each_patch(x, matrix) and _may_stay(matrix)
 
     def evaluate(self, call: Call, node: Node) -> Array:
         [x] = inputs_of(call, node)
@@ -201,7 +200,10 @@ def slice_axis(b: Building, x: Value, axis: int, start: Dim, size: Dim, step: in
 
 
 class Patches(View):
-    """Images, seen as [N, H, W, taps down, taps across, C]. Each parameter has down and across."""
+    """Images, seen as [N, H, W, taps down, taps across, C], or volumes with one more of each.
+
+    Each parameter has a number for each axis of space.
+    """
 
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
@@ -214,20 +216,29 @@ class Patches(View):
 
     def evaluate(self, call: Call, node: Node) -> Array:
         [images] = inputs_of(call, node)
-        _, height, width, taps_down, taps_across, _ = call.shape(node)
-        (down, across), (gap_down, gap_across) = self.strides, self.dilations
-        spans = (taps_down - 1) * gap_down + 1, (taps_across - 1) * gap_across + 1
-        windows = np.lib.stride_tricks.sliding_window_view(images, spans, (1, 2))
-        patches: Array = windows[:, ::down, ::across, :, ::gap_down, ::gap_across]
-        return patches[:, :height, :width].transpose(0, 1, 2, 4, 5, 3)
+        shape, rank = call.shape(node), len(self.strides)
+        spans = [
+            (n - 1) * gap + 1 for n, gap in zip(shape[rank + 1 :], self.dilations, strict=False)
+        ]
+        windows = np.lib.stride_tricks.sliding_window_view(images, spans, (*range(1, rank + 1),))
+        steps = (slice(None, None, step) for step in (1, *self.strides, *self.dilations))
+        return np.moveaxis(windows, rank + 1, -1)[tuple(steps)][tuple(map(slice, shape))]
 
     def lower(self, emitter: Emitter, node: Node) -> Layout:
         images = emitter.layouts[node.inputs[0]]
+        if not images.has_dense_rows:  # a product reads each pixel many times
+            images = emitter.copied(images)
         first, *spatial, last = images.strides
         between_patches = map(operator.mul, spatial, self.strides)
         between_taps = map(operator.mul, spatial, self.dilations)
         strides = (first, *between_patches, *between_taps, last)
         return replace(images, shape=node.output().shape, strides=strides)
+
+
+def is_row_for_each_patch(x: Value, matrix: Value) -> bool:
+    """Tell whether `x` is the patches of images, and its reshaped `matrix` has them as rows."""
+    is_patches = isinstance(x.producer.primitive, Patches) and len(x.shape) == 6
+    return is_patches and matrix.shape[1:] == (product(x.shape[3:]),)
 
 
 class Copy(Primitive):

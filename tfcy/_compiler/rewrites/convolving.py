@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from tfcy._compiler.primitives.pad import Pad
 from tfcy._compiler.primitives.product import Product
-from tfcy._compiler.primitives.views import Patches, Reshape
+from tfcy._compiler.primitives.views import Patches, Reshape, is_row_for_each_patch
 from tfcy._compiler.primitives.winograd import POINTS, SQUARE, Winograd
 from tfcy._compiler.rewrites.algebra import number_of
 from tfcy._compiler.rewrites.draft import Draft
 from tfcy._compiler.steps import ceil_div
 from tfcy._compiler.values import FLOAT
 from tfcy._ir.node import Node, Value
-from tfcy._ir.symbols import Dim, is_at_least, product
+from tfcy._ir.symbols import Dim, is_at_least
 
 _MIN_CHANNELS = 16
 # What the rest costs, in multiplications of a vector: the transform of a vector of weights, of a
@@ -27,8 +27,7 @@ def patches_of(node: Node) -> Value | None:
     if not isinstance(rows.producer.primitive, Reshape):
         return None
     [patches] = rows.producer.inputs
-    is_convolution = isinstance(patches.producer.primitive, Patches)
-    return patches if is_convolution and rows.shape[1:] == (product(patches.shape[3:]),) else None
+    return patches if is_row_for_each_patch(patches, rows) else None
 
 
 def without_zeros(images: Value) -> tuple[Value, _Widths]:
@@ -53,7 +52,7 @@ def choose_winograd(draft: Draft) -> None:
         rows, filters = node.output().shape
         if patches.producer.primitive != Patches((1, 1), (1, 1)) or taps != [3, 3]:
             continue
-        if _pays(height, width, channels, filters, draft.kernels.lanes):
+        if patches.dtype == FLOAT and _pays(height, width, channels, filters, draft.kernels.lanes):
             b = draft.beside(node)
             images, widths = without_zeros(patches.producer.inputs[0])
             primitive, shape = (

@@ -5,12 +5,13 @@
 
 typedef struct {
     int64_t size, byte_stride; /* of the image */
-    int64_t taps, stride, padding;
+    int64_t taps, stride, dilation, padding;
 } SlidingAxis;
 
 typedef struct {
     int64_t kind, block_pixels, blocks;
-    int64_t is_large; /* the images do not fit the cache */
+    int64_t has_weights; /* For TAKE_GREATEST, they are added to the pixels. */
+    int64_t is_large;    /* the images do not fit the cache */
     SlidingAxis y, x;
 } SlidingParameters;
 
@@ -31,11 +32,12 @@ typedef struct {
 INLINE void find_taps(const SlidingTile *own, int64_t top, int64_t left, uintptr_t filler,
                       uintptr_t *restrict pixels) {
     const SlidingAxis y = own->parameters->y, x = own->parameters->x;
-    const int64_t gap = x.stride - own->step, span = own->span, step = own->step;
-    for (int64_t i = 0; i < y.taps; i++) {
+    const int64_t span = own->span, step = own->step;
+    const bool has_gaps = x.stride != step || x.dilation != 1;
+    for (int64_t i = 0; i < y.taps * y.dilation; i += y.dilation) {
         uint64_t size = top + i >= 0 && top + i < y.size ? x.size : 0;
         for (int64_t j = 0; j < span; j++) {
-            int64_t column = gap ? j + j / step * gap : j;
+            int64_t column = has_gaps ? j / step * x.stride + j % step * x.dilation : j;
             uintptr_t offset = i * y.byte_stride + column * x.byte_stride;
             *pixels++ = (uint64_t)(left + column) < size ? offset : filler;
         }
@@ -78,11 +80,15 @@ INLINE void combine_taps(Sums sums, const SlidingTile *own, int64_t right, int64
         for (int64_t j = 0; j < p->x.taps; j++) {
             const uintptr_t *tap = own->pixels + i * own->span + j;
 #define TAPPED LOAD_VECTOR(base + tap[r * own->step])
-            if (p->kind == WEIGH) {
+            if (p->has_weights) {
                 f32 weights[GROUP_VECTORS];
                 EACH_VECTOR weights[v] =
                     LOAD_VECTOR(moved(own->weights, i * p->x.taps + j, right).data);
-                EACH_SUM sums[r][v] = multiply_add(TAPPED, weights[v], sums[r][v]);
+                if (p->kind == WEIGH) {
+                    EACH_SUM sums[r][v] = multiply_add(TAPPED, weights[v], sums[r][v]);
+                } else {
+                    EACH_SUM sums[r][v] = if_greater(TAPPED + weights[v], sums[r][v]);
+                }
             } else if (p->kind == TAKE_SUM) {
                 EACH_SUM sums[r][v] += TAPPED;
             } else {
@@ -110,7 +116,7 @@ INLINE void fetch_next_line(const SlidingTile *own, int64_t right, const int row
 INLINE void slide_tiles(const SlidingTile *own, const int rows, const int vectors) {
     const SlidingAxis x = own->parameters->x;
     const int64_t last_lanes = own->tile.last_lanes;
-    const bool is_plain = own->parameters->kind == WEIGH && last_lanes == LANES;
+    const bool is_plain = own->parameters->kind == WEIGH && last_lanes == LANES && x.dilation == 1;
     for (int64_t right = 0; right < own->panels * PANEL; right += PANEL) {
         if (own->parameters->is_large) fetch_next_line(own, right, rows, vectors);
         Sums sums;
@@ -146,9 +152,11 @@ static bool slide(const Task *task, int64_t begin, int64_t end) {
     const SlidingParameters *p = (const SlidingParameters *)task->parameters;
     const SlidingAxis y = p->y, x = p->x;
     const int64_t channels = step->dims[3];
+    const int64_t height = (y.taps - 1) * y.dilation + 1, width = (x.taps - 1) * x.dilation + 1;
     uintptr_t inner_pixels[MAX_TAPS * TILE_ROWS], edge_pixels[MAX_TAPS * TILE_ROWS];
     Window windows[MAX_OPERANDS];
-    SlidingTile own = {.parameters = p, .step = smaller(x.stride, x.taps)};
+    SlidingTile own = {.parameters = p,
+                       .step = x.dilation > 1 ? x.taps : smaller(x.stride, x.taps)};
     own.span = (TILE_ROWS - 1) * own.step + x.taps;
     Tile *tile = &own.tile;
     *tile = (Tile){.family = &sliding_tiles, .windows = windows};
@@ -166,8 +174,8 @@ static bool slide(const Task *task, int64_t begin, int64_t end) {
             uintptr_t base =
                 (uintptr_t)windows[1].data + top * y.byte_stride + left * x.byte_stride;
             rows = tile_rows(stop - pixel);
-            bool is_inner = top >= 0 && top + y.taps <= y.size && left >= 0 &&
-                            left + (rows - 1) * x.stride + x.taps <= x.size;
+            bool is_inner = top >= 0 && top + height <= y.size && left >= 0 &&
+                            left + (rows - 1) * x.stride + width <= x.size;
             if (!is_inner)
                 find_taps(&own, top, left, (uintptr_t)windows[2].data - base, edge_pixels);
             own.pixels = is_inner ? inner_pixels : edge_pixels;

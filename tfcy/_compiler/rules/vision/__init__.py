@@ -1,1 +1,10 @@
-"""Rules for volumes, resizing, boxes and patches."""
+"""Rules for images and volumes."""
+
+from tfcy._compiler.rules.vision import (  # noqa: F401 (their rules)
+    boxes,
+    colors,
+    convolutions,
+    moving,
+    pools,
+    resizing,
+)
