@@ -107,3 +107,15 @@ def test_a_scatter_of_bools_is_true_where_any_update_is():
         ("?", [None]),
     )
     graph.on([[0], [0], [1], [1], [2]], [1, 1, 1, 0, 0])
+
+
+@pytest.mark.parametrize("op", ["InplaceUpdate", "InplaceAdd", "InplaceSub"])
+def test_rows_of_a_copy_are_updated(op):
+    def model(x, rows, updates):
+        starts = raw.DeepCopy(x=x), raw.Empty(shape=raw.Shape(input=x), dtype=np.float32, init=True)
+        return [getattr(raw, op)(x=start, i=rows, v=updates) for start in starts]
+
+    graph = Agreement(model, ("f4", [None, None]), ("i4", [None]), ("f4", [None, None]))
+    graph.on(floats(4, 3), [2, -1, 6, 0], floats(4, 3) * 2)
+    graph.on(floats(4, 3), [], floats(0, 3), in_kernels=False)
+    graph.refuses(floats(4, 3), [2], floats(2, 3))

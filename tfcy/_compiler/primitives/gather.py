@@ -79,6 +79,8 @@ def gather(b: Building, table: Value, indices: Value, axis: int, batch_axes: int
     inner = table.shape[axis + 1 :]
     counts = indices.shape[batch_axes:]
     shape = (*batch, *outer, *counts, *inner)
+    if indices.dtype.kind in "iu" and indices.dtype.itemsize < 4:
+        indices = b.cast(indices, INT32)
     if indices.dtype not in (INT32, INT64):
         raise Unsupported(f"its indices are {dtypes._name(indices.dtype)}")
     if table.known is not None and indices.known is not None and not batch_axes:

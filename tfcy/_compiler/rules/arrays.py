@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 from tfcy._compiler import complaints
 from tfcy._compiler.builder import Builder
+from tfcy._compiler.primitives.concat import Concat
 from tfcy._compiler.primitives.map import operation_of
+from tfcy._compiler.primitives.views import base_of
 from tfcy._compiler.refusals import Invalid
 from tfcy._compiler.rules.table import (
     axis_in,
-    constant_number,
     dtype_attr,
     expect,
     measured_size,
@@ -21,7 +22,14 @@ from tfcy._compiler.rules.table import (
     static_int,
     verify,
 )
-from tfcy._compiler.values import FLOAT, INT32, INT64, inverse_permutation, object_array
+from tfcy._compiler.values import (
+    INT32,
+    INT64,
+    inverse_permutation,
+    is_static,
+    may_be_zero,
+    object_array,
+)
 from tfcy._ir import symbols
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, Shape, is_at_least, product
@@ -76,47 +84,20 @@ def _fill_like(b: Builder, node: Node, x: Value) -> Value:
     return b.fill(int(node.op == "OnesLike"), x.dtype, x.shape)
 
 
-@rule("Range")
-def _range(b: Builder, node: Node, *inputs: Value) -> Value:
-    start, limit, step = (
-        _whole_number(b, x) if x.dtype == FLOAT else measured_size(b, x) for x in inputs
-    )
-    delta = static_int(step)
-    verify(delta, "its step is 0")
-    if delta > 0:
-        b.require(limit, start, "Requires start <= limit when delta > 0: {1}/{0}")
-    else:
-        b.require(start, limit, "Requires start >= limit when delta < 0: {0}/{1}")
-    return b.cast(progression(b, start, delta, steps_between(start, limit, delta)), inputs[0].dtype)
-
-
-def _whole_number(b: Builder, x: Value) -> Dim:
-    """Return a float that is an integer, and so small that no arithmetic on it could round."""
-    number: Dim
-    if operation_of(x.producer) == "to_f32":
-        number = measured_size(b, x.producer.inputs[0])
-    else:
-        given = constant_number(x)
-        expect(given is not None and given.is_integer(), "a bound is no whole number")
-        number = int(given)
-    if b.for_kernels:
-        b.assume(2**22, symbols.maximum(number, -number), "a bound is too large for floats")
-    return number
-
-
 def is_backward(b: Builder, step: Dim) -> Dim:
     """Return 1 for a negative step, and 0 for a positive one."""
     b.require(symbols.maximum(step, -step), 1, "a step is 0")
-    return _is_negative(step)
+    return is_negative(step)
 
 
-def _is_negative(number: Dim) -> Dim:
+def is_negative(number: Dim) -> Dim:
+    """Return 1 for a negative number, and else 0."""
     return symbols.minimum(symbols.maximum(-number, 0), 1)
 
 
 def steps_between(start: Dim, stop: Dim, step: Dim) -> Dim:
     """Return the length of `range(start, stop, step)`."""
-    distance = (stop - start) * (1 - 2 * _is_negative(step))
+    distance = (stop - start) * (1 - 2 * is_negative(step))
     stride = symbols.maximum(symbols.maximum(step, -step), 1)
     return symbols.maximum(symbols.floordiv(distance + stride - 1, stride), 0)
 
@@ -127,39 +108,62 @@ def progression(b: Builder, start: Dim, step: Dim, length: Dim) -> Value:
     return b.map("add", counts, b.scalar(start, INT64))
 
 
-def _fill_in(b: Builder, dims: list[Dim], total: Dim, combine: str) -> Shape:
-    """Replace a -1 by the size that makes the 'product' or the 'sum' of `dims` equal `total`."""
-    verify(dims.count(-1) <= 1, "more than one size is -1")
-    given = as_shape(b, [dim for dim in dims if dim != -1])
-    if -1 in dims and combine == "product":
-        b.require(product(given), 1, "a size is 0 and another -1")
-        dims[dims.index(-1)] = symbols.floordiv(total, product(given))
-    elif -1 in dims:
-        dims[dims.index(-1)] = total - sum(given)
-    b.unify(product(dims) if combine == "product" else sum(dims), total)
-    return as_shape(b, dims)
+def open_sizes(b: Builder, vector: Value) -> tuple[Shape, Shape]:
+    """Return sizes with 0 for each -1, which leaves a size open, and flags of 1 for those.
+
+    A size that a graph computes by itself is taken not to be -1, so that it stays simple. Only
+    one in a vector that comes whole may be either.
+    """
+    dims, source = measured_sizes(b, vector), base_of(vector)
+    while operation_of(source.producer) in ("to_i32", "to_i64"):
+        source = base_of(source.producer.inputs[0])
+    is_whole = (
+        vector.known is None and source.shape and not isinstance(source.producer.primitive, Concat)
+    )
+    flags = tuple(is_negative(dim) if is_whole else int(dim == -1) for dim in dims)
+    given = [dim + flag for dim, flag in zip(dims, flags, strict=True)]
+    return as_shape(b, given), flags
+
+
+def _filled_in(b: Builder, dims: Shape, flags: Shape, size: Dim) -> Shape:
+    b.require(1, sum(flags), "more than one size is -1")
+    return as_shape(b, [dim + flag * size for dim, flag in zip(dims, flags, strict=True)])
+
+
+def _share(b: Builder, shape: Shape, factors: list[Dim], is_needed: Dim) -> Dim:
+    """Return what a -1 among `factors` stands for. TensorFlow leaves out zeros that both have."""
+    own = list(shape)
+    if 0 in factors and 0 in own:
+        factors, own = ([dim for dim in dims if dim != 0] for dims in (factors, own))
+    for dim in [dim for dim in factors if not isinstance(dim, int) and may_be_zero(dim)]:
+        if dim in own:
+            factors.remove(dim)
+            own.remove(dim)
+            b.assume(dim + product(own), 1, "several of its sizes are 0")
+    b.require(product(factors), is_needed, "a size is 0 and another -1")
+    divisor = product(factors) if is_needed == 1 else symbols.maximum(product(factors), 1)
+    return symbols.floordiv(product(own), divisor)
 
 
 @rule("Reshape")
 def _reshape(b: Builder, node: Node, x: Value, shape: Value) -> Value:
-    wanted = measured_sizes(b, shape)
-    dims = list(wanted)
-    if 0 in dims and 0 in x.shape and dims.count(-1) == 1:  # TensorFlow leaves out the zeros
-        total = product(dim for dim in x.shape if dim != 0)
-        others = product(as_shape(b, [dim for dim in dims if dim not in (0, -1)]))
-        dims[dims.index(-1)] = symbols.floordiv(total, others)
     try:
-        return b.reshape(x, _fill_in(b, dims, product(x.shape), "product"))
+        dims, flags = open_sizes(b, shape)
+        if sum(flags) != 0:
+            factors = [dim + flag for dim, flag in zip(dims, flags, strict=True)]
+            dims = _filled_in(b, dims, flags, _share(b, x.shape, factors, sum(flags)))
+        b.unify(product(dims), product(x.shape))
     except Invalid as reason:
         given = f"Input to reshape is a tensor with {product(x.shape)} values"
+        wanted = measured_sizes(b, shape)
         raise reason.about(f"{given}, but the requested shape is {wanted}") from None
+    return b.reshape(x, dims)
 
 
 @rule("ExpandDims")
 def _expand_dims(b: Builder, node: Node, x: Value, axis: Value) -> Value:
-    axes = sizes(axis, 0, 1)
-    expect(len(axes) == 1, "it needs one axis")
-    return _expanded(b, x, axis_in(axes[0], len(x.shape) + 1))
+    verify(product(axis.shape) == 1 or not is_static(axis.shape), "it needs one axis")
+    return _expanded(b, x, axis_in(sizes(axis, len(axis.shape))[0], len(x.shape) + 1))
 
 
 def _expanded(b: Builder, x: Value, axis: int) -> Value:
@@ -306,7 +310,8 @@ def _unpack(b: Builder, node: Node, x: Value) -> list[Value]:
 def _split(b: Builder, node: Node, along: Value, x: Value) -> list[Value]:
     axis = axis_in(size(along), len(x.shape))
     count = node.attr("num_split").i
-    length = _fill_in(b, [-1, count], x.shape[axis], "product")[0]
+    length = symbols.floordiv(x.shape[axis], count)
+    b.unify(length * count, x.shape[axis])
     return pieces_of(b, x, axis, [length] * count)
 
 
@@ -314,11 +319,16 @@ def _split(b: Builder, node: Node, along: Value, x: Value) -> list[Value]:
 def _split_unevenly(b: Builder, node: Node, x: Value, lengths: Value, along: Value) -> list[Value]:
     axis = axis_in(size(along), len(x.shape))
     verify(lengths.shape == (node.attr("num_split").i,), "it needs a length for each piece")
-    return pieces_of(b, x, axis, _fill_in(b, measured_sizes(b, lengths), x.shape[axis], "sum"))
+    dims, flags = open_sizes(b, lengths)
+    dims = _filled_in(b, dims, flags, x.shape[axis] - sum(dims))
+    b.unify(sum(dims), x.shape[axis])
+    return pieces_of(b, x, axis, dims)
 
 
 @rule("OneHot")
 def _one_hot(b: Builder, node: Node, indices: Value, depth: Value, on: Value, off: Value) -> Value:
+    if indices.dtype.itemsize < 4:  # the classes would wrap around
+        indices = b.cast(indices, INT32)
     rank = len(indices.shape) + 1
     given = node.attr("axis").i
     verify(given >= -1 and not on.shape and not off.shape, "its axis or its values do not fit")
@@ -341,7 +351,7 @@ def _band(b: Builder, node: Node, x: Value, below: Value, above: Value) -> Value
         (b.map("negative", depth), measured_size(b, above), columns),
     ):
         if not is_at_least(-1, width):
-            b.require(width, 0, "a width is negative")
             b.require(limit, width, "a band of {1} is wider than the matrix, with {0}")
-            x = b.map("select", b.map("less_equal", distance, b.scalar(width, INT64)), x, 0)
+            reach = b.scalar(width + is_negative(width) * (limit - width), INT64)
+            x = b.map("select", b.map("less_equal", distance, reach), x, 0)
     return x

@@ -5,12 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from tfcy._compiler import complaints
 from tfcy._compiler.builder import Builder
 from tfcy._compiler.primitives.concat import Concat
 from tfcy._compiler.primitives.gather import bad_index
 from tfcy._compiler.refusals import Invalid
-from tfcy._compiler.rules.arrays import as_shape, is_backward, pieces_of, progression, steps_between
+from tfcy._compiler.rules.arrays import (
+    as_shape,
+    is_backward,
+    open_sizes,
+    pieces_of,
+    progression,
+    steps_between,
+)
 from tfcy._compiler.rules.state import read_variable
 from tfcy._compiler.rules.table import (
     axis_in,
@@ -33,8 +42,8 @@ def _slice(b: Builder, node: Node, x: Value, begin: Value, lengths: Value) -> Va
     verify(begin.shape == lengths.shape == (len(x.shape),), "it needs bounds for each axis")
     starts = as_shape(b, measured_sizes(b, begin))
     shape = []
-    for dim, start, length in zip(x.shape, starts, measured_sizes(b, lengths), strict=True):
-        shape.append(dim - start if length == -1 else length)
+    for dim, start, length, is_open in zip(x.shape, starts, *open_sizes(b, lengths), strict=True):
+        shape.append(length + is_open * (dim - start))
         b.require(dim, start + shape[-1], "the slice ends at {1}, which is not in [0, {0}]")
     return b.slice(x, starts, (1,) * len(starts), as_shape(b, shape))
 
@@ -68,7 +77,7 @@ def _strided_slice(b: Builder, node: Node, x: Value, *bounds: Value) -> Value:
 def cuts_of(
     b: Builder, node: Node, dims: Shape, bounds: Sequence[Value], measures_indices: bool = False
 ) -> tuple[list[Cut], Shape]:
-    """Return what a strided slice takes of the first axes of `dims`, and the shape of its result."""
+    """Return what a strided slice takes of the first axes of `dims`, and its shape."""
     verify(bounds[0].shape == bounds[1].shape == bounds[2].shape, "its bounds differ in length")
     begins, ends = _elements(b, bounds[0]), _elements(b, bounds[1])
     items = list(zip(begins, ends, measured_sizes(b, bounds[2]), strict=True))
@@ -167,10 +176,26 @@ def _gather(b: Builder, node: Node, table: Value, indices: Value, *along: Value)
     if batch_axes < 0:
         batch_axes += len(indices.shape)
     axis = axis_in(size(along[0]) if along else 0, len(table.shape))
-    expect(along or not batch_axes, "its batch_dims do not fit")
+    if batch_axes and not along:
+        expect(node.attr("batch_dims").i > 0, "its batch_dims are negative")
+        table, indices = _with_batches_merged(b, table, indices, batch_axes)
+        batch_axes = 0
     verify(0 <= batch_axes <= min(axis, len(indices.shape)), "its batch_dims do not fit")
+    if indices.dtype.itemsize < 4:
+        most = np.iinfo(indices.dtype).max
+        b.require(most, table.shape[axis], "{1} entries are too many for indices up to {0}")
     with b.complaining(bad_index, indices, table.shape[axis]):
         return b.gather(table, indices, axis, batch_axes)
+
+
+def _with_batches_merged(b: Builder, table: Value, indices: Value, axes: int) -> list[Value]:
+    """Number the rows of all batches in one sequence, as `ResourceGather` does before its check."""
+    expect(axes < len(table.shape) and axes <= len(indices.shape), "its batch_dims do not fit")
+    batch, length = tuple(map(b.unify, table.shape[:axes], indices.shape)), table.shape[axes]
+    starts = progression(b, 0, length, product(batch))
+    starts = b.reshape(starts, batch + (1,) * (len(indices.shape) - axes))
+    rows = b.reshape(table, (product(batch) * length, *table.shape[axes + 1 :]))
+    return [rows, b.map("add", b.cast(indices, INT64), starts)]
 
 
 def ignores_bad_indices(node: Node) -> bool:
@@ -186,16 +211,29 @@ def _gather_nd(b: Builder, node: Node, table: Value, indices: Value) -> Value:
     verify(table.shape and indices.shape, "its table and its indices must be at least vectors")
     depth, most = static_int(indices.shape[-1]), min(len(table.shape), 7)
     verify(depth <= most, "an index has {} coordinates, which is not in [0, {}]", depth, most)
-    if 0 in table.shape:
-        verify(0 in indices.shape[:-1], "Requested more than 0 entries, but params is empty")
+    entries = symbols.minimum(product(indices.shape[:-1]), 1)
+    b.require(product(table.shape), entries, "Requested more than 0 entries, but params is empty")
     if not depth:
         expect(not b.for_kernels, "its indices have no coordinates")
         return b.broadcast(table, (*indices.shape[:-1], *table.shape))
-    flat = b.scalar(0, INT64)
+    flat, is_sound = b.scalar(0, INT64), None
     parts = pieces_of(b, b.cast(indices, INT64), len(indices.shape) - 1, [1] * depth)
     for index, dim in zip(parts, table.shape, strict=False):
-        with b.complaining(complaints.bad_coordinates, indices, *table.shape):
-            b.check_within(index, dim)
+        if ignores_bad_indices(node):
+            fits = is_within(b, index, dim)
+            is_sound = b.map("and", is_sound, fits) if is_sound else fits
+        else:
+            with b.complaining(complaints.bad_coordinates, indices, *table.shape):
+                b.check_within(index, dim)
         flat = b.map("add", b.map("multiply", flat, b.scalar(dim, INT64)), index)
     rows = b.reshape(table, (product(table.shape[:depth]), *table.shape[depth:]))
-    return b.gather(rows, b.reshape(flat, indices.shape[:-1]), 0)
+    if is_sound is None:
+        return b.gather(rows, b.reshape(flat, indices.shape[:-1]), 0)
+    found = b.gather(rows, b.reshape(b.map("select", is_sound, flat, 0), indices.shape[:-1]), 0)
+    is_sound = b.reshape(is_sound, indices.shape[:-1] + (1,) * (len(table.shape) - depth))
+    return b.map("select", is_sound, found, 0)
+
+
+def is_within(b: Builder, x: Value, limit: Dim) -> Value:
+    """Tell for each integer whether it is at least 0, and less than `limit`."""
+    return b.map("and", b.map("less_equal", 0, x), b.map("less", x, b.scalar(limit, x.dtype)))

@@ -1,3 +1,11 @@
 """Rules for diagonals, scatters, sorting and other rearrangements."""
 
-from tfcy._compiler.rules.rearranging import scattering  # noqa: F401 (their rules)
+from tfcy._compiler.rules.rearranging import (  # noqa: F401 (their rules)
+    cells,
+    decoding,
+    diagonals,
+    linear_algebra,
+    ordering,
+    scattering,
+    sequences,
+)

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from tfcy._compiler.builder import Builder
 from tfcy._compiler.rules.arrays import as_shape
 from tfcy._compiler.rules.picking import Cut, cuts_of, ignores_bad_indices
-from tfcy._compiler.rules.table import expect, measured_sizes, rule, static_int, verify
+from tfcy._compiler.rules.table import dtype_attr, expect, measured_sizes, rule, static_int, verify
 from tfcy._compiler.values import BOOL, COMPLEX, INT32, INT64, STRING
 from tfcy._ir import symbols
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import product
 
-_COMBINATIONS = ("Update", "Add", "Sub", "Min", "Max")  # as scattering.c numbers them
+_COMBINATIONS = ("Update", "Add", "Sub", "Min", "Max", "Mul", "Div")  # as scattering.c numbers them
 _ONLY_COMBINED_BY = {STRING: ("Update",), BOOL: ("Update", "Add"), COMPLEX: _COMBINATIONS[:3]}
 
 
@@ -22,10 +22,12 @@ def scatter(
 ) -> Value:
     """Return `x` with `updates` at the coordinates on the last axis of `indices`, taken in order.
 
-    `how` is 'Update', 'Add', 'Sub', 'Min' or 'Max'.
+    `how` is one of `_COMBINATIONS`.
     """
     expect(how in _ONLY_COMBINED_BY.get(x.dtype, _COMBINATIONS), "it is not covered on this dtype")
-    expect(indices.dtype in (INT32, INT64), "its indices are neither int32 nor int64")
+    expect(how != "Div" or x.dtype.kind == "f", "it divides integers")
+    if indices.dtype != INT32:
+        indices = b.cast(indices, INT64)
     depth = static_int(indices.shape[-1])
     wanted = (*indices.shape[:-1], *x.shape[depth:])
     reason = "the updates must have the shape {}, not {}"
@@ -83,3 +85,28 @@ def assign_slice(b: Builder, node: Node, x: Value, bounds: Sequence[Value], new:
 @rule("TensorStridedSliceUpdate")
 def _update_slice(b: Builder, node: Node, x: Value, *others: Value) -> Value:
     return assign_slice(b, node, x, others[:3], others[3])
+
+
+@rule("InplaceUpdate InplaceAdd InplaceSub")
+def _update_rows(b: Builder, node: Node, x: Value, rows: Value, updates: Value) -> Value:
+    """Update a copy. TensorFlow overwrites `x`, so no other op may read that."""
+    source = node.inputs[0]
+    is_fresh = source.producer.op.startswith(("DeepCopy", "Empty", "Inplace"))
+    expect(is_fresh and len(source.users) == 1, "it overwrites a tensor that others may read")
+    verify(x.shape and len(rows.shape) == 1, "it needs rows and a vector of indices")
+    if 0 in x.shape:
+        return x
+    wrapped = b.map("mod", rows, b.scalar(x.shape[0], rows.dtype))
+    how = node.op.removeprefix("Inplace")
+    return scatter(b, how, x, b.reshape(wrapped, (*rows.shape, 1)), updates)
+
+
+@rule("Empty")
+def _empty(b: Builder, node: Node, shape: Value) -> Value:
+    verify(len(shape.shape) == 1, "its shape is no vector")
+    return b.fill(0, dtype_attr(node, "dtype"), as_shape(b, measured_sizes(b, shape)))
+
+
+@rule("DeepCopy")
+def _deep_copy(b: Builder, node: Node, x: Value) -> Value:
+    return x

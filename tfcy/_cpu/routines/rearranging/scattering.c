@@ -5,18 +5,20 @@
 #include "tfcy/_cpu/routines/routine.h"
 
 /* rules/rearranging/scattering.py lists these in the same order. */
-typedef enum { UPDATE, ADD, SUBTRACT, MINIMUM, MAXIMUM } Combination;
+typedef enum { UPDATE, ADD, SUBTRACT, MINIMUM, MAXIMUM, MULTIPLY, DIVIDE } Combination;
 
 #define EACH(expression) \
     for (int64_t i = 0; i < count; i++) a[i] = (expression)
 
-/* Integers are added as `Wrapping`, in which they cannot overflow. */
+/* Integers are computed as `Wrapping`, in which they cannot overflow. Only floats are divided. */
 #define COMBINE(T, Wrapping)                                             \
     {                                                                    \
         T *restrict a = target;                                          \
         const T *restrict b = source;                                    \
         if (how == ADD) EACH((T)((Wrapping)a[i] + (Wrapping)b[i]));      \
         if (how == SUBTRACT) EACH((T)((Wrapping)a[i] - (Wrapping)b[i])); \
+        if (how == MULTIPLY) EACH((T)((Wrapping)a[i] * (Wrapping)b[i])); \
+        if (how == DIVIDE) EACH((T)(a[i] / b[i]));                       \
         if (how == MINIMUM) EACH(b[i] < a[i] ? b[i] : a[i]);             \
         if (how == MAXIMUM) EACH(a[i] < b[i] ? b[i] : a[i]);             \
         return;                                                          \
