@@ -74,7 +74,7 @@ def test_wide_constants_are_narrowed(number):
 
 
 def test_arithmetic_broadcasts(isa):
-    names = "Add AddV2 Sub Mul MulNoNan Div RealDiv DivNoNan Pow Equal NotEqual"
+    names = "Add AddV2 Sub Mul MulNoNan Div RealDiv DivNoNan Pow SquaredDifference Equal NotEqual"
 
     def model(x, y):
         constant = complexes(1, seed=2)
@@ -131,6 +131,18 @@ def test_sums(axes):
     graph = Agreement(model, ("c8", [None] * 3), atol=1e-5)
     graph.on(complexes(4, 3, 18))
     graph.on(complexes(4, 0, 2), in_kernels=False)
+
+
+def test_sums_of_segments():
+    def model(z, ids):
+        return [
+            raw.SegmentSum(data=z, segment_ids=ids),
+            raw.UnsortedSegmentSum(data=z, segment_ids=ids[::-1], num_segments=5),
+        ]
+
+    graph = Agreement(model, MATRIX, ("i4", [None]), **CLOSE)
+    graph.on(complexes(4, 3), [0, 0, 2, 3])
+    graph.refuses(complexes(4, 3), [0, 0, 2, 7])
 
 
 @pytest.mark.parametrize("first", [False, True])

@@ -1,7 +1,8 @@
 """Rules for complex numbers.
 
-Limits: complex128 is left to TensorFlow. Where a product, a quotient or an exponential is not
-finite, a part may be NaN in place of an infinity, as it may be in TensorFlow's own vector code.
+Limits: complex128 is left to TensorFlow, and so are `Prod`, linear algebra and rarer functions, such
+as `Log1p`, on complex64. Where a product, a quotient or an exponential is not finite, a part may be
+NaN in place of an infinity.
 """
 
 from __future__ import annotations
@@ -76,6 +77,7 @@ def _cast_from_complex(b: Builder, node: Node, z: Value) -> Value:
 
 
 @special_rule("Add AddV2 Sub Neg AddN BiasAdd Sum Mean Cumsum", when=_is_complex)
+@special_rule("SegmentSum UnsortedSegmentSum", when=_is_complex)
 def _linear(b: Builder, node: Node, *inputs: Value) -> Value:
     return join(b, *_on_each_part(b, node, inputs))
 
@@ -137,10 +139,16 @@ def _safe_quotient(f: _Map, x: Parts, y: Parts) -> Parts:
     return _unless_zero(f, _product(f, x, _conjugate(f, y)), quotient)
 
 
+def _squared_distance(f: _Map, x: Parts, y: Parts) -> Parts:
+    difference = Parts(f("subtract", x.re, y.re), f("subtract", x.im, y.im))
+    return _product(f, _conjugate(f, difference), difference)
+
+
 _FORMULAS: dict[str, Callable[..., Parts]] = {
     "Mul": _product,
     "MulNoNan": lambda f, x, y: _unless_zero(f, y, _product(f, x, y)),
     "Square": lambda f, z: _product(f, z, z),
+    "SquaredDifference": _squared_distance,
     "Div": _quotient,
     "RealDiv": _quotient,
     "DivNoNan": _safe_quotient,
