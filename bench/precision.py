@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import openvino
 
+import tfcy
 from bench import exports, report, rivals
 from bench.selection import chosen
 from bench.startup import in_new_process
-from bench.timing import race
-from bench.workloads import LARGE
+from bench.timing import looped, race
+from bench.workloads import LARGE, ordinary
 
 INT8, BFLOAT16 = "tfcy, int8", "tfcy, bfloat16"
 
@@ -81,12 +82,27 @@ def _weights_memory(_):
     return [report.smaller("dense layers of 46 million weights, int8", added, *added, 0.3)]
 
 
+def _trained_in(policy):
+    """Return a group that races the encoder, as Keras exports it under a policy, with float32."""
+
+    def rows(is_quick):
+        x = ordinary((1, 64, 256))
+        names = {policy: f"encoder.{policy}", "float32": "encoder"}
+        models = {key: tfcy.load(exports.saved_model(name)) for key, name in names.items()}
+        field = {key: looped("f(x)", f=model.default_signature, x=x) for key, model in models.items()}
+        result = race(field, rounds=11 if is_quick else 21, pause=rivals.PAUSE)
+        return [report.faster(f"transformer encoder, {policy}", result, *names, 0.8)]
+
+    return Group(f"{policy}:encoder", rows)
+
+
 GROUPS = [
     Group("int8:minilm", _minilm_int8),
     Group("int8:gpt2_step", _gpt2_int8),
     Group("int8:memory", _weights_memory),
     Group("bfloat16:minilm", _bfloat16("MiniLM, 8×64 tokens, bfloat16", "minilm", "8x64")),
     Group("bfloat16:resnet50", _bfloat16("ResNet-50, bfloat16", "resnet50", "1")),
+    *map(_trained_in, ("mixed_float16", "mixed_bfloat16")),
 ]
 
 

@@ -182,8 +182,10 @@ def saved_model(name):
     else:
         import keras
 
+        model, _, policy = name.partition(".")  # as in "encoder.mixed_float16"
         keras.utils.set_random_seed(0)
-        _KERAS_MODELS[name]().export(path, verbose=False)
+        keras.config.set_dtype_policy(policy or "float32")
+        _KERAS_MODELS[model]().export(path, verbose=False)
     return path
 
 
