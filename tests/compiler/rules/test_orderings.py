@@ -9,7 +9,7 @@ from tests.compiler.rules.agreement import Agreement
 from tests.support import floats
 from tfcy import raw_ops as raw
 
-REALS = ["f4", "f8", "i4", "i8", "u1", "i2"]
+REALS = ["f4", "f8", "i4", "f2", "i8", "u1", "i2"]
 
 
 def test_rolls_and_reversals():
@@ -123,6 +123,14 @@ def test_ranges_take_any_step(dtype):
         graph.on(0.3, 100, 0.1)
         for bounds in [(0, np.inf, 1), (np.nan, 1, 1), (0, 1, np.nan), (0, 1, 1e-30)]:
             graph.refuses(*bounds)
+
+
+def test_a_range_of_halves_has_tensorflows_length():
+    graph = Agreement(
+        lambda a, b: raw.Range(start=a, limit=b, delta=a), *[("f2", [])] * 2, rtol=2e-3
+    )
+    for limit in np.arange(1, 40) / 10:
+        graph.on(0.1, limit)
 
 
 @pytest.mark.parametrize("bounds", [(0.1, 30.0, 0.7), (1.0, -1.0, -0.25), (2.0, 9.0, 2.0)])

@@ -36,7 +36,8 @@ def scatter_graph(how, dtype, rank, depth, index="i4", outer=1, **attrs):
 @pytest.mark.parametrize(
     ("how", "dtype"),
     [(how, dtype) for how in COMBINATIONS for dtype in ("f4", "i4", "i8")]
-    + [("Update", "?"), ("Update", object), ("Update", "c8"), ("Sub", "c8")],
+    + [("Update", "?"), ("Update", object), ("Update", "c8"), ("Sub", "c8")]
+    + [("Update", "f2"), ("Add", "f8"), ("Sub", "u1"), ("Min", "i1"), ("Add", "i2")],
 )
 def test_updates_are_taken_in_order(how, dtype):
     rng = np.random.default_rng(0)

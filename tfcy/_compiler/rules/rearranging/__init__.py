@@ -4,6 +4,7 @@ from tfcy._compiler.rules.rearranging import (  # noqa: F401 (their rules)
     cells,
     decoding,
     diagonals,
+    frozen,
     linear_algebra,
     ordering,
     scattering,

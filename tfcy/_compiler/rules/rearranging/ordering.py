@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tfcy._compiler.builder import Builder
+from tfcy._compiler.primitives.casts import rounded
 from tfcy._compiler.rules.arrays import progression, reverse
 from tfcy._compiler.rules.table import (
     axis_in,
@@ -97,6 +98,7 @@ def _search_sorted(b: Builder, node: Node, x: Value, values: Value) -> Value:
     verify(len(x.shape) == len(values.shape) == 2, "its inputs must be matrices")
     expect(x.dtype not in (STRING, COMPLEX, BOOL), "it does not work on real numbers")
     b.unify(x.shape[0], values.shape[0])
+    x, values = (rounded(b, each, dtype_attr(node, "T")) for each in (x, values))
     outputs = [(dtype_attr(node, "out_type"), values.shape)]
     return b.invoke("search_sorted", [x, values], outputs, [node.op == "UpperBound"], False)[0]
 

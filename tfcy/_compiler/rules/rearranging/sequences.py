@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from tfcy._compiler.builder import Builder
+from tfcy._compiler.primitives.casts import rounded
 from tfcy._compiler.primitives.map import operation_of
 from tfcy._compiler.rules.arrays import is_backward, progression, steps_between
-from tfcy._compiler.rules.table import constant_number, measured_size, rule, verify
-from tfcy._compiler.values import INT32, INT64
+from tfcy._compiler.rules.table import constant_number, dtype_attr, measured_size, rule, verify
+from tfcy._compiler.values import INT32, INT64, DType, is_half
 from tfcy._ir import symbols
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim
@@ -18,14 +19,15 @@ from tfcy._ir.symbols import Dim
 def _range(b: Builder, node: Node, *inputs: Value) -> Value:
     verify(all(x.shape in ((), (1,)) for x in inputs), "its inputs must be scalars")
     scalars, dtype = [b.reshape(x, ()) for x in inputs], inputs[0].dtype
+    stored = dtype_attr(node, "Tidx")
     if dtype.kind != "f":
         start, limit, step = (
             measured_size(b, x if dtype == INT32 else b.cast(x, INT64)) for x in scalars
         )
-    elif b.for_kernels and all(map(_is_whole, scalars)):
+    elif b.for_kernels and not is_half(stored) and all(map(_is_whole, scalars)):
         start, limit, step = (_whole_number(b, x) for x in scalars)
     else:
-        return _float_range(b, *scalars)
+        return _float_range(b, stored, *(rounded(b, x, stored) for x in scalars))
     back = is_backward(b, step)
     reason = "start >= limit when delta < 0" if back == 1 else "start <= limit when delta > 0"
     b.require((limit - start) * (1 - 2 * back), 0, f"Requires {reason}: {start}/{limit}")
@@ -48,10 +50,11 @@ def _whole_number(b: Builder, x: Value) -> Dim:
     return number
 
 
-def _float_range(b: Builder, start: Value, limit: Value, step: Value) -> Value:
-    length = _fixed_length(start, limit, step)
+def _float_range(b: Builder, dtype: DType, start: Value, limit: Value, step: Value) -> Value:
+    length = None if is_half(dtype) else _fixed_length(start, limit, step)
     if length is None:
-        steps = b.map("divide", b.map("subtract", limit, start), step)
+        distance = rounded(b, b.map("subtract", limit, start), dtype)
+        steps = rounded(b, b.map("divide", distance, step), dtype)
         is_rising = b.map("less", 0, step)
         is_reached = b.map(
             "select",
