@@ -1,8 +1,8 @@
 """Rules for complex numbers.
 
-Limits: complex128 is left to TensorFlow, and so are `Prod`, linear algebra and rarer functions, such
-as `Log1p`, on complex64. Where a product, a quotient or an exponential is not finite, a part may be
-NaN in place of an infinity.
+Limits: complex128 is left to TensorFlow, and so are `Prod`, linear algebra and rarer functions,
+such as `Log1p`, on complex64. Where a product, a quotient or an exponential is not finite, a part
+may be NaN in place of an infinity.
 """
 
 from __future__ import annotations
@@ -14,8 +14,8 @@ import numpy as np
 
 from tfcy._compiler.builder import Builder
 from tfcy._compiler.primitives.ends import ConstantValue
-from tfcy._compiler.rules.signals.parts import Parts, join, on_elements, split
-from tfcy._compiler.rules.table import RULES, dtype_attr, expect, rule, special_rule
+from tfcy._compiler.rules.signals.parts import Parts, by_own_rule, join, on_elements, split
+from tfcy._compiler.rules.table import dtype_attr, expect, rule, special_rule
 from tfcy._compiler.values import COMPLEX, FLOAT
 from tfcy._ir.node import Node, Value
 
@@ -53,7 +53,7 @@ def _conj(b: Builder, node: Node, z: Value) -> Value:
 
 @rule("ConjugateTranspose")
 def _conjugate_transpose(b: Builder, node: Node, x: Value, order: Value) -> Value:
-    moved: Value = RULES["Transpose"](b, node, x, order)
+    moved = by_own_rule(b, node, x, order, op="Transpose")
     return _conj(b, node, moved) if x.dtype.kind == "c" else moved
 
 
@@ -72,8 +72,7 @@ def _cast_to_complex(b: Builder, node: Node, x: Value) -> Value:
 
 @special_rule("Cast", when=_is_complex)
 def _cast_from_complex(b: Builder, node: Node, z: Value) -> Value:
-    real: Value = RULES["Cast"](b, node, split(b, z).re)
-    return real
+    return by_own_rule(b, node, split(b, z).re)
 
 
 @special_rule("Add AddV2 Sub Neg AddN BiasAdd Sum Mean Cumsum", when=_is_complex)
@@ -90,13 +89,13 @@ def _compare(b: Builder, node: Node, *inputs: Value) -> Value:
 def _on_each_part(b: Builder, node: Node, inputs: Sequence[Value]) -> list[Value]:
     """Apply an op's rule for floats to the real parts, and then to the imaginary ones."""
     pairs = (split(b, x) if x.dtype == COMPLEX else (x, x) for x in inputs)
-    return [RULES[node.op](b, node, *own) for own in zip(*pairs, strict=True)]
+    return [by_own_rule(b, node, *own) for own in zip(*pairs, strict=True)]
 
 
 @special_rule("MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3 Einsum", when=_is_complex)
 def _contract(b: Builder, node: Node, *inputs: Value) -> Value:
     if len(inputs) == 1:
-        return _linear(b, node, *inputs)
+        return join(b, *_on_each_part(b, node, inputs))
     x, y = (split(b, z) for z in inputs)
     if node.op.startswith("Batch"):
         x = _conjugate(b.map, x) if node.attr("adj_x").b else x
@@ -105,7 +104,7 @@ def _contract(b: Builder, node: Node, *inputs: Value) -> Value:
         expect(dtype_attr(node, "Tout") == COMPLEX, "it mixes dtypes")
         node = node.copy(node.name)
         node.op = "BatchMatMulV2"
-    return join(b, *_product(b.map, x, y, partial(RULES[node.op], b, node)))
+    return join(b, *_product(b.map, x, y, partial(by_own_rule, b, node)))
 
 
 def _conjugate(f: _Map, z: Parts) -> Parts:

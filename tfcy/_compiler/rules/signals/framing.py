@@ -13,8 +13,8 @@ from tfcy._compiler.primitives.frames import Frames
 from tfcy._compiler.primitives.map import operation_of
 from tfcy._compiler.primitives.row_kernel import RowKernel
 from tfcy._compiler.primitives.views import Broadcast, Reshape, base_of
-from tfcy._compiler.rules.signals.parts import on_elements
-from tfcy._compiler.rules.table import RULES, axis_in, expect, rule, size, special_rule
+from tfcy._compiler.rules.signals.parts import by_own_rule, on_elements
+from tfcy._compiler.rules.table import axis_in, expect, rule, size, special_rule
 from tfcy._compiler.values import FLOAT, INT32, INT64
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import is_at_least, minimum
@@ -51,8 +51,7 @@ def _frame(b: Builder, node: Node, x: Value, indices: Value, along: Value) -> Va
             b.assume(most, end, "a frame is out of range")
             shape = (*x.shape[:axis], count, length, *x.shape[axis + 1 :])
             return b.add(Frames(axis, grid.steps[0]), [x], x.dtype, shape)
-    gathered: Value = RULES[node.op](b, node, x, indices, along)
-    return gathered
+    return by_own_rule(b, node, x, indices, along)
 
 
 def _as_grid(b: Builder, x: Value, depth: int) -> _Grid | None:

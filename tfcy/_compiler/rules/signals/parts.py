@@ -14,9 +14,9 @@ from tfcy._compiler.primitives.pad import Pad
 from tfcy._compiler.primitives.routine import Routine
 from tfcy._compiler.primitives.rowwise import invoke_rowwise
 from tfcy._compiler.primitives.views import Broadcast, Reshape, Slice, Transpose
-from tfcy._compiler.rules.table import expect
+from tfcy._compiler.rules.table import RULES, expect
 from tfcy._compiler.values import COMPLEX, FLOAT, DType
-from tfcy._ir.node import Value
+from tfcy._ir.node import Node, Value
 
 _MAX_DEPTH = 8  # of the moves that a split looks through
 
@@ -26,6 +26,12 @@ class Parts(NamedTuple):
 
     re: Value
     im: Value
+
+
+def by_own_rule(b: Builder, node: Node, *inputs: Value, op: str = "") -> Value:
+    """Apply the rule that an op with one result has beside its special ones, or that of `op`."""
+    result = RULES[op or node.op](b, node, *inputs)
+    return result if isinstance(result, Value) else result[0]
 
 
 def on_elements(
