@@ -3,7 +3,7 @@
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF, Py_XDECREF
-from cpython.unicode cimport PyUnicode_AsUTF8String
+from cpython.unicode cimport PyUnicode_AsUTF8String, PyUnicode_DATA, PyUnicode_GET_LENGTH
 
 cimport numpy as cnp
 
@@ -25,6 +25,11 @@ from tfcy._values.plain import is_plain
 from tfcy.errors import InvalidArgumentError
 
 cnp.import_array()
+
+
+cdef extern from "Python.h":
+    bint PyUnicode_IS_COMPACT_ASCII(object text)
+
 
 cdef Py_ssize_t MANY_STRINGS = 512  # copying fewer takes less time than releasing the GIL
 
@@ -129,9 +134,12 @@ cdef void* encode_strings(tuple shape, list items) except NULL:
     try:
         for i in range(len(items)):
             item = items[i]
-            if type(item) is not bytes:
-                item = encode_item(item, i, shape)
-            data, size = PyBytes_AS_STRING(item), PyBytes_GET_SIZE(item)
+            if type(item) is str and PyUnicode_IS_COMPACT_ASCII(item):  # it is UTF-8 as it is
+                data, size = <const char*>PyUnicode_DATA(item), PyUnicode_GET_LENGTH(item)
+            else:
+                if type(item) is not bytes:
+                    item = encode_item(item, i, shape)
+                data, size = PyBytes_AS_STRING(item), PyBytes_GET_SIZE(item)
             total += size
             if size < LARGE_BYTES:
                 is_set = set_string(&strings[i], data, size)

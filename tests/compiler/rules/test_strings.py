@@ -8,7 +8,7 @@ import pytest
 
 from tests.compiler.rules.agreement import Agreement
 from tests.compiler.rules.texts import BROKEN, MATRIX, PIECES, VECTOR, rounds, row_splits, texts
-from tfcy import errors
+from tfcy import errors, ops
 from tfcy import raw_ops as raw
 
 UNITS = ("BYTE", "UTF8_CHAR")
@@ -146,3 +146,27 @@ def test_words_make_ngrams(widths):
     graph.on([], [0, 0, 0], in_kernels=False)
     for splits in ([1, 2], [0, 3, 2], [0, 1], [0, -1, 2], [0]):
         graph.refuses([b"a", b"b"], splits)
+
+
+def test_strings_may_follow_from_constants_alone():
+    def model(x):
+        numerals = raw.AsString(input=np.arange(300))
+        names = raw.StaticRegexReplace(input=numerals, pattern="^", rewrite="a rather long prefix ")
+        words = raw.StringSplitV2(input=[b"a b", b"c"], sep=b"")[1]
+        return ops.gather(names, x), words, raw.StringFormat(inputs=[], template="none")
+
+    graph = Agreement(model, ("i4", [None]))
+    for x in ([0, 299], [5] * 5000):
+        graph.on(x)
+
+
+def test_a_loop_may_carry_strings():
+    def model(x, count):
+        def body(i, x):
+            return i + 1, raw.StringUpper(input=raw.Add(x=x, y=raw.AsString(input=i)))
+
+        return ops.while_loop(lambda i, x: i < count, body, [0, x])[1]
+
+    graph = Agreement(model, VECTOR, ("i4", []))
+    for count in (0, 1, 30):
+        graph.on([b"a", b""], count)

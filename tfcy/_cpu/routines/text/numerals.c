@@ -1,6 +1,8 @@
 #include "numerals.h"
 
+#include <float.h>
 #include <locale.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -91,6 +93,28 @@ static bool read_real(const char *start, int64_t size, Output *numbers, int64_t 
     return end == start + size;
 }
 
+double printed_real(const Array *x, int64_t i) {
+    const double number = x->itemsize == 4 ? ((float *)x->data)[i] : ((double *)x->data)[i];
+    return fabs(number) < DBL_MIN ? copysign(0, number) : number;
+}
+
+void append_real(Draft *draft, const Array *x, int64_t i) {
+    const double number = printed_real(x, i);
+    const bool is_double = x->dtype == DT_DOUBLE;
+    const int64_t start = draft->size;
+    append_printed(draft, "%.*g", is_double ? DBL_DIG : FLT_DIG, number);
+    if (!draft->data) return;
+    union {
+        float narrow;
+        double wide;
+    } again;
+    read_real(draft->data + start, draft->size - start, &(Output){&again, .dtype = x->dtype}, 0);
+    if (memcmp(&again, (const char *)x->data + i * x->itemsize, x->itemsize)) {
+        draft->size = start;
+        append_printed(draft, "%.*g", is_double ? DBL_DECIMAL_DIG : FLT_DECIMAL_DIG, number);
+    }
+}
+
 bool read_numeral(Draft *spare, Text text, Output *numbers, int64_t i) {
     Invocation *call = spare->call;
     const Text bare = without_blanks(text);
@@ -127,8 +151,7 @@ ROUTINE(numbers_to_strings) {
     open_draft(&draft, call);
     for (int64_t i = 0; i < x->count; i++) {
         if (is_real) {
-            double number = x->itemsize == 4 ? ((float *)x->data)[i] : ((double *)x->data)[i];
-            append_printed(&draft, format, width, precision, number);
+            append_printed(&draft, format, width, precision, printed_real(x, i));
         } else if (flag || width || conversion != 'd') {
             append_printed(&draft, format, width, precision, (long long)index_at(x, i));
         } else {
