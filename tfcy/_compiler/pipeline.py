@@ -26,6 +26,7 @@ from tfcy._compiler.rewrites.narrowing import lower_precision
 from tfcy._compiler.rewrites.normalizing import recognize_normalizations
 from tfcy._compiler.rewrites.operands import copy_strided_tables, pack_matrices
 from tfcy._compiler.rewrites.slicing import skip_unread_rows
+from tfcy._compiler.rewrites.transposing import sink_transposes
 from tfcy._compiler.rewrites.weights import choose_weights
 from tfcy._compiler.rules.driver import Decomposition, decompose, has_only_rank
 from tfcy._compiler.simplifying import simplify
@@ -39,6 +40,7 @@ from tfcy._ir.symbols import TooComplex
 
 PRIMITIVE_REWRITES: tuple[Callable[[Draft], None], ...] = (
     drop_unused,
+    sink_transposes,
     recognize_activations,
     recognize_normalizations,
     recognize_attention,

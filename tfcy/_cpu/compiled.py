@@ -100,6 +100,18 @@ class CompiledProgram(NamedTuple):
     """The steps, by the position of their first words."""
 
 
+class StateUse(NamedTuple):
+    """The variables that programs take as their last feeds, and return as their last results."""
+
+    fed: tuple[Hashable, ...] = ()
+    """Their identities."""
+    written: tuple[int, ...] = ()
+    """The position in `fed` of each result's variable."""
+    writes_floats: bool = False
+    waste: str = ""
+    """Describes a write that copies far more than it changes."""
+
+
 class Compiled(NamedTuple):
     """What the compiler makes of one excerpt."""
 
@@ -107,6 +119,7 @@ class Compiled(NamedTuple):
     """A call runs the first whose conditions it meets."""
     op_types: dict[str, str]
     result_shapes: list[Shape]
+    state: StateUse = StateUse()
 
     def unset_resource(self, values: Mapping[Hashable, Any]) -> str:
         """Return, in words, a resource for which `values` has nothing that fits, or ''."""

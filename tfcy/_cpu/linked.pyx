@@ -56,7 +56,6 @@ from tfcy._platform.sync cimport (
     atomic_swap_pointer,
     pthread_mutex_init,
     pthread_mutex_lock,
-    pthread_mutex_t,
     pthread_mutex_unlock,
     thread_slot,
 )
@@ -97,12 +96,6 @@ cdef struct Context:  # a workspace, and the version of each weight that it poin
 cdef struct ThreadSlot:
     char padding[120]  # keeps other threads' slots out of this cache line
     void* idle
-
-
-cdef struct Link:  # a program's place in a `ProgramRing`
-    Link* previous
-    Link* next
-    void* program
 
 
 cdef struct Watch:
@@ -179,10 +172,7 @@ cdef void free_context(Context* context) noexcept nogil:
 @cython.final
 @cython.no_gc
 cdef class ProgramRing(Borrower):
-    """The programs that borrow one session's variables, and the lock that guards their weights."""
-
-    cdef pthread_mutex_t mutex
-    cdef Link head
+    """The programs that borrow one model's variables, and the lock that guards their weights."""
 
     def __cinit__(self):
         pthread_mutex_init(&self.mutex, NULL)
@@ -207,7 +197,7 @@ cdef class ProgramRing(Borrower):
         atomic_add(&variable.is_lent, -variable.is_lent)
         cdef Link* link = self.head.next
         while link != &self.head:
-            (<LinkedProgram>link.program).give_back(variable)
+            (<LinkedProgram>link.owner).give_back(variable)
             link = link.next
         pthread_mutex_unlock(&self.mutex)
 
@@ -219,6 +209,7 @@ cdef class LinkedProgram:
 
     After a run of the session that may have written, the next call has `reader` fetch the values of
     `variables`, and computes the weights in `derived` again, in order. That needs no Python.
+    Without a session there is no reader, since a write replaces the values in `variables` itself.
     `unchecked` has the position and the shape of each input whose shape it must check itself.
     """
 
@@ -250,7 +241,7 @@ cdef class LinkedProgram:
         for i, word in enumerate(words):
             (<int64_t*>self.unchecked.ptr)[i] = -1 if word is None else word
         if self.variable_count:
-            self.link.program = <void*>self
+            self.link.owner = <void*>self
             with nogil:
                 self.ring.add(&self.link)
 
@@ -379,6 +370,8 @@ cdef class LinkedProgram:
         return True
 
     cdef bint read_variables(self) noexcept nogil:
+        if self.reader is None:
+            return False
         cdef Result* values = <Result*>calloc(self.variable_count, sizeof(Result) + sizeof(int64_t))
         if values == NULL:
             return False

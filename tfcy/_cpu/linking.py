@@ -58,7 +58,8 @@ class Linker:
     """Links the programs of one model or session, for up to `threads` threads (0: all cores).
 
     With `make_reader`, another back end owns the variables. Programs then borrow their values, and
-    follow the states in `variables`. Without it, variables are linked as constants.
+    follow the states in `variables`. Without it, variables are linked as constants, except for
+    those in `state`, which the model's own runs write.
     """
 
     def __init__(
@@ -67,8 +68,9 @@ class Linker:
         self.kernels, self._cores = Kernels(chosen_instruction_set(), precision), usable_cpus()
         self.threads = min(threads or self._cores, self._cores)
         self.gate = RunGate()
-        self._ring = ProgramRing()
-        self.variables = VariableStates(self._ring)
+        self.ring = ProgramRing()
+        self.variables = VariableStates(self.ring)
+        self.state: dict[Hashable, Weight] = {}
         self._make_reader = make_reader
         self._weights: WeakValueDictionary[bytes, Weight] = WeakValueDictionary()
         self._programs: WeakSet[LinkedProgram] = WeakSet()
@@ -78,6 +80,11 @@ class Linker:
     def target(self) -> str:
         """What programs are compiled for, in words."""
         return f"for {self.kernels.name}, on up to {self.threads} thread(s)"
+
+    def kernels_in(self, precision: str) -> Kernels:
+        """One linker serves every precision, so that all programs follow the same variables."""
+        own = self.kernels
+        return own if precision == own.precision else Kernels(own.name, precision)
 
     def link(
         self,
@@ -90,16 +97,19 @@ class Linker:
         def stored(recipe: Recipe) -> Constant | None:
             if isinstance(recipe.origin, LargeConstant):
                 return find_constant(recipe.origin.key)
-            if isinstance(recipe.origin, Variable | Table):
+            if (
+                isinstance(recipe.origin, Variable | Table)
+                and recipe.origin.identity not in self.state
+            ):
                 return values.get(recipe.origin.identity)
             return None
 
         with self._lock:
             made = self._make_weights(program, stored)
             borrowed = {
-                key: origin.name
-                for key, (_, _, origin) in program.recipes.items()
-                if isinstance(origin, Variable) and origin.identity not in values
+                key: recipe.origin.name
+                for key, recipe in program.recipes.items()
+                if isinstance(recipe.origin, Variable) and not stored(recipe)
             }
             reader = None
             if borrowed and self._make_reader:
@@ -114,7 +124,7 @@ class Linker:
                 [made[key] for key in borrowed],
                 [made[key] for key in changing if key not in borrowed],
                 reader,
-                self._ring,
+                self.ring,
                 self.gate,
                 program.expected,
                 program.reads_scattered_rows,
@@ -139,8 +149,9 @@ class Linker:
         recipes = program.recipes
         made = {key: found for key in recipes if (found := self._weights.get(key))}
         kept = set(program.weights)
-        if self._make_reader:  # each variable must have a value, even if nothing uses it
-            kept.update(key for key in recipes if isinstance(recipes[key].origin, Variable))
+        # Each variable that is borrowed must have a value, even if nothing uses it.
+        variables = (key for key in recipes if isinstance(recipes[key].origin, Variable))
+        kept.update(key for key in variables if not stored(recipes[key]))
         needed = set(kept)
         for key in reversed(recipes):
             if key in needed and (key not in made or made[key].changes):
@@ -186,10 +197,11 @@ class Linker:
                 return Weight.constant(np.array(origin.data, object))
             return Weight.constant(np.frombuffer(origin.data, dtypes._from_code(code)))
         if isinstance(origin, Variable):
-            return Weight.variable(code, shape, self.variables, origin.identity)
+            own = self.state.get(origin.identity)
+            return own or Weight.variable(code, shape, self.variables, origin.identity)
         assert isinstance(origin, Computed)
         weight = Weight.computed(self._program(origin.code), [made[key] for key in origin.sources])
-        return Weight.constant(share(weight.read())) if share else weight
+        return Weight.constant(share(weight.read())) if share and not weight.changes else weight
 
 
 def _lasting(program: CompiledProgram, stored: Callable[[Recipe], Constant | None]) -> set[bytes]:

@@ -22,7 +22,7 @@ cdef class Weight:
     cdef Contents* contents
     cdef int64_t version  # what `latest_version` gave before `contents` was made
     cdef VariableState own_state, any_state  # for a variable
-    cdef int code, rank  # what a variable's value must be
+    cdef int code, rank  # what a variable's value must be. A rank of -1 allows any shape.
     cdef Scratch dims
     cdef Program program
     cdef tuple sources
@@ -31,11 +31,14 @@ cdef class Weight:
 
     cdef int64_t latest_version(self) noexcept nogil
     cdef bint replace(self, Result* result, int64_t version) noexcept nogil
+    cdef bint fits(self, const Result* result) noexcept nogil
+    cdef void exchange(self, Contents** contents) noexcept nogil
     cdef bint take_value(self, Result* result, int64_t version) noexcept nogil
     cdef void give_back(self) noexcept nogil
     cdef bint compute(self, int64_t version) noexcept nogil
 
 
+cdef Contents* new_contents(Result* result) noexcept nogil
 cdef void release_contents(Contents* contents) noexcept nogil
 
 

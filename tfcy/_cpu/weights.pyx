@@ -20,6 +20,23 @@ from tfcy._values.ownership cimport MAX_RANK, Layout, TensorOwner, array_on
 cnp.import_array()
 
 
+cdef Contents* new_contents(Result* result) noexcept nogil:
+    """Return contents that take a result over, or NULL. It takes ownership even if it fails."""
+    cdef Contents* contents = <Contents*>malloc(sizeof(Contents))
+    if contents == NULL:
+        release_result(result)
+        return NULL
+    cdef Layout layout
+    cdef int64_t dims[MAX_RANK]
+    contents.holders, contents.result, contents.array = 1, result[0], NULL
+    contents.data = <char*>result.block
+    if result.tensor != NULL:
+        contents.data = <char*>read_result(result, &layout, dims)
+    result.tensor, result.block = NULL, NULL
+    count_tensors(-1)
+    return contents
+
+
 cdef void release_contents(Contents* contents) noexcept nogil:
     if contents == NULL or atomic_add(&contents.holders, -1):
         return
@@ -80,11 +97,13 @@ cdef class Weight:
         return weight
 
     @staticmethod
-    def variable(int code, tuple shape not None, states, identity):
+    def variable(int code, tuple shape, states, identity):
+        """Return a variable without a value. No program may read one whose `shape` is None."""
         cdef Weight weight = Weight()
         weight.own_state = <VariableState?>states.of(identity)
         weight.any_state = <VariableState?>states.any_variable
-        weight.changes, weight.code, weight.rank = True, code, len(shape)
+        weight.changes, weight.code = True, code
+        weight.rank, shape = -1 if shape is None else len(shape), shape or ()
         weight.dims = Scratch(len(shape), sizeof(int64_t))
         for axis, size in enumerate(shape):
             (<int64_t*>weight.dims.ptr)[axis] = size
@@ -134,37 +153,40 @@ cdef class Weight:
             total += (<Weight>item_at(<void*>self.sources, i)).version
         return total
 
-    # The methods below need the ring's lock. False means that the weight is as it was.
-
-    cdef bint replace(self, Result* result, int64_t version) noexcept nogil:
-        """Make `result` the weight's contents. It takes ownership even if it fails."""
-        cdef Contents* contents = <Contents*>malloc(sizeof(Contents))
-        if contents == NULL:
-            release_result(result)
-            return False
-        cdef Layout layout
-        cdef int64_t dims[MAX_RANK]
-        contents.holders, contents.result, contents.array = 1, result[0], NULL
-        contents.data = <char*>result.block
-        if result.tensor != NULL:
-            contents.data = <char*>read_result(result, &layout, dims)
-        result.tensor, result.block = NULL, NULL
-        count_tensors(-1)
-        release_contents(self.contents)
-        self.contents, self.version = contents, version
-        return True
-
-    cdef bint take_value(self, Result* result, int64_t version) noexcept nogil:
-        """Take a variable's new value, unless its dtype or shape is not what programs expect."""
+    cdef bint fits(self, const Result* result) noexcept nogil:
+        """Tell whether a variable's new value has the dtype and the shape that programs expect."""
         cdef Layout layout
         cdef int64_t dims[MAX_RANK]
         cdef int axis
         read_result(result, &layout, dims)
-        if <int>layout.dtype != self.code or layout.rank != self.rank or not layout.nbytes:
+        if <int>layout.dtype != self.code or self.rank not in (-1, layout.rank):
             return False
         for axis in range(self.rank):
             if dims[axis] != (<int64_t*>self.dims.ptr)[axis]:
                 return False
+        return self.rank == -1 or layout.nbytes
+
+    # The methods below need the ring's lock. False means that the weight is as it was.
+
+    cdef bint replace(self, Result* result, int64_t version) noexcept nogil:
+        """Make `result` the weight's contents. It takes ownership even if it fails."""
+        cdef Contents* contents = new_contents(result)
+        if contents == NULL:
+            return False
+        release_contents(self.contents)
+        self.contents, self.version = contents, version
+        return True
+
+    cdef void exchange(self, Contents** contents) noexcept nogil:
+        """Write a variable that no session owns. Its old value is left in `contents`."""
+        self.contents, contents[0] = contents[0], self.contents
+        atomic_add(&self.own_state.writes, 1)
+        self.version = self.latest_version()
+
+    cdef bint take_value(self, Result* result, int64_t version) noexcept nogil:
+        """Take a variable's new value, if that fits."""
+        if not self.fits(result):
+            return False
         if not self.own_state.is_lent:
             atomic_add(&self.own_state.is_lent, 1)
         if not self.any_state.is_lent:

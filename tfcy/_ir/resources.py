@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Hashable, Iterable
 
-from tfcy import dtypes
+from tfcy import dtypes, specs
 from tfcy._ir.calls import callee_arguments
 from tfcy._ir.graph import Graph
 from tfcy._ir.node import VARIABLE_OPS, Node, Value
@@ -32,6 +32,13 @@ def identity(node: Node) -> Hashable:
     kind = "table" if "Table" in node.op else "handle" if is_handle else "reference"
     container = node.attr("container").s or _DEFAULT_CONTAINER
     return kind, container, name if name or is_handle else node.name.encode()
+
+
+def is_plain_array(variable: Node) -> bool:
+    """Tell whether a variable declares numbers in a fixed shape, which is not empty."""
+    shape = specs.shape_from_proto(variable.attr("shape").shape)
+    has_strings = variable.attr("dtype").type == dtypes._CODES["string"]
+    return shape is not None and all(shape) and not has_strings
 
 
 def is_in_function(node: Node) -> bool:

@@ -7,9 +7,10 @@ Such a model writes a variable in each call, and yet has no state that a caller 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from tfcy._ir.calls import callee_arguments
+from tfcy._ir.excerpt import Excerpt
 from tfcy._ir.graph import RESULT, Graph
 from tfcy._ir.node import Node, Value, upstream
 from tfcy._ir.op_effects import BRANCH_OPS, CALL_OPS, LOOP_OPS, Effect, effects_of_type
@@ -18,6 +19,16 @@ from tfcy._ir.resources import identity
 SEED_MARK = "_is_seed"  # an attribute of such a variable, once its random ops have been pruned
 _READERS = ("ReadVariableOp", "RngReadAndSkip")
 _CHECKS = ("Assert", "CheckNumerics", "CheckNumericsV2", "Print", "PrintV2")
+
+
+def seeds_advanced_by(
+    cut: Callable[[tuple[str, ...]], Excerpt], fetches: Sequence[str], entry_points: Sequence[str]
+) -> list[str]:
+    """Apply `find_unused_seeds` to a run of a model. `cut` gives the excerpt for some fetches."""
+    if not all(":" in name for name in entry_points):  # A training op may use anything.
+        return []
+    graph, _, values, _ = cut((*fetches, *entry_points))
+    return find_unused_seeds(graph, values[: len(fetches)], values[len(fetches) :])
 
 
 def find_unused_seeds(graph: Graph, own: list[Value], others: list[Value]) -> list[str]:

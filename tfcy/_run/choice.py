@@ -20,13 +20,14 @@ from tfcy._compiler.rules.tables.lookups import KEPT_MARK
 from tfcy._cpu.linking import Linker
 from tfcy._cpu.program import Kernels
 from tfcy._ir.excerpt import FEED, Excerpt
+from tfcy._ir.node import VARIABLE_OPS
 from tfcy._ir.op_effects import MAY_WRITE, Effect, effects_of_type
 from tfcy._ir.passes.inlining import inline_calls
-from tfcy._ir.resources import is_resource, touched_by, uses_rows
+from tfcy._ir.resources import is_plain_array, is_resource, touched_by, uses_rows
 from tfcy._run.attempts import attempt
 from tfcy._run.executors import Router
 from tfcy._run.options import SessionOptions, refusal
-from tfcy._run.precisions import FULL, LACKS_BFLOAT16, Lowered
+from tfcy._run.precisions import FULL, LACKS_BFLOAT16, WRITES_FLOATS, Lowered
 from tfcy._run.profiles import OpTime
 from tfcy._run.regions import Choice, OnKernels, Region, Settings, Trace
 from tfcy._run.session_regions import InStages, OnTensorFlow, StageRegion, describe_reasons
@@ -128,10 +129,10 @@ class Backends:
 
     def why_not_lower(self, subgraph: Subgraph, precision: str) -> str:
         """Return why a subgraph must run in float32 whatever its weights are, or ''."""
-        if self._kernels(precision).precision != precision:
+        if self._linker.kernels_in(precision).precision != precision:
             return LACKS_BFLOAT16
         if Effect.WRITES in subgraph.traits.effects and _writes_floats(self.router, subgraph):
-            return "each run writes floats into the model's state, which must stay exact"
+            return WRITES_FLOATS
         return ""
 
     def must_compile(self, subgraph: Subgraph) -> bool:
@@ -145,19 +146,17 @@ class Backends:
         ops = [node for node in graph.with_bodies(graph) if node.op != FEED]
         if not all(is_covered(x) or effects_of_type(x.op) & Effect.SWITCH for x in ops):
             return True
-        return not (subgraph.writes or any(node.has_attr(KEPT_MARK) for node in ops))
+        variables = (node for node in ops if node.op in VARIABLE_OPS)
+        has_kept_tables = any(node.has_attr(KEPT_MARK) for node in ops)
+        return not subgraph.writes and not has_kept_tables and all(map(is_plain_array, variables))
 
     def compile(
         self, subgraph: Subgraph, shapes: Sequence[specs.Shape], precision: str
     ) -> Region | str:
         """Return a region that is compiled wholly or in part, or the reason why there is none."""
-        compile_subgraph = partial(self._compile, subgraph, shapes, self._kernels(precision))
+        kernels = self._linker.kernels_in(precision)
+        compile_subgraph = partial(self._compile, subgraph, shapes, kernels)
         return self._cannot_compile_reason or attempt(compile_subgraph, self.options.backend)
-
-    def _kernels(self, precision: str) -> Kernels:
-        """The linker serves every precision, so that all programs follow the same variables."""
-        own = self._linker.kernels
-        return own if precision == own.precision else Kernels(own.name, precision)
 
     def _on_kernels(
         self,

@@ -21,6 +21,7 @@ _PRODUCTS = ("MatMul", "Conv", "Einsum")  # parts of the names of op types
 LACKS_BFLOAT16 = (
     "bfloat16 needs the AVX512-BF16 instructions, which this CPU lacks or TFCY_ISA rules out"
 )
+WRITES_FLOATS = "each run writes floats into the model's state, which must stay exact"
 NOTHING_TO_LOWER = (
     "no compiled op is a matrix product or a convolution with a float32 weight of at least 256 "
     "elements and 16 terms in each sum, or a lookup in a large float32 table"

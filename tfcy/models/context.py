@@ -54,6 +54,8 @@ class ModelContext(ABC):
     """The arguments of the model's `Session`, and its `precision` if that is a lower one."""
     entry_points: list[str]
     """The ops and tensors that callers are meant to run."""
+    may_have_unused_seeds = True
+    """If not, looking for them can be skipped, and with it the parsing of a cached graph."""
 
     @property
     @abstractmethod

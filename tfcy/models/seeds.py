@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from tfcy._ir.op_effects import MAY_WRITE, Effect
 from tfcy.models.context import ModelContext
 from tfcy.models.outline import Run
 
+if TYPE_CHECKING:
+    from tfcy._ir.excerpt import Excerpt
+
 
 def unused_seeds(context: ModelContext, run: Run) -> list[str]:
     """Return the variables that a run writes, if all are seeds that no signature's result uses."""
-    if context.effects(run) & MAY_WRITE != Effect.WRITES:
+    if context.effects(run) & MAY_WRITE != Effect.WRITES or not context.may_have_unused_seeds:
         return []
-    if not all(":" in name for name in context.entry_points):  # A training op may use anything.
-        return []
-    from tfcy._ir.seeds import find_unused_seeds
+    from tfcy._ir.seeds import seeds_advanced_by
 
-    excerpt = context.excerpt(Run((), (*run.fetches, *context.entry_points)))
-    own, others = excerpt.fetches[: len(run.fetches)], excerpt.fetches[len(run.fetches) :]
-    return find_unused_seeds(excerpt.graph, own, others)
+    def cut(fetches: tuple[str, ...]) -> Excerpt:
+        return context.excerpt(Run((), fetches))
+
+    return seeds_advanced_by(cut, run.fetches, context.entry_points)

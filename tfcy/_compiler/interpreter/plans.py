@@ -19,7 +19,7 @@ import numpy as np
 from tfcy import specs
 from tfcy._compiler.builder import Builder
 from tfcy._compiler.interpreter.evaluation import Evaluation, Schedule, Sizes
-from tfcy._compiler.interpreter.stepper_tables import TableStepper
+from tfcy._compiler.interpreter.stepper_resources import ResourceStepper
 from tfcy._compiler.refusals import Invalid, Unsupported
 from tfcy._compiler.rules.decomposer import Decomposer
 from tfcy._compiler.rules.driver import apply_rules, decompose, needed_ops
@@ -103,7 +103,7 @@ class Interpreter:
             if refusal:
                 raise Invalid(*refusal)
             return results
-        return TableStepper(*source, self._read_variable, check_deadline).run(feeds)
+        return ResourceStepper(*source, self._read_variable, check_deadline).run(feeds)
 
     def _plan(self, source: _Source, shapes: _Shapes) -> tuple[Sizes, _Exact]:
         # No symbol stands for 0, so an empty batch need not wait for the symbolic decomposition.

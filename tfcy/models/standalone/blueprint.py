@@ -12,6 +12,7 @@ from tfcy._formats.bundle_index import Index
 from tfcy._ir.constant import Constant
 from tfcy._platform import cache
 from tfcy.models.outline import Outline, Run
+from tfcy.specs import Shape
 
 _MODULES_OF_DATA = ("tfcy._cpu.compiled", "tfcy._cpu.tables", "tfcy.models.outline", __name__)
 
@@ -33,6 +34,24 @@ class Contents(NamedTuple):
     marks: Constant | None = None
 
 
+class StateVariable(NamedTuple):
+    """The code of a variable's dtype, and the shape that programs take it to have."""
+
+    code: int
+    shape: Shape
+    is_weight: bool
+    """It is large, so a run that only reads it keeps what it has computed from it until a write."""
+
+
+class State(NamedTuple):
+    """The variables that are no constants, by their identities."""
+
+    variables: dict[Hashable, StateVariable]
+    """Those that compiled signatures may write, and those of which a weight cannot be made."""
+    seeds: tuple[Hashable, ...]
+    """Those that signatures only advance, and that no result depends on. They stay as they are."""
+
+
 class Traits(NamedTuple):
     """The bits of a run's `Effect`, and the executor with which TensorFlow would run it."""
 
@@ -50,6 +69,7 @@ class Blueprint(NamedTuple):
     variables: dict[Hashable, Stored | Constant]
     """Where each variable's value comes from, by the variable's identity."""
     tables: dict[Hashable, Contents]
+    state: State
     checkpoint_index: Index | None
     set_up_needs: str
     """Why TensorFlow would have to set up some of the model's state, or ''."""

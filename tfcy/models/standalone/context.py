@@ -2,31 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 from tfcy._cpu.linking import Linker
-from tfcy._ir.constant import Array
+from tfcy._cpu.weights import Weight
+from tfcy._ir.constant import Array, Constant
 from tfcy._ir.op_effects import Effect
 from tfcy._platform import cache
 from tfcy._platform.locks import ForkSafeLock
 from tfcy._run.merging import MergeCheck
 from tfcy._run.options import SessionOptions, refusal
-from tfcy._run.precisions import LACKS_BFLOAT16, Lowered
+from tfcy._run.precisions import LACKS_BFLOAT16, WRITES_FLOATS, Lowered
 from tfcy._run.regions import OnKernels
 from tfcy._run.signature import NamedPlan
 from tfcy._run.standalone import StandaloneRun
+from tfcy._run.stateful import StateStore
+from tfcy._tensorflow import locate
 from tfcy._values.feed import FeedSpec
 from tfcy._values.memory import trim_heap
 from tfcy._values.nest import Nest
 from tfcy.models.context import ModelContext, PlanRequest, require_tensorflow
 from tfcy.models.outline import Outline, Run, names_in
-from tfcy.models.standalone.blueprint import Blueprint, recall, remember
+from tfcy.models.standalone.blueprint import Blueprint, State, recall, remember
 from tfcy.models.standalone.choice import Fallback, StandaloneChoice
 from tfcy.models.standalone.weights import WeightStore
+from tfcy.specs import Shape
 
 if TYPE_CHECKING:
     from tfcy._cpu.compiled import Compiled
@@ -58,6 +62,8 @@ class Standalone(ModelContext):
         self._graph: OwnGraph | Callable[[], OwnGraph] | None = read_graph
         self._digest = digest
         self._linker = Linker(self._settings.kernel_threads, precision=self.precision)
+        self.state = State({}, ())
+        self._store = StateStore(self._linker.ring, {})
         self._compiled: dict[Hashable, Compiled | str] = {}
         self._runs: WeakSet[StandaloneRun] = WeakSet()
         self._successor: ModelContext | None = None
@@ -66,12 +72,24 @@ class Standalone(ModelContext):
 
     def furnish(self, blueprint: Blueprint, weights: WeightStore) -> None:
         """Give the model its signatures and its variables, after which it can make plans."""
-        self._values = weights.values
+        self._values, self.state = weights.values, blueprint.state
+        self.may_have_unused_seeds = bool(self.state.seeds)
+        self._fill_store(weights)
         self._table_types = {key: table.type for key, table in blueprint.tables.items()}
         self._blueprint = blueprint._replace(variables={}, tables={})
         sides = (side for item in blueprint.outlines for side in (item.inputs, item.outputs))
         self.entry_points = [name for side in sides for name in names_in(side)]
         self.entry_points += blueprint.also_needed
+
+    def _fill_store(self, weights: WeightStore) -> None:
+        linker = self._linker
+        for key, (code, shape, is_weight) in self.state.variables.items():
+            fixed = shape if is_weight else None
+            linker.state[key] = Weight.variable(code, fixed, linker.variables, key)
+        self._store = store = StateStore(linker.ring, linker.state)
+        for key, read in weights.first_values.items():
+            store.initialize(key, first := read())
+            self._values[key] = Constant(first.dtype, first.shape, partial(_read_one, store, key))
 
     def drop_graph(self, read_graph: Callable[[], OwnGraph]) -> None:
         """Free the graph until something needs it, when `read_graph` is called."""
@@ -84,6 +102,10 @@ class Standalone(ModelContext):
     @property
     def has_session(self) -> bool:
         return self._successor is not None
+
+    @property
+    def may_have_changed(self) -> bool:
+        return bool(self._store.commits) or super().may_have_changed
 
     @property
     def initialize(self) -> list[str]:
@@ -106,10 +128,15 @@ class Standalone(ModelContext):
         with self._lock:
             return self._successor.excerpt(run) if self._successor else self._own().excerpt(run)
 
-    def own_excerpt(self, run: Run) -> Excerpt:
-        """Return an excerpt whose variables `read_variable` has, or raise `LookupError`."""
+    def pure_excerpt(self, run: Run, shapes: Sequence[Shape]) -> Excerpt:
+        """Return an excerpt that has the feeds and the fetches of a run's programs.
+
+        `read_variable` has its variables. After the handover, this raises `LookupError`.
+        """
+        from tfcy.models.standalone.state import with_state
+
         with self._lock:
-            return self._own().excerpt(run)
+            return with_state(self._own().excerpt(run), shapes, self.state).excerpt
 
     def effects(self, run: Run) -> Effect:
         if run in self._blueprint.traits:
@@ -144,7 +171,13 @@ class Standalone(ModelContext):
             if names:
                 self.check_open()
             keys = {name: self._own().identity(name) for name in names}
-            return {name: self._contents(key) for name, key in keys.items() if key in self._values}
+            keys = {name: key for name, key in keys.items() if key in self._values}
+            changing = [name for name, key in keys.items() if key in self.state.variables]
+            at_once = dict(zip(changing, self._store.read(map(keys.get, changing)), strict=True))
+            return {
+                name: [at_once[name]] if name in at_once else self._contents(key)
+                for name, key in keys.items()
+            }
 
     def _contents(self, identity: Hashable) -> list[Array]:
         """Return a variable's value, or a table's keys and values."""
@@ -169,10 +202,11 @@ class Standalone(ModelContext):
         run, shapes, linker = _in_result_order(outline.run()), outline.feed_shapes(), self._linker
         with self._lock:
             if (run, shapes) not in self._compiled:
-                target = repr((run, shapes, linker.kernels.key, linker.threads))
+                target = repr((run, shapes, self.state, linker.kernels.key, linker.threads))
                 key = self._digest and cache.key(self._digest, target)
                 if (compiled := recall(key)) is None:
-                    compiled = self._own().compile(run, shapes, linker, self._settings.backend)
+                    backend = self._settings.backend
+                    compiled = self._own().compile(run, shapes, self.state, linker, backend)
                     if not isinstance(compiled, str):
                         remember(key, compiled)
                 if len(self._compiled) >= _MAX_KEPT_PROGRAMS:
@@ -183,7 +217,15 @@ class Standalone(ModelContext):
     def why_not_alone(self, outline: Outline) -> str:
         """Return why a signature needs a session, or '' if it does not."""
         compiled = self.compile(outline)
-        return compiled if isinstance(compiled, str) else compiled.unset_resource(self._values)
+        if isinstance(compiled, str):
+            return compiled
+        return self.why_wasteful(compiled) or compiled.unset_resource(self._values)
+
+    def why_wasteful(self, compiled: Compiled) -> str:
+        """Return why TensorFlow is to run a signature although it compiles, or ''."""
+        if not compiled.state.waste or self._settings.backend == "compiled":
+            return ""
+        return compiled.state.waste if locate.is_installed() else ""
 
     def plan(self, request: PlanRequest) -> NamedPlan:
         with self._lock:
@@ -200,18 +242,22 @@ class Standalone(ModelContext):
         """Return the context of the model's session, which the first call opens for `need`."""
         with self._lock:
             if self._successor is None:
-                successor = self._open_session(need)
-                for run in list(self._runs):
-                    run.retire()
-                self._successor, self._graph = successor, None
+                require_tensorflow(need)
+                try:
+                    self._store.seal()  # A call that is under way starts again in the session.
+                    successor = self._open_session()
+                    for run in list(self._runs):
+                        run.retire()
+                    self._successor, self._graph = successor, None
+                finally:
+                    self._store.seal(self.has_session or self.is_closed)
             # This is repeated if Ctrl-C has cut it short, before the session can write anything.
             self._release()
             if self.is_closed:
                 self._successor.close()
             return self._successor
 
-    def _open_session(self, need: str) -> ModelContext:
-        require_tensorflow(need)
+    def _open_session(self) -> ModelContext:
         from tfcy.models.standalone.handover import open_session
 
         freeze = self._freeze and not self.is_closed
@@ -231,6 +277,7 @@ class Standalone(ModelContext):
         if self._is_released:
             return
         self._linker.close()
+        self._store.close()
         self._values = {}
         self._compiled.clear()
         self._is_released = True
@@ -256,10 +303,17 @@ class Standalone(ModelContext):
         timeout_ms = self._settings.time_limit(request.timeout)
         region = OnKernels(compiled, programs, linker.target)
         obstacle = "" if linker.kernels.precision == self.precision else LACKS_BFLOAT16
+        if compiled.state.writes_floats:
+            obstacle = obstacle or WRITES_FLOATS
+        state_shapes = [self.state.variables[key].shape for key in compiled.state.fed]
         choice = StandaloneChoice(
             region,
             Lowered(self.precision, region.compiled_ops(), obstacle),
-            Fallback(self, request, run, shapes),
+            Fallback(
+                self, request, partial(self.pure_excerpt, run, shapes), [*shapes, *state_shapes]
+            ),
+            self._store,
+            compiled.state,
             "pool" if timeout_ms else traits.executor,
             timeout_ms,
         )
@@ -284,6 +338,10 @@ class Standalone(ModelContext):
             merge_check=merge_check,
             **request.by_name,
         )
+
+
+def _read_one(store: StateStore, identity: Hashable) -> Array:
+    return store.read([identity])[0]
 
 
 def why_needs_session(signature: Signature) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tfcy._compiler.refusals import Unsupported
 from tfcy._formats.bundle_index import Index, read_index
 from tfcy._formats.checkpoints import Prefix
@@ -10,13 +12,14 @@ from tfcy._ir.collector import full_collections_postponed
 from tfcy._messages import list_names
 from tfcy._tensorflow import locate
 from tfcy.errors import InvalidArgumentError, OpError, _in_context
-from tfcy.models.definition import ModelDefinition
+from tfcy.models.definition import ModelDefinition, tensor_names
 from tfcy.models.loading.init_ops import check_nothing_lacks_values
-from tfcy.models.outline import default_name
+from tfcy.models.outline import Run, default_name
 from tfcy.models.standalone.blueprint import Blueprint
 from tfcy.models.standalone.context import Standalone
 from tfcy.models.standalone.graph import OwnGraph
 from tfcy.models.standalone.set_up import SetUp
+from tfcy.models.standalone.state import find_state
 
 
 @full_collections_postponed()
@@ -48,6 +51,9 @@ def draft(
     if needs and has_tensorflow:
         return needs
 
+    runs = (_run_of(item) for item in definition.signatures.values())
+    variables, also_needed = set_up.variables, definition.also_needed
+    state = context.state = find_state(graph.graph, runs, definition.entry_points(), variables)
     outlines = {name: context.outline(name, item) for name, item in definition.signatures.items()}
     names = list(outlines)
     if (default := default_name(names)) is not None:
@@ -57,7 +63,9 @@ def draft(
         compiled = context.compile(outlines[name])
         if isinstance(compiled, str):
             reasons.append(compiled)
-        elif unset := compiled.unset_resource({**set_up.variables, **set_up.tables}):
+        elif waste := context.why_wasteful(compiled):
+            reasons.append(waste)
+        elif unset := compiled.unset_resource({**variables, **set_up.tables}):
             reasons.append(needs or unset)
         else:
             try:
@@ -66,10 +74,15 @@ def draft(
                 return str(reason)
             traits = {item.run(): graph.traits(item.run()) for item in outlines.values()}
             listed = list(outlines.values())
-            also_needed = definition.also_needed
-            variables = set_up.variables
-            return Blueprint(listed, traits, also_needed, variables, tables, index, needs, name)
+            resources = variables, tables, state
+            return Blueprint(listed, traits, also_needed, *resources, index, needs, name)
     return reasons[0]
+
+
+def _run_of(signature_def: Any) -> Run:
+    sides = signature_def.inputs, signature_def.outputs
+    names = ((name for key in sorted(side) for name in tensor_names(side[key])) for side in sides)
+    return Run(*(tuple(dict.fromkeys(each)) for each in names))
 
 
 def _read_index(prefix: Prefix, data: bytes | None) -> Index | None:

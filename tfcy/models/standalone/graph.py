@@ -17,12 +17,13 @@ from tfcy._ir.op_effects import Effect
 from tfcy._ir.resources import identity
 from tfcy._ir.traits import effects_of_ops, fastest_executor, size_of_ops
 from tfcy._platform.locks import cached_property
+from tfcy._run.precisions import FULL
 from tfcy._tensorflow import locate
 from tfcy.errors import OpError
 from tfcy.models.definition import NOTED_SHAPES
 from tfcy.models.outline import Outline, Run
 from tfcy.models.outlining import describe_in, make_outline, with_source
-from tfcy.models.standalone.blueprint import Traits
+from tfcy.models.standalone.blueprint import State, Traits
 from tfcy.specs import Shape
 
 
@@ -78,11 +79,10 @@ class OwnGraph:
         return Traits(int(effects), executor)
 
     def compile(
-        self, run: Run, shapes: Sequence[Shape], linker: Linker, backend: str
+        self, run: Run, shapes: Sequence[Shape], state: State, linker: Linker, backend: str
     ) -> Compiled | str:
         """Return the programs of a run, or the reason why it cannot be compiled whole."""
         # A frozen graph that the cache knows is read for its constants alone.
-        from tfcy._compiler.pipeline import compile_excerpt
         from tfcy._ir.validation import check_graph
         from tfcy._run.attempts import attempt
 
@@ -93,9 +93,21 @@ class OwnGraph:
             if not locate.is_installed():
                 raise
             return str(error)  # The installed TensorFlow may know more, and has the last word.
-        compile_whole = partial(compile_excerpt, excerpt, shapes, linker.kernels, linker.threads)
-        return attempt(lambda: compile_whole()[0], backend)
+        return attempt(partial(_compile, excerpt, shapes, state, linker), backend)
 
     @cached_property
     def _suits_single_executor(self) -> bool:
         return fastest_executor(effects_of_ops(self.graph, self.graph), 0) == "single"
+
+
+def _compile(excerpt: Excerpt, shapes: Sequence[Shape], state: State, linker: Linker) -> Compiled:
+    from tfcy._compiler.pipeline import compile_excerpt
+    from tfcy.models.standalone.state import with_state
+
+    pure, all_shapes, unchecked, use = with_state(excerpt, shapes, state)
+    kernels = linker.kernels_in(FULL) if use.writes_floats else linker.kernels
+    compiled, _ = compile_excerpt(pure, all_shapes, kernels, linker.threads, unchecked)
+    result_shapes = compiled.result_shapes[: len(excerpt.fetches)]
+    if all_shapes[: len(shapes)] != list(shapes):  # The rank of an input is a guess.
+        result_shapes = [None] * len(result_shapes)
+    return compiled._replace(result_shapes=result_shapes, state=use)

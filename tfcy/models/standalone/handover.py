@@ -46,7 +46,7 @@ def open_session(
         for key, node in expose_tables(definition.graph, tables).items():
             definition.fill(node, tables[key]())
     successor = open_in_session(definition, context.options, check_values=False)
-    successor.session._may_have_changed = False
+    successor.session._may_have_changed = context.may_have_changed
     successor.session._backends.has_taken_over = True
     successor.take_names_of(outlines)
     return successor

@@ -30,9 +30,15 @@ class WeightStore:
         self._prefix = str(prefix)
         self._from_files: dict[Stored, Constant] = {}
         self._unread: set[Stored] = set()
+        self.first_values = {
+            identity: self._reader(blueprint.variables[identity])
+            for identity in blueprint.state.variables
+        }
+        """A function that reads each variable of the model's state. `values` lacks those."""
         self.values = {
             identity: self._constant(source) if isinstance(source, Stored) else source
             for identity, source in blueprint.variables.items()
+            if identity not in self.first_values
         }
         self._tables = {key: self._table(item) for key, item in blueprint.tables.items()}
         self.values |= self._tables
@@ -53,14 +59,14 @@ class WeightStore:
 
     def _table(self, contents: Contents) -> Constant:
         """Return a table's block, which is built when it is first read."""
-        sources = [
-            partial(_read, self._bundle, self._prefix, x, set())
-            if isinstance(x, Stored)
-            else x.read
-            for x in contents[1:]
-            if x is not None
-        ]
+        sources = [self._reader(source) for source in contents[1:] if source is not None]
         return Constant(BLOCK_DTYPE, BLOCK_SHAPE, partial(_build, contents.type, sources))
+
+    def _reader(self, source: Stored | Constant) -> Callable[[], Array]:
+        if isinstance(source, Constant):
+            return source.read
+        assert self._bundle is not None
+        return partial(_read, self._bundle, self._prefix, source, set())
 
     def _constant(self, stored: Stored) -> Constant:
         if stored not in self._from_files:

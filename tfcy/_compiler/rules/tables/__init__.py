@@ -1,3 +1,3 @@
 """Rules for a model's tables and state."""
 
-from tfcy._compiler.rules.tables import lookups  # noqa: F401 (its rules)
+from tfcy._compiler.rules.tables import lookups, writes  # noqa: F401 (their rules)

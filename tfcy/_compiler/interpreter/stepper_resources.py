@@ -1,4 +1,4 @@
-"""`TableStepper`: a `Stepper` that also reads lookup tables."""
+"""`ResourceStepper`: a `Stepper` that also reads lookup tables, and asks about variables."""
 
 from __future__ import annotations
 
@@ -10,13 +10,15 @@ from tfcy._compiler.rules.tables.lookups import open_table
 from tfcy._ir.node import Node
 from tfcy._ir.resources import TABLE
 
+_TAKE_HANDLES = ("LookupTable", "VarIsInitializedOp", "IsVariableInitialized")
 
-class TableStepper(Stepper):
-    """The rules for tables take handles, but unlike those for lists they suit single ops too."""
+
+class ResourceStepper(Stepper):
+    """The rules for these take handles, but unlike those for lists they suit single ops too."""
 
     def _outputs(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
         if TABLE.fullmatch(node.op):
             return [open_table(node)]
-        if node.op.startswith("LookupTable"):
+        if node.op.startswith(_TAKE_HANDLES):
             return self._evaluate(node, inputs)
         return super()._outputs(node, inputs)

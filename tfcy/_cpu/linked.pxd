@@ -1,0 +1,20 @@
+cimport cython
+
+from tfcy._backends.variables cimport Borrower
+from tfcy._platform.sync cimport pthread_mutex_t
+
+
+cdef struct Link:  # an object's place in a ring
+    Link* previous
+    Link* next
+    void* owner
+
+
+@cython.final
+@cython.no_gc
+cdef class ProgramRing(Borrower):
+    cdef pthread_mutex_t mutex
+    cdef Link head
+
+    cdef void add(self, Link* link) noexcept nogil
+    cdef void remove(self, Link* link) noexcept nogil
