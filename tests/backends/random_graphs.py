@@ -6,46 +6,51 @@ import tfcy
 from tests.backends.random_images import ImageOps
 from tests.support import const, op, placeholder
 
-F, I, L, B = DTYPES = [np.dtype(name) for name in ("float32", "int32", "int64", "bool")]  # noqa: E741
-NUMBERS, INTEGERS = (F, I, L), (I, L)
+F, I, L, B, D = map(np.dtype, ["float32", "int32", "int64", "bool", "float64"])  # noqa: E741
+HALVES = [np.dtype("float16"), tfcy.dtypes.as_dtype("bfloat16")]
+# The usual dtypes are listed several times, so that they are drawn more often.
+FLOATS, INDICES = (F, F, F, D), (I, L)
+SIGNED = (*INDICES, *INDICES, *map(np.dtype, ["int8", "int16"]))
+INTEGERS = (*SIGNED, *map(np.dtype, ["uint8", "uint16", "uint32", "uint64"]))
+WIDE, NUMBERS = (*FLOATS, *INDICES), (*FLOATS, *FLOATS, *INTEGERS)
+DTYPES = (*NUMBERS, B, B, B)
 SIZES = [1, 1, 2, 2, 3, 3, 4, 5, 7, 16, 17, 33, 70]
 _SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 0.5, 2.5, 41])
 
 UNARY = {
-    **dict.fromkeys(["Neg", "Abs", "Square", "Sign", "Relu", "Relu6"], NUMBERS),
-    **dict.fromkeys(["Sqrt", "Floor", "Ceil", "Rint", "Round", "IsNan", "IsInf", "IsFinite"], (F,)),
+    **dict.fromkeys(["Neg", "Abs", "Sign"], FLOATS + SIGNED),
+    **dict.fromkeys(["Square", "Relu", "Relu6"], NUMBERS),
+    **dict.fromkeys(["Sqrt", "Floor", "Ceil", "Rint", "Round", "LeakyRelu"], FLOATS),
+    **dict.fromkeys(["IsNan", "IsInf", "IsFinite"], FLOATS),
     **dict.fromkeys(["Identity", "ZerosLike", "OnesLike", "StopGradient"], DTYPES),
-    **{"LogicalNot": [B], "Invert": INTEGERS, "LeakyRelu": [F]},
+    **{"LogicalNot": [B], "Invert": INTEGERS, "PopulationCount": INTEGERS},
 }
 FUNCTIONS = [
-    "Exp",
-    "Expm1",
-    "Log",
-    "Log1p",
-    "Tanh",
-    "Sigmoid",
-    "Erf",
-    "Erfc",
-    "Rsqrt",
-    "Sin",
-    "Cos",
+    *("Exp", "Expm1", "Log", "Log1p", "Tanh", "Sigmoid", "Erf", "Erfc", "Rsqrt", "Sin", "Cos"),
+    *("Elu", "Selu", "Softplus", "Softsign", "Reciprocal", "Inv", "Softmax", "LogSoftmax", "Tan"),
+    *("Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Lgamma", "Digamma"),
+    *("Erfinv", "Ndtri"),
 ]
-FUNCTIONS += ["Elu", "Selu", "Softplus", "Softsign", "Reciprocal", "Softmax", "LogSoftmax"]
 BINARY = {
-    **dict.fromkeys(["AddV2", "Sub", "Mul", "Div", "FloorDiv", "FloorMod", "Mod"], NUMBERS),
-    **dict.fromkeys(["Maximum", "Minimum", "SquaredDifference", "Pow"], NUMBERS),
-    **dict.fromkeys(["Less", "LessEqual", "Greater", "GreaterEqual"], NUMBERS),
+    **dict.fromkeys(["AddV2", "Sub", "Mul", "Div", "FloorDiv", "FloorMod", "TruncateDiv"], NUMBERS),
+    **dict.fromkeys(
+        ["Maximum", "Minimum", "Less", "LessEqual", "Greater", "GreaterEqual"], NUMBERS
+    ),
+    **{"Mod": WIDE, "SquaredDifference": WIDE, "Pow": FLOATS + SIGNED},
     **dict.fromkeys(["Equal", "NotEqual"], DTYPES),
-    **dict.fromkeys(["RealDiv", "DivNoNan", "MulNoNan"], (F,)),
+    **dict.fromkeys(["RealDiv", "DivNoNan", "MulNoNan", "Xdivy", "NextAfter"], FLOATS),
+    **dict.fromkeys(["Atan2", "Xlogy", "Xlog1py"], FLOATS),
     **dict.fromkeys(["LogicalAnd", "LogicalOr"], (B,)),
-    **dict.fromkeys(["BitwiseAnd", "BitwiseOr", "BitwiseXor"], INTEGERS),
+    **dict.fromkeys(["BitwiseAnd", "BitwiseOr", "BitwiseXor", "LeftShift", "RightShift"], INTEGERS),
 }
+_ROUNDED = {"Pow", "Atan2", "Xlogy", "Xlog1py"}
 # Which zero these give depends, in TensorFlow itself, on an element's place in its vector.
 _EITHER_ZERO = {"Maximum", "Minimum", "Relu", "Relu6", "Max", "Min", "Sign", "DivNoNan", "MulNoNan"}
+_EITHER_ZERO |= {"Xdivy", "Xlogy", "Xlog1py"}
 EQUATIONS = [
     *("abc,cd->abd", "abc,cde->abde", "abcd,cde->abe", "aecd,abcd->acbe", "acbe,aecd->abcd"),
     *("ab,ab->a", "a,b->ab", "ab,bc->ca", "...a,ab->...b", "...ab,...bc->...ac", "abc,ad->d"),
-    *("abc->cab", "abc->b", "a,a->"),
+    *("abc->cab", "abc->b", "a,a->", "aab->ab", "abb,bc->ac", "ab->abb"),
 ]
 
 
@@ -64,6 +69,7 @@ class RandomGraph(ImageOps):
         self.random, self.graph = random, tfcy.Graph()
         self.numbers = np.random.default_rng(random.getrandbits(32))
         self.feeds, self.exact, self.rounded = [], [], []
+        self._last = []  # exact results that must feed no further op
         for _ in range(random.randint(1, 2)):
             self.feed(random.choice([F, *DTYPES]), [None, *self.dims(random.randint(0, 3))])
         makers = [name for name in dir(self) if name.startswith("add_")]
@@ -78,6 +84,7 @@ class RandomGraph(ImageOps):
                 break
         # What is not fetched may be fused or written elsewhere.
         self.exact = [x for x in self.exact if not x.consumers() or random.random() < 0.2]
+        self.exact += self._last
 
     def values(self, rows, single=None):
         """Return a value for each feed. That at position `single` has one row, to be broadcast."""
@@ -95,14 +102,14 @@ class RandomGraph(ImageOps):
         return max(50, *sizes)
 
     def array(self, dtype, shape):
-        if dtype != F:
+        if dtype.kind in "biu":
             return np.asarray(self.numbers.integers(-3, 6, shape)).astype(dtype)
-        values = np.asarray(self.numbers.normal(0, 3, shape), F)
+        values = np.asarray(self.numbers.normal(0, 3, shape))
         if self.numbers.random() < 0.4:
             values = np.where(
                 self.numbers.random(shape) < 0.2, self.numbers.choice(_SPECIAL, shape), values
             )
-        return values
+        return values.astype(dtype)
 
     def dims(self, rank):
         return [self.random.choice(SIZES if rank < 3 else SIZES[:9]) for _ in range(rank)]
@@ -123,8 +130,10 @@ class RandomGraph(ImageOps):
         return x if x.dtype in dtypes else self.cast(x, self.random.choice(dtypes))
 
     def cast(self, x, dtype):
-        if x.dtype == F and dtype in INTEGERS:  # C leaves a float beyond the integers undefined
-            x = op("SelectV2", op("Less", op("Abs", x), self.const(1e9, F)), x, self.const(0, F))
+        if x.dtype.kind == "f" and dtype in INTEGERS:  # C leaves a float beyond them undefined
+            x = op("Abs", x) if dtype.kind == "u" else x
+            fits = op("Less", op("Abs", x), self.const(min(np.iinfo(dtype).max, 1e9), x.dtype))
+            x = op("SelectV2", fits, x, self.const(0, x.dtype))
         return op("Cast", x, DstT=dtype)
 
     def other(self, dtype, shape):
@@ -150,15 +159,21 @@ class RandomGraph(ImageOps):
         for x in results if isinstance(results, list) else [results]:
             if x.shape is not None and np.prod([n or 7 for n in x.shape]) > 50_000:
                 raise Rejected
-            if x.dtype == F and x.op.type in _EITHER_ZERO:
-                x = op("AddV2", x, self.const(0, F))
-            (self.exact if exact or x.dtype != F else self.rounded).append(x)
+            if x.dtype.kind == "f" and x.op.type in _EITHER_ZERO:
+                x = op("AddV2", x, self.const(0, x.dtype))
+            (self.exact if exact or x.dtype.kind != "f" else self.rounded).append(x)
 
     def whole(self, x):
         """Return small integers in place of floats. Their sums are exact in any order."""
-        if x.dtype != F:
+        if x.dtype.kind != "f":
             return x
-        return op("SelectV2", op("IsFinite", x), op("Rint", op("Mod", x, self.const(4, F))), x)
+        return op(
+            "SelectV2", op("IsFinite", x), op("Rint", op("Mod", x, self.const(4, x.dtype))), x
+        )
+
+    def unit(self, x):
+        """Return signs in place of floats. Their products are exact in any order."""
+        return op("Sign", x) if x.dtype.kind == "f" else x
 
     def keep_sum(self, x):
         self.keep(op("AddV2", x, self.const(0, x.dtype)))
@@ -168,22 +183,53 @@ class RandomGraph(ImageOps):
         self.keep(op(name, self.pick(UNARY[name])))
 
     def add_function(self):
-        x = self.pick([F], 1)
-        limited = op("SelectV2", op("IsFinite", x), op("Mod", x, self.const(30, F)), x)
-        self.keep(op(self.random.choice(FUNCTIONS), limited), exact=False)
+        x, name = self.pick(FLOATS, 1), self.random.choice(FUNCTIONS)
+        # TensorFlow's erf of an infinite double is NaN, and its digamma is rough below 0.
+        beyond = self.const(9, D) if (name, x.dtype) == ("Erf", D) else x
+        x = op("SelectV2", op("IsFinite", x), op("Mod", x, self.const(30, x.dtype)), beyond)
+        self.keep(op(name, op("Abs", x) if name == "Digamma" else x), exact=False)
+
+    def add_half(self):
+        """One op on halves is exact, since float32 has more than twice their bits."""
+        x, half = self.pick([F]), self.random.choice(HALVES)
+        self.keep(op("Cast", op("Cast", x, DstT=half), DstT=F))
+        if x.shape.count(None) < 2:
+            name = self.random.choice(["AddV2", "Sub", "Mul", "RealDiv", "Less", "Equal"])
+            feed = placeholder(self.graph, half, x.shape)
+            self.feeds.append(feed)
+            y = op(name, feed, self.const(self.array(half, []), half))
+            if y.dtype == half:  # the sign of a NaN is arbitrary
+                y = op("SelectV2", op("IsNan", y), op("ZerosLike", y), y)
+            self._last.append(y)
+
+    def add_bitcast(self):
+        x, dtype = self.pick(INTEGERS), self.random.choice(INTEGERS)
+        if dtype.itemsize > x.dtype.itemsize:
+            x = op("Pack", [x] * (dtype.itemsize // x.dtype.itemsize), axis=-1)
+        self.keep(op("Bitcast", x, type=dtype))
+
+    def add_clip(self):
+        x = self.pick(WIDE)
+        ends = (self.other(x.dtype, self.random.choice([[], x.shape])) for _ in range(2))
+        self.keep_sum(op("ClipByValue", x, *ends))
+
+    def add_fake_quantization(self):
+        ends = (self.const(end, F) for end in sorted(self.numbers.normal(0, 3, 2)))
+        bits = self.random.randint(2, 16)
+        self.keep(op("FakeQuantWithMinMaxVars", self.pick([F]), *ends, num_bits=bits))
 
     def add_binary(self):
         name = self.random.choice(list(BINARY))
         x = self.pick(BINARY[name])
         operands = self.random.sample([x, self.beside(x)], 2)
         if (
-            x.dtype != F
-            and name in ("Div", "FloorDiv", "FloorMod", "Mod", "Pow")
+            x.dtype.kind != "f"
+            and name in ("Div", "FloorDiv", "FloorMod", "Mod", "Pow", "TruncateDiv")
             and self.random.random() < 0.9
         ):
             operands[1] = op("BitwiseOr", operands[1], self.const(1, x.dtype))
             operands[1] = op("Abs", operands[1]) if name == "Pow" else operands[1]
-        self.keep(op(name, *operands), exact=name != "Pow")
+        self.keep(op(name, *operands), exact=name not in _ROUNDED)
 
     def add_cast(self):
         self.keep(self.cast(self.pick(), self.random.choice(DTYPES)))
@@ -201,7 +247,7 @@ class RandomGraph(ImageOps):
         axes = self.const(
             self.random.sample(range(len(x.shape)), self.random.randint(0, len(x.shape)))
         )
-        x = op("Sign", x) if name == "Prod" else self.whole(x) if name in ("Sum", "Mean") else x
+        x = self.unit(x) if name == "Prod" else self.whole(x) if name in ("Sum", "Mean") else x
         result = op(name, x, axes, keep_dims=self.random.random() < 0.5)
         if name in ("Sum", "Prod"):
             return self.keep_sum(result)
@@ -209,15 +255,15 @@ class RandomGraph(ImageOps):
 
     def add_search(self):
         x = self.pick(NUMBERS, 1)
-        name, dtype = self.random.choice(["ArgMax", "ArgMin"]), self.random.choice(INTEGERS)
+        name, dtype = self.random.choice(["ArgMax", "ArgMin"]), self.random.choice(INDICES)
         self.keep(op(name, x, self.const(self.axis(x)), output_type=dtype))
 
     def add_top_k(self):
-        x = self.pick([F], 1)
+        x = self.pick(NUMBERS, 1)
         self.keep(
             op(
                 "TopKV2",
-                op("AddV2", x, self.const(0, F)),
+                op("AddV2", x, self.const(0, x.dtype)),
                 self.const(self.random.randint(1, x.shape[-1] or 1)),
             )
         )
@@ -225,10 +271,11 @@ class RandomGraph(ImageOps):
     def add_cumsum(self):
         x, flags = self.pick(NUMBERS, 1), [self.random.random() < 0.5 for _ in range(2)]
         axis = self.const(self.axis(x))
-        self.keep_sum(op("Cumsum", self.whole(x), axis, exclusive=flags[0], reverse=flags[1]))
+        name, x = self.random.choice([("Cumsum", self.whole(x)), ("Cumprod", self.unit(x))])
+        self.keep_sum(op(name, x, axis, exclusive=flags[0], reverse=flags[1]))
 
     def add_product(self):
-        x = self.pick([F, F, F, I, L], 2)
+        x = self.pick(WIDE, 2)
         first, second = (self.random.random() < 0.3 for _ in range(2))
         matrix = [x.shape[-2 if first else -1], *self.dims(1)][:: -1 if second else 1]
         batch = [self.random.choice([n, 1]) for n in x.shape[:-2]] * (self.random.random() < 0.5)
@@ -312,7 +359,7 @@ class RandomGraph(ImageOps):
         x = self.pick()
         counts = [[self.random.randint(0, 2) for _ in range(2)] for _ in x.shape]
         kind = self.random.randrange(4)
-        if kind == 0:
+        if kind == 0 and x.dtype != np.uint16:  # which TensorFlow cannot tile
             self.keep(op("Tile", x, self.const([a + 1 for a, _ in counts])))
         elif kind == 1 and x.shape:
             self.keep(op("PadV2", x, self.const(counts), self.other(x.dtype, [])))
@@ -322,7 +369,7 @@ class RandomGraph(ImageOps):
             self.keep(op("ReverseV2", x, self.const([i for i, (a, _) in enumerate(counts) if a])))
 
     def indices(self, shape, limit):
-        indices = self.other(self.random.choice(INTEGERS), shape)
+        indices = self.other(self.random.choice(INDICES), shape)
         return (
             indices
             if self.random.random() < 0.1
@@ -350,7 +397,7 @@ class RandomGraph(ImageOps):
         self.keep(op("GatherNd", x, self.indices([self.random.choice([None, 3]), depth], limit)))
 
     def add_one_hot(self):
-        x, dtype = self.pick(INTEGERS), self.random.choice(DTYPES)
+        x, dtype = self.pick([*INDICES, np.dtype("uint8")]), self.random.choice(DTYPES)
         depth, axis = (
             self.const(self.random.choice([1, 4, 19, 300])),
             self.random.randint(-1, len(x.shape)),
@@ -362,11 +409,9 @@ class RandomGraph(ImageOps):
         self.keep(op("MatrixBandPart", self.pick(least_rank=2), *widths))
 
     def add_count(self):
-        x = self.other(
-            self.random.choice(INTEGERS), self.random.choice([[5], [None, 1], [None, 3]])
-        )
+        x = self.other(self.random.choice(INDICES), self.random.choice([[5], [None, 1], [None, 3]]))
         x = op("Abs", x) if self.random.random() < 0.9 else x
-        none = self.const([], self.random.choice(NUMBERS))
+        none = self.const([], self.random.choice(WIDE))
         is_binary = self.random.random() < 0.5
         self.keep(op("DenseBincount", x, self.const(4, x.dtype), none, binary_output=is_binary))
 
@@ -393,7 +438,7 @@ class RandomGraph(ImageOps):
 
     def add_buckets(self):
         boundaries = sorted(self.numbers.integers(-6, 9, self.random.randint(1, 9)) / 2)
-        self.keep(op("Bucketize", self.pick(NUMBERS), boundaries=boundaries))
+        self.keep(op("Bucketize", self.pick(WIDE), boundaries=boundaries))
 
     def add_sizes(self):
         x = self.pick(least_rank=1)
@@ -408,7 +453,7 @@ class RandomGraph(ImageOps):
         )
         size = op(name, size, self.const(self.random.randint(1, 3)))
         if self.random.random() < 0.5:
-            dtype = self.random.choice(NUMBERS)
+            dtype = self.random.choice(WIDE)
             bounds = self.const(0, dtype), op("Cast", size, DstT=dtype)
             self.keep(op("Range", *bounds, self.const(self.random.randint(1, 2), dtype)))
         else:

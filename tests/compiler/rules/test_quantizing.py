@@ -1,10 +1,13 @@
 """Fake quantization, with TensorFlow's bits, and products of bytes."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
+from google.protobuf import text_format
 
+import tfcy
 from tests.compiler.rules.agreement import Agreement
 from tests.support import const, op
 
@@ -18,7 +21,14 @@ def near_ties(least, most, levels, dtype="f4"):
     steps = (most - least) / levels, max(-least, most) / max(levels // 2, 1)
     ties = np.concatenate([halves * step for step in steps]).astype(dtype)
     beside = [np.nextafter(ties, end) for end in (-np.inf, np.inf)]
-    others = [*(least - 1 + (most - least + 2) * random.random(95)), 0, -0.0, np.inf, -np.inf, np.nan]
+    others = [
+        *(least - 1 + (most - least + 2) * random.random(95)),
+        0,
+        -0.0,
+        np.inf,
+        -np.inf,
+        np.nan,
+    ]
     return np.concatenate([ties, *beside, others]).astype(dtype)
 
 
@@ -53,35 +63,51 @@ def test_each_form_rounds_as_tensorflow_does(bits, is_narrow):
 def test_symmetric_ranges(dtype, is_given, bits, is_signed):
     options = {"range_given": is_given, "signed_input": is_signed}
 
-    def model(x, least, most):
+    def model(x, least, most, is_oracle=False):
         count = const(x.graph, bits, np.int32)
         results = []
         forms = itertools.product([-1, 0], [False, True])
         for version, (axis, is_narrow) in zip("2442", forms, strict=True):
             inputs = (x, least, most) if axis == 0 else (x[0], least[0], most[0])
             own = {"axis": axis, "narrow_range": is_narrow, **options}
-            results.append(op("QuantizeAndDequantizeV3", *inputs, count, **own))
-            name = f"QuantizeAndDequantizeV{version}"
-            for mode in ("HALF_UP", "HALF_TO_EVEN"):
-                results.append(op(name, *inputs, num_bits=bits, round_mode=mode, **own))
+            third = op("QuantizeAndDequantizeV3", *inputs, count, **own)
+            add = partial(op, f"QuantizeAndDequantizeV{version}", *inputs, num_bits=bits, **own)
+            if axis == 0 and is_given:  # TensorFlow 2.22 takes such a range only in version 3
+                results += third, third if is_oracle else add()
+            else:
+                results += third, add(), add(round_mode="HALF_UP")
         return results
 
-    graph = Agreement(model, (dtype, [None, None]), (dtype, [None]), (dtype, [None]))
+    specs = (dtype, [None, None]), (dtype, [None]), (dtype, [None])
+    graph = Agreement(model, *specs, oracle=partial(model, is_oracle=True))
     ranges = [*RANGES, (0, 0)]
     rows = np.stack([near_ties(*ends, 2**bits - 1, dtype) for ends in ranges])
     rows = rows if is_given else rows[:, :-3]  # what a NaN does to a range depends on its place
     graph.on(rows, *zip(*ranges, strict=True), steps=bits == 3)
-    graph.on(rows[:, :0], *zip(*ranges, strict=True), in_kernels=False, steps=False)
     if is_given:
         assert "input_min 1.0 > input_max 0.0" in graph.refuses(rows[:1], [1], [0])
         graph.refuses(rows, [0, 0], [1, 1])
+    else:
+        graph.on(rows[:, :0], *zip(*ranges, strict=True), in_kernels=False, steps=False)
 
 
 @pytest.mark.parametrize("is_given", [False, True])
 def test_the_first_version_has_its_range_in_attributes(is_given):
+    text = f"""
+        versions {{ producer: 21 }}
+        node {{ name: "x" op: "Placeholder" attr {{ key: "dtype" value {{ type: DT_FLOAT }} }} }}
+        node {{
+            name: "y" op: "QuantizeAndDequantize" input: "x"
+            attr {{ key: "T" value {{ type: DT_FLOAT }} }}
+            attr {{ key: "range_given" value {{ b: {is_given} }} }}
+            attr {{ key: "input_min" value {{ f: -1 }} }}
+            attr {{ key: "input_max" value {{ f: 3 }} }}
+        }}
+    """
+
     def model(x):
-        x.graph.as_graph_def()
-        return op("QuantizeAndDequantize", x, range_given=is_given, input_min=-1.0, input_max=3.0)
+        old = text_format.Parse(text, tfcy.protos.GraphDef())
+        return x.graph.import_graph_def(old, input_map={"x:0": x}, return_elements=["y:0"])
 
     Agreement(model, ("f4", [None])).on(near_ties(-1, 3, 255)[:-3])
 

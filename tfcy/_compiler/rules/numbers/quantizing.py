@@ -2,6 +2,9 @@
 
 Each of these ops rounds in its own way, and one step of difference would move an element to another
 level. So the operations below keep TensorFlow's order.
+
+Limits: `QuantizeAndDequantizeV2` and `V4` take a given range for each channel, as their
+documentation says, though TensorFlow 2.22 refuses that.
 """
 
 from __future__ import annotations
