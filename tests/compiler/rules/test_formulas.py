@@ -32,6 +32,8 @@ def test_the_tails_of_the_normal_distribution(dtype):
     small = np.geomspace(np.finfo(dtype).tiny * 100, 0.5, 200)
     graph = Agreement(lambda x: op("Ndtri", x), (dtype, [None]), **TOLERANCES[dtype])
     graph.on(np.concatenate([small, 1 - small]))
+    graph = Agreement(lambda x: op("Erfinv", x), (dtype, [None]), **TOLERANCES[dtype])
+    graph.on(np.concatenate([small, 1 - small]))
 
 
 @each_float

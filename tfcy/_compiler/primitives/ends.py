@@ -44,6 +44,7 @@ class Stored(Primitive):
     """A tensor that the model holds. It is always a weight, and so is never lowered."""
 
     may_outgrow_inputs = True
+    only_moves = True
 
 
 class Variable(Stored):

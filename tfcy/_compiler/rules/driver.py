@@ -15,7 +15,6 @@ from tfcy._compiler.rules import (  # noqa: F401 (their rules)
     arithmetic,
     branches,
     caches,
-    images,
     list_edits,
     loops,
     numbers,
@@ -43,7 +42,8 @@ _MAX_ATTEMPTS = 4
 _RANKS = {  # the rank that these ops need of their inputs
     "MatMul": 2,
     **dict.fromkeys(["Conv2D", "DepthwiseConv2dNative", "MaxPool", "AvgPool"], 4),
-    **dict.fromkeys(["ResizeBilinear", "ResizeNearestNeighbor"], 4),
+    **dict.fromkeys(["ResizeBilinear", "ResizeNearestNeighbor", "ResizeBicubic", "ResizeArea"], 4),
+    **dict.fromkeys(["ScaleAndTranslate", "ExtractImagePatches", "LRN", "MaxPoolWithArgmax"], 4),
     **dict.fromkeys(["Conv3D", "MaxPool3D", "AvgPool3D"], 5),
     "DecodeWav": 0,
     "ParseExample": 1,

@@ -1,4 +1,9 @@
-"""Rules for the ops that combine many elements: reductions, normalizations and products."""
+"""Rules for the ops that combine many elements: reductions, normalizations and products.
+
+Limits: an unsorted `TopKV2` is left to TensorFlow, unless it takes one element or all. So are a
+`FusedBatchNorm`'s reserved outputs, and large products of integers wider than a byte.
+`CumulativeLogsumexp` passes a NaN on, where TensorFlow loses it.
+"""
 
 from __future__ import annotations
 

@@ -113,14 +113,22 @@ def _digamma(b: Builder, node: Node, given: Value) -> Value:
     return b.cast(f("select", is_reflected, reflected, total), given.dtype)
 
 
-@rule("Ndtri Erfinv")
-def _inverse_normal(b: Builder, node: Node, given: Value) -> Value:
-    """Improve a rough quantile of the lower tail with Halley's method.
+@rule("Ndtri")
+def _ndtri(b: Builder, node: Node, p: Value) -> Value:
+    return b.cast(_normal_quantile(b, b.cast(p, DOUBLE)), p.dtype)
 
-    TensorFlow gets `Erfinv` from the quantile of a probability that it has rounded to the dtype.
-    """
+
+@rule("Erfinv")
+def _erfinv(b: Builder, node: Node, given: Value) -> Value:
+    f, x = b.map, b.cast(given, DOUBLE)
+    y = f("multiply", _normal_quantile(b, f("add", f("multiply", x, 0.5), 0.5)), math.sqrt(0.5))
+    is_linear = f("less", f("abs", x), 1e-6)  # where a probability would keep few of its bits
+    return b.cast(f("select", is_linear, f("multiply", x, math.sqrt(math.pi) / 2), y), given.dtype)
+
+
+def _normal_quantile(b: Builder, p: Value) -> Value:
+    """Improve a rough quantile of the lower tail with Halley's method."""
     f = b.map
-    p = b.cast(f("add", f("multiply", given, 0.5), 0.5) if node.op == "Erfinv" else given, DOUBLE)
     tail = f("minimum", p, f("subtract", 1, p))
     root = f("sqrt", f("multiply", f("log", tail), -2))
     # This is formula 26.2.22 of Abramowitz and Stegun, whose error is below 0.003.
@@ -131,8 +139,7 @@ def _inverse_normal(b: Builder, node: Node, given: Value) -> Value:
         bend = f("multiply", f("multiply", z, step), 0.5)
         z = f("subtract", z, f("divide", step, f("add", bend, 1)))
     z = f("select", f("equal", tail, 0), -math.inf, f("select", f("equal", tail, 0.5), 0, z))
-    z = f("select", f("less", 0.5, p), f("negative", z), z)
-    return b.cast(f("multiply", z, math.sqrt(0.5)) if node.op == "Erfinv" else z, given.dtype)
+    return f("select", f("less", 0.5, p), f("negative", z), z)
 
 
 def _newton_step(b: Builder, z: Value, tail: Value) -> Value:

@@ -1,1 +1,0 @@
-"""The rules for images are in `vision`."""
