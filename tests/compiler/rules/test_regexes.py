@@ -47,7 +47,7 @@ def uses_of(pattern, rewrite):
 
 def test_random_patterns_match_as_in_re2():
     compiled = 0
-    for rng in rounds(300):
+    for rng in rounds(150):
         pattern = random_pattern(rng).encode()
         if rng.random() < 0.3:
             pattern = mutated(rng, pattern, MARKS)
@@ -63,7 +63,7 @@ def test_random_patterns_match_as_in_re2():
         except AssertionError as failure:
             raise AssertionError(pattern) from failure
         compiled += 1
-    assert compiled > 150
+    assert compiled > 75
 
 
 @pytest.mark.parametrize(

@@ -9,20 +9,19 @@ from tfcy._compiler.rules.table import expect, rule, verify
 from tfcy._compiler.values import INT64, STRING
 from tfcy._ir.node import Node, Value
 
-_SPLITS = {
-    "StringSplit": ("split_at_delimiters", lambda node: node.attr("skip_empty").b),
-    "StringSplitV2": ("split_as_python_does", lambda node: node.attr("maxsplit").i),
-}
 _MAX_WIDTH = 10_000
 
 
-@rule(" ".join(_SPLITS))
+@rule("StringSplit StringSplitV2")
 def _split(b: Builder, node: Node, x: Value, separator: Value) -> list[Value]:
     verify(len(x.shape) == 1, "input must be a vector, got shape: {}", x.shape)
     verify(not separator.shape, "its separator must be a scalar, got shape: {}", separator.shape)
-    name, setting = _SPLITS[node.op]
+    if node.op == "StringSplit":
+        name, setting = "split_at_delimiters", node.attr("skip_empty").b
+    else:
+        name, setting = "split_as_python_does", node.attr("maxsplit").i
     outputs: list[Output] = [(STRING, (Found(),)), (INT64, (Found(), 2)), (INT64, ())]
-    words, indices, longest = b.invoke(name, [x, separator], outputs, [setting(node)], False)
+    words, indices, longest = b.invoke(name, [x, separator], outputs, [setting], False)
     return [indices, words, vector_of(b, [x.shape[0], b.measure(longest, 0)])]
 
 

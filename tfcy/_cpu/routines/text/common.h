@@ -81,8 +81,15 @@ static inline void append(Draft *draft, Text text) {
 
 static inline void append_byte(Draft *draft, char byte) { append(draft, (Text){&byte, 1}); }
 
+/* The string for each byte. With these, a text that is split into letters needs no more memory. */
+extern StoredString one_byte_strings[256];
+
 /* Makes a string of the bytes so far, and starts again with none. */
 static inline bool finish(Draft *draft, String *string) {
+    if (draft->size == 1) {
+        *string = &one_byte_strings[(uint8_t)draft->data[--draft->size]];
+        return true;
+    }
     char *target = draft->data ? new_string(draft->call, string, draft->size) : NULL;
     if (target) memcpy(target, draft->data, draft->size);
     draft->size = 0;
