@@ -107,6 +107,9 @@ class Lowering:
             self._movable.clear()
         return step
 
+    def remove(self, step: Step) -> None:
+        del self.steps[step]
+
     def steps_after(self, step: Step) -> list[Step]:
         return [*takewhile(lambda later: later is not step, reversed(self.steps))][::-1]
 

@@ -115,8 +115,8 @@ def invoke_step(
     return InvokeStep("invoke", operands, 0, cycles, [*words, *parameters], routine=name)
 
 
-def reserve_step(layout: Layout, limit: Dim) -> Step:
-    return Step("reserve", [layout], 0, 0, [layout.nbytes, limit])
+def reserve_step(layout: Layout, limit: Dim, kept: Dim = 0) -> Step:
+    return Step("reserve", [layout], 0, 0, [layout.nbytes, limit, kept])
 
 
 def padded(dims: Sequence[Dim]) -> list[Dim]:

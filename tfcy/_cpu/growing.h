@@ -7,12 +7,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tfcy/_platform/pages.h"
+
 enum { SLOT_ALIGNMENT = 64, HEAP_BLOCK_BYTES = 8192 };
 
 /* A block that buffers with separate lives use in turn. It starts zeroed. */
 typedef struct {
     char *data;
-    int64_t capacity;
+    int64_t size, capacity;
 } Slot;
 
 static inline void free_slot(Slot *slot) {
@@ -23,20 +25,20 @@ static inline void free_slot(Slot *slot) {
 /* Makes room for `nbytes`, and returns it or NULL. The first `kept` bytes stay as they are. */
 static inline char *reserve_slot(Slot *slot, int64_t nbytes, int64_t kept) {
     if (nbytes < 0 || nbytes > INT64_MAX / 2) return NULL;
-#ifdef __SANITIZE_ADDRESS__ /* which should notice the first byte too many */
-    if (slot->data && slot->capacity == nbytes) return slot->data;
-    int64_t capacity = nbytes;
-#else
-    if (slot->data && slot->capacity >= nbytes) return slot->data;
-    int64_t roomy = slot->capacity + slot->capacity / 2, capacity = nbytes > roomy ? nbytes : roomy;
-#endif
-    if (!kept) free_slot(slot);
-    void *data;
-    if (posix_memalign(&data, SLOT_ALIGNMENT, capacity ? capacity : 1)) return NULL;
-    if (kept) memcpy(data, slot->data, kept < nbytes ? kept : nbytes);
-    free(slot->data);
-    *slot = (Slot){data, capacity};
-    return data;
+    if (!slot->data || slot->capacity < nbytes) {
+        int64_t roomy = slot->capacity + slot->capacity / 2;
+        int64_t capacity = nbytes > roomy ? nbytes : roomy;
+        if (!kept) free_slot(slot);
+        void *data;
+        if (posix_memalign(&data, SLOT_ALIGNMENT, capacity ? capacity : 1)) return NULL;
+        if (kept) memcpy(data, slot->data, kept);
+        free(slot->data);
+        *slot = (Slot){data, capacity, capacity};
+    }
+    if (nbytes > slot->size) tfcy_allow_access(slot->data + slot->size, nbytes - slot->size);
+    if (nbytes < slot->size) tfcy_forbid_access(slot->data + nbytes, slot->size - nbytes);
+    slot->size = nbytes;
+    return slot->data;
 }
 
 typedef struct HeapBlock {

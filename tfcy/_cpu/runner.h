@@ -65,6 +65,7 @@ typedef enum {
 
 typedef struct {
     int64_t nbytes, limit;
+    int64_t kept; /* the bytes at its start that must stay as they are */
 } ReserveParameters;
 
 /* The operands are the results, the inputs, and the sizes that the routine finds, if it has any.

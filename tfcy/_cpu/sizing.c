@@ -29,7 +29,7 @@ static Slot *slot_of(const Pass *pass, const Operand *operand) {
 static bool reserve(Pass *pass, const Step *step) {
     const ReserveParameters *p = (const ReserveParameters *)parameters_of(step);
     if (p->nbytes > p->limit) return has_failed(pass, OUTGROWN);
-    char *data = reserve_slot(slot_of(pass, step->operands), p->nbytes, 0);
+    char *data = reserve_slot(slot_of(pass, step->operands), p->nbytes, p->kept);
     pass->buffers[step->operands->buffer] = data;
     return data || has_failed(pass, OUT_OF_MEMORY);
 }

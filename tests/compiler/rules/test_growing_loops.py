@@ -261,3 +261,53 @@ def test_only_the_logits_that_are_read_are_computed():
         Agreement(function, ("f4", [None, None, 4]), rtol=1e-5).on(floats(3, 5, 4))
     many = np.ones((1, 1 << 21, 4), "f4")  # All of their logits would take 137 GB.
     assert compiled(*built(last, ("f4", [None, None, 4])))(many)[0].shape == (1, 1 << 14)
+
+
+def test_the_items_of_a_list_may_have_a_size_that_each_iteration_finds():
+    def positives(x):
+        def body(i, items):
+            row = ops.gather(x[i], raw.Where(input=x[i] > 0)[:, 0])
+            return i + 1, raw.TensorListSetItem(
+                input_handle=items, index=i, item=row[:, None] * x[0]
+            )
+
+        rows = ops.shape(x)[0]
+        return stacked(loop(lambda i, _: i < rows, body, [0, reserved(rows + 1)])[1])
+
+    graph = Agreement(positives, ("f4", [None, 3]))
+    graph.on([[1, -1, 2], [0, 3, 4], [5, 6, 0]])
+    graph.on([[-1, -1, -1]])
+    graph.refuses([[0, 0, 0], [1, 0, 0]])
+    graph.refuses([[1, 1, 0], [1, 0, 0]])
+
+
+@pytest.mark.parametrize("grows", [False, True])
+def test_setting_an_item_does_not_copy_its_list(grows):
+    def sums(x, count):
+        def set_item(items, index, item):
+            return raw.TensorListSetItem(
+                input_handle=items, index=index, item=item, resize_if_index_out_of_bounds=grows
+            )
+
+        def body(i, items):
+            return i + 1, set_item(items, i, item_at(items, i - 1) + x)
+
+        first = set_item(reserved(0 if grows else count), 0, x)
+        return stacked(loop(lambda i, _: i < count, body, [1, first])[1])
+
+    Agreement(sums, ("f4", [8]), COUNT).on(floats(8), 5)
+    run = compiled(*built(sums, ("f4", [8]), COUNT))
+    steps = run.kernels[run.kernels.index("leave") : run.kernels.index("repeat")]
+    assert steps.count("copy") <= 1 + grows  # of the item, and of the list's length
+    assert run(np.ones(8, "f4"), 1_000_000)[0][-1].tolist() == [1_000_000] * 8
+
+
+def test_a_returned_stack_keeps_its_memory_through_all_iterations():
+    def sums(x, count):
+        def body(i, items):
+            row = ops.reduce_sum(raw.Tile(input=x[None], multiples=ops.stack([i, 1])) + 1, 0)
+            return i + 1, raw.TensorListSetItem(input_handle=items, index=i, item=row)
+
+        return stacked(loop(lambda i, _: i < count, body, [0, reserved(count)])[1])
+
+    Agreement(sums, ("f4", [3]), COUNT).on([1, 2, 3], 4)

@@ -51,6 +51,9 @@ class Program:
     def make_joined(self, x, y, _count):
         return ops.concat([x[-9:], y[:9] + 1], 0)
 
+    def make_appended(self, x, y, _count):
+        return ops.concat([x[:12], self.random.choice([y[:2], x[-1:] + 1])], 0)
+
     def make_cut(self, x, _y, count):
         return self.random.choice([x[count:], x[:count], x[: -count - 1], x[count::-2]])
 
@@ -134,7 +137,7 @@ def compare(seed, counts):
 
 def test_random_programs():
     counts = Counter()
-    for seed in (*range(60), 596):
+    for seed in range(60):
         compare(seed, counts)
     end = time.monotonic() + float(os.environ.get("TFCY_FUZZ_SECONDS", 0))
     while time.monotonic() < end:

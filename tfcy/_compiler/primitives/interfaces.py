@@ -74,6 +74,9 @@ class Emitter(Protocol):
     def emit(self, step: Step) -> Step:
         """Append a step to the program."""
 
+    def remove(self, step: Step) -> None:
+        """Take a step out of the program again."""
+
     def steps_after(self, step: Step) -> list[Step]:
         """Return the steps that have been emitted since this one."""
 

@@ -8,25 +8,22 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tfcy._compiler.carrying import in_buffer, may_write_in_place, straight_end
 from tfcy._compiler.layouts import Buffer, Layout
 from tfcy._compiler.primitives.base import Primitive, inputs_of
+from tfcy._compiler.primitives.carrying import refill, update_carries
 from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
-from tfcy._compiler.primitives.views import base_of
 from tfcy._compiler.refusals import Unsupported
-from tfcy._compiler.steps import Step, reserve_step
+from tfcy._compiler.steps import Step
 from tfcy._compiler.values import BOOL, INT64, DType, zeros
 from tfcy._cpu.program import LIMITS
 from tfcy._ir.constant import Array
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, maximum
 
-_MAX_IN_PLACE = 16  # carries that are tried, since each takes a pass through the loop's steps
 _NEVER_AGAIN = 2**62  # a period that no loop reaches
 
 
@@ -212,7 +209,7 @@ class Loop(Primitive):
             first = layouts[x.producer.inputs[1]]
             if sizes_of(x):
                 layouts[x] = Layout.dense(Buffer("grown", x.dtype, ()), x.shape)
-                _refill(emitter, layouts[x].buffer, first)
+                refill(emitter, layouts[x].buffer, first)
                 if limit != 1:
                     layouts[x].buffer.limit = maximum(first.nbytes, LIMITS["grown_bytes"])
             else:
@@ -236,7 +233,7 @@ class Loop(Primitive):
             emitter.lower(rest)
             for stack, item in zip(stacks, items, strict=True):
                 emitter.copy_into(_at_iteration(emitter, iteration, stack), layouts[item])
-            _update_carries(emitter, exits[0], carries, nexts)
+            update_carries(emitter, exits[0], carries, nexts)
             end = emitter.emit(Step("repeat", [counter], 0, 0, [0], 0, partner=exits[0]))
         for step in exits:
             step.partner = end
@@ -314,51 +311,6 @@ def _split_at_condition(body: list[Node], condition: Value) -> tuple[list[Node],
     """Return the primitives that compute the condition, which come first, and the others."""
     count = body.index(condition.producer) + 1 if condition.producer in body else 0
     return body[:count], body[count:]
-
-
-def _update_carries(
-    emitter: Emitter, head: Step, carries: Sequence[Value], nexts: Sequence[Value]
-) -> None:
-    """Get each carry's next value into it, as if all were copied at once."""
-    pairs = [(old, new) for old, new in zip(carries, nexts, strict=True) if new is not old]
-    changes = {emitter.layouts[old]: emitter.layouts[new] for old, new in pairs}
-    grown = {target.buffer for target in changes if target.buffer.kind == "grown"}
-    for target, source in changes.items():
-        if source.buffer.owner in grown:  # which may move
-            changes[target] = emitter.copied(source)
-    for target in [target for target in changes if target.buffer in grown]:
-        source = changes.pop(target)
-        if source.is_whole_buffer:  # so that the limit holds before the memory is taken
-            source.buffer.limit = target.buffer.limit
-        _refill(emitter, target.buffer, source)
-    pairs = [(old, new) for old, new in pairs if not sizes_of(old)]
-    body = emitter.steps_after(head)
-    end, taken = straight_end(body), {target.buffer for target in changes}
-    for old, new in pairs[:_MAX_IN_PLACE]:
-        target = emitter.layouts[old]
-        source = changes[target]
-        is_own = base_of(new).producer.loop is old.producer.loop and source.buffer not in taken
-        is_needed = any(other.buffer.owner is target.buffer for other in changes.values())
-        if any(step not in end for step in emitter.redirected.get(source.buffer, ())):
-            continue  # such as an invariant part of a concatenation, written before the loop
-        if is_own and not is_needed and may_write_in_place(body, end, source, target):
-            move = partial(in_buffer, old=source.buffer, new=target.buffer)
-            for step in end:
-                step.operands = list(map(move, step.operands))
-            changes = {other: move(x) for other, x in changes.items() if other is not target}
-    overwritten = {target.buffer for target in changes}
-    for target, source in changes.items():
-        if source.buffer.owner in overwritten:  # as when two carries swap
-            changes[target] = emitter.copied(source)
-    for target, source in changes.items():
-        emitter.copy_into(target, source)
-
-
-def _refill(emitter: Emitter, grown: Buffer, source: Layout) -> None:
-    """Give a buffer the size and the elements of `source`."""
-    target = Layout.dense(grown, source.shape)
-    emitter.emit(reserve_step(target, grown.limit))
-    emitter.copy_into(target, source)
 
 
 def _at_iteration(emitter: Emitter, iteration: Value, whole: Layout) -> Layout:

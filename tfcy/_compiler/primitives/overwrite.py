@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from tfcy._compiler.layouts import Layout
 from tfcy._compiler.primitives.base import AxisMap, Primitive, inputs_of
 from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
+from tfcy._compiler.steps import Step
+from tfcy._compiler.values import zeros
 from tfcy._ir.constant import Array
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, Shape
 
 
 class Overwrite(Primitive):
-    """Its inputs are the tensor and the block."""
+    """Its inputs are the tensor and the block. The result may have more rows, which are zeros."""
 
     starts: Shape
 
@@ -28,19 +30,29 @@ class Overwrite(Primitive):
 
     def evaluate(self, call: Call, node: Node) -> Array:
         x, block = inputs_of(call, node)
-        result, starts = x.copy(), map(call.size, self.starts)
-        result[(*(slice(at, at + n) for at, n in zip(starts, block.shape, strict=True)), ...)] = (
-            block
-        )
+        result, starts = zeros(call.shape(node), x.dtype), map(call.size, self.starts)
+        result[(*map(slice, x.shape), ...)] = x
+        place = (slice(at, at + n) for at, n in zip(starts, block.shape, strict=True))
+        result[(*place, ...)] = block
         return result
 
     def lower(self, emitter: Emitter, node: Node) -> Layout:
         x, block = (emitter.layouts[each] for each in node.inputs)
-        whole = emitter.copied(x)
-        emitter.copy_into(whole.sliced(self.starts, [1] * len(x.shape), block.shape), block)
+        whole, steps = emitter.new(node.output()), [1] * len(x.shape)
+        emitter.copy_into(whole.sliced((0,) * len(steps), steps, x.shape), x)
+        if whole.shape != x.shape:
+            added = whole.narrowed(0, x.shape[0], whole.shape[0] - x.shape[0])
+            emitter.emit(Step("clear", [added], 0, 0, [added.nbytes], 0))
+        emitter.copy_into(whole.sliced(self.starts, steps, block.shape), block)
         return whole
 
 
-def overwrite(b: Building, x: Value, block: Value, starts: Shape) -> Value:
-    """The caller must have checked that the block lies within `x`."""
-    return x if 0 in block.shape else b.add(Overwrite(starts), [x, block], x.dtype, x.shape)
+def overwrite(b: Building, x: Value, block: Value, starts: Shape, rows: Dim | None = None) -> Value:
+    """Replace a block of `x`, after lengthening it to `rows`. The block must lie within that.
+
+    If `x` is a loop's carry and the result its next value, the rest of it is not copied.
+    """
+    shape = x.shape if rows is None else (rows, *x.shape[1:])
+    if 0 in block.shape and shape == x.shape:
+        return x
+    return b.add(Overwrite(starts), [x, block], x.dtype, shape)

@@ -1,6 +1,8 @@
 """Rules for the ops that change a tensor list at will, such as a decoder's growing `TensorArray`.
 
-Such a list is one tensor of all its items, so they must have one shape, and each change copies it.
+Such a list is one tensor of all its items.
+
+Limits: The kernels take a list whose items all have one shape.
 """
 
 from __future__ import annotations
@@ -8,13 +10,16 @@ from __future__ import annotations
 from typing import Any
 
 from tfcy._compiler.builder import Builder
+from tfcy._compiler.primitives.overwrite import overwrite
 from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rules.decomposer import Decomposer, control_rule
 from tfcy._compiler.rules.lists import (
     ListInLoop,
+    ListSoFar,
     TensorList,
     declared_shape,
     items_of,
+    resized,
     set_in_loop,
     tensor,
 )
@@ -44,12 +49,6 @@ def _items_like(b: Builder, whole: Any, item: Value) -> Value:
     return whole.items
 
 
-def _resized(b: Builder, items: Value, length: Dim) -> Value:
-    missing = symbols.maximum(length - items.shape[0], 0)
-    widths = [(0, missing), *[(0, 0)] * (len(items.shape) - 1)]
-    return b.slice_axis(b.pad(items, widths, b.scalar(0, items.dtype)), 0, 0, length)
-
-
 def _with_items(whole: TensorList, items: Value) -> list[TensorList]:
     return [whole._replace(length=items.shape[0], items=items)]
 
@@ -66,21 +65,31 @@ def _set_item(decomposer: Decomposer, node: Node, whole: Any, index: Any, x: Any
     if isinstance(whole, ListInLoop):
         expect(not may_grow, "its list may grow")
         return [set_in_loop(whole, index, x)]
-    items = _items_like(b, whole, tensor(x))
     expect(not tensor(index).shape, "its index is no scalar")
-    if may_grow:
-        items = _resized(b, items, symbols.maximum(items.shape[0], measured_size(b, index) + 1))
-    b.check_within(index, items.shape[0])
-    is_chosen = b.map("equal", b.count_to(items.shape[0]), b.cast(index, INT64))
-    is_chosen = b.reshape(is_chosen, (items.shape[0], *[1] * len(x.shape)))
-    return _with_items(whole, b.map("select", is_chosen, b.reshape(x, items.shape[1:]), items))
+    place = measured_size(b, index)
+    b.require(place, 0, "its index is negative")
+    if not may_grow and isinstance(whole, TensorList | ListSoFar):
+        b.require(whole.length, place + 1, "its index is beyond its list")
+    if isinstance(whole, ListSoFar):
+        rows, *shape = whole.items.shape
+        for old, new in zip(shape, tensor(x).shape, strict=True):
+            b.unify(rows * (old - new), 0)
+        items = _with_row(b, b.reshape(whole.items, (rows, *x.shape)), x, place, True)
+        return [whole._replace(items=items)]
+    return _with_items(whole, _with_row(b, _items_like(b, whole, tensor(x)), x, place, may_grow))
+
+
+def _with_row(b: Builder, items: Value, x: Value, place: Dim, may_grow: bool) -> Value:
+    rows = symbols.maximum(items.shape[0], place + 1) if may_grow else None
+    row = b.reshape(x, (1, *items.shape[1:]))
+    return overwrite(b, items, row, (place, *[0] * len(x.shape)), rows)
 
 
 @control_rule("TensorListPushBack")
 def _push(decomposer: Decomposer, node: Node, whole: Any, x: Any) -> list[TensorList]:
     b = decomposer.builder
     items = _items_like(b, whole, tensor(x))
-    return _with_items(whole, b.concat([items, b.reshape(x, (1, *x.shape))], 0))
+    return _with_items(whole, _with_row(b, items, x, items.shape[0], True))
 
 
 @control_rule("TensorListPopBack")
@@ -100,7 +109,7 @@ def _resize(decomposer: Decomposer, node: Node, whole: Any, size: Any) -> list[T
     b.require(length, 0, "its size is negative")
     if whole.items is None:
         return [whole._replace(length=length)]
-    return _with_items(whole, _resized(b, whole.items, length))
+    return _with_items(whole, resized(b, whole.items, length))
 
 
 @control_rule("TensorListGather")

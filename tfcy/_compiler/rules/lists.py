@@ -19,7 +19,7 @@ from tfcy._compiler.rules.picking import take
 from tfcy._compiler.rules.table import dtype_attr, expect, measured_size, size, sizes
 from tfcy._compiler.values import INT32, carried_dtype
 from tfcy._ir.node import Node, Value
-from tfcy._ir.symbols import Dim, is_at_least
+from tfcy._ir.symbols import Dim, is_at_least, maximum
 
 
 class _Read(NamedTuple):
@@ -67,6 +67,20 @@ class ListInLoop(NamedTuple):
     position: int
     place: Value | None = None
     item: Value | None = None
+
+
+class ListSoFar(NamedTuple):
+    """A list inside a loop that sets its items, whose shape only the first of them shows."""
+
+    length: Dim
+    items: Value
+    """Up to the last that has been set."""
+
+
+def resized(b: Builder, items: Value, length: Dim) -> Value:
+    missing = maximum(length - items.shape[0], 0)
+    widths = [(0, missing), *[(0, 0)] * (len(items.shape) - 1)]
+    return b.slice_axis(b.pad(items, widths, b.scalar(0, items.dtype)), 0, 0, length)
 
 
 def items_of(b: Builder, whole: Any, node: Node) -> Value:

@@ -12,7 +12,7 @@ from tfcy._compiler.primitives.map import operation_of
 from tfcy._compiler.primitives.measure import Measure
 from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rules.decomposer import Counter, Decomposer, control_rule, loop_regions
-from tfcy._compiler.rules.lists import ListInLoop, TensorList
+from tfcy._compiler.rules.lists import ListInLoop, ListSoFar, TensorList, resized
 from tfcy._compiler.rules.table import expect, size
 from tfcy._compiler.values import BOOL, INT64, measured_in
 from tfcy._ir import symbols
@@ -21,6 +21,7 @@ from tfcy._ir.node import Node, Value, upstream
 from tfcy._ir.symbols import Dim
 
 _UNBOUNDED = 2**62
+_SHAPES_DIFFER = "the items of a list may differ in shape"
 
 
 class _HasLearned(Unsupported):
@@ -123,7 +124,7 @@ class _Attempt:
     ) -> None:
         self._decomposer, self._b, self._item_types = decomposer, decomposer.builder, item_types
         self._inputs, self._growing = inputs, decomposer.growing.setdefault(node, {})
-        self._outer_symbols = set(self._b.measures)
+        self._node, self._outer_symbols = node, set(self._b.measures)
         self._test, self._body = _, body = loop_regions(decomposer, node)
         expect(len(inputs) == len(body.arguments) == len(body.results), "its body does not fit")
         triples = zip(body.arguments, body.results, inputs, strict=True)
@@ -193,8 +194,7 @@ class _Attempt:
         for i in self._counted:
             values[i] = _count_from(b, iterations, inputs[i])
         for i, final in zip([*changes, *stacks], finals, strict=True):
-            is_list = isinstance(inputs[i], TensorList)
-            values[i] = TensorList(final.shape[0], final) if is_list else final
+            values[i] = self._after(values[i], final)
         if not is_bounded and max_iterations != _UNBOUNDED:
             b.map("check", b.map("equal", decomposer.call(self._test, values)[0], 0))
         return values
@@ -207,8 +207,12 @@ class _Attempt:
             if position not in self._item_types:
                 return given
             item = self._item_types[position]
-            first = b.fill(0, item.dtype, (given.length, *item.shape[1:]))
-        if not isinstance(first, Value):
+            shape = [dim if self._is_fixed(dim) else 0 for dim in item.shape[1:]]
+            if all(map(self._is_fixed, item.shape[1:])):
+                first = b.fill(0, item.dtype, (given.length, *shape))
+            else:
+                given = ListSoFar(given.length, first := b.fill(0, item.dtype, (0, *shape)))
+        if not isinstance(first, Value) or isinstance(self._inputs[position], ListSoFar):
             raise Unsupported("it changes what is no plain tensor")
         axes = self._growing.setdefault(position, set())
         if b.for_kernels:
@@ -247,7 +251,9 @@ class _Attempt:
         old, new = _tensor_of(given), _tensor_of(result)
         if _is_reserved_list(given):
             expect(isinstance(new, Value), "it never sets an item of its list")
-            self._expect_fixed(new.shape[1:])
+            is_fixed = all(map(self._is_fixed, new.shape[1:]))
+            # Items that are stacked must have one shape, while others may well differ.
+            expect(is_fixed or _is_stacked(self._node.output(position)), _SHAPES_DIFFER)
             self._item_types[position] = new
             return True
         if not isinstance(new, Value) or len(new.shape) != len(old.shape):
@@ -270,21 +276,36 @@ class _Attempt:
         is_own = isinstance(result, ListInLoop) and result[:2] == (iteration, position)
         expect(is_own and result.item is not None, "it does not put one item into each list")
         item: Value = result.item
-        self._expect_fixed(item.shape)
+        expect(all(map(self._is_fixed, item.shape)), _SHAPES_DIFFER)
         for wanted, given in zip(self._inputs[position].item_shape, item.shape, strict=False):
             if wanted != -1:
                 self._b.unify(wanted, given)
         return item
 
-    def _expect_fixed(self, shape: Sequence[Dim]) -> None:
-        is_fixed = all(measured_in(dim) <= self._outer_symbols for dim in shape)
-        expect(is_fixed, "the items of a list differ in shape")
+    def _is_fixed(self, dim: Dim) -> bool:
+        return measured_in(dim) <= self._outer_symbols
+
+    def _after(self, given: Any, final: Value) -> Any:
+        """Return what a variable is after the loop, from what the body has taken for it."""
+        if isinstance(given, ListSoFar):
+            self._b.require(final.shape[0], 1, "its list has no items")
+            final = resized(self._b, final, symbols.maximum(given.length, final.shape[0]))
+        return final if isinstance(given, Value) else TensorList(final.shape[0], final)
+
+
+def _is_stacked(x: Value) -> bool:
+    return all(
+        _is_stacked(user.output()) if user.op == "Identity" else user.op == "TensorListStack"
+        for user, _ in x.users
+    )
 
 
 def _tensor_of(x: Any) -> Any:
-    return x.items if isinstance(x, TensorList) else x
+    return x.items if isinstance(x, TensorList | ListSoFar) else x
 
 
 def _like(given: Any, x: Value) -> Any:
     """Return `x`, as the items of a list if `given` is one."""
+    if isinstance(given, ListSoFar):
+        return given._replace(items=x)
     return given._replace(length=x.shape[0], items=x) if isinstance(given, TensorList) else x
