@@ -14,6 +14,7 @@ from keras import layers, ops
 from tensorflow import signal
 
 RANDOM = np.random.default_rng(0)
+MODES = tf.Variable(RANDOM.standard_normal((4, 3, 5, 10), np.float32).view(np.complex64))
 
 
 def masking(x):
@@ -67,6 +68,11 @@ def whole(x):
     return [shifted, signal.ifft(signal.ifftshift(shifted, axes=1)), filtered]
 
 
+def neural_operator(x):
+    spectra = signal.rfft2d(tf.reshape(x[:, :960], [-1, 4, 15, 16]))
+    return signal.irfft2d(tf.einsum("bixy,ioxy->boxy", spectra[..., :5, :5], MODES), [15, 16])
+
+
 def keras_functions(x):
     squares = ops.reshape(x[:, :600], (-1, 20, 30))
     return [
@@ -100,8 +106,9 @@ def as_signature(function):
 def main(folder):
     module = tf.Module()
     model = keras_layers()
-    module.weights = [weight.value for weight in model.weights]
-    functions = masking, phases, mfccs, frames, windows, cosines, whole, keras_functions
+    module.weights = [MODES, *(weight.value for weight in model.weights)]
+    functions = masking, phases, mfccs, frames, windows, cosines, whole
+    functions += neural_operator, keras_functions
     signatures = {function.__name__: as_signature(function) for function in functions}
     signatures["keras_layers"] = as_signature(model)
     tf.saved_model.save(module, folder / "signals", signatures)

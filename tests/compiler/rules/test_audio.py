@@ -165,8 +165,8 @@ def test_a_file_of_any_length_and_loudness_becomes_cepstra():
 
 
 @pytest.mark.slow
-def test_keyword_spotters_need_no_tensorflow():
-    names = [shared_model(name).name for name in ("kws_dnn", "kws_ds_cnn", "kws_crnn")]
+def test_keyword_spotters_and_a_denoiser_need_no_tensorflow():
+    names = [shared_model(name).name for name in ("kws_dnn", "kws_ds_cnn", "kws_crnn", "dtln")]
     code = """
         from tests.models.test_reference_models import check_calls
         for name in sys.argv[1:]:
