@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.compiler.rules.agreement import Agreement
-from tfcy import errors
+from tfcy import errors, ops
 from tfcy import raw_ops as raw
 
 TOLERANCES = {"f4": {"rtol": 1e-4, "atol": 1e-5}, "f8": {"rtol": 1e-11, "atol": 1e-12}}
@@ -117,3 +117,19 @@ def test_the_lstm_cell_and_its_loops(settings):
     for steps in (6, 2, 4):
         graph.on(*inputs, steps)
     graph.refuses(*weights(1, x=(6, 2, 3), cell=(1, 4), state=(2, 4)).values(), 6)
+
+
+def test_a_block_of_lstm_steps_may_be_in_a_loop():
+    fixed = weights(0, w=(8, 16), wci=4, wcf=4, wco=4, b=16)
+
+    def layer(i, x):
+        return i + 1, raw.BlockLSTM(seq_len_max=3, x=x, cs_prev=x[0], h_prev=x[1], **fixed)[6]
+
+    graph = Agreement(
+        lambda x, depth: ops.while_loop(lambda i, _: i < depth, layer, (0, x))[1],
+        ("f4", [3, 2, 4]),
+        ("i4", []),
+        **TOLERANCES["f4"],
+    )
+    for depth in (0, 3):
+        graph.on(weights(1, x=(3, 2, 4))["x"], depth)

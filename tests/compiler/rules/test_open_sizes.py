@@ -126,3 +126,21 @@ def test_narrow_indices_do_not_wrap():
     graph = Agreement(model, ("f4", [None]), ("u1", [None]), ("i2", [None]))
     graph.on(floats(32767), [0, 3, 255], [0, 32766])
     graph.refuses(floats(32768), [0], [0])
+
+
+EXTREMES = {
+    "slice": lambda x, n: raw.StridedSlice(input=x, begin=n[:1], end=n[1:2], strides=n[2:]),
+    "update": lambda x, n: raw.TensorStridedSliceUpdate(x, n[:1], n[1:2], n[2:], 1.0),
+    "reshape": lambda x, n: ops.reshape(x, n),
+    "roll": lambda x, n: raw.Roll(input=x, shift=n[0], axis=0),
+    "split": lambda x, n: raw.SplitV(value=x, size_splits=n, split_dim=0, num_split=3),
+}
+
+
+@pytest.mark.parametrize("name", EXTREMES)
+def test_extreme_sizes_give_tensorflows_answer_or_error(name):
+    graph = Agreement(EXTREMES[name], ("f4", [None]), ("i8", [3]))
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        numbers = rng.choice([-1, 0, 1, 2, 3, 2**31 - 1, -(2**31), 2**62, -(2**62)], 3)
+        graph.on(floats(6), numbers, in_kernels=False)

@@ -54,7 +54,7 @@ class Cut(NamedTuple):
     start: Dim
     step: Dim
     length: Dim
-    index: Value | None = None
+    chosen: Value | None = None
     """In place of `start`, a single index that depends on values, as for x[:, i] in a loop."""
 
 

@@ -25,12 +25,12 @@ class _Band(NamedTuple):
     alignment: bytes = b"LEFT_LEFT"  # of the shorter ones above and below the main diagonal
 
     @property
-    def count(self) -> Dim:
+    def height(self) -> Dim:
         return self.upper - self.lower + 1
 
     def stored_shape(self, rows: Dim, columns: Dim) -> Shape:
         longest = minimum(rows + minimum(self.upper, 0), columns - maximum(self.lower, 0))
-        return (longest,) if self.count == 1 else (self.count, longest)
+        return (longest,) if self.height == 1 else (self.height, longest)
 
     def require_within(self, b: Builder, rows: Dim, columns: Dim) -> None:
         b.require(maximum(rows, 1), 1 - self.lower, "lower_diag_index is out of bound")
@@ -39,7 +39,7 @@ class _Band(NamedTuple):
     def gaps(self, b: Builder, numbers: Value, rows: Dim, columns: Dim) -> Value:
         """Return how much padding comes before each of these diagonals."""
         above, below = (side == b"RIGHT" for side in self.alignment.split(b"_"))
-        if self.count == 1 or not (above or below):
+        if self.height == 1 or not (above or below):
             return b.scalar(0, INT64)
         heights = b.map("add", b.scalar(rows, INT64), b.map("minimum", numbers, 0))
         widths = b.map("subtract", b.scalar(columns, INT64), b.map("maximum", numbers, 0))
@@ -83,11 +83,11 @@ def _read(b: Builder, x: Value, band: _Band, filler: Value) -> Value:
     shape = (*batch, *band.stored_shape(rows, columns))
     if 0 in shape:
         return b.broadcast(filler, shape)
-    if band.count == 1 and isinstance(columns, int):
+    if band.height == 1 and isinstance(columns, int):
         start = maximum(-band.lower, 0) * columns + maximum(band.lower, 0)
         flat = b.reshape(x, (*batch, rows * columns))
         return b.slice_axis(flat, len(batch), start, shape[-1], columns + 1)
-    numbers = b.map("subtract", b.scalar(band.upper, INT64), _column(b, band.count))
+    numbers = b.map("subtract", b.scalar(band.upper, INT64), _column(b, band.height))
     along = b.map("subtract", b.count_to(shape[-1]), band.gaps(b, numbers, rows, columns))
     down = b.map("subtract", along, b.map("minimum", numbers, 0))
     across = b.map("add", down, numbers)
@@ -103,8 +103,8 @@ def _write(b: Builder, x: Value, band: _Band, stored: Value) -> Value:
     down, across = _column(b, rows), b.count_to(columns)
     numbers = b.map("subtract", across, down)
     row = b.map("subtract", b.scalar(band.upper, INT64), numbers)
-    is_inside = is_within(b, row, band.count)
-    if band.count == 1 and stored.shape[-1] == columns:
+    is_inside = is_within(b, row, band.height)
+    if band.height == 1 and stored.shape[-1] == columns:
         return b.map("select", is_inside, b.reshape(stored, (*batch, 1, columns)), x)
     along = b.map("add", b.map("minimum", down, across), band.gaps(b, numbers, rows, columns))
     places = b.map("add", b.map("multiply", row, b.scalar(stored.shape[-1], INT64)), along)
@@ -134,11 +134,11 @@ def _matrix_set_diag(b: Builder, node: Node, x: Value, stored: Value, *settings:
 @rule("MatrixDiag MatrixDiagV2 MatrixDiagV3")
 def _matrix_diag(b: Builder, node: Node, stored: Value, *settings: Value) -> Value:
     band = _band_of(b, node, settings)
-    axes = 1 if band.count == 1 else 2
+    axes = 1 if band.height == 1 else 2
     verify(len(stored.shape) >= axes, "diagonal must be at least {}-dim", axes)
     verify(not any(x.shape for x in settings[1:3]), "num_rows and num_cols must be scalars")
     if axes == 2:
-        b.unify(stored.shape[-2], band.count)
+        b.unify(stored.shape[-2], band.height)
     least = stored.shape[-1] - minimum(band.upper, 0), stored.shape[-1] + maximum(band.lower, 0)
     given = [measured_size(b, x) for x in settings[1:3]] or [-1, -1]
     b.require(minimum(*given), -1, "The number of rows or columns is too small")

@@ -54,7 +54,11 @@ def _dequantize(b: Builder, node: Node, x: Value, *ends: Value) -> Value:
         raise Unsupported("its levels are no constant with one range")
     expect(x.dtype.itemsize < 4 and dtype_attr(node, "dtype") == FLOAT, "its dtypes are unusual")
     levels = source.constant.read().view(x.dtype[0])
-    (low, high), limits, mode = np.float32(numbers), np.iinfo(levels.dtype), node.attr("mode").s
+    (low, high), limits, mode = (
+        np.array(numbers, FLOAT),
+        np.iinfo(levels.dtype),
+        node.attr("mode").s,
+    )
     expect(np.isfinite(numbers).all() and low <= high, "its range is unusual")
     floats = b.cast(b.constant(levels), FLOAT)
     if mode == b"SCALED":

@@ -35,6 +35,7 @@ from tfcy._ir.symbols import Dim, product
 def _roll(b: Builder, node: Node, x: Value, shifts: Value, axes: Value) -> Value:
     verify(x.shape, "input must be 1-D or higher")
     verify(shifts.shape == axes.shape and len(axes.shape) < 2, "shift and axis must be alike")
+    shifts = b.cast(shifts, INT32)  # as TensorFlow does
     totals: dict[int, Dim] = {}
     for shift, given in zip(measured_sizes(b, shifts, 0, 1), sizes(axes, 0, 1), strict=True):
         axis = axis_in(given, len(x.shape))
