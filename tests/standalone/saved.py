@@ -95,3 +95,35 @@ class Twins:
         assert_alike(actual, expected)
         assert is_alone(self.ours) == stays_alone
         return actual
+
+
+class Stateful(Saved):
+    """A SavedModel with variables. Each op that `then` adds waits for the one before."""
+
+    def __init__(self):
+        super().__init__()
+        self.last = []
+
+    def variable(self, first, shape=..., is_reference=False):
+        first, name = np.asarray(first), {"s": b"v%d" % len(self.graph_def.node)}
+        attrs = {"dtype": first.dtype, "shape": shape_attr(first.shape if shape is ... else shape)}
+        if is_reference:
+            variable = self.add("VariableV2", **attrs)
+            unchecked = {"validate_shape": {"b": False}}
+            self.set_up.append(self.add("Assign", variable, first, T=first.dtype, **unchecked))
+        else:
+            variable = self.add("VarHandleOp", shared_name=name, **attrs)
+            self.set_up.append(self.add("AssignVariableOp", variable, first, dtype=first.dtype))
+        return variable
+
+    def then(self, op_type, *inputs, **attrs):
+        name = self.add(op_type, *inputs, *self.last, **attrs)
+        self.last = [f"^{name}"]
+        return name
+
+    def read(self, variable, dtype="f4"):
+        return self.then("ReadVariableOp", variable, dtype=dtype)
+
+    def sign(self, inputs, outputs, name="serving_default"):
+        super().sign(inputs, outputs, name)
+        self.last = []

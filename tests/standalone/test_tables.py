@@ -14,10 +14,8 @@ from tests.standalone.processes import run_without_tensorflow
 from tests.standalone.saved import Saved, Twins, assert_alike, is_alone, shape_attr
 from tests.support import shared_model
 from tfcy import errors
-from tfcy._compiler.interpreter.plans import Interpreter
-from tfcy._compiler.refusals import Unsupported
 
-PAIRS = ["O O", "O i8", "O i4", "O f4", "O ?", "i8 O", "i8 i8", "i8 f4", "i4 i4", "i4 O"]
+PAIRS = ["O O", "O i8", "O i4", "O f4", "O f8", "O ?", "i8 O", "i8 i8", "i8 f4", "i4 i4", "i4 O"]
 
 
 def strings(*items):
@@ -80,17 +78,6 @@ def look_up(model, *words):
     return model(x=strings(*words), d=np.int64(-1))["y0"].tolist()
 
 
-@pytest.fixture(params=["kernels", "stepper"])
-def any_way(request, monkeypatch):
-    """Make the interpreter go op by op in one of two runs of a test."""
-
-    def refuse(*_):
-        raise Unsupported("it is to go op by op")
-
-    if request.param == "stepper":
-        monkeypatch.setattr(Interpreter, "_plan", refuse)
-
-
 @pytest.mark.parametrize("pair", PAIRS)
 def test_each_pair_of_dtypes(tmp_path, pair):
     (key, value), random, saved = pair.split(), np.random.default_rng(0), Saved()
@@ -136,7 +123,7 @@ def test_each_kind_of_table(tmp_path, any_way, op_type, fill, width, default_sha
     )
 
 
-def test_a_dense_table_keeps_its_buckets_and_refuses_its_marks(tmp_path):
+def test_a_dense_table_keeps_its_buckets_and_refuses_its_marks(tmp_path, any_way):
     saved = Saved()
     keys, values = np.int64([[-1], [9], [-2], [3]]), np.float32([[0], [1], [2], [3]])
     table = add_table(saved, keys, values, "MutableDenseHashTableV2", marks=np.int64([-1, -2]))

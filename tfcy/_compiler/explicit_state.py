@@ -7,7 +7,7 @@ once the run has succeeded.
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,18 +16,20 @@ import numpy as np
 from tfcy import dtypes
 from tfcy._compiler.rules.driver import needed_ops
 from tfcy._compiler.rules.table import dtype_attr, expect
-from tfcy._compiler.rules.tables.writes import GIVES_VALUE, WRITE_OPS, written_dtype
-from tfcy._ir.calls import callee_arguments
+from tfcy._compiler.rules.tables.writes import (
+    GIVES_VALUE,
+    WITH_PATCH,
+    WRITE_OPS,
+    takes_patch,
+    written_dtype,
+)
+from tfcy._compiler.variable_uses import ASK, PASS_ON
 from tfcy._ir.constant import Constant
 from tfcy._ir.excerpt import FEED, Excerpt
 from tfcy._ir.graph import RESULT, Function, Graph
-from tfcy._ir.node import VARIABLE_OPS, Node, Value, function_references
+from tfcy._ir.node import Node, Value, function_references
 from tfcy._ir.op_effects import BRANCH_OPS, CALL_OPS, LOOP_OPS
-from tfcy._ir.passes.frames import resolve_switches
-from tfcy._ir.passes.inlining import inline_calls
-from tfcy._ir.resources import identity, is_in_function
 
-_PASS_ON = ("Identity", "IdentityN", "RefIdentity")
 _INTO_FRAMES = ("Enter", "RefEnter", "Switch", "RefSwitch")
 # TensorFlow gives these the buffer of a reference variable, which a later write changes in place.
 _SHARE_BUFFER = re.compile(
@@ -35,56 +37,32 @@ _SHARE_BUFFER = re.compile(
     "|PlaceholderWithDefault"
 )
 _READ_VALUE = ("ResourceGather", "ResourceGatherNd", "VariableShape")
-_ASK = ("VarIsInitializedOp", "IsVariableInitialized")
 _CALLS = (*CALL_OPS, *BRANCH_OPS, *LOOP_OPS)
 _MAX_DEPTH = 32
 _MAX_COPIES = 10_000  # Each call gets its own copy of a function, and calls may be nested.
 
 
-def find_variables(excerpt: Excerpt) -> dict[Hashable, list[Node]]:
-    """Inline an excerpt's calls, and return the ops of each of its variables."""
-    inline_calls(excerpt.graph)
-    resolve_switches(excerpt.graph)
-    found: dict[Hashable, list[Node]] = {}
-    for node in needed_ops(excerpt):
-        if node.op in VARIABLE_OPS and not is_in_function(node):
-            found.setdefault(identity(node), []).append(node)
-    return found
-
-
-def writes_to(graph: Graph, variable: Sequence[Node], needed: Container[Node]) -> list[Node]:
-    """Return the covered ops that write a variable. Those outside functions must be `needed`."""
-    writes = []
-    pending = [node.output() for node in variable]
-    seen = set(pending)
-    while pending:
-        for node, position in pending.pop().users:
-            if graph.nodes.get(node.name) is node and node not in needed:
-                continue
-            if node.op in WRITE_OPS and position == 0:
-                writes.append(node)
-            following = [node.output(position)] if node.op in (*_PASS_ON, *LOOP_OPS) else []
-            for entry in callee_arguments(node, position):
-                if function := graph.functions.get(entry.function_name(node)):
-                    arguments = function.body.arguments[entry.argument : entry.argument + 1]
-                    following += (argument.output() for argument in arguments)
-            pending += set(following) - seen
-            seen.update(following)
-    return writes
-
-
 def make_explicit(
-    excerpt: Excerpt, fed: Sequence[Sequence[Node]], ignored: Iterable[Sequence[Node]]
+    excerpt: Excerpt,
+    fed: Sequence[Sequence[Node]],
+    patched: Sequence[int],
+    ignored: Iterable[Sequence[Node]],
 ) -> tuple[Excerpt, list[int]]:
-    """Feed some variables from `find_variables`, in place, and fetch those that are written.
+    """Feed some variables, in place, and fetch those that are written. Each is given as its ops.
 
-    Return the new excerpt, and the position in `fed` of the variable for each added fetch. The
-    `ignored` variables affect no result, so writes to them are left out. Raise `Unsupported` if a
-    variable is used in a way that this cannot follow.
+    Return the new excerpt, and the position in `fed` of the variable for each added fetch. After
+    those come the two parts of a patch, for each position in `patched`. The `ignored` variables
+    affect no result, so writes to them are left out. Raise `Unsupported` if a variable is used in a
+    way that this cannot follow.
     """
     graph, scope = excerpt.graph, _Scope()
+    shapes = [nodes[0].attr("shape").shape for nodes in fed]
     variables = [_open(graph, scope, nodes, is_ignored=False) for nodes in fed]
     feeds = [scope.values[variable] for variable in variables]
+    for i in patched:
+        inner = [dim.size for dim in shapes[i].dim[1:]]
+        parts = np.zeros((0, *inner), variables[i].dtype), np.zeros(0, np.int64)
+        variables[i].patch = [graph.add_constant("patch", part) for part in parts]
     for nodes in ignored:
         _open(graph, scope, nodes, is_ignored=True)
     _Rewriter(graph).rewrite(needed_ops(excerpt), scope)
@@ -100,6 +78,7 @@ def make_explicit(
         fetches.append(fetch)
     written = [i for i, x in enumerate(variables) if scope.values[x] is not feeds[i]]
     fetches += (scope.values[variables[i]] for i in written)
+    fetches += (part for i in patched for part in variables[i].patch)
     return Excerpt(graph, [*excerpt.feeds, *feeds], fetches, excerpt.targets), written
 
 
@@ -109,6 +88,8 @@ class _Variable:
     dtype: np.dtype[np.generic]
     is_reference: bool
     is_ignored: bool
+    patch: list[Value] = field(default_factory=list)
+    """If its writes are collected apart from its value: the patch so far. See `WITH_PATCH`."""
 
 
 @dataclass
@@ -165,7 +146,7 @@ class _Rewriter:
     def rewrite(self, nodes: list[Node], scope: _Scope) -> None:
         for node in _writes_last(nodes, scope):
             taken = {i: scope.handles[x] for i, x in enumerate(node.inputs) if x in scope.handles}
-            if taken and node.op in _PASS_ON:
+            if taken and node.op in PASS_ON:
                 for i, variable in taken.items():
                     scope.handles[node.output(i)] = variable
                     if node.inputs[i] in scope.pinned:
@@ -189,9 +170,13 @@ class _Rewriter:
         expect(not any(handles), f"{subject} is not covered")
         if first is None:
             return
+        if first.patch and takes_patch(node):
+            expect(given[0] not in scope.pinned, f"{subject} is in a TensorFlow 1 loop or branch")
+            node.set_inputs([*node.inputs, *first.patch])
+            node.set_attr(WITH_PATCH, b=True)
         if node.op in WRITE_OPS:
             self._write(node, given[0], first, scope)
-        elif node.op in _ASK:
+        elif node.op in ASK:
             node.become_constant(Constant.from_array(np.array(True)))
         elif node.op in _INTO_FRAMES or (first.is_reference and _SHARE_BUFFER.fullmatch(node.op)):
             for output in map(node.output, range(1 + ("Switch" in node.op))):
@@ -211,6 +196,10 @@ class _Rewriter:
         reason = f"{node.op} ({node.name!r}) writes another dtype than its variable's"
         expect(written_dtype(node) == variable.dtype, reason)
         node.set_attr(GIVES_VALUE, b=True)
+        if variable.patch:
+            values, rows = variable.patch = [node.output(0), node.output(1)]
+            values.dtype, rows.dtype = variable.dtype, np.dtype(np.int64)
+            return
         scope.store(variable, handle, node.output())
         if variable.is_reference:
             scope.handles[node.output()] = variable

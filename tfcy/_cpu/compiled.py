@@ -107,9 +107,15 @@ class StateUse(NamedTuple):
     """Their identities."""
     written: tuple[int, ...] = ()
     """The position in `fed` of each result's variable."""
+    patched: tuple[int, ...] = ()
+    """The same for the two further results of each patch: the values and the numbers of rows."""
     writes_floats: bool = False
     waste: str = ""
     """Describes a write that copies far more than it changes."""
+
+    @property
+    def writes(self) -> bool:
+        return bool(self.written or self.patched)
 
 
 class Compiled(NamedTuple):

@@ -1,6 +1,7 @@
 cimport cython
 
 from tfcy._backends.variables cimport Borrower
+from tfcy._cpu.weights cimport Weight
 from tfcy._platform.sync cimport pthread_mutex_t
 
 
@@ -18,3 +19,4 @@ cdef class ProgramRing(Borrower):
 
     cdef void add(self, Link* link) noexcept nogil
     cdef void remove(self, Link* link) noexcept nogil
+    cdef void drop_idle_readers(self, Weight variable) noexcept nogil

@@ -192,6 +192,16 @@ cdef class ProgramRing(Borrower):
         link.next = NULL
         pthread_mutex_unlock(&self.mutex)
 
+    cdef void drop_idle_readers(self, Weight variable) noexcept nogil:
+        """Free the idle workspaces that may hold a variable's value. This needs the lock."""
+        cdef Link* link = self.head.next
+        cdef int i
+        while link != &self.head:
+            for i in range((<LinkedProgram>link.owner).variable_count):
+                if item_at(<void*>(<LinkedProgram>link.owner).variables, i) == <void*>variable:
+                    (<LinkedProgram>link.owner).drop_idle_contexts()
+            link = link.next
+
     cdef void give_back(self, VariableState variable) noexcept nogil:
         pthread_mutex_lock(&self.mutex)
         atomic_add(&variable.is_lent, -variable.is_lent)

@@ -178,8 +178,9 @@ cdef class Weight:
         return True
 
     cdef void exchange(self, Contents** contents) noexcept nogil:
-        """Write a variable that no session owns. Its old value is left in `contents`."""
-        self.contents, contents[0] = contents[0], self.contents
+        """Count a write to a variable that no session owns, and swap in any new `contents`."""
+        if contents[0] != NULL:
+            self.contents, contents[0] = contents[0], self.contents
         atomic_add(&self.own_state.writes, 1)
         self.version = self.latest_version()
 

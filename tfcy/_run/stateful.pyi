@@ -4,6 +4,7 @@ from typing import Any, final
 import numpy as np
 
 from tfcy._backends.executable import Executable
+from tfcy._cpu.compiled import StateUse
 from tfcy._cpu.linked import ProgramRing
 from tfcy._cpu.weights import Weight
 
@@ -23,8 +24,7 @@ class StatefulRun(Executable):
         cls,
         pure: Executable,
         store: StateStore,
-        fed: Iterable[Hashable],
-        written: Iterable[int],
+        use: StateUse,
         commits: bool,
         timeout_ms: int,
     ) -> StatefulRun: ...

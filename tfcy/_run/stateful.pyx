@@ -1,14 +1,15 @@
-# cython: boundscheck=False, wraparound=False
+# cython: boundscheck=False, wraparound=False, cdivision=True
 """The variables that a model without a session writes, and the executable that writes them.
 
-A value never changes once it is stored. A run computes new values from those that it holds, and
-replaces them all at once if it succeeds.
+A value never changes while anything else holds it. A run computes new values from those that it
+holds, or new rows for them, and stores them all at once if it succeeds.
 """
 
 cimport cython
 from libc.stdint cimport int64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
+from posix.unistd cimport usleep
 
 cimport numpy as cnp
 
@@ -31,6 +32,7 @@ from tfcy._cpu.weights cimport Contents, Weight, item_at, new_contents, release_
 from tfcy._platform.clock cimport now
 from tfcy._platform.sync cimport (
     atomic_add,
+    atomic_load,
     init_condition,
     pthread_atfork,
     pthread_cond_signal,
@@ -44,7 +46,7 @@ from tfcy._platform.sync cimport (
 from tfcy._run.standalone cimport copy_result
 from tfcy._values.feed cimport Feed
 from tfcy._values.fetch cimport MAX_BLOCK_RANK, Result, array_for, read_result, release_result
-from tfcy._values.ownership cimport Layout
+from tfcy._values.ownership cimport Layout, copy_block
 
 import numpy as np
 
@@ -57,6 +59,8 @@ cdef extern from "pythread.h" nogil:
 
 cdef enum:
     WAIT_NANOSECONDS = 20_000_000  # between two looks at the signals
+    POLL_MICROSECONDS = 20
+    COPIED_BYTES_PER_NANOSECOND = 2
 
 cdef pthread_mutex_t stores_lock
 cdef Link stores  # the head of a ring
@@ -215,38 +219,38 @@ cdef bint hold(void* weights, int count, Contents** held) noexcept nogil:
 cdef struct Attempt:  # one run of the executable that has no effects
     Run run
     Contents** held  # the values that are fed
-    Contents** made  # the new values
+    Contents** made  # the new values, and then any copies that are to be patched
     int64_t commits  # the store's, when they were taken
     bint has_turn
 
 
 @cython.final
 cdef class StatefulRun(Executable):
-    """Runs `pure`, whose last feeds are the variables `fed`, and stores its last results.
+    """Runs `pure`, whose last feeds and results are variables, as the `StateUse` in `use` says.
 
-    `written` has the position in `fed` of each result's variable. Without `commits`, it drops them.
-    A call that it declines has written nothing.
+    Without `commits`, it drops the new values. A call that it declines has written nothing.
     """
 
     cdef Executable pure
     cdef StateStore store
-    cdef tuple fed, written
-    cdef int fed_count, written_count
+    cdef tuple fed, written  # of weights. Those that are patched come last.
+    cdef int fed_count, written_count, whole_count
     cdef bint commits
     cdef int64_t timeout  # in nanoseconds, or 0
 
     def __cinit__(
-        self, Executable pure not None, StateStore store not None, fed, written, bint commits,
+        self, Executable pure not None, StateStore store not None, use, bint commits,
         int64_t timeout_ms,
     ):
         self.pure, self.store, self.timeout = pure, store, timeout_ms * 1_000_000
-        self.fed = tuple([<Weight?>store.weights[identity] for identity in fed])
-        self.written = tuple([self.fed[position] for position in list(written)])
+        self.fed = tuple([<Weight?>store.weights[identity] for identity in use.fed])
+        self.written = tuple([self.fed[position] for position in [*use.written, *use.patched]])
         self.fed_count, self.written_count = len(self.fed), len(self.written)
+        self.whole_count = len(use.written)
         self.commits = commits and self.written_count
         self.backend, self.executor = pure.backend, pure.executor
         self.feed_count = pure.feed_count - self.fed_count
-        self.result_count = pure.result_count - self.written_count
+        self.result_count = pure.result_count - self.written_count - len(use.patched)
         if self.feed_count < 0 or self.result_count < 0:
             raise ValueError("the executable has too few feeds or results")
 
@@ -290,7 +294,7 @@ cdef class StatefulRun(Executable):
         if outcome == DONE and self.commits:
             outcome = self.prepare(&own, run)
         if self.commits and (own.has_turn or outcome == DONE):
-            outcome = self.end(&own, outcome, is_outdated)
+            outcome = self.end(&own, outcome, may_wait, is_outdated)
         for i in range(result_count):
             if outcome == DONE and i < self.result_count:
                 run.results[i] = results[i]
@@ -337,7 +341,7 @@ cdef class StatefulRun(Executable):
         """Do all that may fail before the new values are stored."""
         cdef Result* values = own.run.results + self.result_count
         cdef int i
-        for i in range(self.written_count):
+        for i in range(self.whole_count):
             if not (<Weight>item_at(<void*>self.written, i)).fits(&values[i]):
                 return DECLINED
             own.made[i] = new_contents(&values[i])
@@ -345,22 +349,79 @@ cdef class StatefulRun(Executable):
                 return NO_MEMORY
         return check_not_interrupted(run)
 
-    cdef Outcome end(self, Attempt* own, Outcome outcome, bint* is_outdated) noexcept nogil:
+    cdef Outcome end(
+        self, Attempt* own, Outcome outcome, bint may_wait, bint* is_outdated
+    ) noexcept nogil:
         """Store the new values of a run that is `DONE`, and end its turn."""
         cdef int i
         pthread_mutex_lock(self.store.mutex)
         is_outdated[0] = outcome == DONE and self.store.commits != own.commits
         if outcome == DONE and (self.store.is_sealed or is_outdated[0]):
             outcome = DECLINED
+        for i in range(self.whole_count, self.written_count):
+            if outcome == DONE:
+                outcome = self.prepare_patch(own, i, may_wait)
         if outcome == DONE:
             self.store.commits += 1
             for i in range(self.written_count):
                 (<Weight>item_at(<void*>self.written, i)).exchange(&own.made[i])
+            for i in range(self.whole_count, self.written_count):
+                apply_patch((<Weight>item_at(<void*>self.written, i)).contents, self.patch(own, i))
         if own.has_turn:
             self.store.writer = 0
             pthread_cond_signal(&self.store.turn_ended)
         pthread_mutex_unlock(self.store.mutex)
         return outcome
+
+    cdef const Result* patch(self, Attempt* own, int position) noexcept nogil:
+        """Return the two results that are the patch of one of `written`."""
+        return own.run.results + self.result_count + 2 * position - self.whole_count
+
+    cdef Outcome prepare_patch(self, Attempt* own, int position, bint may_wait) noexcept nogil:
+        """Wait until only the store and this run hold a variable's value, or else copy it.
+
+        No other run can take it meanwhile, since this has the lock.
+        """
+        cdef void* weight = item_at(<void*>self.written, position)
+        cdef Contents* contents = (<Weight>weight).contents
+        if not patch_fits(contents, self.patch(own, position)):
+            return DECLINED
+        cdef Result copy = contents.result
+        cdef int64_t limit = now() + copy.nbytes // COPIED_BYTES_PER_NANOSECOND
+        while True:
+            self.store.ring.drop_idle_readers(<Weight>weight)
+            if atomic_load(&contents.holders) == 2:
+                return DONE
+            if not may_wait:
+                return DECLINED
+            if now() > limit:
+                break
+            usleep(POLL_MICROSECONDS)
+        cdef Layout layout = Layout(copy.dtype, copy.rank, &copy.dims[0], copy.nbytes)
+        copy.block = copy_block(&layout, contents.data)
+        if copy.block != NULL:
+            own.made[position] = new_contents(&copy)
+        return NO_MEMORY if own.made[position] == NULL else DONE
+
+
+cdef bint patch_fits(const Contents* contents, const Result* patch) noexcept nogil:
+    """Tell whether a patch, which is the values and the numbers of rows, lies within a value."""
+    cdef const int64_t* rows = <const int64_t*>patch[1].block
+    cdef int64_t i, count = patch[1].nbytes // sizeof(int64_t), length = contents.result.dims[0]
+    for i in range(count):
+        if not 0 <= rows[i] < length:
+            return False
+    return patch[0].nbytes == <size_t>count * (contents.result.nbytes // length)
+
+
+cdef void apply_patch(Contents* contents, const Result* patch) noexcept nogil:
+    cdef const int64_t* rows = <const int64_t*>patch[1].block
+    cdef const char* values = <const char*>patch[0].block
+    cdef size_t row_bytes = contents.result.nbytes // contents.result.dims[0]
+    cdef int64_t i
+    # Of a repeated row, the first counts.
+    for i in reversed(range(<int64_t>(patch[1].nbytes // sizeof(int64_t)))):
+        memcpy(contents.data + rows[i] * row_bytes, values + i * row_bytes, row_bytes)
 
 
 cdef Outcome check_not_interrupted(Run* run) noexcept nogil:

@@ -74,6 +74,7 @@ def _safe_to_time(
         options["executor"] = "inline"
     copy = open_in_session(snapshot(context, [wanted.outline], freeze=False), options)
     try:
+        copy.session._backends.has_taken_over = context.session._backends.has_taken_over
         copy.take_names_of([wanted.outline])
         yield copy.plan(wanted)
     finally:

@@ -258,3 +258,21 @@ ROUTINE(export_table) {
     call->found[0] = count;
     return true;
 }
+
+/* Gives, for each element of a vector of int64, the position of the first that is equal to it. */
+ROUTINE(first_positions) {
+    const int64_t *items = call->inputs[0].data, count = call->inputs[0].count;
+    int64_t capacity = 8;
+    while (capacity < 2 * count) capacity *= 2;
+    int64_t *slots = zeroed_scratch(call, capacity, sizeof *slots); /* each position, plus 1 */
+    int64_t *firsts = output(call, 0, count);
+    if (!slots || !firsts) return false;
+    for (int64_t i = 0; i < count; i++) {
+        /* The address is a seed, so that no input can be made to collide. */
+        int64_t at = fold(fold(items[i] ^ (uintptr_t)slots)) & (capacity - 1);
+        while (slots[at] && items[slots[at] - 1] != items[i]) at = (at + 1) & (capacity - 1);
+        if (!slots[at]) slots[at] = i + 1;
+        firsts[i] = slots[at] - 1;
+    }
+    return true;
+}

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import io
+import math
 import pickle
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from tfcy import dtypes
 from tfcy._cpu.tables import TableType
 from tfcy._formats.bundle_index import Index
 from tfcy._ir.constant import Constant
 from tfcy._platform import cache
 from tfcy.models.outline import Outline, Run
-from tfcy.specs import Shape
 
 _MODULES_OF_DATA = ("tfcy._cpu.compiled", "tfcy._cpu.tables", "tfcy.models.outline", __name__)
 
@@ -38,9 +41,18 @@ class StateVariable(NamedTuple):
     """The code of a variable's dtype, and the shape that programs take it to have."""
 
     code: int
-    shape: Shape
+    shape: tuple[int | None, ...]
     is_weight: bool
     """It is large, so a run that only reads it keeps what it has computed from it until a write."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return dtypes._from_code(self.code)
+
+    @property
+    def nbytes(self) -> int:
+        """The least size of a value that is not empty."""
+        return math.prod(size or 1 for size in self.shape) * self.dtype.itemsize
 
 
 class State(NamedTuple):

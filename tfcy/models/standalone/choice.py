@@ -138,7 +138,7 @@ class StandaloneChoice(Choice):
     def time_ops(
         self, run: Callable[[Executable], object], on_tensorflow: bool
     ) -> list[OpTime] | None:
-        if self._fallback.owner.has_session and not self._use.written:
+        if self._fallback.owner.has_session and not self._use.writes:
             return self._fallback.successor().choice.time_ops(run, on_tensorflow)
         trace = Trace()
         try:
@@ -158,16 +158,15 @@ class StandaloneChoice(Choice):
         return self._executable(self._settings._replace(may_fall_back=False))
 
     def _executable(self, settings: Settings) -> Executable:
-        fallback, (fed, written, *_) = self._fallback, self._use
+        fallback, use = self._fallback, self._use
         compiled, limit_ms = self._region.executable(settings), settings.limit_ms
         answer: Answer = fallback if settings.may_fall_back else fallback.decline
-        if fed and settings.may_fall_back:
+        if use.fed and settings.may_fall_back:
             # The interpreter's values are stored as the programs' are, and a session has its own.
             compiled = StandaloneRun(compiled, fallback.interpret, self._executor, limit_ms)
-            answer = self._stop_timing if settings.trace and written else fallback.pass_on
-        if fed:
-            commits = not settings.trace
-            compiled = StatefulRun(compiled, self._store, fed, written, commits, limit_ms)
+            answer = self._stop_timing if settings.trace and use.writes else fallback.pass_on
+        if use.fed:
+            compiled = StatefulRun(compiled, self._store, use, not settings.trace, limit_ms)
         run = StandaloneRun(compiled, answer, self._executor, limit_ms)
         fallback.owner.track(run)
         return run

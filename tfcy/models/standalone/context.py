@@ -64,6 +64,7 @@ class Standalone(ModelContext):
         self._linker = Linker(self._settings.kernel_threads, precision=self.precision)
         self.state = State({}, ())
         self._store = StateStore(self._linker.ring, {})
+        self._table_names: dict[str, Hashable] = {}  # as they are in `read_graph`
         self._compiled: dict[Hashable, Compiled | str] = {}
         self._runs: WeakSet[StandaloneRun] = WeakSet()
         self._successor: ModelContext | None = None
@@ -158,7 +159,8 @@ class Standalone(ModelContext):
             if self._successor:
                 return self._successor.read_graph()
             graph = self._own().copy()
-            expose_tables(graph, self._table_types)
+            tables = expose_tables(graph, self._table_types)
+            self._table_names = {node.name: key for key, node in tables.items()}
             return graph
 
     def unchanging(self) -> AbstractContextManager[None]:
@@ -170,7 +172,7 @@ class Standalone(ModelContext):
                 return self._successor.read_state(names)
             if names:
                 self.check_open()
-            keys = {name: self._own().identity(name) for name in names}
+            keys = {x: self._table_names.get(x) or self._own().identity(x) for x in names}
             keys = {name: key for name, key in keys.items() if key in self._values}
             changing = [name for name, key in keys.items() if key in self.state.variables]
             at_once = dict(zip(changing, self._store.read(map(keys.get, changing)), strict=True))

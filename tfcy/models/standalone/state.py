@@ -9,10 +9,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tfcy import dtypes, specs
-from tfcy._compiler.explicit_state import find_variables, make_explicit, writes_to
+from tfcy._compiler.explicit_state import make_explicit
 from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rules.driver import is_covered, needed_ops
 from tfcy._compiler.rules.table import dtype_attr, expect
+from tfcy._compiler.values import is_half
+from tfcy._compiler.variable_uses import Uses, find_uses
 from tfcy._cpu.compiled import StateUse
 from tfcy._cpu.program import LIMITS
 from tfcy._ir.constant import LARGE_BYTES
@@ -29,6 +31,7 @@ from tfcy.errors import OpError
 from tfcy.models.outline import Run
 from tfcy.models.standalone.blueprint import State, StateVariable
 
+_MIN_PATCHED_BYTES = 1 << 16  # Copying less takes no longer than the steps that a patch adds.
 _MAX_COPIED_BYTES = 1 << 20  # Copying more takes longer than a whole run of TensorFlow.
 _KEEP_RANK = ("Identity", "Cast")
 
@@ -90,13 +93,11 @@ def _described(variable: Node, sources: Mapping[Hashable, Any]) -> dict[Hashable
 
 def _written_by(excerpt: Excerpt) -> list[Node]:
     """Return an op of each variable that an excerpt writes, unless it evidently cannot compile."""
-    variables, graph = find_variables(excerpt), excerpt.graph
-    ops = needed_ops(excerpt)
-    regions = (function.region for function in graph.reachable_functions(ops).values())
+    uses, ops = find_uses(excerpt), needed_ops(excerpt)
+    regions = (function.region for function in excerpt.graph.reachable_functions(ops).values())
     for node in (*ops, *(node for region in regions for node in region.needed_ops())):
         expect(is_covered(node) or Effect.SWITCH in effects_of_type(node.op), "it is not covered")
-    needed = set(ops)
-    return [nodes[0] for nodes in variables.values() if writes_to(graph, nodes, needed)]
+    return [item.ops[0] for item in uses.values() if item.writes]
 
 
 def with_state(excerpt: Excerpt, shapes: Iterable[specs.Shape], state: State) -> Explicit:
@@ -104,51 +105,50 @@ def with_state(excerpt: Excerpt, shapes: Iterable[specs.Shape], state: State) ->
     shapes = list(shapes)
     if not (state.variables or state.seeds):
         return Explicit(excerpt, shapes, [], StateUse())
-    variables, needed = find_variables(excerpt), set(needed_ops(excerpt))
-    writes = {
-        key: writes_to(excerpt.graph, nodes, needed)
-        for key, nodes in variables.items()
-        if key in state.variables
-    }
-    fed = {key: state.variables[key] for key in writes}
-    fed = {key: item for key, item in fed.items() if writes[key] or not item.is_weight}
-    ranks = {
-        _source_of(node): len(item.shape)
-        for key, item in fed.items()
-        for node in writes[key]
-        if len(node.inputs) == 2
-    }
-    unchecked = []
-    for i, feed in enumerate(excerpt.feeds):
-        if shapes[i] is None and feed.producer in ranks:
-            shapes[i] = (None,) * ranks[feed.producer]
-            unchecked.append(i)
-    wastes = (_waste(item, writes[key]) for key, item in fed.items())
-    waste = next(filter(None, wastes), "")
+    uses = find_uses(excerpt)
+    keys = [key for key in uses if key in state.variables]
+    keys = [key for key in keys if uses[key].writes or not state.variables[key].is_weight]
+    fed = [(state.variables[key], uses[key]) for key in keys]
+    unchecked = _guess_ranks(excerpt, shapes, fed)
+    patched = [i for i, pair in enumerate(fed) if _is_patched(*pair)]
+    waste = next(filter(None, (_waste(*pair) for pair in fed)), "")
 
-    seeds = [nodes for key, nodes in variables.items() if key in state.seeds]
-    explicit, written = make_explicit(excerpt, [variables[key] for key in fed], seeds)
+    seeds = [item.ops for key, item in uses.items() if key in state.seeds]
+    explicit, written = make_explicit(excerpt, [item.ops for _, item in fed], patched, seeds)
     # A write may give a variable another shape than it declares.
     unchecked += range(len(shapes), len(explicit.feeds))
-    shapes += (item.shape for item in fed.values())
-    codes = [item.code for item in fed.values()]
-    writes_floats = any(_kind(dtypes._from_code(codes[i])) == "f" for i in written)
-    use = StateUse(tuple(fed), tuple(written), writes_floats, waste)
+    shapes += (variable.shape for variable, _ in fed)
+    writes_floats = any(_kind(fed[i][0].dtype) == "f" for i in written + patched)
+    use = StateUse(tuple(keys), tuple(written), tuple(patched), writes_floats, waste)
     return Explicit(explicit, shapes, unchecked, use)
 
 
-def _source_of(write: Node) -> Node:
-    """Return the op whose rank the value of an assignment has."""
-    node = write.inputs[1].producer
-    while node.op in _KEEP_RANK:
-        node = node.inputs[0].producer
-    return node
+def _guess_ranks(
+    excerpt: Excerpt, shapes: list[specs.Shape], fed: list[tuple[StateVariable, Uses]]
+) -> list[int]:
+    """Give an input without a rank that of a variable that it is assigned to. List such inputs."""
+    ranks = {}
+    for variable, uses in fed:
+        for node in (write.inputs[1].producer for write in uses.writes if len(write.inputs) == 2):
+            while node.op in _KEEP_RANK:
+                node = node.inputs[0].producer
+            ranks[node] = len(variable.shape)
+    guessed = [i for i, x in enumerate(excerpt.feeds) if shapes[i] is None and x.producer in ranks]
+    for i in guessed:
+        shapes[i] = (None,) * ranks[excerpt.feeds[i].producer]
+    return guessed
 
 
-def _waste(variable: StateVariable, writes: list[Node]) -> str:
-    """Describe a write that would copy far more than it changes, or return ''."""
-    itemsize = dtypes._from_code(variable.code).itemsize
-    if math.prod(size or 1 for size in variable.shape) * itemsize <= _MAX_COPIED_BYTES:
+def _is_patched(variable: StateVariable, uses: Uses) -> bool:
+    """Tell whether a run is to return only the rows that it writes."""
+    is_large = variable.is_weight and variable.nbytes >= _MIN_PATCHED_BYTES
+    return is_large and uses.suits_patch and not is_half(variable.dtype)
+
+
+def _waste(variable: StateVariable, uses: Uses) -> str:
+    """Describe a write that would copy far more than its run touches, or return ''."""
+    if variable.nbytes <= _MAX_COPIED_BYTES or uses.reads_all or _is_patched(variable, uses):
         return ""
-    in_part = (node for node in writes if len(node.inputs) > 2)
-    return next((f"{x.op} ({x.name!r}) writes a part of a large variable" for x in in_part), "")
+    if not uses.writes or any(len(node.inputs) == 2 for node in uses.writes):
+        return ""
+    return f"{uses.writes[0].op} ({uses.writes[0].name!r}) writes a part of a large variable"
