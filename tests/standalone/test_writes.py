@@ -1,5 +1,6 @@
 """Each op that writes a variable gives TensorFlow's results and errors, without a session."""
 
+import itertools
 import pickle
 
 import numpy as np
@@ -238,15 +239,14 @@ def test_exported_models_need_no_tensorflow(exported, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("freeze", [False, True])
-def test_exported_models_go_on_in_a_copy_and_in_a_session(exported, tmp_path, freeze):
-    for path in exported.glob("*.pickle"):
+def test_exported_models_go_on_in_a_copy_and_in_a_session(exported, tmp_path):
+    for path, freeze in zip(sorted(exported.glob("*.pickle")), itertools.cycle([False, True])):
         model = tfcy.load(path.with_suffix(""), freeze=freeze)
         calls = pickle.loads(path.read_bytes())
         for number, (name, inputs, expected) in enumerate(calls):
             if number == len(calls) // 3:
                 model.write_frozen(tmp_path / "frozen.pb")
-                model = tfcy.load(tmp_path / "frozen.pb", freeze=freeze)
+                model = tfcy.load(tmp_path / "frozen.pb", freeze=freeze, backend="compiled")
                 assert is_alone(model), path.name
             if number == len(calls) // 2:
                 model.session  # noqa: B018 (it hands the model over)

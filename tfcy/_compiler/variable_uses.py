@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Container, Hashable, Sequence
 from typing import NamedTuple
 
-from tfcy._compiler.rules.driver import needed_ops
+from tfcy._compiler.rules.driver import is_covered, needed_ops
 from tfcy._compiler.rules.tables.writes import WRITE_OPS, takes_patch
 from tfcy._ir.calls import callee_arguments
 from tfcy._ir.excerpt import Excerpt
 from tfcy._ir.graph import RESULT, Graph
 from tfcy._ir.node import VARIABLE_OPS, Node, upstream
-from tfcy._ir.op_effects import LOOP_OPS
+from tfcy._ir.op_effects import LOOP_OPS, Effect, effects_of_type
 from tfcy._ir.passes.frames import resolve_switches
 from tfcy._ir.passes.inlining import inline_calls
 from tfcy._ir.resources import identity, is_in_function
@@ -35,11 +35,23 @@ class Uses(NamedTuple):
     """Each write sets whole rows or parts of them, and only gathers of rows come after one."""
 
 
-def find_uses(excerpt: Excerpt) -> dict[Hashable, Uses]:
-    """Inline an excerpt's calls, and return the uses of each variable by its identity."""
+def has_only_covered_ops(excerpt: Excerpt) -> bool:
+    """Tell, from the types of its ops alone, whether an excerpt could compile. This inlines it."""
+    needed = _flatten(excerpt)
+    regions = [function.region for function in excerpt.graph.reachable_functions(needed).values()]
+    needed += (node for region in regions for node in region.needed_ops())
+    return all(is_covered(node) or Effect.SWITCH in effects_of_type(node.op) for node in needed)
+
+
+def _flatten(excerpt: Excerpt) -> list[Node]:
     inline_calls(excerpt.graph)
     resolve_switches(excerpt.graph)
-    needed = needed_ops(excerpt)
+    return needed_ops(excerpt)
+
+
+def find_uses(excerpt: Excerpt) -> dict[Hashable, Uses]:
+    """Inline an excerpt's calls, and return the uses of each variable by its identity."""
+    needed = _flatten(excerpt)
     found: dict[Hashable, list[Node]] = {}
     for node in needed:
         if node.op in VARIABLE_OPS and not is_in_function(node):

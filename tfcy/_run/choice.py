@@ -15,11 +15,11 @@ from tfcy._backends.variables import VariableState
 from tfcy._compiler.partition import Stage, partition
 from tfcy._compiler.pipeline import compile_excerpt
 from tfcy._compiler.refusals import Unsupported
-from tfcy._compiler.rules.driver import is_covered
 from tfcy._compiler.rules.tables.lookups import KEPT_MARK
+from tfcy._compiler.variable_uses import has_only_covered_ops
 from tfcy._cpu.linking import Linker
 from tfcy._cpu.program import Kernels
-from tfcy._ir.excerpt import FEED, Excerpt
+from tfcy._ir.excerpt import Excerpt
 from tfcy._ir.node import VARIABLE_OPS
 from tfcy._ir.op_effects import MAY_WRITE, Effect, effects_of_type
 from tfcy._ir.passes.inlining import inline_calls
@@ -142,10 +142,10 @@ class Backends:
         """
         if self.options.backend != "compiled" or not self.has_taken_over:
             return self.options.backend == "compiled"
-        graph = self._read(subgraph).graph
-        ops = [node for node in graph.with_bodies(graph) if node.op != FEED]
-        if not all(is_covered(x) or effects_of_type(x.op) & Effect.SWITCH for x in ops):
+        excerpt = self._read(subgraph)
+        if not has_only_covered_ops(excerpt):
             return True
+        ops = excerpt.graph.with_bodies(excerpt.graph)
         variables = (node for node in ops if node.op in VARIABLE_OPS)
         has_kept_tables = any(node.has_attr(KEPT_MARK) for node in ops)
         return not subgraph.writes and not has_kept_tables and all(map(is_plain_array, variables))

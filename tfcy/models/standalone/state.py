@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 from tfcy import dtypes, specs
 from tfcy._compiler.explicit_state import make_explicit
 from tfcy._compiler.refusals import Unsupported
-from tfcy._compiler.rules.driver import is_covered, needed_ops
-from tfcy._compiler.rules.table import dtype_attr, expect
+from tfcy._compiler.rules.table import dtype_attr
 from tfcy._compiler.values import is_half
-from tfcy._compiler.variable_uses import Uses, find_uses
+from tfcy._compiler.variable_uses import Uses, find_uses, has_only_covered_ops
 from tfcy._cpu.compiled import StateUse
 from tfcy._cpu.program import LIMITS
 from tfcy._ir.constant import LARGE_BYTES
@@ -65,9 +64,9 @@ def find_state(
                 partial(cut_excerpt, graph, ()), run.fetches, entry_points
             ):
                 seeds.update(identity(graph.nodes[name]) for name in names if name in graph.nodes)
-                continue
-            for node in _written_by(excerpt):
-                variables |= _described(node, sources)
+            elif has_only_covered_ops(excerpt):
+                for uses in find_uses(excerpt).values():
+                    variables |= _described(uses.ops[0], sources) if uses.writes else {}
     kept = {key: item for key, item in variables.items() if key not in seeds}
     return State(kept, tuple(sorted(seeds, key=repr)))
 
@@ -89,15 +88,6 @@ def _described(variable: Node, sources: Mapping[Hashable, Any]) -> dict[Hashable
         is_large and is_plain_array(variable),
     )
     return {identity(variable): described}
-
-
-def _written_by(excerpt: Excerpt) -> list[Node]:
-    """Return an op of each variable that an excerpt writes, unless it evidently cannot compile."""
-    uses, ops = find_uses(excerpt), needed_ops(excerpt)
-    regions = (function.region for function in excerpt.graph.reachable_functions(ops).values())
-    for node in (*ops, *(node for region in regions for node in region.needed_ops())):
-        expect(is_covered(node) or Effect.SWITCH in effects_of_type(node.op), "it is not covered")
-    return [item.ops[0] for item in uses.values() if item.writes]
 
 
 def with_state(excerpt: Excerpt, shapes: Iterable[specs.Shape], state: State) -> Explicit:
