@@ -9,7 +9,7 @@ from tfcy._compiler.primitives.measure import elements_of
 from tfcy._compiler.primitives.routine import Found, Output
 from tfcy._compiler.rules.sparse.operands import as_matrix, checked_shape, count_in, vector_of
 from tfcy._compiler.rules.table import dtype_attr, expect, measured_sizes, rule, verify
-from tfcy._compiler.values import INT64
+from tfcy._compiler.values import INT64, is_half
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, is_at_least, product
 
@@ -102,7 +102,7 @@ def to_sparse(b: Builder, splits: Sequence[Value], values: Value) -> list[Value]
 @rule("RaggedRange")
 def _range(b: Builder, node: Node, *bounds: Value) -> list[Value]:
     verify(all(len(x.shape) <= 1 for x in bounds), "its inputs must be scalars or vectors")
-    expect(bounds[0].dtype.itemsize >= 4, "it works on half precision")
+    expect(not is_half(dtype_attr(node, "T")), "it works on half precision")
     rows, *others = [x.shape[0] for x in bounds if x.shape] or [1]
     for other in others:
         rows = b.unify(rows, other)

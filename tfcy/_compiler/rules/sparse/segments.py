@@ -13,7 +13,7 @@ import numpy as np
 from tfcy._compiler.builder import Builder
 from tfcy._compiler.primitives.routine import Found
 from tfcy._compiler.rules.sparse.operands import as_matrix, checked_shape, count_in, widened
-from tfcy._compiler.rules.table import expect, rule, verify
+from tfcy._compiler.rules.table import dtype_attr, expect, rule, verify
 from tfcy._compiler.values import DType
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim
@@ -41,7 +41,7 @@ def reduce_segments(
     Without a number to `start` from, an empty segment is 1 for a product and else 0.
     """
     wide, inner = widened(b, data), data.shape[len(ids.shape) :]
-    expect(fold != "Mean" or wide is data or data.dtype.kind == "f", "it averages small integers")
+    expect(fold != "Mean" or wide is data, "it averages small integers")
     if not isinstance(count, Found):
         checked_shape(b, [count, *inner])
     empty = b.scalar(int(fold == "Prod") if start is None else start, wide.dtype)
@@ -70,13 +70,18 @@ def _unsorted(b: Builder, node: Node, data: Value, ids: Value, segments: Value) 
     for dims in zip(ids.shape, data.shape, strict=False):
         b.unify(*dims)
     count, fold = count_in(b, segments, "num_segments"), fold_of(node)
-    expect(data.dtype.kind in "iuf", "it does not work on real numbers")
-    return reduce_segments(b, fold, data, ids, count, start=_neutral(fold, data.dtype))
+    expect(data.dtype.kind in "iuf", "it works on complex numbers")
+    return reduce_segments(b, fold, data, ids, count, start=_neutral(fold, dtype_attr(node, "T")))
 
 
 def _neutral(fold: str, dtype: DType) -> float:
-    limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
-    return {"Sum": 0, "Prod": 1, "Max": limits.min, "Min": limits.max}[fold]  # type: ignore[return-value]
+    """Return what an unsorted fold starts from, which is never infinite."""
+    if dtype.kind in "iu":
+        least, greatest = np.iinfo(dtype).min, np.iinfo(dtype).max
+    else:  # NumPy has no limits for bfloat16, whose greatest number also comes just before infinity
+        greatest = (np.array([np.inf], dtype).view(f"u{dtype.itemsize}") - 1).view(dtype).item()
+        least = -greatest
+    return {"Sum": 0, "Prod": 1, "Max": least, "Min": greatest}[fold]
 
 
 @rule("SparseSegmentSum SparseSegmentMean SparseSegmentSqrtN SparseSegmentSumWithNumSegments")
