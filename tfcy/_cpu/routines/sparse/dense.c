@@ -1,31 +1,42 @@
 /* Routines that make dense tensors of sparse ones. */
 #include "items.h"
 
-/* Returns where a place is in a dense tensor. */
-static inline int64_t offset_of(const int64_t *place, const int64_t *shape, int64_t rank) {
-    int64_t offset = 0;
-    for (int64_t axis = 0; axis < rank; axis++) offset = offset * shape[axis] + place[axis];
-    return offset;
+/* Stores the values of `sparse_to_dense`, and returns how many come before the first bad place. */
+static inline __attribute__((always_inline)) int64_t store_values(const Invocation *call,
+                                                                  int64_t rank, int64_t bytes) {
+    const int64_t *restrict shape = call->outputs->dims, *place = call->inputs[0].data;
+    const int64_t count = call->inputs[0].dims[0], step = call->inputs[1].rank;
+    const void *values = call->inputs[1].data;
+    void *restrict dense = call->outputs->data;
+    const bool is_ordered = call->parameters[0];
+    for (int64_t i = 0, previous = -1; i < count; i++, place += rank) {
+        int64_t offset = 0;
+        for (int64_t axis = 0; axis < rank; axis++) {
+            if ((uint64_t)place[axis] >= (uint64_t)shape[axis]) return i;
+            offset = offset * shape[axis] + place[axis];
+        }
+        if (is_ordered && offset <= previous) return i;
+        copy_item(dense, previous = offset, values, i * step, bytes);
+    }
+    return count;
 }
 
 /* Takes coordinates, their values and a default. The parameter says if they must be in order. */
 ROUTINE(sparse_to_dense) {
-    const Array *indices = &call->inputs[0], *values = &call->inputs[1];
+    const Array *indices = &call->inputs[0];
     const Output *dense = call->outputs;
-    const int64_t rank = dense->rank, *place = indices->data;
+    const int64_t rank = dense->rank, bytes = dense->itemsize, *places = indices->data;
+    fill_items(dense->data, dense->count, call->inputs[2].data, bytes);
+    const int64_t stored = !dense->count             ? 0
+                           : rank == 2 && bytes == 4 ? store_values(call, 2, 4)
+                           : rank == 2 && bytes == 8 ? store_values(call, 2, 8)
+                                                     : store_values(call, rank, bytes);
+    if (stored == indices->dims[0]) return true;
     if (!check_places(call, indices, dense->dims)) return false;
-    fill_items(dense->data, dense->count, call->inputs[2].data, dense->itemsize);
-    for (int64_t i = 0, previous = -1; i < indices->dims[0]; i++, place += rank) {
-        const int64_t offset = offset_of(place, dense->dims, rank);
-        if (call->parameters[0] && offset <= previous)
-            return bad_place(call, indices, i,
-                             offset == previous ? "is repeated"
-                                                : "is out of order. Use `tf.sparse.reorder` to "
-                                                  "create a correctly ordered copy");
-        copy_item(dense->data, offset, values->data, values->rank ? i : 0, dense->itemsize);
-        previous = offset;
-    }
-    return true;
+    return bad_place(call, indices, stored,
+                     compare_places(places + stored * rank, places + (stored - 1) * rank, rank)
+                         ? "is out of order. `tf.sparse.reorder` sorts a sparse tensor"
+                         : "is repeated");
 }
 
 /* Takes coordinates and their shape, and as parameters a shape that broadcasts to that. It gives

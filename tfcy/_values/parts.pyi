@@ -1,0 +1,6 @@
+from tfcy.specs import Shape
+
+def is_sound_sparse(
+    indices: object, values: object, dense_shape: object, declared: Shape
+) -> bool: ...
+def are_sound_splits(values: object, row_splits: object) -> bool: ...
