@@ -36,7 +36,3 @@ def sparse(rng, dtype, *shape, shuffled=False):
 
 def sparse_specs(dtype, rank):
     return ("i8", [None, rank]), (dtype, [None]), ("i8", [rank])
-
-
-def has_items(*arrays):
-    return all(np.size(x) for x in arrays)

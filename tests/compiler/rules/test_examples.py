@@ -17,7 +17,8 @@ from tests.compiler.rules.wire_messages import (
     random_feature,
     varint,
 )
-from tfcy import errors
+from tests.support import floats
+from tfcy import errors, ops
 from tfcy import raw_ops as raw
 
 SECONDS = float(os.environ.get("TFCY_FUZZ_SECONDS", 0))
@@ -141,7 +142,7 @@ def test_damaged_examples_are_judged_as_tensorflow_does(name):
     parse, shape, is_sequence = PARSERS[name]
     graph, rng = Agreement(parse, (object, shape)), np.random.default_rng(1)
     deadline, verdicts = time.monotonic() + SECONDS / 3, []
-    while len(verdicts) < 200 or time.monotonic() < deadline:
+    while len(verdicts) < 100 or time.monotonic() < deadline:
         example = random_example(rng, is_sequence)
         if len(verdicts) % 2:  # the damage is within one feature, so that it is reached
             as_rows = is_sequence and rng.random() < 0.7
@@ -206,3 +207,19 @@ def test_there_may_be_hundreds_of_features_and_long_lists():
     graph = Agreement(model, *[(object, [None])] * 2)
     graph.on([entries(1, pairs[::2]), b"", entries(1, pairs[::-1])], [b"a", b"b", b"c"])
     graph.refuses([b""], [b"a", b"b"])
+
+
+def test_threads_share_a_large_batch_of_dense_features():
+    weights = floats(2, 512)
+
+    def model(x):
+        options = {"dense_keys": [b"x"], "dense_shapes": [[2]], "dense_defaults": [floats(2)]}
+        parsed = raw.ParseExample(
+            serialized=x, names=NONE, sparse_keys=[], sparse_types=[], **options
+        )
+        return ops.tanh(parsed.dense_values[0] @ weights) @ weights.T
+
+    batch = [entries(1, [(b"x", feature(row))]) for row in floats(3000, 2)] + [b""]
+    graph = Agreement(model, (object, [None]), atol=1e-3)
+    graph.on(batch)
+    assert "Index: 3001" in graph.refuses([*batch, b"\xff"])

@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 
-from tests.compiler.rules.agreement import Agreement
+from tests.compiler.rules.agreement import Agreement, built
 from tests.compiler.rules.sparse_values import (
     elements,
-    has_items,
     nested_splits,
     row_ids,
     sparse,
     sparse_specs,
 )
+from tests.compiler.support import interpret, interpreter_of, outcome
 from tfcy import errors
 from tfcy import raw_ops as raw
 
@@ -57,10 +57,10 @@ def test_ragged_rows_are_padded_and_cut(dtype, index, inner, default, kinds):
         parts = [len(splits[0]) - 1] * (len(kinds) - len(levels)) + parts
         values = elements(rng, dtype, splits[-1][-1], *inner), elements(rng, dtype, *default)
         for graph in graphs:
-            graph.on(*values, *parts, in_kernels=has_items(values[0]))
+            graph.on(*values, *parts)
         if fed:
             shape = rng.integers(-1, 5, len(levels) + 1)
-            fed.on(*values, *parts, shape, in_kernels=has_items(values[0]))
+            fed.on(*values, *parts, shape)
 
 
 def test_bad_partitions_are_refused():
@@ -98,7 +98,7 @@ def test_ragged_values_become_sparse(depth, inner, index):
     for _ in range(12):
         splits = nested_splits(rng, depth)
         values = elements(rng, object, splits[-1][-1], *inner)
-        graph.on(values, *splits, in_kernels=has_items(values))
+        graph.on(values, *splits)
     for bad in ([1, 1], [0, 2, 1], [0, 2], []):
         graph.refuses(elements(rng, object, 1, *inner), bad, *[[0, 1]] * (depth - 1))
 
@@ -140,7 +140,7 @@ def test_ragged_rows_are_gathered(depth, shape):
     for _ in range(10):
         splits = nested_splits(rng, depth, 4)
         values = elements(rng, "f4", splits[-1][-1], 2)
-        graph.on(values, rng.integers(0, 4, shape), *splits, in_kernels=has_items(values))
+        graph.on(values, rng.integers(0, 4, shape), *splits)
     values, others = elements(rng, "f4", 3, 2), [[0, 1, 2, 3]] * (depth - 1)
     graph.on(values, np.zeros(shape), [1, 2], *others)
     for index, first in [(1, [0, 3]), (-1, [0, 3]), (0, [-1, 3]), (0, [0, 9]), (0, [0, 2, 1])]:
@@ -163,7 +163,7 @@ def test_sparse_values_become_dense(dtype, rank, validate):
     default = elements(rng, dtype)
     for turn in range(10):
         parts = sparse(rng, dtype, *rng.integers(0, 5, rank), shuffled=turn % 3 == 0)
-        graph.on(*parts, default, in_kernels=has_items(*parts))
+        graph.on(*parts, default)
     two, ones = elements(rng, dtype, 2), np.ones((2, rank), int)
     graph.on(ones, two, [2] * rank, default)
     assert "out of bounds" in graph.refuses(ones * [[0], [2]], two, [2] * rank, default)
@@ -214,7 +214,7 @@ def test_bins_are_counted_in_each_row(binary, weighted):
     for _ in range(6):
         [splits] = nested_splits(rng, 1)
         bins = rng.integers(0, 5, splits[-1])
-        graph.on(splits, bins, elements(rng, "f4", len(bins)), in_kernels=has_items(bins))
+        graph.on(splits, bins, elements(rng, "f4", len(bins)))
     for splits, bins in [([0, 2], [1, -1]), ([1, 2], [1, 1]), ([0, 3], [1, 1]), ([], [1, 1])]:
         graph.refuses(splits, bins, [1, 1])
     for rank in (1, 2):
@@ -227,6 +227,27 @@ def test_bins_are_counted_in_each_row(binary, weighted):
         )
         for _ in range(6):
             indices, bins, shape = sparse(rng, "i4", *[4] * rank, shuffled=True)
-            graph.on(indices, abs(bins), shape, bins, in_kernels=has_items(bins))
+            graph.on(indices, abs(bins), shape, bins)
         graph.on([[0] * rank], [-1], [1] * rank, [1])
         graph.refuses([[1] * rank], [1], [1] * rank, [1])
+
+
+@pytest.mark.parametrize("shape", [[0, 2**62], [2**62, 0], [2**31, 2**31], [2**63 - 1, 2]])
+def test_huge_sizes_are_an_error_or_an_empty_result(shape):
+    """TensorFlow aborts on some of these."""
+
+    def model(values, splits, indices, shape):
+        parts = {"sparse_indices": indices, "sparse_values": 1.0, "default_value": 0.0}
+        return [
+            padding(["ROW_SPLITS"])(values, 0.0, splits, shape),
+            raw.SparseToDense(output_shape=shape, **parts),
+            raw.UnsortedSegmentSum(data=values, segment_ids=[-1], num_segments=shape[0]),
+            raw.SegmentSum(data=values, segment_ids=shape[:1]),
+            raw.RaggedRange(starts=np.int64(0), limits=shape, deltas=np.int64(1))[1],
+        ]
+
+    fetches, feeds = built(model, ("f4", [None]), VECTOR, ("i8", [None, 2]), ("i8", [2]))
+    values = np.float32([1]), np.int64([0, 1]), np.zeros((0, 2), np.int64), np.int64(shape)
+    for fetch in fetches:
+        result = outcome(interpret, interpreter_of([fetch], feeds), *values)
+        assert isinstance(result, errors.OpError) or result[0].size <= 1

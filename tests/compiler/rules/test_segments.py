@@ -5,7 +5,10 @@ import pytest
 
 from tests.compiler.rules.agreement import Agreement
 from tests.compiler.rules.sparse_values import elements
+from tests.standalone.processes import run_without_tensorflow
+from tests.standalone.saved import Saved
 from tests.support import floats
+from tfcy import ops
 from tfcy import raw_ops as raw
 
 CLOSE = {"rtol": 1e-5, "atol": 1e-6}
@@ -22,7 +25,7 @@ def test_sorted_segments(dtype, index, inner):
     rng = np.random.default_rng(0)
     for count, segments in [(1, 1), (4, 9), (30, 3), (200, 50), (0, 1)]:
         ids = np.sort(rng.integers(0, segments, count))
-        graph.on(elements(rng, dtype, count, *inner), ids, in_kernels=count > 0)
+        graph.on(elements(rng, dtype, count, *inner), ids)
     for ids in ([1, 0], [-1, 0], [0, -1], [-3, -2], [0], [0, 0, 0]):
         graph.refuses(elements(rng, dtype, 2, *inner), ids)
 
@@ -44,16 +47,55 @@ def test_unsorted_segments(dtype, index, inner, rank):
     graph.refuses(data, np.full(shape, -1), -1)
 
 
-@pytest.mark.parametrize("fold", FOLDS)
-def test_the_second_version_has_a_number_of_segments(fold):
+def test_the_second_version_has_a_number_of_segments(tmp_path):
     """Only XLA has these ops, which give what the unsorted ones do."""
+    x, ids, saved = floats(4, 2), np.int32([0, 0, 2, 3]), Saved()
+    inputs = saved.input("x", "f4", [4, 2]), ids, np.int32(5)
+    types = {"T": "f4", "Tindices": "i4", "Tnumsegments": "i4"}
+    saved.sign(["x"], [saved.add(f"Segment{fold}V2", *inputs, **types) for fold in FOLDS])
+    unsorted = (getattr(raw, f"UnsortedSegment{fold}") for fold in FOLDS)
+    results = [np.asarray(op(data=x, segment_ids=ids, num_segments=5)) for op in unsorted]
+    np.savez(tmp_path / "expected.npz", x=x, y=results)
+    code = """
+        with tfcy.load(sys.argv[1]) as model, np.load(f"{sys.argv[1]}/expected.npz") as expected:
+            assert_same(model(expected["x"]), {f"y{i}": y for i, y in enumerate(expected["y"])})
+    """
+    run_without_tensorflow(code, saved.save(tmp_path))
 
-    def using(op):
-        return lambda x, ids: getattr(raw, op)(data=x, segment_ids=ids, num_segments=5)
 
-    specs = ("f4", [None, 2]), ("i4", [None])
-    graph = Agreement(using(f"Segment{fold}V2"), *specs, oracle=using(f"UnsortedSegment{fold}"))
-    graph.on(floats(4, 2), [0, 0, 2, 3])
+@pytest.mark.parametrize("dtype", ["f8", "f2", "bfloat16", "i1", "u1", "u2", "u4"])
+def test_other_dtypes(dtype):
+    def model(x, ids):
+        x = ops.cast(x, dtype)
+        results = [getattr(raw, f"Segment{f}")(data=x, segment_ids=ids) for f in FOLDS]
+        unsorted = [getattr(raw, f"UnsortedSegment{f}") for f in FOLDS]
+        results += [op(data=x, segment_ids=ids, num_segments=5) for op in unsorted]
+        return [ops.cast(y, "f8") for y in results]
+
+    Agreement(model, ("i4", [None]), ("i4", [None]), rtol=0).on([96, 96, 3, 4, 0], [0, 0, 1, 1, 3])
+
+
+@pytest.mark.parametrize("wraps", [False, True])
+def test_a_bag_of_embeddings_is_read_from_their_table(wraps):
+    table = floats(9, 2, 5)
+
+    def look_up(ids):
+        return ops.gather(table, ops.where(ids < 0, ids + 9, ids) if wraps else ids)
+
+    def model(ids, segments):
+        distinct, numbers = raw.Unique(x=ids)
+        return [
+            raw.SparseSegmentMean(data=look_up(distinct), indices=numbers, segment_ids=segments),
+            raw.UnsortedSegmentMax(data=look_up(ids), segment_ids=segments - 1, num_segments=4),
+            raw.SparseSegmentSum(data=look_up(ids + 1), indices=[0], segment_ids=[0]),
+        ]
+
+    graph = Agreement(model, ("i8", [None]), ("i4", [None]), atol=1e-6)
+    graph.on([7, 1, 1, 0, 7], [0, 1, 1, 3, 3])
+    graph.on([-1, 2, -9], [0, 1, 1])
+    for ids in ([9, 0], [0, -10], [0, 8]):
+        graph.refuses(ids, [0, 1])
+    assert graph.kernels.count("gather") == 3  # all of which are of ids
 
 
 @pytest.mark.parametrize(("index", "inner"), [("i4", []), ("i8", [16]), ("i4", [3, 3])])
@@ -68,7 +110,7 @@ def test_chosen_rows_are_folded(index, inner, suffix):
     rng, table = np.random.default_rng(2), floats(7, *inner)
     for count in (0, 1, 5, 40, 150):
         ids = np.sort(rng.integers(0, 10, count))
-        graph.on(table, rng.integers(0, 7, count), ids, in_kernels=count > 0)
+        graph.on(table, rng.integers(0, 7, count), ids)
     assert "indices[1] = 7" in graph.refuses(table, [0, 7], [0, 0])
     for rows, ids in [([-1], [0]), ([0], [-1]), ([0, 0], [1, 0]), ([0], [0, 1])]:
         graph.refuses(table, rows, ids)

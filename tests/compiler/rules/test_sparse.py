@@ -6,7 +6,6 @@ import pytest
 from tests.compiler.rules.agreement import Agreement
 from tests.compiler.rules.sparse_values import (
     elements,
-    has_items,
     nested_splits,
     sparse,
     sparse_specs,
@@ -32,7 +31,7 @@ def test_reshaping(rng, wanted):
     graph = Agreement(model, ("i8", [None, 3]), ("i8", [3]), ("i8", [len(wanted)]))
     for shape in [(2, 3, 4), (24, 1, 1), (1, 8, 3)] * 2:
         indices, _, _ = sparse(rng, "f4", *shape, shuffled=True)
-        graph.on(indices, shape, wanted, in_kernels=has_items(indices))
+        graph.on(indices, shape, wanted)
     graph.on([[-1, 7, 2], [2**62, 0, 0]], [4, 3, 2], wanted)
     others = len(wanted) - 1
     for shape in ([5, 5, 1], [0, 1, 1], [-2, -3, 4], [2**40] * 3):
@@ -56,7 +55,7 @@ def test_empty_rows_are_filled(rng, dtype, rank):
     graph, default = Agreement(model, *sparse_specs(dtype, rank), (dtype, [])), elements(rng, dtype)
     for turn in range(12):
         parts = sparse(rng, dtype, 1 + turn % 5, *[2] * (rank - 1), shuffled=turn % 2)
-        graph.on(*parts, default, in_kernels=has_items(*parts))
+        graph.on(*parts, default)
     for row, rows in [(2, 2), (-1, 2), (0, 0)]:
         graph.refuses([[row] * rank], elements(rng, dtype, 1), [rows] * rank, default)
 
@@ -76,7 +75,7 @@ def test_sorting_slicing_and_splitting(rng, dtype, rank):
     for _ in range(12):
         parts = sparse(rng, dtype, *rng.integers(3, 8, rank), shuffled=True)
         box = rng.integers(0, 5, rank), rng.integers(0, 9, rank)
-        graph.on(*parts, *box, in_kernels=has_items(*parts))
+        graph.on(*parts, *box)
     graph.refuses([[0] * rank], elements(rng, dtype, 1), [2] * rank, *box)
     graph.refuses([[0] * rank], elements(rng, dtype, 2), [3] * rank, *box)
 
@@ -93,7 +92,7 @@ def test_joining(rng, dtype, rank, axis):
         shapes = np.tile(rng.integers(1, 4, rank), (3, 1))
         shapes[:, axis] = rng.integers(1, 5, 3)
         parts = [x for shape in shapes for x in sparse(rng, dtype, *shape, shuffled=True)]
-        graph.on(*parts, in_kernels=has_items(*parts))
+        graph.on(*parts)
     if rank > 1:
         graph.refuses(*parts[:-1], parts[-1] + 1)
 
@@ -112,23 +111,26 @@ def test_products(rng, dtype, flips):
         rows, inner, columns = rng.integers(1, 40, 3)
         left = sparse(rng, dtype, *(rows, inner)[:: -1 if flips[0] else 1], shuffled=True)
         right = elements(rng, dtype, inner, columns)
-        graph.on(*left, right.T if flips[1] else right, in_kernels=has_items(*left))
+        graph.on(*left, right.T if flips[1] else right)
     for place, shape in [([0, 2], [2, 2]), ([2, 0], [2, 2]), ([-1, 0], [2, 2]), ([0, 0], [3, 3])]:
         graph.refuses([place], [1], shape, np.ones((2, 2)))
 
 
-@pytest.mark.parametrize("dense", [[], [4], [3, 1], [2, 1, 4], [2, 3, 4]])
-def test_arithmetic_with_dense_values(rng, dense):
+@pytest.mark.parametrize("sizes", [[], [4], [3, 1], [2, 1, 4], [2, 3, 4]])
+def test_arithmetic_with_dense_values(rng, sizes):
     def model(indices, values, shape, other):
         ops = [getattr(raw, f"SparseDenseCwise{name}") for name in ("Add", "Mul", "Div")]
         return [op(sp_indices=indices, sp_values=values, sp_shape=shape, dense=other) for op in ops]
 
-    graph = Agreement(model, *sparse_specs("f4", 3), ("f4", dense), rtol=1e-6)
-    other = elements(rng, "f4", *dense)
+    graph = Agreement(model, *sparse_specs("f4", 3), ("f4", sizes), rtol=1e-6)
+    other = elements(rng, "f4", *sizes) + 0.5
     for _ in range(5):
         parts = sparse(rng, "f4", 2, 3, 4, shuffled=True)
-        graph.on(*parts, other, in_kernels=has_items(*parts))
-    if dense:
+        graph.on(*parts, other)
+    with_zero = np.arange(other.size).reshape(other.shape)
+    assert "zero" in graph.refuses([[0, 0, 0]], [1], [2, 3, 4], with_zero)
+    graph.on([[1, 2, 3]], [1], [2, 3, 4], with_zero)
+    if sizes:
         graph.refuses([[0, 3, 4]], [1], [2, 3, 4], other)
         graph.refuses([[0, 0, 0]], [1], [2, 2, 2], other)
 
@@ -149,7 +151,7 @@ def test_sums_and_extremes(rng, dtype, rank):
     for least in [0, 0, 1, 3, 99] * 2:
         shape = rng.integers(1, 5, rank)
         parts = [*sparse(rng, dtype, *shape), *sparse(rng, dtype, *shape)]
-        graph.on(*parts, elements(rng, dtype, *shape), least, in_kernels=has_items(*parts))
+        graph.on(*parts, elements(rng, dtype, *shape), least)
     one, dense = ([[0] * rank], [1], [2] * rank), np.ones([2] * rank)
     graph.refuses([[2] * rank], *one[1:], *one, dense, 0)
     graph.refuses(*one, *one[:2], [3] * rank, dense, 0)
@@ -170,7 +172,7 @@ def test_reductions(rng, axes, keep):
     graph = Agreement(model, *sparse_specs("f4", 3), rtol=0)
     for _ in range(5):
         parts = sparse(rng, "f4", *rng.integers(1, 5, 3), shuffled=True)
-        graph.on(*parts, in_kernels=has_items(*parts))
+        graph.on(*parts)
 
 
 @pytest.mark.parametrize(
@@ -199,11 +201,37 @@ def test_counts_may_be_sparse(rng, options, weighted):
         graph = Agreement(model, ("f4", [None]), *sparse_specs("i8", rank))
         for _ in range(4):
             indices, bins, shape = sparse(rng, "i8", *[5] * rank)
-            graph.on(bins, indices, abs(bins), shape, in_kernels=has_items(bins))
+            graph.on(bins, indices, abs(bins), shape)
     model = counting(raw.RaggedCountSparseOutput, "splits", "values")
     graph = Agreement(model, ("f4", [None]), *[("i8", [None])] * 2)
     for _ in range(4):
         [splits] = nested_splits(rng, 1)
         bins = elements(rng, "i8", splits[-1])
-        graph.on(bins, splits, abs(bins), in_kernels=has_items(bins))
+        graph.on(bins, splits, abs(bins))
     graph.refuses([1], [0, 2], [1])
+
+
+@pytest.mark.parametrize("rank", [2, 3])
+def test_softmax(rng, rank):
+    graph = Agreement(
+        lambda i, x, shape: raw.SparseSoftmax(sp_indices=i, sp_values=x * 30, sp_shape=shape),
+        *sparse_specs("f4", rank),
+        rtol=1e-5,
+        atol=1e-7,
+    )
+    for _ in range(6):
+        graph.on(*sparse(rng, "f4", *rng.integers(1, 5, rank), shuffled=True))
+
+
+@pytest.mark.parametrize(("dtype", "outer"), [("i4", [3]), ("i8", [2, 2])])
+def test_sets(rng, dtype, outer):
+    def model(a, b):
+        names = ["a-b", "b-a", "intersection", "union"]
+        results = (raw.DenseToDenseSetOperation(set1=a, set2=b, set_operation=x) for x in names)
+        return [part for result in results for part in result]
+
+    graph = Agreement(model, *[(dtype, [None] * (len(outer) + 1))] * 2)
+    for widths in [(1, 1), (3, 7), (9, 2), (0, 2)]:
+        graph.on(*(elements(rng, dtype, *outer, n) for n in widths), in_kernels=all(widths))
+    graph.on(np.ones([*outer, 2]), np.ones([*outer, 1]))
+    graph.refuses(np.ones([*outer, 2]), np.ones([*outer, 2])[:1])

@@ -7,6 +7,7 @@ from tfcy._compiler.rules.sparse import (  # noqa: F401 (their rules)
     examples,
     ragged,
     segments,
+    sets,
 )
 from tfcy._compiler.rules.sparse.feeds import axes_that_may_be_empty
 

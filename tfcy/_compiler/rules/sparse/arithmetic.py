@@ -1,13 +1,18 @@
-"""Rules for sums, products and reductions of sparse values."""
+"""Rules for sums, products and reductions of sparse values.
+
+Limits: A coordinate outside the dense shape is an error, even where TensorFlow overlooks it.
+"""
 
 from __future__ import annotations
 
 from tfcy._compiler.builder import Builder
 from tfcy._compiler.primitives.routine import Found, Output
+from tfcy._compiler.rules.sparse.coordinates import reordered
 from tfcy._compiler.rules.sparse.operands import (
     check_sparse,
     checked_shape,
     distinct_places,
+    kept,
     offsets_in,
     sparse_shape,
     vector_of,
@@ -70,10 +75,11 @@ def _with_dense(
     for dim, size in zip(own, sparse_shape(b, shape), strict=True):
         b.require(size, dim, "it broadcasts dense to sparse only, but {1} is more than {0}")
         b.require_broadcastable(dim, size)
-    flat = b.reshape(dense, (product(own),))
-    return b.map(
-        _OPERATIONS[node.op], values, b.gather(flat, offsets_in(b, indices, shape, own), 0)
-    )
+    others = b.gather(b.reshape(dense, (product(own),)), offsets_in(b, indices, shape, own), 0)
+    if node.op.endswith("Div"):
+        with b.complaining(lambda: "it cannot divide by zero, but the dense tensor contains zero"):
+            b.map("check", b.map("not_equal", others, 0))
+    return b.map(_OPERATIONS[node.op], values, others)
 
 
 def _union(b: Builder, *inputs: Value) -> list[Value]:
@@ -103,10 +109,23 @@ def _add(b: Builder, node: Node, *inputs: Value) -> list[Value]:
     sums = b.map("add", left, right)
     is_large = b.map("less_equal", least, b.map("abs", sums))
     is_kept = b.map("select", has_both, is_large, b.scalar(True, BOOL))
-    [kept] = b.invoke("where", [is_kept], [(INT64, (Found(),))], can_fail=False)
-    if kept.shape == (0,):
-        return [b.slice_axis(x, 0, 0, 0) for x in (places, sums)] + [operands[2]]
-    return [b.gather(places, kept, 0), b.gather(sums, kept, 0), operands[2]]
+    return [*kept(b, is_kept, places, sums), operands[2]]
+
+
+@rule("SparseSoftmax")
+def _softmax(b: Builder, node: Node, indices: Value, values: Value, shape: Value) -> Value:
+    count, rank = check_sparse(b, indices, values, shape)
+    verify(rank >= 2, "Input should have rank >= 2")
+    if count == 0:
+        return values
+    indices, values = reordered(b, indices, values)
+    rows, ids = distinct_places(b, b.slice_axis(indices, 1, 0, rank - 1))
+
+    def of_row(fold: str, x: Value) -> Value:
+        return b.gather(reduce_segments(b, fold, x, ids, rows.shape[0]), ids, 0)
+
+    grown = b.map("exp", b.map("subtract", values, of_row("Max", values)))
+    return b.map("divide", grown, of_row("Sum", grown))
 
 
 @rule("SparseReduceSum SparseReduceMax SparseReduceSumSparse SparseReduceMaxSparse")
@@ -116,15 +135,15 @@ def _reduce(
     count, rank = check_sparse(b, indices, values, shape)
     axes, dims = {axis_in(axis, rank) for axis in sizes(along, 0, 1)}, sparse_shape(b, shape)
     reduced = [1 if axis in axes else dim for axis, dim in enumerate(dims)]
-    kept = [axis for axis in range(rank) if node.attr("keep_dims").b or axis not in axes]
-    new_dims = [reduced[axis] for axis in kept]
+    shown = [axis for axis in range(rank) if node.attr("keep_dims").b or axis not in axes]
+    new_dims = [reduced[axis] for axis in shown]
     if not node.op.endswith("Sparse"):
         total = product(checked_shape(b, new_dims))
         offsets = offsets_in(b, indices, shape, reduced)
         return b.reshape(reduce_segments(b, fold_of(node), values, offsets, total), new_dims)
-    expect(kept, "its result has no axes")
+    expect(shown, "its result has no axes")
     zeros = b.fill(0, INT64, (count, 1))
-    columns = [zeros if axis in axes else b.slice_axis(indices, 1, axis, 1) for axis in kept]
+    columns = [zeros if axis in axes else b.slice_axis(indices, 1, axis, 1) for axis in shown]
     places, numbers = distinct_places(b, b.concat(columns, 1))
     folded = reduce_segments(b, fold_of(node), values, numbers, places.shape[0])
     return [places, folded, vector_of(b, new_dims)]

@@ -10,7 +10,13 @@ from collections.abc import Sequence
 from tfcy._compiler.builder import Builder
 from tfcy._compiler.primitives.measure import elements_of
 from tfcy._compiler.primitives.routine import Found, Output
-from tfcy._compiler.rules.sparse.operands import check_sparse, count_in, sparse_shape, vector_of
+from tfcy._compiler.rules.sparse.operands import (
+    check_sparse,
+    count_in,
+    offsets_in,
+    sparse_shape,
+    vector_of,
+)
 from tfcy._compiler.rules.table import (
     axis_in,
     expect,
@@ -33,6 +39,10 @@ def rows_of(b: Builder, shape: Value) -> Dim:
 
 @rule("SparseReshape")
 def _reshape(b: Builder, node: Node, indices: Value, shape: Value, wanted: Value) -> list[Value]:
+    return reshaped(b, indices, shape, wanted)
+
+
+def reshaped(b: Builder, indices: Value, shape: Value, wanted: Value) -> list[Value]:
     count, _ = check_sparse(b, indices, None, shape)
     verify(len(wanted.shape) == 1, "Target shape should be a vector")
     outputs = [(INT64, (count, static_int(wanted.shape[0]))), (INT64, wanted.shape)]
@@ -73,7 +83,7 @@ def _fill_ragged(
     return [b.reshape(new_ids, new_ids.shape[:1]), *others]
 
 
-def _reordered(b: Builder, indices: Value, values: Value) -> list[Value]:
+def reordered(b: Builder, indices: Value, values: Value) -> list[Value]:
     outputs = [(INT64, indices.shape), (values.dtype, values.shape)]
     return b.invoke("sparse_reorder", [indices, values], outputs, can_fail=False)
 
@@ -81,7 +91,7 @@ def _reordered(b: Builder, indices: Value, values: Value) -> list[Value]:
 @rule("SparseReorder")
 def _reorder(b: Builder, node: Node, indices: Value, values: Value, shape: Value) -> list[Value]:
     check_sparse(b, indices, values, shape)
-    return _reordered(b, indices, values)
+    return reordered(b, indices, values)
 
 
 @rule("SparseConcat")
@@ -98,7 +108,7 @@ def _concat(b: Builder, node: Node, *inputs: Value) -> list[Value]:
         moved.append(b.map("add", places, shift))
         for i, dim in enumerate(sparse_shape(b, shape)):
             joined[i] = joined[i] + dim if i == axis else b.unify(joined[i], dim)
-    return [*_reordered(b, b.concat(moved, 0), b.concat(values, 0)), vector_of(b, joined)]
+    return [*reordered(b, b.concat(moved, 0), b.concat(values, 0)), vector_of(b, joined)]
 
 
 def _sliced(
@@ -132,7 +142,7 @@ def _split(
     axis, count, dims = axis_in(size(along), rank), node.attr("num_split").i, sparse_shape(b, shape)
     expect(count > 0, "it makes no parts")
     b.require(dims[axis], count, "num_split ({1}) must not exceed the size of the axis ({0})")
-    b.check_within(b.slice_axis(indices, 1, axis, 1), dims[axis])
+    offsets_in(b, indices, shape, [1] * rank)  # for its check, since a slice drops what is outside
     each, longer = floordiv(dims[axis], count), mod(dims[axis], count)
     cuts = [i * each + minimum(i, longer) for i in range(count + 1)]
     parts = []

@@ -96,8 +96,6 @@ def _sparse_counts(
     """Count bins into a sparse vector, or into a matrix if there are `rows`."""
     count, limit = product(bins.shape), node.attr("maxlength").i
     if 0 not in weights.shape:
-        for dim in weights.shape:
-            b.assume(dim, 1, "it has no weights")
         verify(len(weights.shape) == len(bins.shape), "Weights and values must have the same shape")
         for dims in zip(weights.shape, bins.shape, strict=True):
             b.unify(*dims)

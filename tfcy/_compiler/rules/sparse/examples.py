@@ -132,8 +132,6 @@ def _parse(
 
 def _check_names(b: Builder, names: Value, examples: Value) -> None:
     if 0 not in names.shape:
-        for dim in names.shape:
-            b.assume(dim, 1, "it has no names")
         verify(len(names.shape) == len(examples.shape), "names must have the shape of serialized")
         for dims in zip(names.shape, examples.shape, strict=True):
             b.unify(*dims)

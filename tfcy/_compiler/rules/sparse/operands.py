@@ -82,3 +82,9 @@ def distinct_places(b: Builder, indices: Value, limit: int = -1) -> list[Value]:
     """
     outputs: list[Output] = [(INT64, (Found(), indices.shape[1])), (INT64, indices.shape[:1])]
     return b.invoke("distinct_places", [indices], outputs, [limit], can_fail=False)
+
+
+def kept(b: Builder, mask: Value, *parts: Value) -> list[Value]:
+    """Return the items of each part for which a vector of bools holds."""
+    [chosen] = b.invoke("where", [mask], [(INT64, (Found(),))], can_fail=False)
+    return [x if mask.shape == (0,) else b.gather(x, chosen, 0) for x in parts]

@@ -49,7 +49,9 @@ ROUTINE(sparse_offsets) {
     for (int64_t i = 0; i < indices->dims[0]; i++, place += rank) {
         uint64_t offset = 0;
         for (int64_t axis = 0; axis < rank; axis++) {
-            if (shape[axis] != 1) offset = offset * shape[axis] + place[axis];
+            if (shape[axis] == 1) continue;
+            if (place[axis] >= shape[axis]) return bad_place(call, indices, i, "is out of bounds");
+            offset = offset * shape[axis] + place[axis];
         }
         offsets[i] = offset;
     }

@@ -17,8 +17,8 @@ typedef struct {
 
 /* Defines a function that folds some of the rows into `results`, and one that takes the means. */
 #define CASE(dtype, type, wrapping)                                                              \
-    static void fold_##type(Segments s, type *results, int64_t from, int64_t to) {               \
-        const int64_t width = s.data->dims[1];                                                   \
+    static inline __attribute__((always_inline)) void fold_##type(                               \
+        Segments s, type *results, int64_t from, int64_t to, int64_t width) {                    \
         const type *rows = s.data->data;                                                         \
         for (int64_t i = from; i < to; i++) {                                                    \
             const int64_t id = index_at(s.ids, i);                                               \
@@ -90,13 +90,15 @@ ROUTINE(reduce_segments) {
     fill_items(results, count * width, call->inputs[2].data, s.data->itemsize);
     const int64_t block = ELEMENTS_BETWEEN_LOOKS / width + 1, total = s.ids->count;
     switch (s.data->dtype) {
-#define CASE(dtype, type, wrapping)                                                     \
-    case dtype:                                                                         \
-        for (int64_t from = 0; from < total; from += block) {                           \
-            if (from && !may_go_on(call)) return false;                                 \
-            fold_##type(s, results, from, total - from < block ? total : from + block); \
-        }                                                                               \
-        if (s.fold >= MEAN) divide_##type(s, results, count);                           \
+#define CASE(dtype, type, wrapping)                                         \
+    case dtype:                                                             \
+        for (int64_t from = 0; from < total; from += block) {               \
+            if (from && !may_go_on(call)) return false;                     \
+            const int64_t to = total - from < block ? total : from + block; \
+            if (width == 1) fold_##type(s, results, from, to, 1);           \
+            if (width > 1) fold_##type(s, results, from, to, width);        \
+        }                                                                   \
+        if (s.fold >= MEAN) divide_##type(s, results, count);               \
         break;
         FOR_NUMBERS(CASE)
 #undef CASE
