@@ -232,10 +232,8 @@ def test_bins_are_counted_in_each_row(binary, weighted):
         graph.refuses([[1] * rank], [1], [1] * rank, [1])
 
 
-@pytest.mark.parametrize("shape", [[0, 2**62], [2**62, 0], [2**31, 2**31], [2**63 - 1, 2]])
+@pytest.mark.parametrize("shape", [[0, 2**62], [2**62, 0], [2**45, 2**10], [2**63 - 1, 2]])
 def test_huge_sizes_are_an_error_or_an_empty_result(shape):
-    """TensorFlow aborts on some of these."""
-
     def model(values, splits, indices, shape):
         parts = {"sparse_indices": indices, "sparse_values": 1.0, "default_value": 0.0}
         return [

@@ -1,4 +1,4 @@
-"""Lets a segment reduction read an embedding table itself, so that its rows are not copied first."""
+"""Lets a segment reduction read an embedding table itself, so that no rows are copied first."""
 
 from __future__ import annotations
 

@@ -12,6 +12,7 @@ from tfcy._compiler.primitives.measure import elements_of
 from tfcy._compiler.primitives.routine import Found, Output
 from tfcy._compiler.rules.sparse.operands import (
     check_sparse,
+    checked_shape,
     count_in,
     offsets_in,
     sparse_shape,
@@ -59,7 +60,7 @@ def _filled(b: Builder, indices: Value, values: Value, rows: Dim, default: Value
     outputs: list[Output] = [
         (INT64, (Found(), indices.shape[1])),
         (values.dtype, (Found(),)),
-        (BOOL, (rows,)),
+        (BOOL, checked_shape(b, [rows])),
         (INT64, values.shape),
     ]
     return b.invoke("fill_empty_rows", [indices, values, default], outputs)

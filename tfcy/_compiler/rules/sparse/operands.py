@@ -9,12 +9,15 @@ import numpy as np
 from tfcy import dtypes
 from tfcy._compiler.builder import Builder
 from tfcy._compiler.primitives.routine import Found, Output
+from tfcy._compiler.refusals import Invalid
 from tfcy._compiler.rules.table import expect, measured_size, measured_sizes, static_int, verify
 from tfcy._compiler.values import FLOAT, INT32, INT64, DType, is_static, object_array
 from tfcy._ir.node import Value
-from tfcy._ir.symbols import Dim, Shape, product
+from tfcy._ir.symbols import Dim, Shape, is_at_least, product
+from tfcy.errors import ResourceExhaustedError
 
 _COMPUTED = (FLOAT, np.dtype("float64"), INT32, INT64)
+_MAX_ELEMENTS = 2**59  # NumPy has a limit even for empty arrays
 
 
 def widened(b: Builder, x: Value) -> Value:
@@ -34,21 +37,25 @@ def vector_of(b: Builder, dims: Sequence[Dim], dtype: DType = INT64) -> Value:
     return b.from_known(object_array(dims, (len(dims),)), dtype)
 
 
-def checked_shape(b: Builder, dims: Sequence[Dim]) -> Shape:
-    """Return sizes that come from values as a shape, which TensorFlow checks too."""
+def _non_negative(b: Builder, dims: Sequence[Dim]) -> Shape:
     for dim in dims:
         b.require(dim, 0, "Dimension {} must be >= {}")
-    if is_static(dims):
-        b.require(2**63 - 1, product(dims), "a shape has {1} elements, which overflows int64")
     return tuple(dims)
+
+
+def checked_shape(b: Builder, dims: Sequence[Dim]) -> Shape:
+    """Return sizes that come from values as the shape of a result."""
+    shape = _non_negative(b, dims)
+    if is_static(shape):
+        b.require(2**63 - 1, product(shape), "a shape has {1} elements, which overflows int64")
+        if not is_at_least(_MAX_ELEMENTS, product(dim for dim in shape if dim != 0)):
+            raise Invalid(f"OOM when allocating the shape {[*shape]}", ResourceExhaustedError)
+    return shape
 
 
 def sparse_shape(b: Builder, shape: Value) -> Shape:
     """Return the sizes in the shape of a sparse value, whose product may be any number."""
-    dims = measured_sizes(b, shape)
-    for dim in dims:
-        checked_shape(b, [dim])
-    return tuple(dims)
+    return _non_negative(b, measured_sizes(b, shape))
 
 
 def count_in(b: Builder, count: Value, name: str) -> Dim:
