@@ -6,5 +6,6 @@ from tfcy._compiler.rules.vision import (  # noqa: F401 (their rules)
     convolutions,
     moving,
     pools,
+    ratios,
     resizing,
 )

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tfcy._compiler.builder import Builder
+from tfcy._compiler.primitives.views import copy
 from tfcy._compiler.refusals import Invalid
 from tfcy._compiler.rules.table import rule, verify
 from tfcy._ir.node import Node, Value
@@ -23,7 +24,8 @@ def _channels(b: Builder, node: Node, x: Value) -> list[Value]:
         raise Invalid(f"input must have 3 channels, but has {x.shape[-1]}", FailedPreconditionError)
     b.unify(x.shape[-1], 3)
     x = b.reshape(x, (*x.shape[:-1], 3))
-    return [b.reshape(b.slice_axis(x, len(x.shape) - 1, i, 1), x.shape[:-1]) for i in range(3)]
+    parts = (b.slice_axis(x, len(x.shape) - 1, i, 1) for i in range(3))
+    return [copy(b, b.reshape(part, x.shape[:-1])) for part in parts]  # each is read many times
 
 
 def _pixels(b: Builder, channels: Sequence[Value]) -> Value:

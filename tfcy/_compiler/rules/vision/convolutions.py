@@ -13,6 +13,7 @@ import math
 from collections.abc import Sequence
 
 from tfcy._compiler.builder import Builder
+from tfcy._compiler.primitives.product import Product
 from tfcy._compiler.primitives.window import STILL, WindowAxis, patches, slide
 from tfcy._compiler.rules.table import expect, measured_sizes, rule, static_int, verify
 from tfcy._compiler.rules.vision.geometry import (
@@ -26,11 +27,13 @@ from tfcy._compiler.rules.vision.geometry import (
     with_channels_last,
     zero_padded,
 )
+from tfcy._compiler.values import FLOAT
 from tfcy._ir import symbols
 from tfcy._ir.node import Node, Value
-from tfcy._ir.symbols import Dim, floordiv, product
+from tfcy._ir.symbols import Dim, floordiv, is_at_least, product
 
 _MAX_PHASES = 256
+_FEW_CHANNELS, _FEW_PLACES = 8, 256
 
 
 def _operands(b: Builder, node: Node, x: Value, kernel: Value, rank: int) -> Value:
@@ -132,6 +135,8 @@ def _convolve_volumes(
         along = Placement((deep, STILL), (depths, NO_PADDING), (planes, product(plane)))
         kernel = b.reshape(kernel, (deep.taps, 1, depth, filters))
         return b.reshape(_convolve(b, lines, kernel, along), shape)
+    if b.for_kernels and groups == 1 and _is_better_in_place(x, placement):
+        return _convolve_in_place(b, x, kernel, placement)
     x = zero_padded(b, x, [depths])
     if depth == 1 and groups > 1:  # stacked, it would be no depthwise convolution
         parts = []
@@ -147,6 +152,30 @@ def _convolve_volumes(
     images = b.reshape(stacks, (volumes * planes, *plane, groups * deep.taps * depth))
     kernel = b.reshape(b.transpose(kernel, (1, 2, 0, 3, 4)), (*taps, deep.taps * depth, filters))
     return b.reshape(_convolve(b, images, kernel, in_plane), shape)
+
+
+def _is_better_in_place(x: Value, placement: Placement) -> bool:
+    """Tell whether stacking the planes would cost more than it gains.
+
+    It gains Winograd's algorithm, and lets small volumes share a product.
+    """
+    deep, *axes = placement.axes
+    if x.dtype != FLOAT or deep == STILL or axes[1].dilation > 1:
+        return False
+    if is_at_least(_FEW_CHANNELS, x.shape[4]):
+        return True
+    suits_winograd = all((axis.taps, axis.stride, axis.dilation) == (3, 1, 1) for axis in axes)
+    return not suits_winograd and not is_at_least(_FEW_PLACES, product(placement.counts))
+
+
+def _convolve_in_place(b: Builder, x: Value, kernel: Value, placement: Placement) -> Value:
+    """Multiply the patches where they are, in a product for each volume."""
+    volumes, (axes, widths, counts), filters = x.shape[0], placement, kernel.shape[4]
+    covered = patches(b, zero_padded(b, x, widths), kernel.shape[:3], axes, counts)
+    rows, terms = product(counts), product(kernel.shape[:4])
+    inputs = b.reshape(covered, (volumes, rows, terms)), b.reshape(kernel, (1, terms, filters))
+    result = b.add(Product(), inputs, x.dtype, (volumes, rows, filters))
+    return b.reshape(result, (volumes, *counts, filters))
 
 
 @rule("Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput")

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
 from tfcy._compiler.builder import Builder
+from tfcy._compiler.primitives.pad import Pad
+from tfcy._compiler.primitives.views import Transpose
 from tfcy._compiler.primitives.window import WindowAxis
 from tfcy._compiler.rules.table import expect, static_int, verify
 from tfcy._compiler.values import may_be_zero
@@ -53,7 +55,20 @@ def images_in(b: Builder, node: Node, x: Value, rank: int = 4) -> Value:
     check_rank(b, x, rank)
     x = b.transpose(x, with_channels_last(node, range(rank)))
     assume_filled(b, x.shape[1:])
-    return x
+    return _padded_last(b, x)
+
+
+def _padded_last(b: Builder, x: Value) -> Value:
+    """Move a `Pad` after a `Transpose`, so that it joins the padding of the op that follows."""
+    view = x.producer.primitive
+    if not isinstance(view, Transpose):
+        return x
+    before = x.producer.inputs[0].producer
+    if not isinstance(before.primitive, Pad):
+        return x
+    inner, filler = before.inputs
+    widths = [before.primitive.widths[axis] for axis in view.order]
+    return b.pad(b.transpose(inner, view.order), widths, filler)
 
 
 def images_out(b: Builder, node: Node, x: Value) -> Value:

@@ -24,6 +24,13 @@ static inline float overlap_of(Box a, Box b) {
     return shared / (a.area + b.area - shared);
 }
 
+/* Most boxes are apart, which one branch finds out. */
+static inline bool overlaps_more(Box a, Box b, float limit) {
+    const bool are_apart =
+        (a.bottom <= b.top) | (b.bottom <= a.top) | (a.right <= b.left) | (b.right <= a.left);
+    return !are_apart && overlap_of(a, b) > limit;
+}
+
 static inline bool scores_less(Candidate a, Candidate b) { return a.score < b.score; }
 
 static inline bool comes_later(Candidate a, Candidate b) {
@@ -151,7 +158,7 @@ static int64_t choose_in_class(Invocation *call, Detection *own, int32_t class, 
         const Candidate next = take_top(own->heap, &waiting, scores_less);
         const Box box = box_at(corners_of(own, next));
         int64_t i = count;
-        while (i && !(overlap_of(box, own->chosen_boxes[i - 1]) > own->most_overlap)) i--;
+        while (i && !overlaps_more(box, own->chosen_boxes[i - 1], own->most_overlap)) i--;
         if (!may_work_on(call, &own->work, 8 * (count - i + 8))) return -1;
         if (!i) own->chosen_boxes[count] = box, chosen[count++] = next;
     }
