@@ -19,6 +19,13 @@ class ImageOps:
             shape[0], shape[self.random.randint(1, 2)] = self.random.randint(1, 2), None
         return self.feed(F, shape)
 
+    def volumes(self):
+        sides = [self.random.choice([1, 2, 4, 5, 7]) for _ in range(3)]
+        return self.feed(F, [None, *sides, self.random.choice(CHANNELS[:-2])])
+
+    def moved(self, x, order):
+        return op("Transpose", x, self.const(order))
+
     def pair(self, *choices):
         return [1, self.random.choice(choices), self.random.choice(choices), 1]
 
@@ -58,6 +65,33 @@ class ImageOps:
         x = self.perhaps_padded(self.whole(x))
         self.keep_with_epilogue(op("Conv2D", x, kernel, **options, **self.padding()))
 
+    def add_volume_layer(self):
+        """A stride is at most 2, since TensorFlow's kernels differ in where larger ones begin."""
+        x, name = self.volumes(), self.random.choice(["Conv3D", "transposed", "MaxPool3D", "patches"])
+        taps = [self.random.randint(1, 3) for _ in range(3)]
+        strides = [1, *(self.random.choice([1, 1, 2]) for _ in range(3)), 1]
+        options = {"strides": strides, "padding": self.random.choice(["SAME", "SAME", "VALID"])}
+        if name == "patches":
+            return self.keep(op("ExtractVolumePatches", x, ksizes=[1, *taps, 1], **options))
+        x = op("SelectV2", op("IsFinite", x), self.whole(x), self.const(0, F))
+        if name == "MaxPool3D":
+            return self.keep_sum(op(name, x, ksize=[1, *taps, 1], **options))
+        shape = [*taps, x.shape[4], self.random.choice(CHANNELS[:-2])]
+        kernel = self.const(self.numbers.integers(-2, 3, shape), F)
+        y = op("Conv3D", x, kernel, **options)
+        if name == "transposed":
+            y = op("Conv3DBackpropInputV2", op("Shape", x), kernel, y, **options)
+        return self.keep_sum(y)
+
+    def add_channels_first(self):
+        """Keep a layer's result with its channels first, for any other op to take."""
+        x = self.whole(self.images())
+        kernel = self.kernel(x.shape[3], self.random.choice(CHANNELS[:-3]))
+        y = self.moved(op("Conv2D", x, kernel, strides=[1] * 4, padding="SAME"), [0, 3, 1, 2])
+        self.keep_sum(y)
+        for _ in range(self.random.randint(1, 3)):
+            self.random.choice([self.add_unary, self.add_binary, self.add_any_move])()
+
     def add_depthwise_convolution(self):
         x, stride = self.images(), self.random.randint(1, 2)
         kernel = self.kernel(x.shape[3], self.random.choice([1, 1, 2]))
@@ -91,6 +125,30 @@ class ImageOps:
         flag = self.random.choice([{}, {"align_corners": True}, {"half_pixel_centers": True}])
         name = self.random.choice(["ResizeBilinear", "ResizeNearestNeighbor"])
         self.keep(op(name, x, size, **flag))
+
+    def add_sampling(self):
+        x, size = self.whole(self.images()), self.const(self.pair(1, 2, 3, 7, 12)[1:3])
+        x = op("SelectV2", op("IsFinite", x), x, self.const(0, F))
+        name = self.random.choice(["ResizeBicubic", "ResizeArea", "crop", "projection"])
+        if name == "crop":
+            boxes = self.const(self.numbers.uniform(-0.1, 1.1, (3, 4)), F)
+            self.keep(op("CropAndResize", x, boxes, self.const([0] * 3), size))
+        elif name == "projection":
+            maps = self.const(self.numbers.normal(0, [1, 1, 3, 1, 1, 3, 0.01, 0.01], (1, 8)), F)
+            self.keep(op("ImageProjectiveTransformV2", x, maps, size, interpolation="BILINEAR"))
+        else:
+            positive = op("AddV2", x, self.const(9, F))  # so that no sum cancels
+            self.keep(op(name, positive, size), exact=False)
+
+    def add_window(self):
+        x, name = self.images(), self.random.choice(["Dilation2D", "patches", "MaxPoolWithArgmax"])
+        options = {"strides": self.pair(1, 2, 3), "padding": self.random.choice(["SAME", "VALID"])}
+        if name == "Dilation2D":
+            self.keep_with_epilogue(op(name, x, self.kernel(x.shape[3]), rates=self.pair(1, 2), **options))
+        elif name == "patches":
+            self.keep(op("ExtractImagePatches", x, ksizes=self.pair(1, 2, 3), rates=self.pair(1, 2), **options))
+        else:
+            self.keep(list(op(name, x, ksize=self.pair(1, 2, 3), **options)))
 
     def add_pixel_moves(self):
         x, side = self.images(), self.random.randint(2, 3)

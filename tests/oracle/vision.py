@@ -111,10 +111,11 @@ def save_resizes():
             tf.image.resize_with_crop_or_pad(x, 12, 10),
             tf.image.central_crop(x, 0.7),
             layers.Resizing(8, 8, crop_to_aspect_ratio=True)(x),
-            layers.CenterCrop(10, 10)(x),
+            layers.CenterCrop(4, 4)(x),
         ]
 
-    shapes = (1, 17, 9, 3), (2, 6, 14, 3), (1, 12, 10, 3)
+    # At a height of 17, `resize_with_pad` depends on how a ratio is rounded.
+    shapes = (1, 17, 9, 3), (2, 6, 14, 3), (1, 12, 10, 3), (0, 17, 9, 3)
     calls = [[RANDOM.integers(0, 256, shape, np.uint8), np.int32([12, 10])] for shape in shapes]
     save("resizes", resizes, [(tf.uint8, (None, None, None, 3)), (tf.int32, [2])], calls)
 

@@ -57,7 +57,7 @@ def test_channels_may_be_pooled():
 @pytest.mark.parametrize("seed", range(8))
 def test_a_pool_says_where_its_greatest_are(seed):
     numbers = np.random.default_rng(seed)
-    x, attrs = draw(numbers, 2)
+    x, attrs = draw(numbers, 2, "f4" if seed % 3 else "f8")
     x[numbers.random(x.shape) < 0.1] = [np.nan, -np.inf][seed // 4]
     attrs["include_batch_in_index"] = bool(seed % 2)
     on_images(lambda x: op("MaxPoolWithArgmax", x, **attrs), x, (0, 1)).refuses(x[:0])

@@ -87,14 +87,14 @@ def _slide(b: Builder, kind: str, x: Value, placement: Placement) -> Value:
 @rule("MaxPoolWithArgmax")
 def _pool_with_places(b: Builder, node: Node, x: Value) -> list[Value]:
     x = images_in(b, node, x)
-    expect(x.dtype == FLOAT and dtype_attr(node, "Targmax") == INT64, "its dtypes are unusual")
+    expect(x.dtype.kind == "f" and dtype_attr(node, "Targmax") == INT64, "its dtypes are unusual")
     verify(0 not in x.shape, "tensor_in must not be empty")
     taps = spatial(node, node.attr("ksize").list.i)
     axes, _, counts = place_windows(b, node, x.shape[1:3], taps)
     shape = (x.shape[0], *counts, x.shape[3])
     parameters = [n for axis in axes for n in (axis.taps, axis.stride, axis.padding)]
     parameters.append(node.attr("include_batch_in_index").b)
-    outputs = [(FLOAT, shape), (INT64, shape)]
+    outputs = [(x.dtype, shape), (INT64, shape)]
     return b.invoke("pool_with_places", [x], outputs, parameters, can_fail=False)
 
 

@@ -34,7 +34,10 @@ def _leads_to(
 
 def _is_ratio_of_sizes(node: Node, inputs: Sequence[Value]) -> bool:
     x, y = inputs
-    if x.dtype != FLOAT or x.shape or constant_number(x) is not None or not constant_number(y):
+    if x.dtype != FLOAT or x.shape or y.shape:
+        return False
+    divisor = node.inputs[1].producer  # The graph must say, as the stepper has only constants.
+    if (divisor.inputs[0].producer if divisor.op == "Cast" else divisor).op != "Const":
         return False
     return _leads_to(node, Node.predecessors, lambda other: other.op == "Shape") and _leads_to(
         node, Node.successors, lambda other: other.op == "Cast" and other.output().dtype.kind == "i"
@@ -44,4 +47,6 @@ def _is_ratio_of_sizes(node: Node, inputs: Sequence[Value]) -> bool:
 @special_rule("RealDiv", when=_is_ratio_of_sizes)
 def _ratio(b: Builder, node: Node, x: Value, y: Value) -> Value:
     """Round as TensorFlow's optimizer does, since the last bit can decide an image's size."""
+    if b.for_kernels and constant_number(x) is not None:  # the size is fixed, and so folded first
+        return b.map("divide", x, y)
     return b.map("multiply", x, b.map("divide", 1, y))
