@@ -23,9 +23,6 @@ class ImageOps:
         sides = [self.random.choice([1, 2, 4, 5, 7]) for _ in range(3)]
         return self.feed(F, [None, *sides, self.random.choice(CHANNELS[:-2])])
 
-    def moved(self, x, order):
-        return op("Transpose", x, self.const(order))
-
     def pair(self, *choices):
         return [1, self.random.choice(choices), self.random.choice(choices), 1]
 
@@ -38,6 +35,13 @@ class ImageOps:
         """Return finite weights: TensorFlow's kernels differ in whether padding meets them."""
         taps = self.pair(1, 1, 2, 3, 3, 5)[1:3]
         return self.const(self.numbers.integers(-2, 3, [*taps, *shape]), F)
+
+    def convolved(self, name, *inputs, **options):
+        """Add a convolution of whole numbers, rounded if it may use Winograd's algorithm."""
+        *taps, depth, filters = inputs[1].shape
+        y = op(name, *inputs, **options)
+        is_deep = len(taps) == 3 or max(depth, filters) >= 16
+        return op("Rint", y) if is_deep and min(taps[-2:]) >= 3 else y
 
     def perhaps_padded(self, x):
         if self.random.random() < 0.7:
@@ -63,11 +67,14 @@ class ImageOps:
         kernel = self.kernel(x.shape[3] // groups, groups * self.random.choice(CHANNELS[:-1]))
         options = {"strides": self.pair(1, 1, 2, 3), "dilations": self.pair(1, 1, 1, 2)}
         x = self.perhaps_padded(self.whole(x))
-        self.keep_with_epilogue(op("Conv2D", x, kernel, **options, **self.padding()))
+        self.keep_with_epilogue(self.convolved("Conv2D", x, kernel, **options, **self.padding()))
 
     def add_volume_layer(self):
         """A stride is at most 2, since TensorFlow's kernels differ in where larger ones begin."""
-        x, name = self.volumes(), self.random.choice(["Conv3D", "transposed", "MaxPool3D", "patches"])
+        x, name = (
+            self.volumes(),
+            self.random.choice(["Conv3D", "transposed", "MaxPool3D", "patches"]),
+        )
         taps = [self.random.randint(1, 3) for _ in range(3)]
         strides = [1, *(self.random.choice([1, 1, 2]) for _ in range(3)), 1]
         options = {"strides": strides, "padding": self.random.choice(["SAME", "SAME", "VALID"])}
@@ -78,19 +85,20 @@ class ImageOps:
             return self.keep_sum(op(name, x, ksize=[1, *taps, 1], **options))
         shape = [*taps, x.shape[4], self.random.choice(CHANNELS[:-2])]
         kernel = self.const(self.numbers.integers(-2, 3, shape), F)
-        y = op("Conv3D", x, kernel, **options)
+        y = self.convolved("Conv3D", x, kernel, **options)
         if name == "transposed":
-            y = op("Conv3DBackpropInputV2", op("Shape", x), kernel, y, **options)
+            y = self.convolved("Conv3DBackpropInputV2", op("Shape", x), kernel, y, **options)
         return self.keep_sum(y)
 
     def add_channels_first(self):
         """Keep a layer's result with its channels first, for any other op to take."""
         x = self.whole(self.images())
         kernel = self.kernel(x.shape[3], self.random.choice(CHANNELS[:-3]))
-        y = self.moved(op("Conv2D", x, kernel, strides=[1] * 4, padding="SAME"), [0, 3, 1, 2])
-        self.keep_sum(y)
-        for _ in range(self.random.randint(1, 3)):
-            self.random.choice([self.add_unary, self.add_binary, self.add_any_move])()
+        y = self.convolved("Conv2D", x, kernel, strides=[1] * 4, padding="SAME")
+        self.keep_sum(op("Transpose", y, self.const([0, 3, 1, 2])))
+        names = "unary binary select reduction reshape axis transpose slice split concat repetition"
+        for name in self.random.sample(names.split(), 3):
+            getattr(self, f"add_{name}")()
 
     def add_depthwise_convolution(self):
         x, stride = self.images(), self.random.randint(1, 2)
@@ -103,9 +111,9 @@ class ImageOps:
         wanted = self.images(self.random.choice(CHANNELS[:-2]))
         kernel = self.kernel(wanted.shape[3], self.random.choice(CHANNELS[:-2]))
         options = {"strides": self.pair(1, 2, 2, 3), **self.padding()}
-        x = op("Conv2D", self.whole(wanted), kernel, **options)
+        x = self.convolved("Conv2D", self.whole(wanted), kernel, **options)
         self.keep_with_epilogue(
-            op("Conv2DBackpropInput", op("Shape", wanted), kernel, x, **options)
+            self.convolved("Conv2DBackpropInput", op("Shape", wanted), kernel, x, **options)
         )
 
     def add_pooling(self):
@@ -144,9 +152,19 @@ class ImageOps:
         x, name = self.images(), self.random.choice(["Dilation2D", "patches", "MaxPoolWithArgmax"])
         options = {"strides": self.pair(1, 2, 3), "padding": self.random.choice(["SAME", "VALID"])}
         if name == "Dilation2D":
-            self.keep_with_epilogue(op(name, x, self.kernel(x.shape[3]), rates=self.pair(1, 2), **options))
+            self.keep_with_epilogue(
+                op(name, x, self.kernel(x.shape[3]), rates=self.pair(1, 2), **options)
+            )
         elif name == "patches":
-            self.keep(op("ExtractImagePatches", x, ksizes=self.pair(1, 2, 3), rates=self.pair(1, 2), **options))
+            self.keep(
+                op(
+                    "ExtractImagePatches",
+                    x,
+                    ksizes=self.pair(1, 2, 3),
+                    rates=self.pair(1, 2),
+                    **options,
+                )
+            )
         else:
             self.keep(list(op(name, x, ksize=self.pair(1, 2, 3), **options)))
 

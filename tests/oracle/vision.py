@@ -39,7 +39,10 @@ def residual_network(x, axis):
     x = layers.SeparableConv2D(16, 3, padding="same", dilation_rate=2)(x)
     gate = layers.GlobalAveragePooling2D(keepdims=True)(x)
     x = x * layers.Conv2D(16, 1, activation="sigmoid")(gate)
-    wide = layers.UpSampling2D(interpolation="bilinear")(x), layers.Conv2DTranspose(4, 3, 2, "same")(x)
+    wide = (
+        layers.UpSampling2D(interpolation="bilinear")(x),
+        layers.Conv2DTranspose(4, 3, 2, "same")(x),
+    )
     x = layers.UpSampling2D()(layers.Cropping2D(1)(layers.Concatenate(axis)(list(wide))))
     return [layers.AveragePooling2D(3, padding="same")(x)]
 
@@ -128,7 +131,9 @@ def save_detector():
             tf.pad(tf.gather(boxes, chosen), [[0, 20 - tf.size(chosen)], [0, 0]]),
             *tf.image.non_max_suppression_with_scores(boxes, best, 20, 0.5, 0.6, 0.5),
             *tf.image.non_max_suppression_padded(boxes, best, 20, 0.5, 0.6, True, tile_size=32),
-            *tf.image.combined_non_max_suppression(boxes[None, :, None], scores[None], 5, 9, 0.5, 0.6),
+            *tf.image.combined_non_max_suppression(
+                boxes[None, :, None], scores[None], 5, 9, 0.5, 0.6
+            ),
         ]
 
     corners = RANDOM.random((100, 2), np.float32)

@@ -16,6 +16,13 @@ def beside(x, value, dtype=np.int32):
     return const(x.graph, np.asarray(value, dtype), dtype)
 
 
+def in_float64(layer):
+    """Return an oracle that keeps oneDNN out, which has its own errors and empty shapes."""
+    return lambda x, *others: op(
+        "Cast", layer(op("Cast", x, DstT=np.float64), *others), DstT=np.float32
+    )
+
+
 def first(rank):
     """Return the order of axes that puts the channels first."""
     return [0, rank - 1, *range(1, rank - 1)]

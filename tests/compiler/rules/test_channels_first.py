@@ -8,6 +8,7 @@ from tests.compiler.rules.pixels import (
     beside,
     first,
     for_channels_first,
+    in_float64,
     on_images,
     to_first,
     to_last,
@@ -125,12 +126,14 @@ def test_a_batch_may_be_empty_and_a_shape_may_be_bad():
     kernel = np.ones((3, 3, 2, 4))
 
     def layer(x, **attrs):
-        return op("Conv2D", x, beside(x, kernel, "f4"), strides=[1] * 4, padding="VALID", **attrs)
+        return op(
+            "Conv2D", x, beside(x, kernel, x.dtype), strides=[1] * 4, padding="VALID", **attrs
+        )
 
     graph = Agreement(
         lambda x: layer(x, data_format="NCHW"),
         ("f4", [None] * 4),
-        oracle=lambda x: to_first(layer(to_last(x))),
+        oracle=lambda x: to_first(in_float64(layer)(to_last(x))),
     )
     assert graph.on(np.ones((0, 2, 5, 6)), in_kernels=False)[0].shape == (0, 4, 3, 4)
     graph.refuses(np.ones((1, 3, 5, 6)))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.compiler.rules.agreement import Agreement
-from tests.compiler.rules.pixels import beside, in_either_order, on_images, whole
+from tests.compiler.rules.pixels import beside, in_either_order, in_float64, on_images, whole
 from tests.support import op
 
 CLOSE = {"rtol": 1e-5, "atol": 2e-3}  # Winograd's algorithm rounds
@@ -111,12 +111,12 @@ def test_the_sizes_of_a_transposed_convolution_may_be_fed(count):
     numbers = np.random.default_rng(0)
     kernel, x = whole(numbers, 3, 3, 2, 4), whole(numbers, 1, 3, 4, 4)
     attrs = {"strides": [1, 2, 2, 1], "padding": "SAME"}
-    graph = Agreement(
-        lambda x, sizes: op("Conv2DBackpropInput", sizes, beside(x, kernel, "f4"), x, **attrs),
-        ("f4", [None, None, None, 4]),
-        ("i4", [count]),
-        atol=0,
-    )
+
+    def layer(x, sizes):
+        return op("Conv2DBackpropInput", sizes, beside(x, kernel, x.dtype), x, **attrs)
+
+    specs = ("f4", [None, None, None, 4]), ("i4", [count])
+    graph = Agreement(layer, *specs, oracle=in_float64(layer), atol=0)
     for sides in ([5, 7], [6, 8]):
         graph.on(x, [1, *sides, 2] if count == 4 else sides)
     graph.refuses(x, [1, 9, 8, 2] if count == 4 else [9, 8])
@@ -146,10 +146,11 @@ def test_a_volume_is_convolved_with_winograds_algorithm_and_an_epilogue():
 
 def test_volumes_may_be_missing_or_too_small():
     kernel = np.ones((3, 2, 2, 2, 4), "f4")
-    graph = Agreement(
-        lambda x: op("Conv3D", x, beside(x, kernel, "f4"), strides=[1] * 5, padding="VALID"),
-        ("f4", [None] * 5),
-    )
+
+    def layer(x):
+        return op("Conv3D", x, beside(x, kernel, x.dtype), strides=[1] * 5, padding="VALID")
+
+    graph = Agreement(layer, ("f4", [None] * 5), oracle=in_float64(layer))
     assert graph.on(np.ones((0, 4, 4, 4, 2)), in_kernels=False)[0].shape == (0, 2, 3, 3, 4)
     graph.refuses(np.ones((1, 1, 4, 4, 2)))
     graph.refuses(np.ones((1, 4, 4, 4, 3)))

@@ -1,10 +1,12 @@
 """Non-max suppression, with many equal scores."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 from tests.compiler.rules.agreement import Agreement
-from tests.compiler.rules.pixels import beside
+from tests.compiler.rules.pixels import beside, in_float64
 from tests.support import op
 
 BOXES, SCORES, COUNT, NUMBER = ("f4", [None, 4]), ("f4", [None]), ("i4", []), ("f4", [])
@@ -88,18 +90,21 @@ def test_suppression_in_each_class(pads, clips):
 
 def test_a_second_stage_takes_any_number_of_boxes():
     numbers = np.random.default_rng(0)
-    image, kernel = numbers.random((1, 20, 20, 3)), numbers.random((3, 3, 3, 8))
+    image, kernel = numbers.random((1, 20, 20, 32)), numbers.random((3, 3, 32, 32))
 
-    def detect(image, boxes, scores, least):
+    def head(x):
+        features = op("Conv2D", x, beside(x, kernel, x.dtype), strides=[1] * 4, padding="SAME")
+        return op("MaxPool", features, ksize=[1, 2, 2, 1], strides=[1, 2, 2, 1], padding="VALID")
+
+    def detect(image, boxes, scores, least, head=head):
         limits = beside(image, 50), beside(image, 0.5, "f4"), least
         chosen = op("NonMaxSuppressionV3", boxes, scores, *limits)
         kept = op("GatherV2", boxes, chosen, beside(image, 0))
-        crops = op("CropAndResize", image, kept, op("ZerosLike", chosen), beside(image, [6, 6]))
-        features = op("Conv2D", crops, beside(image, kernel, "f4"), strides=[1] * 4, padding="SAME")
-        window = {"ksize": [1, 2, 2, 1], "strides": [1, 2, 2, 1], "padding": "VALID"}
+        crops = op("CropAndResize", image, kept, op("ZerosLike", chosen), beside(image, [12, 12]))
         missing = op("Size", chosen) * beside(image, [[0, -1], [0, 0]]) + [[0, 50], [0, 0]]
-        return op("Pad", kept, missing), op("MaxPool", features, **window)
+        return op("Pad", kept, missing), head(crops)
 
-    graph = Agreement(detect, ("f4", image.shape), BOXES, SCORES, NUMBER, rtol=1e-5)
+    specs = ("f4", image.shape), BOXES, SCORES, NUMBER
+    graph = Agreement(detect, *specs, oracle=partial(detect, head=in_float64(head)), rtol=1e-5)
     for least in (2, 0.97, -1):
         graph.on(image, *detections(numbers, 200), least)

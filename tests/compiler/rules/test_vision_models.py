@@ -26,8 +26,9 @@ def test_they_compile_whole_and_give_tensorflows_answers(models):
                 for inputs, answers in pickle.loads(path.read_bytes()):
                     results = serve(**{f"x{i}": x for i, x in enumerate(inputs)})
                     for name, answer in zip(sorted(results), answers, strict=True):
-                        assert (results[name].dtype, results[name].shape) == (answer.dtype, answer.shape)
-                        np.testing.assert_allclose(results[name], answer, 1e-4, 5e-4, err_msg=path.stem)
+                        ours, note = results[name], f"{name} of {path.stem}"
+                        assert (ours.dtype, ours.shape) == (answer.dtype, answer.shape), note
+                        np.testing.assert_allclose(ours, answer, 1e-4, 5e-4, err_msg=note)
     """
     run_without_tensorflow(code, models)
 

@@ -9,7 +9,7 @@ from tfcy._compiler.primitives.winograd import POINTS, SQUARE, Winograd
 from tfcy._compiler.rewrites.algebra import number_of
 from tfcy._compiler.rewrites.draft import Draft
 from tfcy._compiler.steps import ceil_div
-from tfcy._compiler.values import FLOAT
+from tfcy._compiler.values import FLOAT, may_be_zero
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, is_at_least
 
@@ -52,7 +52,9 @@ def choose_winograd(draft: Draft) -> None:
         rows, filters = node.output().shape
         if patches.producer.primitive != Patches((1, 1), (1, 1)) or taps != [3, 3]:
             continue
-        if patches.dtype == FLOAT and _pays(height, width, channels, filters, draft.kernels.lanes):
+        if patches.dtype != FLOAT or may_be_zero(count):  # a detector may find no boxes
+            continue
+        if _pays(height, width, channels, filters, draft.kernels.lanes):
             b = draft.beside(node)
             images, widths = without_zeros(patches.producer.inputs[0])
             primitive, shape = (

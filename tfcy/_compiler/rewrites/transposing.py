@@ -23,7 +23,6 @@ from tfcy._compiler.primitives.views import (
     Reshape,
     Slice,
     Transpose,
-    base_of,
     copy,
     views_behind,
 )
@@ -89,6 +88,8 @@ def _sunk(b: Builder, node: Node, sinking: set[Value]) -> Value | None:
     if isinstance(primitive, RowKernel | Columns) and primitive.operation in FOLDS:
         return _reduced(b, node, primitive.operation, sinking)
     first = next((x for x in node.inputs if x in sinking), None)
+    if first is None and isinstance(primitive, Pad):  # added again, it is shared with an equal one
+        return b.pad(node.inputs[0], primitive.widths, node.inputs[1])
     if first is None:
         return None
     [inner], order = first.producer.inputs, _order_of(first)
@@ -128,7 +129,7 @@ def _transposed(b: Builder, x: Value, order: _Order) -> Value:
     [source] = x.producer.inputs
     source = b.reshape(source, (1,) * (len(order) - len(source.shape)) + source.shape)
     small = _transposed(b, source, order)
-    if isinstance(small.producer.primitive, Transpose) and base_of(small).shape:
+    if isinstance(small.producer.primitive, Transpose):
         small = copy(b, small)  # once, and not for each image
     return b.broadcast(small, _permuted(x.shape, order))
 
@@ -178,4 +179,6 @@ def _reduced(b: Builder, node: Node, operation: str, sinking: set[Value]) -> Val
         return None
     order = _order_of(x)
     total = b.transpose(b.reduce(operation, x.producer.inputs[0], [order[i] for i in axes]), order)
-    return b.reshape(total, node.output().shape)
+    shape = node.output().shape
+    later = _reshaped(b, total, shape) if isinstance(total.producer.primitive, Transpose) else None
+    return later or b.reshape(total, shape)

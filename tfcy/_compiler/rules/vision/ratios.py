@@ -14,9 +14,7 @@ from tfcy._compiler.values import FLOAT
 from tfcy._ir.node import Node, Value
 
 _MAX_STEPS = 6
-_ON_SIZES = frozenset(
-    "Identity Cast StridedSlice Unpack Add AddV2 Sub Mul RealDiv Maximum Minimum Floor Ceil".split()
-)
+_ON_SIZES = "Identity Cast StridedSlice Unpack Add AddV2 Sub Mul RealDiv Maximum Minimum Floor Ceil"
 
 
 def _leads_to(
@@ -28,7 +26,7 @@ def _leads_to(
         found = {other for node in reached for other in neighbors(node)}
         if any(map(is_wanted, found)):
             return True
-        reached = {node for node in found if node.op in _ON_SIZES}
+        reached = {node for node in found if node.op in _ON_SIZES.split()}
     return False
 
 
