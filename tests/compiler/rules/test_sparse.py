@@ -28,7 +28,7 @@ def test_reshaping(rng, wanted):
             *raw.SparseReshape(input_indices=indices, input_shape=shape, new_shape=wanted),
         ]
 
-    graph = Agreement(model, ("i8", [None, 3]), ("i8", [3]), ("i8", [len(wanted)]))
+    graph = Agreement(model, ("i8", [None, None]), ("i8", [None]), ("i8", [None]))
     for shape in [(2, 3, 4), (24, 1, 1), (1, 8, 3)] * 2:
         indices, _, _ = sparse(rng, "f4", *shape, shuffled=True)
         graph.on(indices, shape, wanted)

@@ -24,7 +24,6 @@ from tfcy._compiler.rules.table import (
     measured_sizes,
     rule,
     size,
-    static_int,
     verify,
 )
 from tfcy._compiler.values import BOOL, INT64
@@ -44,9 +43,10 @@ def _reshape(b: Builder, node: Node, indices: Value, shape: Value, wanted: Value
 
 
 def reshaped(b: Builder, indices: Value, shape: Value, wanted: Value) -> list[Value]:
-    count, _ = check_sparse(b, indices, None, shape)
-    verify(len(wanted.shape) == 1, "Target shape should be a vector")
-    outputs = [(INT64, (count, static_int(wanted.shape[0]))), (INT64, wanted.shape)]
+    verify(len(indices.shape) == 2, "Input indices should be a matrix")
+    verify(len(shape.shape) == len(wanted.shape) == 1, "both shapes should be vectors")
+    b.unify(indices.shape[1], shape.shape[0])
+    outputs = [(INT64, (indices.shape[0], *wanted.shape)), (INT64, wanted.shape)]
     new_indices, new_shape = b.invoke("sparse_reshape", [indices, shape, wanted], outputs)
     if wanted.known is None:
         return [new_indices, new_shape]
