@@ -226,6 +226,16 @@ def test_products_of_doubles(isa, depth, columns):
     graph.on(x[:0], y[:, :0], in_kernels=False)
 
 
+def test_a_product_of_doubles_may_have_no_rows_or_columns():
+    def model(x, mask):
+        rows = ops.gather(x, op("Where", mask)[:, 0])
+        return [rows @ const(x.graph, np.ones((37, n)), "f8") for n in (0, 3)]
+
+    graph = Agreement(model, ("f8", SHAPE), ("?", [None]), atol=1e-12)
+    for mask in ([0, 0], [1, 0]):
+        graph.on(numbers("f8")[1:3], mask)
+
+
 @pytest.mark.slow
 def test_keras_models_of_each_dtype_need_no_tensorflow(made_once):
     folder = made_once("dtypes", lambda folder: run_script("tests/oracle/dtypes.py", folder))

@@ -152,3 +152,13 @@ def test_a_batch_normalization_gives_its_statistics(is_training, share):
     vectors = RANDOM.random((4, 3)) + 0.5
     graph.on(floats(4, 1, 5, 3), vectors)
     graph.on(floats(2, 1, 1, 3), vectors)
+
+
+def test_vector_functions_hold_at_all_magnitudes(isa):
+    def model(x):
+        angles = op("Atan2", x[::7, None], x[::5])
+        return angles, *(op(name, x) for name in ("Asin", "Acos", "Atan", "Sinh", "Cosh"))
+
+    sizes = [*np.geomspace(1e-15, 1e15, 301), *np.linspace(0, 1, 99), *np.linspace(1, 88, 99)]
+    x = np.repeat([np.inf, 0], 7).tolist() + sizes
+    Agreement(model, ("f4", [None]), rtol=2e-6).on([*x, *np.negative(x)])

@@ -52,7 +52,7 @@ def bitcast(b: Building, x: Value, dtype: DType) -> Value:
     bits = _renamed(b, x, _BITS[old])
     wide = INT64 if 8 in (old, new) else INT32
     if old != new:
-        shifts = b.constant(np.arange(0, 8 * max(old, new), 8 * min(old, new), wide))
+        shifts = b.constant(np.arange(0, 8 * max(old, new), 8 * min(old, new), dtype=wide))
     if old > new:
         bits = b.map("shift_right", b.reshape(b.cast(bits, wide), (*x.shape, 1)), shifts)
     elif old < new:

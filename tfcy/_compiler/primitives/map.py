@@ -109,6 +109,12 @@ def _divide(a: Array, b: Array) -> Any:
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
+def _clamp(a: Array, least: Array, most: Array) -> Any:
+    """A bound that is NaN does nothing."""
+    a = np.where(most < a, most, a)
+    return np.where(a < least, least, a)
+
+
 def _count_bits(a: Array) -> Any:
     bits = np.unpackbits(np.array(a[..., None], order="C").view(np.uint8), -1)
     return bits.sum(-1, a.dtype)
@@ -140,6 +146,8 @@ _EXACT: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("equal", "not_equal", "less", "less_equal")},
     **{name: getattr(np, name) for name in ("sqrt", "floor", "ceil", "rint", "mod")},
     "divide": _divide,
+    "clamp": _clamp,
+    "snap": lambda a, offset, step: np.floor(a - offset + np.float32(0.5)) * step,
     "floordiv": np.floor_divide,
     "remainder": np.fmod,
     "relu": lambda a: np.where(a <= 0, a.dtype.type(0), a),
@@ -278,8 +286,10 @@ def cast(b: Building, x: Value, dtype: DType) -> Value:
     if computing_dtype(dtype) == x.dtype and (narrow := before_widening(x)).dtype == dtype:
         return narrow
     source = x.producer.primitive
-    is_small = isinstance(source, ConstantValue) and is_at_least(MAX_KNOWN, product(x.shape))
-    if is_small and (is_half(x.dtype) or is_half(dtype)):  # Rules and rewrites read such numbers.
+    is_few_halves = (is_half(x.dtype) or is_half(dtype)) and is_at_least(
+        MAX_KNOWN, product(x.shape)
+    )
+    if is_few_halves and isinstance(source, ConstantValue):  # Rules and rewrites read such numbers.
         with np.errstate(all="ignore"):
             array = source.constant.read().astype(dtype)
         if dtype == FLOAT and not x.shape:

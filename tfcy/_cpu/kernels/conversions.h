@@ -13,6 +13,8 @@ INLINE i32 widen_u8(u8 x) { return CONVERT(CONVERT(x, u16), i32); }
 INLINE i32 widen_u16(u16 x) { return CONVERT(x, i32); }
 #endif
 
+INLINE u8 low_bytes(i32 x) { return CONVERT(CONVERT(x, u16), u8); }
+
 /* Drops the last `count` bits. It rounds to the nearest, and a tie to the even neighbour. */
 INLINE u32 round_off(u32 bits, const int count) {
     return (bits + ((1u << (count - 1)) - 1) + (bits >> count & 1)) >> count;

@@ -33,6 +33,13 @@ INLINE f32 polynomial(f32 x, const float *coefficients, const int terms) {
 INLINE f32 at_most(f32 x, float bound) { return if_less(splat(bound), x); }
 INLINE f32 at_least(f32 x, float bound) { return if_greater(splat(bound), x); }
 
+#if defined(USE_AVX512)
+INLINE f32 round_to_even(f32 x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT); }
+INLINE f32 round_down(f32 x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEG_INF); }
+#elif defined(USE_AVX2)
+INLINE f32 round_to_even(f32 x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT); }
+INLINE f32 round_down(f32 x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEG_INF); }
+#else
 /* From 2^23 on, every float is an integer, so adding that much rounds to the nearest even one. */
 INLINE f32 round_to_even(f32 x) {
     f32 size = magnitude(x);
@@ -43,6 +50,7 @@ INLINE f32 round_down(f32 x) {
     f32 nearest = round_to_even(x);
     return choose(nearest > x, nearest - 1, nearest);
 }
+#endif
 
 INLINE f32 round_up(f32 x) { return with_sign_of(-round_down(-x), x); }
 
@@ -109,6 +117,36 @@ INLINE f32 sigmoid(f32 x) {
     f32 e = (1 + m) * power_of_two(n);
     return choose(x < 0, e, splat(1)) / (1 + e);
 }
+
+/* Beyond 9, the smaller exponential is lost in the larger, which is then taken in two halves. */
+INLINE f32 hyperbolic_sine(f32 x) {
+    f32 size = magnitude(x), e = exponential_minus_one(choose(size < 9, size, size / 2));
+    return with_sign_of(choose(size < 9, (e + e / (e + 1)) / 2, (e + 1) / 2 * (e + 1)), x);
+}
+
+INLINE f32 hyperbolic_cosine(f32 x) {
+    f32 size = magnitude(x), e = exponential(choose(size < 9, size, size / 2));
+    return choose(size < 9, (e + 1 / e) / 2, e / 2 * e);
+}
+
+/* Returns the angle of the point (x, y), with C's results for zeros and infinities. */
+INLINE f32 angle_of(f32 y, f32 x) {
+    const float pi = 3.14159265f;
+    f32 across = magnitude(x), up = magnitude(y);
+    i32 is_steep = up > across;
+    f32 slope = choose(is_steep, across, up) / choose(is_steep, up, across);
+    slope = choose(up == across, choose(up == 0, splat(0), splat(1)), slope);
+    /* Turning back by an eighth of a circle keeps Taylor's series short. */
+    i32 is_turned = slope > 0.41421356f;
+    f32 t = choose(is_turned, (slope - 1) / (slope + 1), slope);
+    f32 angle = t * POLYNOMIAL(t * t, 1 / 17.f, -1 / 15.f, 1 / 13.f, -1 / 11.f, 1 / 9.f, -1 / 7.f,
+                               1 / 5.f, -1 / 3.f, 1);
+    angle = choose(is_turned, angle + pi / 4, angle);
+    angle = choose(is_steep, pi / 2 - angle, angle);
+    return with_sign_of(choose((i32)x < 0, pi - angle, angle), y);
+}
+
+INLINE f32 other_leg(f32 x) { return square_root((1 - x) * (1 + x)); }
 
 /* The next two polynomials interpolate at Chebyshev's points: erf(x) / x in x^2 up to 1, and
  * erfc(x) exp(x^2) / t in t - 1/2, where t is 1 / (1 + x/2) and x is up to 10.2. */

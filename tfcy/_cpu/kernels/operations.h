@@ -3,26 +3,29 @@
  * Each line has the name, the types of the result, of the first input and of the others, the number
  * of inputs, and the result in terms of the inputs a, b and c. Integers wrap around. */
 
-#define AS_BOOL(mask) (CONVERT(mask, b8) & 1)
+#define AS_BOOL(mask) ((b8)low_bytes(CONVERT(mask, i32) & 1))
+#define COMPARE(a, relation, b) AS_BOOL(a relation b)
+#define COMPARE_BOOLS(a, relation, b) ((a relation b) & 1)
+#define COMPARE_WHOLE_DOUBLES(a, relation, b) AS_BOOL(COMPARE_DOUBLES(a, relation, b))
 #define BITS(T) (8 * (int)sizeof(T##_element))
 
 // clang-format off
-#define COMPARISONS(X, T)                                  \
-    X(equal_##T, b8, T, T, 2, AS_BOOL(a == b))             \
-    X(not_equal_##T, b8, T, T, 2, AS_BOOL(a != b))         \
-    X(less_##T, b8, T, T, 2, AS_BOOL(a < b))               \
-    X(less_equal_##T, b8, T, T, 2, AS_BOOL(a <= b))
+#define COMPARISONS(X, T, compare)                         \
+    X(equal_##T, b8, T, T, 2, compare(a, ==, b))             \
+    X(not_equal_##T, b8, T, T, 2, compare(a, !=, b))         \
+    X(less_##T, b8, T, T, 2, compare(a, <, b))               \
+    X(less_equal_##T, b8, T, T, 2, compare(a, <=, b))
 
 #define BITWISE_OPERATIONS(X, T)                           \
     X(and_##T, T, T, T, 2, a & b)                          \
     X(or_##T, T, T, T, 2, a | b)                           \
-    X(xor_##T, T, T, T, 2, a ^ b)                          \
-    X(select_##T, T, b8, T, 3, BLEND(-CONVERT(a & 1, T), b, c))
+    X(xor_##T, T, T, T, 2, a ^ b)
 
 /* A shift must be less than the number of bits. */
 #define INTEGER_OPERATIONS(X, T, U)                        \
-    COMPARISONS(X, T)                                      \
+    COMPARISONS(X, T, COMPARE)                             \
     BITWISE_OPERATIONS(X, T)                               \
+    X(select_##T, T, b8, T, 3, BLEND(-CONVERT(widen_u8((u8)a) & 1, T), b, c)) \
     X(shift_left_##T, U, U, U, 2, a << (b & (BITS(U) - 1)))  \
     X(shift_right_##T, T, T, T, 2, a >> (b & (BITS(T) - 1))) \
     X(add_##T, U, U, U, 2, a + b)                          \
@@ -51,7 +54,7 @@
     X(to_i64_u32, i64, u32, u32, 1, CONVERT(a, i64))                        \
     X(to_f32_f16, f32, u16, u16, 1, from_float16(a))                        \
     X(to_f32_bf16, u32, u16, u16, 1, (u32)widen_u16(a) << 16)               \
-    X(to_u8_i32, u8, u32, u32, 1, CONVERT(CONVERT(a, u16), u8))             \
+    X(to_u8_i32, u8, u32, u32, 1, low_bytes((i32)a))                        \
     X(to_u16_i32, u16, u32, u32, 1, CONVERT(a, u16))                        \
     X(to_f16_f32, u16, f32, f32, 1, to_float16(a))                          \
     X(to_bf16_f32, u16, f32, f32, 1, to_bfloat16(a))                        \
@@ -61,9 +64,9 @@
     X(as_i64_f64, i64, i64, i64, 1, a)
 
 #define DOUBLE_OPERATIONS(X)                                                \
-    COMPARISONS(X, f64)                                                     \
+    COMPARISONS(X, f64, COMPARE_WHOLE_DOUBLES)                              \
     X(to_b8_f64, b8, f64, f64, 1, AS_BOOL(a != 0))                          \
-    X(to_f64_b8, f64, b8, b8, 1, CONVERT(CONVERT(a, i32), f64))             \
+    X(to_f64_b8, f64, b8, b8, 1, CONVERT(widen_u8((u8)a), f64))             \
     X(to_f64_f32, f64, f32, f32, 1, CONVERT(a, f64))                        \
     X(to_f32_f64, f32, f64, f64, 1, CONVERT(a, f32))                        \
     X(add_f64, d64, d64, d64, 2, a + b)                                     \
@@ -75,6 +78,8 @@
     X(negative_f64, d64, d64, d64, 1, -a)                                   \
     X(abs_f64, d64, d64, d64, 1, double_magnitude(a))                       \
     X(relu_f64, d64, d64, d64, 1, CHOOSE_DOUBLE(a <= 0, (d64){0}, a))       \
+    X(sqrt_f64, d64, d64, d64, 1, double_square_root(a))                    \
+    X(clamp_f64, d64, d64, d64, 3, double_clamp(a, b, c))                   \
     X(exp_f64, d64, d64, d64, 1, double_exponential(a))                     \
     X(expm1_f64, d64, d64, d64, 1, double_exponential_minus_one(a))         \
     X(tanh_f64, d64, d64, d64, 1, double_hyperbolic_tangent(a))             \
@@ -88,12 +93,13 @@
     DOUBLE_OPERATIONS(X)                                                    \
     X(to_i32_i64, u32, u64, u64, 1, CONVERT(a, u32))                        \
     X(to_i64_i32, i64, i32, i32, 1, CONVERT(a, i64))                        \
-    COMPARISONS(X, b8)                                                      \
+    COMPARISONS(X, b8, COMPARE_BOOLS)                                       \
+    X(select_b8, b8, b8, b8, 3, BLEND(-(a & 1), b, c))                      \
     BITWISE_OPERATIONS(X, b8)                                               \
-    X(to_f32_b8, f32, b8, b8, 1, CONVERT(CONVERT(a, i32), f32))             \
-    COMPARISONS(X, f32)                                                     \
+    X(to_f32_b8, f32, b8, b8, 1, CONVERT(widen_u8((u8)a), f32))             \
+    COMPARISONS(X, f32, COMPARE)                                            \
     X(to_b8_f32, b8, f32, f32, 1, AS_BOOL(a != 0))                          \
-    X(select_f32, f32, b8, f32, 3, choose(-CONVERT(a, i32), b, c))          \
+    X(select_f32, f32, b8, f32, 3, choose(-widen_u8((u8)a), b, c))          \
     X(add_f32, f32, f32, f32, 2, a + b)                                     \
     X(subtract_f32, f32, f32, f32, 2, a - b)                                \
     X(multiply_f32, f32, f32, f32, 2, a * b)                                \
@@ -113,6 +119,14 @@
     X(log1p_f32, f32, f32, f32, 1, logarithm_of_one_plus(a))                \
     X(tanh_f32, f32, f32, f32, 1, hyperbolic_tangent(a))                    \
     X(sigmoid_f32, f32, f32, f32, 1, sigmoid(a))                            \
+    X(sinh_f32, f32, f32, f32, 1, hyperbolic_sine(a))                       \
+    X(cosh_f32, f32, f32, f32, 1, hyperbolic_cosine(a))                     \
+    X(atan2_f32, f32, f32, f32, 2, angle_of(a, b))                          \
+    X(atan_f32, f32, f32, f32, 1, angle_of(a, splat(1)))                    \
+    X(asin_f32, f32, f32, f32, 1, angle_of(a, other_leg(a)))                \
+    X(acos_f32, f32, f32, f32, 1, angle_of(other_leg(a), a))                \
+    X(clamp_f32, f32, f32, f32, 3, if_greater(b, if_less(c, a)))            \
+    X(snap_f32, f32, f32, f32, 3, round_down(a - b + 0.5f) * c)             \
     X(erf_f32, f32, f32, f32, 1, error_function(a))                         \
     X(erfc_f32, f32, f32, f32, 1, complementary_error_function(a))
 
@@ -129,16 +143,10 @@
 #define LIBRARY_FUNCTIONS(X, T, f)                      \
     X(remainder_##T, T, 2, true, fmod##f(a, b))         \
     X(power_##T, T, 2, true, pow##f(a, b))              \
-    X(atan2_##T, T, 2, true, atan2##f(a, b))            \
     X(next_after_##T, T, 2, true, nextafter##f(a, b))   \
     X(sin_##T, T, 1, true, sin##f(a))                   \
     X(cos_##T, T, 1, true, cos##f(a))                   \
     X(tan_##T, T, 1, true, tan##f(a))                   \
-    X(asin_##T, T, 1, true, asin##f(a))                 \
-    X(acos_##T, T, 1, true, acos##f(a))                 \
-    X(atan_##T, T, 1, true, atan##f(a))                 \
-    X(sinh_##T, T, 1, true, sinh##f(a))                 \
-    X(cosh_##T, T, 1, true, cosh##f(a))                 \
     X(asinh_##T, T, 1, true, asinh##f(a))               \
     X(acosh_##T, T, 1, true, acosh##f(a))               \
     X(atanh_##T, T, 1, true, atanh##f(a))               \
@@ -154,7 +162,12 @@
     X(check_b8, b8, 1, a, a)                                \
     LIBRARY_FUNCTIONS(X, f32, f)                            \
     LIBRARY_FUNCTIONS(X, f64, )                             \
-    X(sqrt_f64, f64, 1, true, sqrt(a))                      \
+    X(atan2_f64, f64, 2, true, atan2(a, b))                 \
+    X(asin_f64, f64, 1, true, asin(a))                      \
+    X(acos_f64, f64, 1, true, acos(a))                      \
+    X(atan_f64, f64, 1, true, atan(a))                      \
+    X(sinh_f64, f64, 1, true, sinh(a))                      \
+    X(cosh_f64, f64, 1, true, cosh(a))                      \
     X(floor_f64, f64, 1, true, floor(a))                    \
     X(ceil_f64, f64, 1, true, ceil(a))                      \
     X(rint_f64, f64, 1, true, rint(a))                      \

@@ -61,8 +61,9 @@ def _clip(b: Builder, node: Node, x: Value, least: Value, most: Value) -> Value:
     for bound in (least, most):
         if bound.shape:
             same_shape(b, x, bound)
-    x = b.map("select", b.map("less", most, x), most, x)  # A bound that is NaN does nothing.
-    return b.map("select", b.map("less", x, least), least, x)
+    if x.dtype.kind == "f":
+        return b.map("clamp", x, least, most)
+    return b.map("maximum", b.map("minimum", x, most), least)
 
 
 @rule("ApproximateEqual")

@@ -51,14 +51,14 @@ def _on_levels(b: Builder, node: Node, x: Value, least: Value, most: Value) -> V
     first, last = int(node.attr("narrow_range").b), 2**bits - 1
     width = f("subtract", most, least)
     step, inverse = f("divide", width, last - first), f("divide", last - first, width)
-    zero = f("minimum", f("maximum", f("subtract", first, f("divide", least, step)), first), last)
+    zero = f("clamp", f("subtract", first, f("divide", least, step)), first, last)
     whole = f("floor", zero)
     zero = f("select", f("less", f("subtract", zero, whole), 0.5), whole, f("add", whole, 1))
     least, most = (f("multiply", f("subtract", end, zero), step) for end in (first, last))
     offset = f("floor", f("add", f("multiply", f("negative", least), inverse), 0.5))
-    x = f("subtract", f("maximum", f("minimum", x, most), least), least)
+    x = f("subtract", f("clamp", x, least, most), least)
     x = f("divide", x, step) if node.op.endswith("Vars") else f("multiply", x, inverse)
-    return f("multiply", f("floor", f("add", f("subtract", x, offset), 0.5)), step)
+    return f("snap", x, offset, step)
 
 
 @rule("QuantizeAndDequantize QuantizeAndDequantizeV2")
@@ -95,7 +95,7 @@ def _symmetric(b: Builder, node: Node, x: Value, *settings: Value) -> Value:
     if is_given:
         least = f("select", least_decides, least, f("multiply", first, step))
         most = f("select", least_decides, f("multiply", last, step), most)
-        x = f("maximum", least, f("minimum", most, x))  # In this order, a zero keeps its sign.
+        x = f("clamp", x, least, most)
     x = f("multiply", x, f("select", least_decides, *scales))
     rounds_up = node.attr("round_mode").s == b"HALF_UP"
     return f("multiply", f("floor", f("add", x, 0.5)) if rounds_up else f("rint", x), step)
