@@ -42,7 +42,7 @@ def save_signatures(folder, *names):
     calls = tfcy.Variable(np.int32(0), name="calls")
 
     def in_tensorflow(x):
-        return raw_ops.Reverse(x, [False, True])
+        return raw_ops.DebugGradientIdentity(x)
 
     def train(x):
         y = ops.tanh(x @ fixed) @ w

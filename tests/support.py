@@ -137,6 +137,11 @@ def op(op_type, *inputs, graph=None, name=None, after=(), **attrs):
     return operation if not outputs else outputs[0] if len(outputs) == 1 else outputs
 
 
+def uncovered(x, name=None):
+    """Return `x`, by way of an op that the compiler does not cover."""
+    return op("DebugGradientIdentity", x, name=name)
+
+
 def placeholder(graph, dtype=np.float32, shape=None, name="x"):
     return op("Placeholder", graph=graph, name=name, dtype=dtype, shape=shape)
 

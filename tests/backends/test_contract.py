@@ -427,15 +427,15 @@ def test_what_chooses_tensorflow():
 
 def test_an_op_that_is_not_covered_is_named(tmp_path):
     x = placeholder(graph := tfcy.Graph(), shape=[None, 2, 2])
-    op("Cholesky", op("Relu", x), name="y")
+    op("MatrixSquareRoot", op("Relu", x), name="y")
     path = write_graph(graph, tmp_path)
     signature = tfcy.load(path).default_signature
     assert signature.backend == "tensorflow"
-    assert "Cholesky is not covered ('y')" in signature.explain()
-    with pytest.raises(errors.UnimplementedError, match="cannot be compiled: Cholesky"):
+    assert "MatrixSquareRoot is not covered ('y')" in signature.explain()
+    with pytest.raises(errors.UnimplementedError, match="cannot be compiled: MatrixSquareRoot"):
         tfcy.load(path, backend="compiled")
     assert "product: " in tfcy.load(DIGITS).default_signature.explain()
-    for dtype, shape, words in ((np.float64, [2], "float64"), (np.float32, None, "rank")):
+    for dtype, shape, words in ((np.complex128, [2], "complex128"), (np.float32, None, "rank")):
         x = placeholder(graph, dtype, shape)
         assert words in tfcy.Session(graph).make_callable(op("Neg", x), [x]).explain()
 

@@ -10,7 +10,7 @@ import pytest
 
 import tfcy
 from tests.backends.test_control_flow import built
-from tests.support import run_python
+from tests.support import run_python, uncovered
 from tfcy import errors, ops
 
 
@@ -28,7 +28,7 @@ def looping(*, is_mixed=False, **options):
 
     def function(x, count):
         y = turn(x, count)
-        return [ops.strings.as_string(y) if is_mixed else y]
+        return [uncovered(y) if is_mixed else y]
 
     fetches, feeds = built(function, ("f4", [None, 64]), ("i8", []))
     run = tfcy.Session(feeds[0].graph, **options).make_callable(fetches, feeds)

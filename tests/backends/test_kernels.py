@@ -183,7 +183,7 @@ def test_a_convolution_with_a_group_for_each_channel(isa, taps, strides, dilatio
     )
     ours, values = compiled([y], [x]), np.rint(normal(2, 9, 13, 20))
     np.testing.assert_equal(ours(values), plain_session(graph).make_callable([plain], [x])(values))
-    assert ("slide" in ours.kernels) == (dilation == 1)
+    assert "slide" in ours.kernels
 
 
 @pytest.mark.parametrize("side", [None, 13, 14])

@@ -1,5 +1,6 @@
 """Graphs of which TensorFlow runs a part, and the compiled back end the rest."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 
 import tfcy
 from tests.backends.support import plain_session
-from tests.support import assert_same, const, invalid, op, placeholder, resource_variable
+from tests.support import assert_same, const, invalid, op, placeholder, resource_variable, uncovered
 from tfcy import errors
 
 RANDOM = np.random.default_rng(0)
@@ -27,6 +28,10 @@ def embedded(ids):
     return op("GatherV2", table, ids, const(ids.graph, 0, "i4"))
 
 
+def parsed(words, dtype="f4"):
+    return uncovered(op("StringToNumber", uncovered(words, "parse"), out_type=dtype))
+
+
 def mixed(session, fetches, feeds, **options):
     run = session.make_callable(fetches, feeds, **options)
     assert run.backend == "mixed", run.explain()
@@ -35,12 +40,12 @@ def mixed(session, fetches, feeds, **options):
 
 @pytest.fixture
 def text_model():
-    """TensorFlow parses, the kernels compute, TensorFlow takes a cosh, and so on."""
+    """TensorFlow parses, the kernels compute, TensorFlow passes a value on, and so on."""
     words = placeholder(tfcy.Graph(), bytes, [None], "words")
-    ids = op("StringToNumber", words, out_type="i4", name="parse")
+    ids = parsed(words, "i4")
     hidden = layers(embedded(ids))
-    y = layers(op("Cosh", hidden))
-    return [y, hidden, y, ids, words, op("AsString", op("Floor", y), name="text")], words
+    y = layers(uncovered(hidden))
+    return [y, hidden, y, ids, words, uncovered(op("AsString", uncovered(op("Floor", y))))], words
 
 
 def test_stages_give_tensorflows_results_and_each_is_its_own(isa, text_model):
@@ -52,7 +57,7 @@ def test_stages_give_tensorflows_results_and_each_is_its_own(isa, text_model):
         assert_same(results, reference(values), **CLOSE)
         assert not np.shares_memory(results[0], results[2])
     assert "5 regions" in run.explain()
-    assert "StringToNumber ('parse'): it is not covered" in run.explain()
+    assert re.search(r"DebugGradientIdentity \('parse'.*\): it is not covered", run.explain())
 
 
 @pytest.mark.parametrize("bad", ["10", "ten"])
@@ -81,14 +86,14 @@ def test_the_graph_neither_shows_the_stages_nor_gets_them_twice(text_model):
 
 def test_a_cut_must_pay():
     words = placeholder(graph := tfcy.Graph(), bytes, [None])
-    run = tfcy.Session(graph).make_callable(op("Neg", op("StringToNumber", words)), [words])
+    run = tfcy.Session(graph).make_callable(op("Neg", parsed(words)), [words])
     assert run.backend == "tensorflow"
     assert "no part of it is worth compiling" in run.explain()
 
 
 def test_a_shape_that_tensorflow_inferred_wrongly_is_noticed():
     words = placeholder(graph := tfcy.Graph(), bytes, None)
-    y = layers(op("StringToNumber", words))
+    y = layers(parsed(words))
     run = mixed(tfcy.Session(graph), y, [words])
     assert run([["1"] * 8]).shape == (1, 8)
     for values in (["1"] * 8, [["1"] * 7], [[["1"] * 8]]):
@@ -160,7 +165,7 @@ def test_another_callable_sees_what_a_stage_wrote():
 def test_a_timeout_ends_a_mixed_run():
     words = placeholder(graph := tfcy.Graph(), bytes, [])
     with graph.as_default():
-        start = op("StringToNumber", words)
+        start = parsed(words)
         [end] = tfcy.ops.while_loop(
             lambda x: tfcy.ops.not_equal(x, 0.0), lambda x: [x - 1], [start]
         )
@@ -186,9 +191,7 @@ def test_a_write_that_nothing_waits_for_comes_last():
 def test_a_check_that_no_result_needs_still_fails():
     words = placeholder(graph := tfcy.Graph(), bytes, [None])
     check = op("CheckNumerics", const(graph, np.nan), message="bad weight")
-    y = op(
-        "Identity", layers(embedded(op("StringToNumber", words, out_type="i4"))), after=[check.op]
-    )
+    y = op("Identity", layers(embedded(parsed(words, "i4"))), after=[check.op])
     with invalid("bad weight"):
         mixed(tfcy.Session(graph), y, [words])(["1"])
 

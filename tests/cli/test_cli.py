@@ -317,7 +317,7 @@ def test_bench_by_batch_size_and_threads():
 
 @pytest.mark.parametrize("name", ["composites", "tables", "switches.pb"])
 def test_bench_makes_up_inputs(oracle, name):
-    report = printed("bench", oracle / name, *QUICK)
+    report = printed("bench", oracle / name, "--backend=tensorflow", *QUICK)
     assert report["best_executor"] in report["executors_p50_us"]
 
 

@@ -31,6 +31,8 @@ def step_through(read, *values):
             return stepper.run(list(map(np.asarray, values)))
     except Invalid as refusal:
         raise refusal.kind(str(refusal)) from None
+    except MemoryError:
+        raise errors.ResourceExhaustedError("OOM") from None
 
 
 def interpret(interpreter, *values):

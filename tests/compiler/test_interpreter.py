@@ -71,7 +71,7 @@ def test_an_error_names_the_bad_value(function, indices, message):
 def test_an_assertion_shows_its_data(is_guarded):
     def checked(x):
         is_small = ops.reduce_max(x) < 5
-        data = [x * 0.5, ops.size(x), ops.strings.as_string(x)]
+        data = [x * 0.5, ops.size(x), raw.DebugGradientIdentity(x)]
 
         def complain():
             condition, *shown = map(ops.identity, [is_small, "too large:", *data])
@@ -231,13 +231,7 @@ def test_an_input_may_come_in_another_rank_than_was_guessed():
     assert "no matrices" in str(pair.compare(X[None]))
 
 
-def test_a_string_feed_gives_its_shape():
-    interpreter = interpreter_of(*built(lambda x: [ops.shape(x)], (tfcy.dtypes.string, [None])))
-    for rows in (0, 3):
-        assert interpret(interpreter, np.broadcast_to(np.array(b"", object), rows))[0] == [rows]
-
-
 def test_what_is_not_covered_is_left_to_tensorflow():
-    fetches, feeds = built(lambda x: [raw.Lgamma(x)], MATRIX)
-    with pytest.raises(Unsupported, match=r"Lgamma.*not covered"):
+    fetches, feeds = built(lambda x: [raw.MatrixSquareRoot(x)], MATRIX)
+    with pytest.raises(Unsupported, match=r"MatrixSquareRoot.*not covered"):
         outcome(interpret, Interpreter(reader_of(fetches, feeds), [None], None), X)

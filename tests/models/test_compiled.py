@@ -151,9 +151,9 @@ def test_signatures_share_one_packed_copy_of_the_weights(tmp_path, freeze, limit
 
 COMPILED = (
     "convolutions temporal residual application recurrent masked unrolled attention "
-    "transformer loops version_1"
+    "transformer loops version_1 clicks stateful"
 )
-MIXED = "clicks stateful streaming"
+MIXED = "streaming"
 
 
 @pytest.fixture(scope="module")

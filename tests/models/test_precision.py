@@ -250,7 +250,7 @@ def test_options_that_rule_out_compiling(product, options, reason):
 def test_a_model_that_it_would_not_change(saved, tmp_path, precision):
     with invalid(f"'{precision}' would change nothing.*'serving_default', no compiled op is a"):
         tfcy.load(write_product(tmp_path / "small.pb", width=8), precision=precision)
-    with invalid("'serving_default', no compiled.*'reverse', nothing is compiled.*'train', each"):
+    with invalid("'serving_default', no compiled.*'train', each.*'reverse', nothing is compiled"):
         tfcy.load(saved("negate", "reverse", "train"), precision=precision)
     with invalid("'serving_default', no compiled.*'mixed', it cannot run .*cannot be compiled"):
         tfcy.load(saved("negate", "mixed"), precision=precision, backend="compiled")
@@ -266,7 +266,7 @@ def test_a_model_without_signatures(tmp_path):
 def test_it_is_enough_that_another_signature_changes(saved, other):
     path = saved("negate", "reverse", other)
     model = tfcy.load(path, precision="int8")
-    assert model._context.has_session == (other != "product")
+    assert model._context.has_session == (other == "mixed")
     assert pickle.dumps(model)
     assert model.default_signature.precision == "float32"
     assert "Nothing runs in int8: no compiled op is" in model.default_signature.explain()
@@ -275,6 +275,7 @@ def test_it_is_enough_that_another_signature_changes(saved, other):
     with invalid("would change nothing in signature 'serving_default'"):
         tfcy.Predictor(path, precision="int8")({"x": X})
     if other == "count":
+        model.signatures[other](X)
         with pytest.raises(TypeError, match="may have changed its state"):
             pickle.dumps(model)
 

@@ -67,16 +67,14 @@ def test_reference_results(name, freeze, through_session):
     check_calls(name, through_session, freeze=freeze)
 
 
-BACKENDS = {
-    **dict.fromkeys(["cppflow_multi", "tfnet_lstm", "face_mask", "fsrcnn"], "compiled"),
-    **dict.fromkeys(["dtln", "kws_dnn", "kws_ds_cnn", "kws_crnn", "dataprofiler"], "mixed"),
-}
+# These have a random op, an op from a library, or a step of training.
+NEED_TENSORFLOW = "lstm_frozen", "text_segmenter", "regression_ckpt"
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_reference_results_on_every_instruction_set(name, isa):
     backends = check_calls(name)
-    assert name not in BACKENDS or backends == {BACKENDS[name]}
+    assert name in NEED_TENSORFLOW or backends == {"compiled"}
 
 
 def test_a_package_name_stands_for_its_op_libraries():

@@ -213,7 +213,7 @@ def stateful():
 
 @model
 def streaming():
-    """It writes before it computes, computes on both sides of an FFT, and returns a string."""
+    """It writes before it computes, computes on both sides of an uncovered op, and returns a string."""
     history, first, second, table = weights(4, 8), weights(8, 160), weights(81, 500), weights(10, 8)
 
     def call(ids):
@@ -221,7 +221,9 @@ def streaming():
             tf.concat([history[1:], tf.cast(ids[:1, None], "float32") + history[:1] / 2], 0)
         )
         hidden = tf.nn.relu((tf.gather(table, ids) + tf.reduce_mean(window, 0)) @ first)
-        y = tf.tanh(tf.abs(tf.signal.rfft(hidden)) @ second / 1000)
+        y = tf.tanh(
+            tf.cast(tf.abs(tf.signal.rfft(tf.cast(hidden, "float64"))), "float32") @ second / 1000
+        )
         return {"y": y, "again": y, "ids": ids, "text": tf.strings.as_string(ids), "window": window}
 
     return module(call, history, first, second, table, ids=([None], tf.int32))

@@ -213,11 +213,11 @@ def test_what_needs_tensorflow_says_so_and_how_to_install_it(tmp_path):
             return pytest.raises(tfcy.errors.NotFoundError, match=pattern)
 
         graph = Frozen()
-        graph.op("text", "AsString", graph.input("x", "f4", [None]), T="f4")
+        graph.op("text", "DebugGradientIdentity", graph.input("x", "f4", [None]), T="f4")
         path = graph.write(Path(sys.argv[1], "graph.pb"))
-        with needs(r"AsString is not covered \\('text'\\)"):
+        with needs(r"DebugGradientIdentity is not covered \\('text'\\)"):
             tfcy.load(path)
-        with pytest.raises(tfcy.errors.UnimplementedError, match="AsString"):
+        with pytest.raises(tfcy.errors.UnimplementedError, match="DebugGradientIdentity"):
             tfcy.load(path, backend="compiled")
         with needs("backend='tensorflow'"):
             tfcy.load(DIGITS, backend="tensorflow")

@@ -32,7 +32,8 @@ def write_two_signatures(folder):
     """Write the lookup model, and beside it a signature with an op that tfcy does not compile."""
     graph = lookup_graph()
     graph.op("z", "Neg", graph.input("x", "f4", [None]), T="f4")
-    graph.op("text", "AsString", "ids", T="i4")
+    graph.op("passed", "DebugGradientIdentity", "ids", T="i4")
+    graph.op("text", "AsString", "passed", T="i4")
     meta = {"meta_info_def": {"tags": ["serve"]}, "graph_def": graph.graph_def}
     model = tfcy.protos.SavedModel(meta_graphs=[meta])
     names = {"serving_default": ("x", "z"), "lookup": ("ids", "y"), "text": ("ids", "text")}
@@ -107,7 +108,7 @@ def test_only_the_signature_that_needs_tensorflow_loads_it_or_fails(tmp_path, wo
             assert (status, answer) == (200, {"outputs": ["7"]})
         else:
             assert status == 501
-            assert all(words in answer["error"] for words in ("AsString", "pip install"))
+            assert all(words in answer["error"] for words in ("DebugGradientIdentity", "pip install"))
         for _ in range(4):
             check_the_others()
 

@@ -109,6 +109,12 @@ cdef tuple hold_strings(array):
     return pointers, (stored, items)
 
 
+def check_size(shape, dtype):
+    """Raise `MemoryError` for a shape that NumPy would refuse, even if it has no elements."""
+    if math.prod([size for size in shape if size > 0]) * dtype.itemsize >= 2**62:
+        raise MemoryError
+
+
 cdef cnp.ndarray read_output(const Output* output, dtype):
     """Return a copy of a result's elements, as a vector."""
     cdef cnp.ndarray array = np.empty(max(output.count, 0), dtype)
@@ -177,6 +183,7 @@ cdef class _Call:
 
     cdef int describe_output(self, int position, dtype, shape) except -1:
         cdef Output* target = &self.call.outputs[position]
+        check_size(shape, dtype)
         target.dtype, target.itemsize = _to_code(dtype), dtype.itemsize
         target.rank, target.dims = len(shape), self.integers(shape)
         if -1 in shape:

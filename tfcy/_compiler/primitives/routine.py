@@ -15,7 +15,7 @@ from tfcy._compiler.refusals import Invalid, Unsupported
 from tfcy._compiler.steps import invoke_step
 from tfcy._compiler.values import INT64, DType
 from tfcy._cpu.program import LIMITS
-from tfcy._cpu.routine_calls import ROUTINES, call_routine
+from tfcy._cpu.routine_calls import ROUTINES, call_routine, check_size
 from tfcy._ir.constant import Array
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim
@@ -97,10 +97,11 @@ class Routine(Primitive):
             raise
         except OpError as error:
             raise Invalid(str(error), type(error)) from None
-        return [
-            vector.reshape(list(map(size, _as_found(shape, found))))
-            for vector, (_, shape) in zip(vectors, self.outputs, strict=True)
-        ]
+        results = []
+        for vector, (dtype, planned) in zip(vectors, self.outputs, strict=True):
+            check_size(shape := list(map(size, _as_found(planned, found))), dtype)
+            results.append(vector.reshape(shape))
+        return results
 
     def lower(self, emitter: Emitter, node: Node) -> Layout:
         inputs = [emitter.dense_from(0, x) for x in node.inputs]

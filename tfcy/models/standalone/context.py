@@ -365,10 +365,13 @@ def _arrange_results(outline: Outline) -> tuple[Nest, list[tuple[str, Any]]]:
     feeds, fetches = outline.run()
     order = sorted(range(len(fetches)), key=lambda i: fetches[i] in feeds)
     positions = iter(sorted(range(len(order)), key=order.__getitem__))
-    structure = {key: item.nest(list(item.names)) for key, item in outline.outputs.items()}
+    structure = {
+        key: item.nest([next(positions) for _ in item.names])
+        for key, item in outline.outputs.items()
+    }
     described = [
         (f"fetch {tensor.name!r}", tensor.shape) if i else (f"output {key!r}", item.shape)
         for key, item in outline.outputs.items()
         for i, tensor in enumerate(item.tensors)
     ]
-    return Nest(structure, lambda _: next(positions)), [described[i] for i in order]
+    return Nest(structure, int), [described[i] for i in order]
