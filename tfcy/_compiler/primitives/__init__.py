@@ -5,16 +5,16 @@ and the function that adds it to a builder, which works out its shape and folds 
 
 | File | Primitives |
 |---|---|
-| `ends` | `Input`, `Variable`, `ConstantValue`, `Integers`, `Result` |
-| `views` | `Reshape`, `Broadcast`, `Transpose`, `Slice`, `Patches`, and `Copy` |
+| `ends`, `lookup_table` | `Input`, `Variable`, `ConstantValue`, `Integers`, `Result`, tables |
+| `views`, `frames` | `Reshape`, `Broadcast`, `Transpose`, `Slice`, `Patches`, `Frames`, `Copy` |
 | `concat`, `pad`, `gather`, `overwrite` | `Concat`, `Pad`, `Gather` and `Overwrite`, which move |
-| `map`, `bucketize` | `Map` and `Bucketize`, which work element by element |
+| `map`, `casts`, `bucketize` | `Map` and `Bucketize`, which work element by element |
 | `row_kernel`, `columns` | `RowKernel` and `Columns`, which work along one axis |
-| `product`, `pack`, `window` | `Product`, `ItemProduct`, `Pack` and `Window`, for tiles |
+| `product`, `double_product`, `pack`, `window` | products, `Pack` and `Window`, for tiles |
 | `attention`, `normalize`, `winograd`, `words` | those that only a rewrite adds |
-| `loop` | `Loop` and its parts |
+| `loop`, `carrying` | `Loop` and its parts |
 | `measure` | `Measure`, by which a size depends on values |
-| `routine` | `Routine`, for irregular work, and `Part` |
+| `routine`, `row_routine` | `Routine`, `Part` and `RowRoutine`, for irregular work |
 
 `base` has the class `Primitive`, whose parameters `record` provides for. `interfaces` says what a
 primitive may ask of other code.

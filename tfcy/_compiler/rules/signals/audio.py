@@ -7,7 +7,7 @@ import math
 
 from tfcy._compiler.builder import Builder
 from tfcy._compiler.primitives.routine import Found
-from tfcy._compiler.primitives.rowwise import invoke_rowwise
+from tfcy._compiler.primitives.row_routine import invoke_on_rows
 from tfcy._compiler.rules.table import expect, rule, verify
 from tfcy._compiler.values import FLOAT, INT32, STRING
 from tfcy._ir.node import Node, Value
@@ -57,4 +57,4 @@ def _cepstrum(b: Builder, node: Node, powers: Value, rate: Value) -> Value:
     result, parameters = (FLOAT, (*powers.shape[:2], count)), [bands, lower, upper]
     if 0 in powers.shape:  # the rate is still checked
         return b.invoke("mfcc", [powers, rate], [result], parameters)[0]
-    return invoke_rowwise(b, "mfcc", [powers, rate], result, [0, 1], parameters, can_fail=True)
+    return invoke_on_rows(b, "mfcc", [powers, rate], result, parameters, True, [0, 1], batched=1)

@@ -7,7 +7,7 @@ empty axis is transformed into zeros, where TensorFlow leaves its result unset.
 from __future__ import annotations
 
 from tfcy._compiler.builder import Builder
-from tfcy._compiler.primitives.rowwise import invoke_rowwise
+from tfcy._compiler.primitives.row_routine import invoke_on_rows
 from tfcy._compiler.rules.signals.parts import Parts, join, split
 from tfcy._compiler.rules.table import dtype_attr, expect, measured_sizes, rule, verify
 from tfcy._compiler.values import COMPLEX, FLOAT
@@ -28,7 +28,7 @@ def _real_transform(b: Builder, node: Node, x: Value, fft_length: Value) -> Valu
     x = _cropped(b, x, axes, lengths)
     bins = 0 if lengths[-1] == 0 else floordiv(lengths[-1], 2) + 1
     rows = _as_matrix(b, x)
-    both = invoke_rowwise(b, "real_fft", [rows], (FLOAT, (2, rows.shape[0], bins)), [1])
+    both = invoke_on_rows(b, "real_fft", [rows], (FLOAT, (2, rows.shape[0], bins)), axes=[1])
     return join(b, *_along(b, _apart(b, both, (*x.shape[:-1], bins)), axes[:-1], False))
 
 
@@ -42,7 +42,7 @@ def _inverse_real_transform(b: Builder, node: Node, z: Value, fft_length: Value)
     z = _cropped(b, z, axes, [*others, floordiv(length, 2) + 1])
     matrices = [_as_matrix(b, part) for part in _along(b, split(b, z), axes[:-1], True)]
     result = FLOAT, (matrices[0].shape[0], length)
-    samples = invoke_rowwise(b, "inverse_real_fft", matrices, result, [0])
+    samples = invoke_on_rows(b, "inverse_real_fft", matrices, result)
     return b.reshape(samples, (*z.shape[:-1], length))
 
 
@@ -83,7 +83,7 @@ def _along(b: Builder, parts: Parts, axes: range, is_inverse: bool) -> Parts:
         dims = product(shape[:axis]), shape[axis], product(shape[axis + 1 :])
         name, own = ("fft", dims[:2]) if dims[2] == 1 else ("fft_of_columns", dims)
         inputs = [b.reshape(part, own) for part in parts]
-        both = invoke_rowwise(b, name, inputs, (FLOAT, (2, *own)), [1], [is_inverse])
+        both = invoke_on_rows(b, name, inputs, (FLOAT, (2, *own)), [is_inverse], axes=[1])
         parts = _apart(b, both, shape)
     return parts
 

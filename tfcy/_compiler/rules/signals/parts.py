@@ -12,7 +12,7 @@ from tfcy import dtypes
 from tfcy._compiler.builder import Builder
 from tfcy._compiler.primitives.pad import Pad
 from tfcy._compiler.primitives.routine import Routine
-from tfcy._compiler.primitives.rowwise import invoke_rowwise
+from tfcy._compiler.primitives.row_routine import invoke_on_rows
 from tfcy._compiler.primitives.views import Broadcast, Reshape, Slice, Transpose
 from tfcy._compiler.rules.table import RULES, expect
 from tfcy._compiler.values import COMPLEX, FLOAT, DType
@@ -40,7 +40,7 @@ def on_elements(
     """Call an elementwise routine, with broadcasting."""
     shape = b.broadcast_shape([x.shape for x in inputs])
     inputs = [b.broadcast(x, shape) for x in inputs]
-    return invoke_rowwise(b, name, inputs, (dtype, shape), range(len(shape)), parameters)
+    return invoke_on_rows(b, name, inputs, (dtype, shape), parameters, axes=range(len(shape)))
 
 
 def join(b: Builder, re: Value, im: Value) -> Value:

@@ -81,7 +81,7 @@ def _bilinear(b: Builder, node: Node, x: Value, size: Value) -> Value:
         return b.cast(x, FLOAT)
     images = x if x.dtype == "uint8" else b.cast(x, FLOAT)
     parameters = [node.attr("align_corners").b, node.attr("half_pixel_centers").b]
-    return invoke_on_rows(b, "resize_bilinear", [images], (FLOAT, shape), parameters, False)
+    return invoke_on_rows(b, "resize_bilinear", [images], (FLOAT, shape), parameters)
 
 
 @rule("ResizeBicubic ResizeArea")
@@ -89,7 +89,7 @@ def _weighted(b: Builder, node: Node, x: Value, size: Value) -> Value:
     shape = _resized_shape(b, node, x, size)
     name = "resize_area" if node.op == "ResizeArea" else "resize_bicubic"
     parameters = [node.attr("align_corners").b, node.attr("half_pixel_centers").b]
-    return invoke_on_rows(b, name, [b.cast(x, FLOAT)], (FLOAT, shape), parameters, False)
+    return invoke_on_rows(b, name, [b.cast(x, FLOAT)], (FLOAT, shape), parameters)
 
 
 @rule("ScaleAndTranslate")
@@ -101,7 +101,9 @@ def _scale(b: Builder, node: Node, x: Value, size: Value, scale: Value, shift: V
         b.unify(vector.shape[0], 2)
     inputs = [b.cast(x, FLOAT), scale, shift]
     parameters = [_FILTERS.index(kind), node.attr("antialias").b]
-    return invoke_on_rows(b, "scale_and_translate", inputs, (FLOAT, shape), parameters)
+    return invoke_on_rows(
+        b, "scale_and_translate", inputs, (FLOAT, shape), parameters, True, batched=1
+    )
 
 
 @rule("ImageProjectiveTransformV2 ImageProjectiveTransformV3")
@@ -119,4 +121,4 @@ def _project(b: Builder, node: Node, x: Value, maps: Value, size: Value, *given:
     inputs = [b.cast(x, FLOAT), b.broadcast(maps, (images, 8)), filler]
     output = FLOAT, (images, *new_sides(b, size), channels)
     parameters = [method == b"BILINEAR", _FILL_MODES.index(mode)]
-    return b.cast(invoke_on_rows(b, "project", inputs, output, parameters, False, 2), x.dtype)
+    return b.cast(invoke_on_rows(b, "project", inputs, output, parameters, batched=2), x.dtype)
