@@ -17,6 +17,7 @@ from tfcy._compiler.recipes import RecipeWriter
 from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rewrites.activations import recognize_activations
 from tfcy._compiler.rewrites.attending import recognize_attention
+from tfcy._compiler.rewrites.bags import fold_gathers_into_segments
 from tfcy._compiler.rewrites.convolving import choose_winograd
 from tfcy._compiler.rewrites.cropping import skip_unread_pixels
 from tfcy._compiler.rewrites.draft import Draft, drop_unused
@@ -50,6 +51,7 @@ PRIMITIVE_REWRITES: tuple[Callable[[Draft], None], ...] = (
     lower_precision,
     choose_winograd,
     pack_matrices,
+    fold_gathers_into_segments,
     copy_strided_tables,
     drop_unused,
     choose_weights,

@@ -10,6 +10,7 @@ import numpy as np
 from tfcy._messages import format_shape
 from tfcy._values.columns import is_column
 from tfcy._values.convert import as_array, check_cast
+from tfcy._values.parts import are_sound_splits, is_sound_sparse
 from tfcy.errors import InvalidArgumentError, _in_context
 from tfcy.specs import Shape, TensorSpec, compatible, shape_from_proto
 
@@ -218,6 +219,11 @@ def split(label: str, spec: TensorSpec, value: object) -> list[object]:
 
     The parts are checked against each other, because TensorFlow's kernels trust them to agree.
     """
+    if isinstance(spec, RaggedSpec):
+        if type(value) is RaggedValue and spec.ragged_rank == 1 and are_sound_splits(*value):
+            return list(value)
+    elif type(value) is SparseValue and is_sound_sparse(*value, spec.shape):
+        return list(value)
     try:
         if isinstance(spec, RaggedSpec):
             return _split_ragged(spec, value)
