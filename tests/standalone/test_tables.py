@@ -11,9 +11,10 @@ import pytest
 import tfcy
 from tests.compiler.support import outcome
 from tests.standalone.processes import run_without_tensorflow
-from tests.standalone.saved import Saved, Twins, assert_alike, is_alone, shape_attr
+from tests.standalone.saved import Saved, Stateful, Twins, assert_alike, is_alone, shape_attr
 from tests.support import shared_model
 from tfcy import errors
+from tfcy.models.standalone import drafting
 
 PAIRS = ["O O", "O i8", "O i4", "O f4", "O f8", "O ?", "i8 O", "i8 i8", "i8 f4", "i4 i4", "i4 O"]
 
@@ -239,6 +240,41 @@ def test_a_session_gets_a_table_from_memory_and_compiles_its_lookups(tmp_path, f
     assert signature.select("y0").backend == "compiled"
     model.write_frozen(tmp_path / "frozen.pb")
     assert look_up(tfcy.load(tmp_path / "frozen.pb"), "b", "z") == [1, -1]
+
+
+def test_the_cache_holds_no_vocabulary(tmp_path, monkeypatch):
+    monkeypatch.setenv("TFCY_CACHE_DIR", str(tmp_path / "cache"))
+    saved = Saved()
+    sign_lookup(saved, add_table(saved, strings("secret", "b"), np.int64([4, 5])), "O", "i8")
+    assert look_up(tfcy.load(saved.save(tmp_path / "model")), "secret") == [4]
+    monkeypatch.setattr(drafting, "draft", None)
+    assert look_up(tfcy.load(tmp_path / "model"), "b", "c") == [5, -1]
+    files = [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
+    assert not any(b"secret" in path.read_bytes() for path in files)
+
+
+def test_composed_models_have_their_own_tables_and_state(tmp_path):
+    first, saved = Stateful(), Saved()
+    count = first.variable(np.int64(0))
+    first.then("AssignAddVariableOp", count, np.int64(1), dtype="i8")
+    first.sign([], [first.read(count, "i8")])
+    table = add_table(saved, np.int64([2, 3]), strings("two", "three"))
+    sign_lookup(saved, table, "i8", "O", [(), ()])
+    counter, names = tfcy.load(first.save(tmp_path / "a")), tfcy.load(saved.save(tmp_path / "b"))
+    counter()
+    both = tfcy.compose(counter, names, {"x": "y0"})
+    assert [both(d="many")["y0"].item() for _ in range(3)] == [b"two", b"three", b"many"]
+    assert counter()["y0"] == 2
+    assert all(map(is_alone, (counter, names, both)))
+
+
+def test_a_predictor_looks_words_up(tmp_path):
+    saved = Saved()
+    table = add_table(saved, strings("a", "b"), np.int64([4, 5]))
+    x = saved.input("x", "O", [None])
+    saved.sign([x], [saved.add("LookupTableFindV2", table, x, np.int64(0), Tin="O", Tout="i8")])
+    predictor = pickle.loads(pickle.dumps(tfcy.Predictor(saved.save(tmp_path))))
+    assert predictor({"x": strings("b", "c", "a")})["y0"].tolist() == [5, 0, 4]
 
 
 def test_a_write_to_a_table_is_seen_by_the_next_lookup(tmp_path):

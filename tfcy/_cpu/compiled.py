@@ -109,6 +109,8 @@ class StateUse(NamedTuple):
     """The position in `fed` of each result's variable."""
     patched: tuple[int, ...] = ()
     """The same for the two further results of each patch: the values and the numbers of rows."""
+    reads_weights: bool = False
+    """The programs also read variables that are not fed, and that other runs write."""
     writes_floats: bool = False
     waste: str = ""
     """Describes a write that copies far more than it changes."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,12 +45,12 @@ class TableType(NamedTuple):
             return (rows, 1), (rows, *(self.value_shape or (1,)))
         return (rows,), (rows, *self.value_shape)
 
-    def build(self, keys: Array, values: Array, marks: Array | None = None) -> Array:
+    def build(self, keys: Array, values: Array, marks: Sequence[Any] = ()) -> Array:
         """Return a table's block. `marks` are the empty and the deleted key of a dense table."""
         inputs = [
             keys.reshape(-1),
             values.reshape(keys.size, self.width),
-            np.empty(0, keys.dtype) if marks is None else marks,
+            np.array(marks, keys.dtype),
         ]
         try:
             [block], _ = call_routine(

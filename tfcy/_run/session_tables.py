@@ -60,7 +60,8 @@ class SessionTables:
     def _copy(self, node: Node) -> Array:
         if not (contents := self._fetch(reading.read_ports(self._live(node)))):
             raise Unsupported(f"the table {node.name!r} cannot be exported")
-        return table_type(node).build(*contents)
+        keys, values = contents
+        return table_type(node).build(keys, values)
 
     def _live(self, node: Node) -> LiveNode:
         live = self._router.engine.graph.find(str(node.key))

@@ -1,17 +1,15 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True
-"""The variables that a model without a session writes, and the executable that writes them.
+"""The executable of a signature that uses the state of a model without a session.
 
-A value never changes while anything else holds it. A run computes new values from those that it
-holds, or new rows for them, and stores them all at once if it succeeds.
+A run computes new values from those that it holds, or new rows for them. It stores them all at
+once if it succeeds.
 """
 
 cimport cython
 from libc.stdint cimport int64_t
 from libc.stdlib cimport calloc, free
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 from posix.unistd cimport usleep
-
-cimport numpy as cnp
 
 from tfcy._backends.caller cimport check_signals, is_interrupted
 from tfcy._backends.executable cimport (
@@ -25,195 +23,26 @@ from tfcy._backends.executable cimport (
     Run,
     limit_run,
 )
-from tfcy._core.scratch cimport Scratch
 from tfcy._core.status cimport CODE_CANCELLED, CODE_DEADLINE_EXCEEDED, set_status
-from tfcy._cpu.linked cimport Link, ProgramRing
 from tfcy._cpu.weights cimport Contents, Weight, item_at, new_contents, release_contents
 from tfcy._platform.clock cimport now
 from tfcy._platform.sync cimport (
-    atomic_add,
     atomic_load,
-    init_condition,
-    pthread_atfork,
     pthread_cond_signal,
-    pthread_cond_t,
-    pthread_mutex_init,
     pthread_mutex_lock,
-    pthread_mutex_t,
     pthread_mutex_unlock,
     wait_until,
 )
-from tfcy._run.standalone cimport copy_result
+from tfcy._run.state_store cimport StateStore, hold, this_thread
 from tfcy._values.feed cimport Feed
-from tfcy._values.fetch cimport MAX_BLOCK_RANK, Result, array_for, read_result, release_result
+from tfcy._values.fetch cimport Result, release_result
 from tfcy._values.ownership cimport Layout, copy_block
-
-import numpy as np
-
-cnp.import_array()
-
-
-cdef extern from "pythread.h" nogil:
-    unsigned long PyThread_get_thread_ident()
 
 
 cdef enum:
     WAIT_NANOSECONDS = 20_000_000  # between two looks at the signals
     POLL_MICROSECONDS = 20
     COPIED_BYTES_PER_NANOSECOND = 2
-
-cdef pthread_mutex_t stores_lock
-cdef Link stores  # the head of a ring
-stores.previous = stores.next = &stores
-pthread_mutex_init(&stores_lock, NULL)
-
-
-cdef void before_fork() noexcept nogil:
-    """Wait until no thread is storing values, or computing weights from them."""
-    pthread_mutex_lock(&stores_lock)
-    cdef Link* link = stores.next
-    while link != &stores:
-        pthread_mutex_lock((<StateStore>link.owner).mutex)
-        link = link.next
-
-
-cdef void after_fork() noexcept nogil:
-    cdef Link* link = stores.next
-    while link != &stores:
-        pthread_mutex_unlock((<StateStore>link.owner).mutex)
-        link = link.next
-    pthread_mutex_unlock(&stores_lock)
-
-
-cdef void after_fork_in_child() noexcept nogil:
-    cdef Link* link = stores.next
-    while link != &stores:
-        (<StateStore>link.owner).forget_other_threads()
-        link = link.next
-    after_fork()
-
-
-pthread_atfork(before_fork, after_fork, after_fork_in_child)
-
-
-@cython.final
-cdef class _Held:
-    """Keeps one value of a variable alive for an array."""
-
-    cdef Contents* contents
-
-    def __dealloc__(self):
-        release_contents(self.contents)
-
-    cdef read(self):
-        cdef Layout layout
-        cdef int64_t dims[MAX_BLOCK_RANK]
-        cdef void* data = read_result(&self.contents.result, &layout, dims)
-        array = array_for(&layout, data, self)
-        array.flags.writeable = False
-        return array
-
-
-@cython.final
-@cython.no_gc
-cdef class StateStore:
-    """Holds a model's state, as the `weights` of variables by their identities.
-
-    The lock of `ring` guards them, so that its programs can read them as weights too. Writing runs
-    also take turns, for which they hold no lock.
-    """
-
-    cdef readonly int64_t commits
-    cdef dict weights
-    cdef ProgramRing ring
-    cdef pthread_mutex_t* mutex
-    cdef pthread_cond_t turn_ended
-    cdef unsigned long writer  # the thread whose turn it is, or 0
-    cdef bint is_sealed
-    cdef Link link
-
-    def __cinit__(self, ProgramRing ring not None, dict weights not None):
-        self.ring, self.mutex, self.weights = ring, &ring.mutex, dict(weights)
-        init_condition(&self.turn_ended)
-        self.link.owner = <void*>self
-        if weights:
-            with nogil:
-                pthread_mutex_lock(&stores_lock)
-                self.link.previous, self.link.next = &stores, stores.next
-                self.link.next.previous = stores.next = &self.link
-                pthread_mutex_unlock(&stores_lock)
-
-    def __dealloc__(self):
-        if self.link.next != NULL:
-            with nogil:
-                pthread_mutex_lock(&stores_lock)
-                self.link.previous.next = self.link.next
-                self.link.next.previous = self.link.previous
-                pthread_mutex_unlock(&stores_lock)
-
-    def initialize(self, identity, array):
-        """Give a variable a copy of its first value, before any run."""
-        cdef Weight weight = <Weight?>self.weights[identity]
-        cdef Result result
-        memset(&result, 0, sizeof(Result))
-        try:
-            copy_result(&result, np.asarray(array, order="C"))
-            if not weight.replace(&result, 0):
-                raise MemoryError("no memory for a variable")
-        finally:
-            release_result(&result)
-
-    def read(self, identities):
-        """Return the values that some variables have at one moment, or raise `LookupError`."""
-        cdef tuple weights = tuple([<Weight?>self.weights[key] for key in identities])
-        cdef list held = [_Held() for _ in weights]
-        cdef Scratch contents = Scratch(len(weights), sizeof(Contents*))
-        cdef int i, count = len(weights)
-        cdef bint has_values
-        with nogil:
-            pthread_mutex_lock(self.mutex)
-            has_values = hold(<void*>weights, count, <Contents**>contents.ptr)
-            pthread_mutex_unlock(self.mutex)
-        if not has_values:
-            raise LookupError("the variables have been freed")
-        for i in range(count):
-            (<_Held>held[i]).contents = (<Contents**>contents.ptr)[i]
-        return [(<_Held>item).read() for item in held]
-
-    def seal(self, bint is_sealed=True):
-        """Refuse all writes from now on, or accept them again. A run that is refused declines."""
-        with nogil:
-            pthread_mutex_lock(self.mutex)
-            self.is_sealed = is_sealed
-            pthread_mutex_unlock(self.mutex)
-
-    def close(self):
-        """Free the values. No program may run any more."""
-        cdef tuple weights = tuple([<Weight?>weight for weight in self.weights.values()])
-        cdef int i, count = len(weights)
-        with nogil:
-            pthread_mutex_lock(self.mutex)
-            self.is_sealed = True
-            for i in range(count):
-                (<Weight>item_at(<void*>weights, i)).give_back()
-            pthread_mutex_unlock(self.mutex)
-
-    cdef void forget_other_threads(self) noexcept nogil:
-        init_condition(&self.turn_ended)
-        if self.writer != PyThread_get_thread_ident():
-            self.writer = 0
-
-
-cdef bint hold(void* weights, int count, Contents** held) noexcept nogil:
-    """Take a reference to each weight's value, under the lock. Return False if there are none."""
-    cdef int i
-    for i in range(count):
-        if (<Weight>item_at(weights, i)).contents == NULL:
-            return False
-    for i in range(count):
-        held[i] = (<Weight>item_at(weights, i)).contents
-        atomic_add(&held[i].holders, 1)
-    return True
 
 
 cdef struct Attempt:  # one run of the executable that has no effects
@@ -235,7 +64,7 @@ cdef class StatefulRun(Executable):
     cdef StateStore store
     cdef tuple fed, written  # of weights. Those that are patched come last.
     cdef int fed_count, written_count, whole_count
-    cdef bint commits
+    cdef bint commits, reads_weights
     cdef int64_t timeout  # in nanoseconds, or 0
 
     def __cinit__(
@@ -246,7 +75,7 @@ cdef class StatefulRun(Executable):
         self.fed = tuple([<Weight?>store.weights[identity] for identity in use.fed])
         self.written = tuple([self.fed[position] for position in [*use.written, *use.patched]])
         self.fed_count, self.written_count = len(self.fed), len(self.written)
-        self.whole_count = len(use.written)
+        self.whole_count, self.reads_weights = len(use.written), use.reads_weights
         self.commits = commits and self.written_count
         self.backend, self.executor = pure.backend, pure.executor
         self.feed_count = pure.feed_count - self.fed_count
@@ -257,18 +86,23 @@ cdef class StatefulRun(Executable):
     cdef Outcome run(self, Run* run) noexcept nogil:
         if self.timeout:  # Waiting for its turn counts.
             limit_run(run, now() + self.timeout)
-        cdef bint is_outdated = True
-        cdef Outcome outcome = DECLINED
+        cdef bint is_outdated
+        cdef Outcome outcome = self.attempt(run, True, self.commits, &is_outdated)
         while is_outdated:
-            outcome = self.attempt(run, True, &is_outdated)
+            outcome = self.attempt(run, True, True, &is_outdated)
         return outcome
 
     cdef Outcome try_run(self, Run* run) noexcept nogil:
         cdef bint is_outdated
-        return self.attempt(run, False, &is_outdated)
+        return self.attempt(run, False, self.commits, &is_outdated)
 
-    cdef Outcome attempt(self, Run* run, bint may_wait, bint* is_outdated) noexcept nogil:
-        """Run once. If a signal handler has written meanwhile, decline and set `is_outdated`."""
+    cdef Outcome attempt(
+        self, Run* run, bint may_wait, bint takes_turn, bint* is_outdated
+    ) noexcept nogil:
+        """Run once. Decline and set `is_outdated` if a write meanwhile has spoiled the results.
+
+        In this run's own turn, only a signal handler can have written.
+        """
         cdef int i, feed_count = self.pure.feed_count, result_count = self.pure.result_count
         cdef Feed* feeds = <Feed*>calloc(
             1,
@@ -284,7 +118,7 @@ cdef class StatefulRun(Executable):
             Run(feeds, results, run.status, run.caller, NULL, NULL, run.deadline),
             held, held + self.fed_count, 0, False,
         )
-        cdef Outcome outcome = self.begin(&own, may_wait)
+        cdef Outcome outcome = self.begin(&own, may_wait, takes_turn)
         if outcome == DONE:
             if self.feed_count:
                 memcpy(feeds, run.feeds, self.feed_count * sizeof(Feed))
@@ -293,7 +127,7 @@ cdef class StatefulRun(Executable):
             outcome = self.pure.run(&own.run) if may_wait else self.pure.try_run(&own.run)
         if outcome == DONE and self.commits:
             outcome = self.prepare(&own, run)
-        if self.commits and (own.has_turn or outcome == DONE):
+        if own.has_turn or (outcome == DONE and (self.commits or self.reads_weights)):
             outcome = self.end(&own, outcome, may_wait, is_outdated)
         for i in range(result_count):
             if outcome == DONE and i < self.result_count:
@@ -305,17 +139,17 @@ cdef class StatefulRun(Executable):
         free(feeds)
         return outcome
 
-    cdef Outcome begin(self, Attempt* own, bint may_wait) noexcept nogil:
-        """Take the variables' values, in this run's turn if it writes."""
-        cdef unsigned long thread = PyThread_get_thread_ident()
+    cdef Outcome begin(self, Attempt* own, bint may_wait, bint takes_turn) noexcept nogil:
+        """Take the values of the variables that are fed."""
+        cdef unsigned long thread = this_thread()
         cdef Outcome outcome = DONE
         pthread_mutex_lock(self.store.mutex)
         # A signal handler cannot wait for the run that it has interrupted.
-        while self.commits and self.store.writer not in (0, thread) and outcome == DONE:
+        while takes_turn and self.store.writer not in (0, thread) and outcome == DONE:
             outcome = self.wait(&own.run) if may_wait else DECLINED
         if outcome == DONE and not hold(<void*>self.fed, self.fed_count, own.held):
             outcome = REFUSED
-        if outcome == DONE and self.commits and not self.store.writer:
+        if outcome == DONE and takes_turn and not self.store.writer:
             self.store.writer, own.has_turn = thread, True
         own.commits = self.store.commits
         pthread_mutex_unlock(self.store.mutex)
@@ -352,26 +186,33 @@ cdef class StatefulRun(Executable):
     cdef Outcome end(
         self, Attempt* own, Outcome outcome, bint may_wait, bint* is_outdated
     ) noexcept nogil:
-        """Store the new values of a run that is `DONE`, and end its turn."""
-        cdef int i
+        """Store any new values of a run that is `DONE`, and end its turn."""
         pthread_mutex_lock(self.store.mutex)
         is_outdated[0] = outcome == DONE and self.store.commits != own.commits
-        if outcome == DONE and (self.store.is_sealed or is_outdated[0]):
+        if is_outdated[0]:
             outcome = DECLINED
-        for i in range(self.whole_count, self.written_count):
-            if outcome == DONE:
-                outcome = self.prepare_patch(own, i, may_wait)
-        if outcome == DONE:
-            self.store.commits += 1
-            for i in range(self.written_count):
-                (<Weight>item_at(<void*>self.written, i)).exchange(&own.made[i])
-            for i in range(self.whole_count, self.written_count):
-                apply_patch((<Weight>item_at(<void*>self.written, i)).contents, self.patch(own, i))
+        elif outcome == DONE and self.commits:
+            outcome = DECLINED if self.store.is_sealed else self.commit(own, may_wait)
         if own.has_turn:
             self.store.writer = 0
             pthread_cond_signal(&self.store.turn_ended)
         pthread_mutex_unlock(self.store.mutex)
         return outcome
+
+    cdef Outcome commit(self, Attempt* own, bint may_wait) noexcept nogil:
+        """Store all new values or none. This needs the lock."""
+        cdef Outcome outcome
+        cdef int i
+        for i in range(self.whole_count, self.written_count):
+            outcome = self.prepare_patch(own, i, may_wait)
+            if outcome != DONE:
+                return outcome
+        self.store.commits += 1
+        for i in range(self.written_count):
+            (<Weight>item_at(<void*>self.written, i)).exchange(&own.made[i])
+        for i in range(self.whole_count, self.written_count):
+            apply_patch((<Weight>item_at(<void*>self.written, i)).contents, self.patch(own, i))
+        return DONE
 
     cdef const Result* patch(self, Attempt* own, int position) noexcept nogil:
         """Return the two results that are the patch of one of `written`."""

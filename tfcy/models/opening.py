@@ -140,7 +140,7 @@ def _open_alone(
 
 def _furnished(context: Standalone, blueprint: Blueprint, prefix: Prefix | None) -> Model:
     """Read the weights, and link the first signature on the way, so that few are held twice."""
-    weights = WeightStore(blueprint, prefix)
+    weights = WeightStore(blueprint, prefix, context.constant)
     try:
         context.furnish(blueprint, weights)
         model = Model(context, blueprint.outlines)

@@ -28,13 +28,21 @@ class Stored(NamedTuple):
     shape: tuple[int, ...]
 
 
+class InGraph(NamedTuple):
+    """The constant whose node has this key."""
+
+    key: Hashable
+    shape: tuple[int, ...]
+
+
 class Contents(NamedTuple):
     """The keys and the values of a table. A dense one also has the `marks` of unused buckets."""
 
     type: TableType
-    keys: Stored | Constant
-    values: Stored | Constant
-    marks: Constant | None = None
+    keys: Stored | InGraph | Constant | None
+    values: Stored | InGraph | Constant | None
+    """Both are None if the table is empty."""
+    marks: tuple[Any, ...] = ()
 
 
 class StateVariable(NamedTuple):
@@ -89,7 +97,7 @@ class Blueprint(NamedTuple):
     """The name of the signature to prepare."""
 
     def holds_values(self) -> bool:
-        """Tell whether it has elements that do not come from the checkpoint."""
+        """Tell whether it has elements that are in neither the checkpoint nor the graph."""
         parts = (part for table in self.tables.values() for part in table[1:])
         return any(isinstance(source, Constant) for source in (*self.variables.values(), *parts))
 

@@ -15,7 +15,8 @@ from tfcy._run.profiles import OpTime
 from tfcy._run.regions import Choice, OnKernels, Settings, Trace
 from tfcy._run.signature import NamedPlan
 from tfcy._run.standalone import StandaloneRun
-from tfcy._run.stateful import StatefulRun, StateStore
+from tfcy._run.state_store import StateStore
+from tfcy._run.stateful import StatefulRun
 from tfcy.errors import CancelledError, UnusableSessionError
 from tfcy.models.context import ModelContext, PlanRequest
 from tfcy.specs import Shape

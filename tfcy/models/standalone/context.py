@@ -20,7 +20,7 @@ from tfcy._run.precisions import LACKS_BFLOAT16, WRITES_FLOATS, Lowered
 from tfcy._run.regions import OnKernels
 from tfcy._run.signature import NamedPlan
 from tfcy._run.standalone import StandaloneRun
-from tfcy._run.stateful import StateStore
+from tfcy._run.state_store import StateStore
 from tfcy._tensorflow import locate
 from tfcy._values.feed import FeedSpec
 from tfcy._values.memory import trim_heap
@@ -189,6 +189,9 @@ class Standalone(ModelContext):
     def read_variable(self, identity: Hashable) -> Array:
         return self._values[identity].read()
 
+    def constant(self, key: Hashable) -> Constant:
+        return self._own().constant(key)
+
     def check_open(self) -> None:
         self._linker.gate.check()
 
@@ -297,8 +300,7 @@ class Standalone(ModelContext):
         compiled = self.compile(outline)
         assert not isinstance(compiled, str)
         programs = [
-            linker.link(program, lambda key: self._own().constant(key), self._values)
-            for program in compiled.programs
+            linker.link(program, self.constant, self._values) for program in compiled.programs
         ]
         run, shapes = _in_result_order(outline.run()), outline.feed_shapes()
         traits = self._blueprint.traits.get(outline.run()) or self._own().traits(run)

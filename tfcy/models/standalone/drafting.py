@@ -9,6 +9,7 @@ from tfcy._formats.bundle_index import Index, read_index
 from tfcy._formats.checkpoints import Prefix
 from tfcy._formats.sources import read_file
 from tfcy._ir.collector import full_collections_postponed
+from tfcy._ir.op_effects import MAY_WRITE, Effect
 from tfcy._messages import list_names
 from tfcy._tensorflow import locate
 from tfcy.errors import InvalidArgumentError, OpError, _in_context
@@ -51,7 +52,7 @@ def draft(
     if needs and has_tensorflow:
         return needs
 
-    runs = (_run_of(item) for item in definition.signatures.values())
+    runs = [run for run in map(_run_of, definition.signatures.values()) if _writes(graph, run)]
     variables, also_needed = set_up.variables, definition.also_needed
     state = context.state = find_state(graph.graph, runs, definition.entry_points(), variables)
     outlines = {name: context.outline(name, item) for name, item in definition.signatures.items()}
@@ -83,6 +84,14 @@ def _run_of(signature_def: Any) -> Run:
     sides = signature_def.inputs, signature_def.outputs
     names = ((name for key in sorted(side) for name in tensor_names(side[key])) for side in sides)
     return Run(*(tuple(dict.fromkeys(each)) for each in names))
+
+
+def _writes(graph: OwnGraph, run: Run) -> bool:
+    """Tell whether a run writes, and has no op whose effects are unknown."""
+    try:
+        return graph.traits(run).effects & MAY_WRITE == Effect.WRITES
+    except (OpError, IndexError):  # Its outline will say what is wrong with the signature.
+        return False
 
 
 def _read_index(prefix: Prefix, data: bytes | None) -> Index | None:

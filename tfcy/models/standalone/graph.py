@@ -32,6 +32,7 @@ class OwnGraph:
 
     def __init__(self, graph: Graph, hidden: set[str]) -> None:
         self.graph, self.hidden = graph, hidden
+        self._traits: dict[Hashable, Traits] = {}
 
     def has_op(self, name: str) -> bool:
         return producer_name(name) in self.graph.nodes
@@ -71,6 +72,11 @@ class OwnGraph:
         return with_source(outline, outline.signature_def())
 
     def traits(self, run: Run) -> Traits:
+        if (key := tuple(map(frozenset, run))) not in self._traits:
+            self._traits[key] = self._find_traits(run)
+        return self._traits[key]
+
+    def _find_traits(self, run: Run) -> Traits:
         graph = self.excerpt(run).graph
         effects = effects_of_ops(graph, graph)
         executor = fastest_executor(effects, size_of_ops(graph, graph))

@@ -26,7 +26,7 @@ from tfcy._messages import format_shape
 from tfcy.errors import InvalidArgumentError, NotFoundError, OpError, _in_context
 from tfcy.models.definition import ModelDefinition
 from tfcy.models.evaluation import compute_alone
-from tfcy.models.standalone.blueprint import Contents, Stored
+from tfcy.models.standalone.blueprint import Contents, InGraph, Stored
 from tfcy.models.standalone.vocabularies import TextFile
 from tfcy.models.standalone.weights import CANNOT_INITIALIZE
 
@@ -54,7 +54,7 @@ class SetUp:
         self.needs = ""
         self.misfit = ""
         """Describes a tensor of the checkpoint that has another shape than its variable."""
-        self._index = index
+        self._index, self._hidden = index, definition.hidden
         self._strings: dict[Node, list[bytes]] = {}
         self._feeds = {full_name(name): value for name, value in definition.restore_feeds.items()}
         self._unknown: set[Hashable] = set()  # the resources that such other work may change
@@ -134,7 +134,7 @@ class SetUp:
         # TensorFlow keeps what such a table has, and compares only the sizes.
         if isinstance(source, _FromFile) or isinstance(earlier, _FromFile):
             return earlier[:2] == source[:2]
-        return earlier.keys.shape == source.keys.shape
+        return bool(earlier.keys and source.keys and earlier.keys.shape == source.keys.shape)
 
     def _file(self, graph: Graph, node: Node, kind: TableType) -> _FromFile | None:
         path = self._value(graph, node.inputs[1], np.dtype(object))
@@ -145,8 +145,8 @@ class SetUp:
         return _FromFile(kind, TextFile(path.read().item(), *options), f"{node.op} ({node.name!r})")
 
     def _contents(self, graph: Graph, node: Node, kind: TableType) -> Contents | None:
-        keys = self._value(graph, node.inputs[1], kind.key_dtype)
-        values = self._value(graph, node.inputs[2], kind.value_dtype)
+        keys = self._column(graph, node.inputs[1], kind.key_dtype)
+        values = self._column(graph, node.inputs[2], kind.value_dtype)
         if keys is None or values is None or not keys.shape:
             return None
         if (keys.shape, values.shape) != kind.exported_shapes(keys.shape[0]):
@@ -156,19 +156,27 @@ class SetUp:
         if kind.kind != DENSE:
             return Contents(kind, keys, values)
         marks = self._marks(graph, resource_behind(node.inputs[0]), kind)
-        return marks and Contents(kind, keys, values, marks)
+        return Contents(kind, keys, values, marks) if len(marks) == 2 else None
 
-    def _marks(self, graph: Graph, table: Node, kind: TableType) -> Constant | None:
-        """Return a dense table's empty and deleted keys, if they are fixed scalars."""
+    def _column(
+        self, graph: Graph, value: Value, dtype: np.dtype[Any]
+    ) -> Stored | InGraph | Constant | None:
+        """Return where keys or values come from, if possible as something that can be cached."""
+        source, origin = self._value(graph, value, dtype), self._behind(value)
+        is_own = origin.producer.op == "Const" and origin.name not in self._feeds
+        if source is None or not is_own or origin.producer.name in self._hidden:
+            return source
+        return InGraph(origin.producer.key or origin.producer.name, source.shape)
+
+    def _marks(self, graph: Graph, table: Node, kind: TableType) -> tuple[Any, ...]:
+        """Return those of a dense table's empty and deleted keys that are fixed scalars."""
         found = [self._value(graph, x, kind.key_dtype) for x in table.inputs]
-        marks = [x.read() for x in found if isinstance(x, Constant) and not x.shape]
-        is_usual = len(marks) == 2 and not is_in_function(table)
-        return Constant.from_array(np.stack(marks)) if is_usual else None
+        marks = (x.read().item() for x in found if isinstance(x, Constant) and not x.shape)
+        return () if is_in_function(table) else tuple(marks)
 
     def _start_empty(self, table: Node) -> None:
         if kind := _type_of(table):
-            arrays = map(np.empty, kind.exported_shapes(0), (kind.key_dtype, kind.value_dtype))
-            self.tables[identity(table)] = Contents(kind, *map(Constant.from_array, arrays))
+            self.tables[identity(table)] = Contents(kind, None, None)
 
     def _value(self, graph: Graph, value: Value, dtype: np.dtype[Any]) -> Stored | Constant | None:
         """Return where a tensor of this dtype comes from, or None if only TensorFlow can tell."""

@@ -20,10 +20,8 @@ from tfcy._ir.constant import LARGE_BYTES
 from tfcy._ir.excerpt import Excerpt, cut_excerpt
 from tfcy._ir.graph import Graph
 from tfcy._ir.node import VARIABLE_OPS, Node
-from tfcy._ir.op_effects import MAY_WRITE, Effect, effects_of_type
 from tfcy._ir.resources import identity, is_plain_array
 from tfcy._ir.seeds import seeds_advanced_by
-from tfcy._ir.traits import effects_of_ops
 from tfcy._ir.validation import check_graph
 from tfcy._values.convert import _kind
 from tfcy.errors import OpError
@@ -48,17 +46,15 @@ class Explicit(NamedTuple):
 def find_state(
     graph: Graph, runs: Iterable[Run], entry_points: list[str], sources: Mapping[Hashable, Any]
 ) -> State:
-    """Return the state for some runs. `sources` has the shape of each variable's first value."""
+    """Return the state for the `runs` that write. `sources` has each variable's first value."""
     variables: dict[Hashable, StateVariable] = {}
     for node in graph:
         if node.op in VARIABLE_OPS and not is_plain_array(node):
             variables |= _described(node, sources)
     seeds: set[Hashable] = set()
-    for run in runs if any(map(_is_write, graph.with_bodies(graph))) else ():
+    for run in runs:
         with suppress(Unsupported, OpError):  # Then the run is TensorFlow's.
             excerpt = cut_excerpt(graph, *run)
-            if effects_of_ops(excerpt.graph, excerpt.graph) & MAY_WRITE != Effect.WRITES:
-                continue
             check_graph(excerpt.graph, excerpt.graph)
             if names := seeds_advanced_by(
                 partial(cut_excerpt, graph, ()), run.fetches, entry_points
@@ -69,10 +65,6 @@ def find_state(
                     variables |= _described(uses.ops[0], sources) if uses.writes else {}
     kept = {key: item for key, item in variables.items() if key not in seeds}
     return State(kept, tuple(sorted(seeds, key=repr)))
-
-
-def _is_write(node: Node) -> bool:
-    return Effect.WRITES in effects_of_type(node.op)
 
 
 def _described(variable: Node, sources: Mapping[Hashable, Any]) -> dict[Hashable, StateVariable]:
@@ -96,8 +88,8 @@ def with_state(excerpt: Excerpt, shapes: Iterable[specs.Shape], state: State) ->
     if not (state.variables or state.seeds):
         return Explicit(excerpt, shapes, [], StateUse())
     uses = find_uses(excerpt)
-    keys = [key for key in uses if key in state.variables]
-    keys = [key for key in keys if uses[key].writes or not state.variables[key].is_weight]
+    used = [key for key in uses if key in state.variables]
+    keys = [key for key in used if uses[key].writes or not state.variables[key].is_weight]
     fed = [(state.variables[key], uses[key]) for key in keys]
     unchecked = _guess_ranks(excerpt, shapes, fed)
     patched = [i for i, pair in enumerate(fed) if _is_patched(*pair)]
@@ -109,7 +101,7 @@ def with_state(excerpt: Excerpt, shapes: Iterable[specs.Shape], state: State) ->
     unchecked += range(len(shapes), len(explicit.feeds))
     shapes += (variable.shape for variable, _ in fed)
     writes_floats = any(_kind(fed[i][0].dtype) == "f" for i in written + patched)
-    use = StateUse(tuple(keys), tuple(written), tuple(patched), writes_floats, waste)
+    use = StateUse(tuple(keys), tuple(written), tuple(patched), keys != used, writes_floats, waste)
     return Explicit(explicit, shapes, unchecked, use)
 
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from typing import Any
+
+import numpy as np
 
 from tfcy import dtypes
 from tfcy._cpu.linking import keep_in_memory
@@ -12,7 +15,7 @@ from tfcy._formats.bundle import Bundle
 from tfcy._formats.checkpoints import Prefix
 from tfcy._ir.constant import Array, Constant
 from tfcy.errors import OpError, _in_context
-from tfcy.models.standalone.blueprint import Blueprint, Contents, Stored
+from tfcy.models.standalone.blueprint import Blueprint, Contents, InGraph, Stored
 
 CANNOT_INITIALIZE = "cannot initialize the model's tables and assets"
 
@@ -22,9 +25,12 @@ class WeightStore:
 
     Linking reads each when a program needs it, and redirects the constant to the program's own
     copy, which may be packed. `finish_reading` takes the rest, after which the files may change.
+    `find` returns the constant of the graph that has a key.
     """
 
-    def __init__(self, blueprint: Blueprint, prefix: Prefix | None) -> None:
+    def __init__(
+        self, blueprint: Blueprint, prefix: Prefix | None, find: Callable[[Hashable], Constant]
+    ) -> None:
         index = blueprint.checkpoint_index
         self._bundle = Bundle(prefix, index) if prefix and index else None
         self._prefix = str(prefix)
@@ -40,7 +46,7 @@ class WeightStore:
             for identity, source in blueprint.variables.items()
             if identity not in self.first_values
         }
-        self._tables = {key: self._table(item) for key, item in blueprint.tables.items()}
+        self._tables = {key: self._table(item, find) for key, item in blueprint.tables.items()}
         self.values |= self._tables
 
     def finish_reading(self) -> None:
@@ -57,10 +63,16 @@ class WeightStore:
         if self._bundle is not None:
             self._bundle.close()
 
-    def _table(self, contents: Contents) -> Constant:
+    def _table(self, contents: Contents, find: Callable[[Hashable], Constant]) -> Constant:
         """Return a table's block, which is built when it is first read."""
-        sources = [self._reader(source) for source in contents[1:] if source is not None]
-        return Constant(BLOCK_DTYPE, BLOCK_SHAPE, partial(_build, contents.type, sources))
+        table, keys, values, marks = contents
+        columns = [
+            partial(np.empty, 0, dtype)
+            if source is None
+            else self._reader(find(source.key) if isinstance(source, InGraph) else source)
+            for source, dtype in ((keys, table.key_dtype), (values, table.value_dtype))
+        ]
+        return Constant(BLOCK_DTYPE, BLOCK_SHAPE, partial(_build, table, columns, marks))
 
     def _reader(self, source: Stored | Constant) -> Callable[[], Array]:
         if isinstance(source, Constant):
@@ -78,10 +90,10 @@ class WeightStore:
         return self._from_files[stored]
 
 
-def _build(table: TableType, sources: list[Callable[[], Array]]) -> Array:
-    arrays = [read() for read in sources]
+def _build(table: TableType, columns: Sequence[Callable[[], Array]], marks: Sequence[Any]) -> Array:
+    keys, values = (read() for read in columns)
     try:
-        return table.build(*arrays)
+        return table.build(keys, values, marks)
     except OpError as error:
         raise _in_context(error, CANNOT_INITIALIZE) from None
 

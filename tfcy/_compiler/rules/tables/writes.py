@@ -13,8 +13,9 @@ from typing import Any
 
 from tfcy._compiler.builder import Builder
 from tfcy._compiler.primitives.casts import rounded
+from tfcy._compiler.primitives.gather import bad_index
 from tfcy._compiler.rules.decomposer import Decomposer, Handle, control_rule
-from tfcy._compiler.rules.picking import bad_index, ignores_bad_indices
+from tfcy._compiler.rules.picking import ignores_bad_indices
 from tfcy._compiler.rules.rearranging.scattering import assign_slice, scatter
 from tfcy._compiler.rules.state import read_variable
 from tfcy._compiler.rules.table import dtype_attr, expect, rule, special_rule, verify
