@@ -35,14 +35,12 @@ class _TypeNames(dict[DType, str]):
         return "bf16"
 
 
-TYPE_NAMES = _TypeNames(
-    {
-        **{FLOAT: "f32", DOUBLE: "f64", FLOAT16: "f16", BOOL: "b8", STRING: "str", COMPLEX: "c64"},
-        **{INT8: "i8", INT16: "i16", INT32: "i32", INT64: "i64"},
-        **{UINT8: "u8", UINT16: "u16", UINT32: "u32", UINT64: "u64"},
-    }
-)
+TYPE_NAMES = _TypeNames({BOOL: "b8", STRING: "str", COMPLEX: "c64"})
 """What the kernels call each dtype that they take."""
+TYPE_NAMES.update(
+    (dtype, f"{dtype.kind}{8 * dtype.itemsize}")
+    for dtype in (FLOAT16, FLOAT, DOUBLE, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64)
+)
 _DTYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
 
 

@@ -46,7 +46,12 @@ _RANKS = {  # the rank that these ops need of their inputs
     **dict.fromkeys(["ScaleAndTranslate", "ExtractImagePatches", "LRN", "MaxPoolWithArgmax"], 4),
     **dict.fromkeys(["Conv3D", "MaxPool3D", "AvgPool3D"], 5),
     "DecodeWav": 0,
+    "ParseSingleExample": 0,
     "ParseExample": 1,
+}
+_USUAL_RANKS = {  # The ops that are added here take a scalar too.
+    **_RANKS,
+    **dict.fromkeys(["ParseExampleV2", "ParseSequenceExample", "ParseSequenceExampleV2"], 1),
 }
 _KEEP_RANK = ("Identity", "Cast", "Add", "AddV2", "Sub", "Mul", "RealDiv", "Pad", "MirrorPad")
 
@@ -83,8 +88,8 @@ def input_shape(value: Value, shape: specs.Shape) -> Shape | None:
     pending = [value]
     while shape is None and pending:
         for user, _ in pending.pop().users:
-            if user.op in _RANKS:
-                shape = (None,) * _RANKS[user.op]
+            if user.op in _USUAL_RANKS:
+                shape = (None,) * _USUAL_RANKS[user.op]
             elif user.op in _KEEP_RANK and sum(x.producer.op != "Const" for x in user.inputs) == 1:
                 pending.append(user.output())
     if shape is None:
