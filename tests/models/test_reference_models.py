@@ -67,14 +67,14 @@ def test_reference_results(name, freeze, through_session):
     check_calls(name, through_session, freeze=freeze)
 
 
-# These have a random op, an op from a library, or a step of training.
-NEED_TENSORFLOW = "lstm_frozen", "text_segmenter", "regression_ckpt"
+# These have a random op, or an op from a library.
+MIXED = "lstm_frozen", "text_segmenter"
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_reference_results_on_every_instruction_set(name, isa):
     backends = check_calls(name)
-    assert name in NEED_TENSORFLOW or backends == {"compiled"}
+    assert backends == {"mixed" if name in MIXED else "compiled"}
 
 
 def test_a_package_name_stands_for_its_op_libraries():

@@ -251,3 +251,22 @@ def test_what_needs_tensorflow_says_so_and_how_to_install_it(tmp_path):
     """
     shared_model("half_plus_two_cpu")
     run_python(code, tmp_path, env={"TFCY_LIBRARY": None, "CONDA_PREFIX": None})
+
+
+def test_inputs_without_a_rank_run_in_the_kernels_in_any_usual_one(tmp_path):
+    code = """
+        from tests.standalone.graphs import Frozen
+        graph = Frozen()
+        graph.op("y", "Sub", graph.input("a", "f4", None), graph.input("b", "f4", None), T="f4")
+        signature = tfcy.load(graph.write(Path(sys.argv[1], "graph.pb"))).default_signature
+        assert signature.outputs["y"].shape is None
+        for first, second in [((), ()), ((3,), ()), ((2, 3), (3,)), ((1, 3), (4, 2, 5, 1))]:
+            a, b = np.asarray(floats(*first)), np.asarray(floats(*second) * 3)
+            assert_same(signature(a=a, b=b), {"y": np.asarray(a - b)})
+            assert signature.profile(a=a, b=b)
+        a = floats(1, 2, 1, 2, 3)
+        assert_same(signature(a=a, b=2), {"y": a - 2})
+        with invalid("Incompatible shapes"):
+            signature(a=floats(2), b=floats(3))
+    """
+    run_without_tensorflow(code, tmp_path)

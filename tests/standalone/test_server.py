@@ -108,7 +108,9 @@ def test_only_the_signature_that_needs_tensorflow_loads_it_or_fails(tmp_path, wo
             assert (status, answer) == (200, {"outputs": ["7"]})
         else:
             assert status == 501
-            assert all(words in answer["error"] for words in ("DebugGradientIdentity", "pip install"))
+            assert all(
+                words in answer["error"] for words in ("DebugGradientIdentity", "pip install")
+            )
         for _ in range(4):
             check_the_others()
 

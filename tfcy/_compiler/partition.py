@@ -29,6 +29,7 @@ from tfcy._ir.names import own_name
 from tfcy._ir.node import Node, Value, in_order
 from tfcy._ir.op_effects import BRANCH_OPS, CALL_OPS, LOOP_OPS, Effect, effects_of_type
 from tfcy._ir.passes.bypassing import bypass_identities
+from tfcy._ir.passes.guards import simplify_guards
 from tfcy._ir.registry import registered_op
 from tfcy._ir.resources import identity, is_resource
 from tfcy._ir.symbols import product
@@ -68,7 +69,10 @@ def partition(
     The calls in `excerpt` must have been inlined. This changes `excerpt`, which the caller must
     keep alive for as long as it uses the stages' graphs. `shape_of` gives what TensorFlow infers.
     """
-    simplify(excerpt.graph, without=NOT_FOR_STAGES)
+    graph = excerpt.graph
+    if not any(map(_has_effects, graph.with_bodies(graph))):
+        simplify_guards(graph)  # After a failure the whole graph runs again, and words the error.
+    simplify(graph, without=NOT_FOR_STAGES)
     for node in needed_ops(excerpt):
         is_plain = registered_op(node.op) and (is_covered(node) or not _has(node, Effect.SWITCH))
         expect(is_plain, f"{node.op} ({node.name!r}) cannot be put into a stage")
@@ -77,6 +81,10 @@ def partition(
 
 def _has(node: Node, effect: Effect) -> bool:
     return bool(effects_of_type(node.op) & effect)
+
+
+def _has_effects(node: Node) -> bool:
+    return _has(node, Effect.WRITES) or node.op in ("Print", "PrintV2")
 
 
 def _only_serves_gradient(node: Node) -> bool:
@@ -124,7 +132,7 @@ class _Partition:
         ops = [op for op in graph.with_bodies([node]) if op.op not in graph.functions]
         has_own_resource = any(is_resource(op) and not isinstance(op.key, str) for op in ops)
         expect(not has_own_resource, "a function has a variable or a table of its own")
-        if not any(_has(op, Effect.WRITES) or op.op in ("Print", "PrintV2") for op in ops):
+        if not any(map(_has_effects, ops)):
             return None
         resources = [x.producer for x in node.inputs if x.dtype == dtypes.resource]
         expect(all(map(is_resource, resources)), f"it is not evident what {node.name!r} writes")

@@ -13,8 +13,9 @@ from tfcy import specs
 from tfcy._compiler.chunks import choose_chunk_rows
 from tfcy._compiler.encoding import encode
 from tfcy._compiler.lowering import Lowering
+from tfcy._compiler.ranks import choices_of_ranks
 from tfcy._compiler.recipes import RecipeWriter
-from tfcy._compiler.refusals import Unsupported
+from tfcy._compiler.refusals import Invalid, Unsupported
 from tfcy._compiler.rewrites.activations import recognize_activations
 from tfcy._compiler.rewrites.attending import recognize_attention
 from tfcy._compiler.rewrites.bags import fold_gathers_into_segments
@@ -119,3 +120,29 @@ def compile_excerpt(
         static_shape(result.output().shape) if has_ranks else None for result in general.results
     ]
     return Compiled(programs, decomposition.op_types, result_shapes), writer.constants
+
+
+def compile_for_likely_ranks(
+    excerpt: Excerpt,
+    shapes: Sequence[specs.Shape],
+    kernels: Kernels,
+    threads: int,
+    unchecked: Container[int] = (),
+) -> Compiled:
+    """Compile as `compile_excerpt` does, and give an input without a rank programs for several."""
+    simplify(excerpt.graph)
+    choices = choices_of_ranks(excerpt, shapes)
+    if not choices:
+        return compile_excerpt(excerpt, shapes, kernels, threads, unchecked)[0]
+    chosen = [i for i, shape in enumerate(shapes) if shape is None or i in unchecked]
+    found, refusals = [], []
+    for choice in choices:
+        try:
+            found.append(compile_excerpt(excerpt, choice, kernels, threads, chosen)[0])
+        except Unsupported as reason:
+            refusals.append(reason)
+    # A call in a rank that TensorFlow takes must not be left to the interpreter, which is slower.
+    if uncovered := [reason for reason in refusals if not isinstance(reason, Invalid) or not found]:
+        raise uncovered[0]
+    programs = [program for compiled in found for program in compiled.programs]
+    return Compiled(programs, found[0].op_types, [None] * len(excerpt.fetches))

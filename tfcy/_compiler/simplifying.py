@@ -18,7 +18,7 @@ GRAPH_REWRITES: tuple[Callable[[Graph], object], ...] = (
     fold_loops,
 )
 NOT_FOR_STAGES = (inline_calls, simplify_assertions, simplify_guards)
-"""A graph that is cut into stages is inlined already, and TensorFlow must word its assertions."""
+"""A graph that is cut into stages is inlined already, and its assertions must keep their words."""
 
 
 def simplify(graph: Graph, without: Container[object] = ()) -> AssertionData:

@@ -5,18 +5,22 @@ A rule gives an output as None if its rows cannot be followed.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tfcy import dtypes, specs
+from tfcy._compiler.builder import Builder
+from tfcy._compiler.primitives.ends import Input
 from tfcy._compiler.primitives.map import Map
 from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rows.roles import same_axes
 from tfcy._compiler.rows.rules import first_rule, output_dtype, rule
 from tfcy._compiler.rows.sizes import ROWS, counts_in, varies
 from tfcy._compiler.rows.tracer import Tracer
+from tfcy._compiler.rules.decomposer import Decomposer
+from tfcy._compiler.rules.driver import input_shape, needed_ops
 from tfcy._compiler.rules.table import RULES, axis_in, dtype_attr, expect, size, sizes
 from tfcy._compiler.values import is_static, static_shape
 from tfcy._ir.excerpt import FEED, Excerpt
@@ -67,9 +71,7 @@ _STAND_INS = {
 
 
 def inferred_shapes(b: Tracer, node: Node, inputs: Sequence[Value]) -> list[Shape | None]:
-    """Ask `b.infer_shapes` for the shapes of an op's outputs. Each unknown size gets a symbol."""
-    if b.infer_shapes is None:
-        raise Unsupported("the shapes of its outputs are not known")
+    """Return the shapes of an op's outputs, with a symbol for each unknown size."""
     types = node.input_types()
     expect(len(types) == len(inputs) and not node.function_attrs(), "it is not known")
     graph = Graph()
@@ -87,10 +89,24 @@ def inferred_shapes(b: Tracer, node: Node, inputs: Sequence[Value]) -> list[Shap
     copy.drop_attrs(*(name for name in copy.attr_names() if name.startswith("_")))
     outputs = [copy.output(index) for index, _ in enumerate(copy.output_types())]
     try:
-        shape_of = b.infer_shapes(Excerpt(graph, list(fed), outputs, []), list(fed.values()))
+        infer = b.infer_shapes or _infer_by_rules
+        shape_of = infer(Excerpt(graph, list(fed), outputs, []), list(fed.values()))
     except OpError:
         raise Unsupported("its inputs do not fit") from None
     return [None if shape is None else b.new_shape(shape) for shape in map(shape_of, outputs)]
+
+
+def _infer_by_rules(
+    excerpt: Excerpt, shapes: Sequence[specs.Shape]
+) -> Callable[[Value], specs.Shape]:
+    """Infer the shapes of one op's outputs without TensorFlow, by decomposing it."""
+    decomposer, values = Decomposer(Builder(), {}), {}
+    for position, (feed, shape) in enumerate(zip(excerpt.feeds, shapes, strict=True)):
+        dims = input_shape(feed, shape) or ()
+        values[feed] = decomposer.builder.add(Input(position), (), feed.dtype, dims)
+    for node in needed_ops(excerpt):
+        decomposer.apply(node, values)
+    return lambda x: static_shape(values[x].shape) if isinstance(values.get(x), Value) else None
 
 
 @rule(_ELEMENTWISE)

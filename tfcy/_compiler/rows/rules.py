@@ -12,6 +12,7 @@ from tfcy._ir.registry import registrar
 FIRST_RULES: dict[str, Callable[..., Any]] = {}
 """These are tried before an op's decomposition, since they know more about some inputs."""
 LAST_RULES: dict[str, Callable[..., Any]] = {}
+"""These are for the ops that have no decomposition, or one that loses the rows."""
 first_rule, rule = registrar(FIRST_RULES), registrar(LAST_RULES)
 
 

@@ -137,12 +137,22 @@ class Walk:
 
     def _try_rules(self, node: Node, inputs: list[Any]) -> Sequence[Traced | None] | None:
         decomposition = None if node.op in VARIABLE_OPS else RULES.get(node.op)
-        for rule in (FIRST_RULES.get(node.op), decomposition, LAST_RULES.get(node.op)):
+        last = LAST_RULES.get(node.op)
+        # A decomposition that loses the rows is taken only if the op's last rule does no better.
+        is_open = last and not any(isinstance(role_of(self._b, x), Dependence) for x in inputs)
+        tries = [(FIRST_RULES.get(node.op), False), (decomposition, is_open), (last, False)]
+        for rule, must_follow in [*tries, *[(decomposition, False)] * bool(is_open)]:
             if rule is not None:
                 with suppress(Unsupported), self._b.attempt():
-                    outputs: Value | Sequence[Traced | None] = rule(self._b, node, *inputs)
-                    return [outputs] if isinstance(outputs, Value) else outputs
+                    given: Value | Sequence[Traced | None] = rule(self._b, node, *inputs)
+                    outputs = [given] if isinstance(given, Value) else given
+                    expect(not must_follow or not any(map(self._is_lost, outputs)), "it loses rows")
+                    return outputs
         return None
+
+    def _is_lost(self, x: Traced | None) -> bool:
+        role = None if x is None else role_of(self._b, x)
+        return isinstance(role, Dependence) and not role.is_certain
 
     def _require_shared(self, condition: Traced) -> None:
         expect(role_of(self._b, condition) is None, "its condition depends on the rows")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tfcy import dtypes
 from tfcy._ir.graph import Graph
 from tfcy._ir.node import Node, Value, in_order
 
@@ -27,7 +28,8 @@ def simplify_guards(graph: Graph) -> None:
             continue
         nodes = in_order([merge], switches)
         if condition := _guarded_condition(nodes):
-            merge.become("Assert", [condition])
+            merge.become("Assert", [condition, condition])  # TensorFlow needs something to show
+            merge.set_attr("T", list={"type": [dtypes._to_code(condition.dtype)]})
 
 
 def _guarded_condition(nodes: list[Node]) -> Value | None:
@@ -38,5 +40,6 @@ def _guarded_condition(nodes: list[Node]) -> Value | None:
     tested = assertions[0].inputs[0]
     if tested.producer.op != "Switch" or tested.index != 0:
         return None
-    sources = {without_identities(x) for node in nodes if node.op == "Switch" for x in node.inputs}
-    return tested.producer.inputs[0] if len(sources) == 1 else None
+    condition = tested.producer.inputs[0]
+    choices = {without_identities(node.inputs[1]) for node in nodes if node.op == "Switch"}
+    return condition if choices == {without_identities(condition)} else None

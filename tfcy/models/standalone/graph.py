@@ -107,12 +107,12 @@ class OwnGraph:
 
 
 def _compile(excerpt: Excerpt, shapes: Sequence[Shape], state: State, linker: Linker) -> Compiled:
-    from tfcy._compiler.pipeline import compile_excerpt
+    from tfcy._compiler.pipeline import compile_for_likely_ranks
     from tfcy.models.standalone.state import with_state
 
     pure, all_shapes, unchecked, use = with_state(excerpt, shapes, state)
     kernels = linker.kernels_in(FULL) if use.writes_floats else linker.kernels
-    compiled, _ = compile_excerpt(pure, all_shapes, kernels, linker.threads, unchecked)
+    compiled = compile_for_likely_ranks(pure, all_shapes, kernels, linker.threads, unchecked)
     result_shapes = compiled.result_shapes[: len(excerpt.fetches)]
     if all_shapes[: len(shapes)] != list(shapes):  # The rank of an input is a guess.
         result_shapes = [None] * len(result_shapes)
