@@ -168,6 +168,14 @@ def test_results_and_copies_do_not_share_the_state(path, tmp_path):
         pickle.dumps(model)
 
 
+def test_a_call_whose_output_does_not_fit_writes_nothing(path):
+    double, x = load(path).signatures["double"], np.eye(64, dtype="f4")
+    with pytest.raises(errors.InvalidArgumentError, match="but the output has"):
+        double.run(x, out={"y0": np.empty((3, 48), "f4")})
+    double.run(x, out={"y0": (out := np.empty_like(MATRIX))})
+    np.testing.assert_array_equal(out, MATRIX * 2)
+
+
 def test_a_profile_leaves_the_state_as_it_was(path):
     model = load(path)
     assert {op.backend for op in model.default_signature.profile()} == {"compiled"}

@@ -8,7 +8,7 @@ once if it succeeds.
 cimport cython
 from libc.stdint cimport int64_t
 from libc.stdlib cimport calloc, free
-from libc.string cimport memcpy
+from libc.string cimport memcmp, memcpy
 from posix.unistd cimport usleep
 
 from tfcy._backends.caller cimport check_signals, is_interrupted
@@ -35,7 +35,7 @@ from tfcy._platform.sync cimport (
 )
 from tfcy._run.state_store cimport StateStore, hold, this_thread
 from tfcy._values.feed cimport Feed
-from tfcy._values.fetch cimport Result, release_result
+from tfcy._values.fetch cimport Result, Target, release_result
 from tfcy._values.ownership cimport Layout, copy_block
 
 
@@ -50,7 +50,7 @@ cdef struct Attempt:  # one run of the executable that has no effects
     Contents** held  # the values that are fed
     Contents** made  # the new values, and then any copies that are to be patched
     int64_t commits  # the store's, when they were taken
-    bint has_turn
+    bint has_turn, commits_values
 
 
 @cython.final
@@ -116,7 +116,7 @@ cdef class StatefulRun(Executable):
         cdef Contents** held = <Contents**>(results + result_count)
         cdef Attempt own = Attempt(
             Run(feeds, results, run.status, run.caller, NULL, NULL, run.deadline),
-            held, held + self.fed_count, 0, False,
+            held, held + self.fed_count, 0, False, False,
         )
         cdef Outcome outcome = self.begin(&own, may_wait, takes_turn)
         if outcome == DONE:
@@ -125,8 +125,9 @@ cdef class StatefulRun(Executable):
             for i in range(self.fed_count):
                 describe(&feeds[self.feed_count + i], held[i])
             outcome = self.pure.run(&own.run) if may_wait else self.pure.try_run(&own.run)
-        if outcome == DONE and self.commits:
-            outcome = self.prepare(&own, run)
+        # The caller will refuse results that do not fit its arrays, so that call fails too.
+        if outcome == DONE and self.commits and all_fit(run.targets, results, self.result_count):
+            outcome, own.commits_values = self.prepare(&own, run), True
         if own.has_turn or (outcome == DONE and (self.commits or self.reads_weights)):
             outcome = self.end(&own, outcome, may_wait, is_outdated)
         for i in range(result_count):
@@ -191,7 +192,7 @@ cdef class StatefulRun(Executable):
         is_outdated[0] = outcome == DONE and self.store.commits != own.commits
         if is_outdated[0]:
             outcome = DECLINED
-        elif outcome == DONE and self.commits:
+        elif outcome == DONE and own.commits_values:
             outcome = DECLINED if self.store.is_sealed else self.commit(own, may_wait)
         if own.has_turn:
             self.store.writer = 0
@@ -243,6 +244,17 @@ cdef class StatefulRun(Executable):
         if copy.block != NULL:
             own.made[position] = new_contents(&copy)
         return NO_MEMORY if own.made[position] == NULL else DONE
+
+
+cdef bint all_fit(const Target* targets, const Result* results, int count) noexcept nogil:
+    cdef int i
+    for i in range(count if targets != NULL else 0):
+        if targets[i].data != NULL and (
+            targets[i].rank != results[i].rank
+            or memcmp(targets[i].dims, results[i].dims, results[i].rank * sizeof(int64_t))
+        ):
+            return False
+    return True
 
 
 cdef bint patch_fits(const Contents* contents, const Result* patch) noexcept nogil:
