@@ -89,7 +89,7 @@ def _trained_in(policy):
         x = ordinary((1, 64, 256))
         names = {policy: f"encoder.{policy}", "float32": "encoder"}
         models = {key: tfcy.load(exports.saved_model(name)) for key, name in names.items()}
-        field = {key: looped("f(x)", f=model.default_signature, x=x) for key, model in models.items()}
+        field = {key: looped("f(x)", f=each.default_signature, x=x) for key, each in models.items()}
         result = race(field, rounds=11 if is_quick else 21, pause=rivals.PAUSE)
         return [report.faster(f"transformer encoder, {policy}", result, *names, 0.8)]
 

@@ -13,6 +13,7 @@ import pytest
 
 import tfcy
 from tests.support import DIGITS, ROOT, installed, path_from_environment
+from tools import compiled_ops
 
 README, CONTRIBUTING = ROOT / "README.md", ROOT / "CONTRIBUTING.md"
 MANUAL = sorted({*ROOT.glob("docs/**/*.md")} - {*ROOT.glob("docs/generated/*")})
@@ -95,6 +96,10 @@ def test_a_recipe_works_as_pasted(page, clone):
     if "tensorflow_serving" in script:
         installed("tensorflow_serving")
     run_shell(script, clone)
+
+
+def test_the_page_of_compiled_ops_lists_what_the_rules_cover():
+    assert compiled_ops.PAGE.read_text() == compiled_ops.current_page(), "run tools.compiled_ops"
 
 
 def test_the_readme_begins_with_an_editable_install():

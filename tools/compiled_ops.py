@@ -23,12 +23,12 @@ def ops_by_module():
     special = [(op, rule) for op, cases in SPECIAL_RULES.items() for _, rule in cases]
     found = defaultdict(set)
     for op, rule in (*RULES.items(), *CONTROL_RULES.items(), *special):
-        found[rule.__module__].add(op)
+        found[getattr(rule, "func", rule).__module__].add(op)
     return found
 
 
 def spelled(ops):
-    """Name an op that has several versions once, as in `Gather` (also V2)."""
+    """Name an op that has several versions once, as in `Gather`/V2."""
     versions = defaultdict(list)
     for op in sorted(ops):
         versions[re.sub(r"V\d$", "", op)].append(op)

@@ -213,7 +213,7 @@ def stateful():
 
 @model
 def streaming():
-    """It writes before it computes, computes on both sides of an uncovered op, and returns a string."""
+    """It writes first, computes on both sides of an uncovered op, and returns a string."""
     history, first, second, table = weights(4, 8), weights(8, 160), weights(81, 500), weights(10, 8)
 
     def call(ids):

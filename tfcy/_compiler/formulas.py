@@ -27,7 +27,7 @@ class Formulas:
         self._positions: dict[Dim, int] = {}
         self._symbols: dict[Atom, int] = {}
         self._update_count = len(measured)
-        given = {
+        given: dict[Dim, int] = {
             dim: self.apply("dimension", position, axis)
             for position, shape in enumerate(inputs)
             for axis, dim in enumerate(shape)
@@ -74,17 +74,20 @@ class Formulas:
 
     def encode(self, words: list[int]) -> tuple[bytes, bytes, bytes]:
         """Return the formulas, the words, and the updates, for which both are put in order."""
-        formulas, updates = list(self._formulas), []
-        if self._update_count:
-            formulas, words, updates = self._by_update(words)
-        arrays = (np.array(formulas, np.int64), *(np.array(x, np.int32) for x in (words, updates)))
-        return arrays[0].tobytes(), arrays[1].tobytes(), arrays[2].tobytes()
+        formulas, words, updates = self._by_update(words)
+        return (
+            np.array(formulas, np.int64).tobytes(),
+            np.array(words, np.int32).tobytes(),
+            np.array(updates, np.int32).tobytes(),
+        )
 
     def _by_update(
         self, words: list[int]
     ) -> tuple[list[tuple[int, int, int]], list[int], list[int]]:
         """Give each formula to the last of the measurements that it needs, or to -1 for none."""
         formulas = list(self._formulas)
+        if not self._update_count:
+            return formulas, words, []
         levels: list[int] = []
         for rule, a, b in formulas:
             if rule in _LEAVES:
@@ -94,7 +97,8 @@ class Formulas:
         order = sorted(range(len(formulas)), key=levels.__getitem__)
         moved = {old: new for new, old in enumerate(order)}
         changing = sorted((levels[word], at) for at, word in enumerate(words) if levels[word] >= 0)
-        sorted_levels, updates = sorted(levels), []
+        sorted_levels = sorted(levels)
+        updates: list[int] = []
         for level in range(self._update_count):
             updates += (bisect_left(sorted_levels, x) for x in (level, level + 1))
             start = _UPDATE_FIELDS * self._update_count

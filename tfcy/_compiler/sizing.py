@@ -12,7 +12,7 @@ ALIGNMENT = 64
 def with_reservations(steps: list[Step]) -> list[Step]:
     """Return the steps, each after those that make room for it."""
     reserved: set[Buffer] = set()
-    result = []
+    result: list[Step] = []
     for step in steps:
         added = []
         for buffer in (operand.buffer for operand in step.operands):

@@ -5,7 +5,6 @@ cimport cython
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcmp, memcpy
 
-from tfcy._capi cimport TF_STRING, TF_TString
 from tfcy._cpu cimport runner
 from tfcy._cpu.routine_calls cimport String, Text, routine_table, text_of
 from tfcy._cpu.runner cimport CHECK_FAILED, FINISHED, OUT_OF_MEMORY, Formula, ResultSpec, Rows
@@ -18,7 +17,7 @@ from tfcy._values.memory cimport (
     block_staged,
 )
 from tfcy._values.ownership cimport TypeCode
-from tfcy._values.tstrings cimport set_string
+from tfcy._values.tstrings cimport TF_TString, set_string
 
 import os
 
@@ -242,7 +241,7 @@ cdef bint copy_result(Result* result, const ResultSpec* spec, const char* data) 
         return False
     cdef Text text
     cdef size_t i
-    if spec.dtype != TF_STRING:
+    if spec.dtype != runner.DT_STRING:
         if spec.nbytes:
             memcpy(result.block, data, spec.nbytes)
         return True
@@ -254,7 +253,7 @@ cdef bint copy_result(Result* result, const ResultSpec* spec, const char* data) 
 
 
 cdef inline bint allocate_result(Result* result, const ResultSpec* spec) noexcept nogil:
-    if spec.dtype == TF_STRING:
+    if spec.dtype == runner.DT_STRING:
         result.block = block_of_strings(spec.nbytes // sizeof(String))
         result.nbytes = spec.nbytes // sizeof(String) * sizeof(TF_TString)
     else:

@@ -154,7 +154,8 @@ cdef object view_of(Feed* feed):
     """Return a feed as a read-only array, which a traceback may keep after the run."""
     if _from_code(feed.layout.dtype).hasobject:
         return decode_strings(feed.data, &feed.layout)
-    cdef cnp.ndarray array = array_on(&feed.layout, feed.data if feed.layout.nbytes else NULL, False)
+    cdef void* data = feed.data if feed.layout.nbytes else NULL
+    cdef cnp.ndarray array = array_on(&feed.layout, data, False)
     source = None if feed.source == NULL or not feed.layout.nbytes else <object>feed.source
     if not cnp.PyArray_Check(source) or cnp.PyArray_DATA(<cnp.ndarray>source) != feed.data:
         return array.copy()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from tfcy._compiler.layouts import Layout
 from tfcy._compiler.primitives.base import AxisMap, Primitive, inputs_of
@@ -30,10 +31,10 @@ class Overwrite(Primitive):
 
     def evaluate(self, call: Call, node: Node) -> Array:
         x, block = inputs_of(call, node)
-        result, starts = zeros(call.shape(node), x.dtype), map(call.size, self.starts)
-        result[(*map(slice, x.shape), ...)] = x
-        place = (slice(at, at + n) for at, n in zip(starts, block.shape, strict=True))
-        result[(*place, ...)] = block
+        result = zeros(call.shape(node), x.dtype)
+        for part, starts in ((x, [0] * x.ndim), (block, list(map(call.size, self.starts)))):
+            place: list[Any] = [slice(at, at + n) for at, n in zip(starts, part.shape, strict=True)]
+            result[(*place, ...)] = part
         return result
 
     def lower(self, emitter: Emitter, node: Node) -> Layout:

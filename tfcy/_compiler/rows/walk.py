@@ -114,11 +114,11 @@ class Walk:
         b = self._b
         kinds = [TracedList if i == LIST_INPUTS.get(node.op) else Value for i in range(len(inputs))]
         expect(all(map(isinstance, inputs, kinds)), "an input is not known")
-        inputs = [carried(b, x) if isinstance(x, Value) else x for x in inputs]
+        inputs = [_carried(b, x) for x in inputs]
         if self._fixed_size:
             if node.op == "Const" and (state := fixed.initial_state(b, node, self._fixed_size)):
                 return [state]
-            inputs = fixed.with_rows(b, node, inputs, self._fixed_size)
+            inputs = [*fixed.with_rows(b, node, inputs, self._fixed_size)]
         outputs = self._try_rules(node, inputs)
         if outputs is not None:
             return outputs
@@ -194,3 +194,7 @@ class Walk:
             return shared_loop(self._b, self._run_region, condition, body, values)
         del self.dependences[count:]
         return CountedLoop(self._b, self._run_region, condition, body, values).results()
+
+
+def _carried(b: PositionTracer, x: Traced) -> Any:
+    return carried(b, x) if isinstance(x, Value) else x

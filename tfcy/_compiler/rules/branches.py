@@ -76,7 +76,7 @@ def _choose(
             own: dict[Dim, Dim] | None = {} if has_own_sizes else None
             results = decomposer.call(region, [_argument(decomposer, x, own) for x in inputs])
         are_lists.append([isinstance(x, TensorList) for x in results])
-        tensors = [x.items if isinstance(x, TensorList) else x for x in results]
+        tensors: list[Any] = [x.items if isinstance(x, TensorList) else x for x in results]
         expect(all(isinstance(x, Value) for x in tensors), "a branch gives a handle or no items")
         branches.append(_Branch(iteration, tensors, {new: old for old, new in (own or {}).items()}))
     expect(are_lists.count(are_lists[0]) == len(regions), "only some branches give a list")

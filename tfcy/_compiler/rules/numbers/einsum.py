@@ -1,4 +1,4 @@
-"""The rule for `Einsum`."""
+"""Rules for sums of products by an equation."""
 
 from __future__ import annotations
 

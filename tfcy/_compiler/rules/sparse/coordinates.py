@@ -1,4 +1,4 @@
-"""Rules that reshape, fill, sort, slice and join sparse values.
+"""Rules for reshaping, filling, sorting, slicing and joining sparse values.
 
 Limits: Items with the same coordinates keep their order in a sort, which TensorFlow leaves open.
 """

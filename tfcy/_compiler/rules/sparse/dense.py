@@ -1,4 +1,4 @@
-"""Rules that make dense tensors and counts of sparse and ragged values."""
+"""Rules for dense forms and counts of sparse and ragged values."""
 
 from __future__ import annotations
 
