@@ -96,7 +96,7 @@ def assert_same(actual, expected, **tolerances):
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
         if expected.dtype == object:
             assert actual.tolist() == expected.tolist()
-        elif tolerances and expected.dtype.kind == "f":
+        elif tolerances and expected.dtype.kind in "fc":
             np.testing.assert_allclose(actual, expected, **tolerances)
         else:
             assert actual.tobytes() == expected.tobytes()

@@ -109,7 +109,7 @@ def test_connections_are_checked(tmp_path):
             tfcy.compose(digits, negate, connect)
     with invalid("second must be a loaded Model"):
         tfcy.compose(digits, "path")
-    with invalid(r"\[2,4\]"):
+    with invalid(r"\[2, ?4\]"):
         tfcy.compose(model_of(tmp_path, "Neg", None), negate)(np.ones((2, 4)))
 
 

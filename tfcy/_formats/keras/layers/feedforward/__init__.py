@@ -1,0 +1,1 @@
+"""Dense, convolutional, pooling, reshaping, merging and normalizing layers, and activations."""

@@ -1,0 +1,1 @@
+"""The layers that Keras records for operations on tensors."""

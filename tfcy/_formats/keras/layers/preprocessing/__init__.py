@@ -1,0 +1,1 @@
+"""Layers that prepare text, categories, numbers, images and audio."""
