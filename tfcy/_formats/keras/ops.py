@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import zip_longest
 from typing import Any
@@ -17,6 +18,14 @@ from tfcy._messages import format_shape
 Size = int | Tensor
 """A size, which is a scalar of int32 if only a call decides it."""
 INT32 = np.dtype(np.int32)
+_ON_NUMBERS: dict[str, Callable[[int, int], int]] = {
+    "AddV2": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "FloorDiv": operator.floordiv,
+    "FloorMod": operator.mod,
+    "Maximum": max,
+}
 
 
 class ShapeError(ValueError):
@@ -84,6 +93,17 @@ def size(x: Tensor, axis: int) -> Size:
 
 def sizes(x: Tensor) -> list[Size]:
     return [size(x, axis) for axis in range(x.rank)]
+
+
+def as_sizes(*items: Size) -> list[Tensor]:
+    return [item if isinstance(item, Tensor) else constant(item, INT32) for item in items]
+
+
+def compute(op: str, a: Size, b: Size) -> Size:
+    """Do arithmetic on sizes, at once if both are known."""
+    if isinstance(a, Tensor) or isinstance(b, Tensor):
+        return apply(op, a, b)
+    return _ON_NUMBERS[op](a, b)
 
 
 def vector(items: Sequence[Size]) -> Tensor:
@@ -182,9 +202,18 @@ def sliced(x: Tensor, *items: int | slice | None) -> Tensor:
     return emit("StridedSlice", x, *vectors, shape=shape + dims, **masks)
 
 
-def pad(x: Tensor, widths: Sequence[Sequence[int]], value: Any = 0) -> Tensor:
-    shape = [None if n is None else n + sum(pair) for n, pair in zip(x.shape, widths, strict=True)]
-    return emit("PadV2", x, constant(widths, INT32), constant(value, x.dtype), shape=shape)
+def pad(x: Tensor, widths: Sequence[Sequence[Size]], value: Any = 0) -> Tensor:
+    shape = [
+        None if None in (parts := (n, *static(pair))) else sum(filter(None, parts))
+        for n, pair in zip(x.shape, widths, strict=True)
+    ]
+    if any(isinstance(width, Tensor) for pair in widths for width in pair):
+        paddings = emit("Pack", [vector(pair) for pair in widths], shape=[x.rank, 2])
+    else:
+        paddings = constant(widths, INT32)
+    if value == 0:
+        return emit("Pad", x, paddings, shape=shape)
+    return emit("PadV2", x, paddings, constant(value, x.dtype), shape=shape)
 
 
 def reduce(op: str, x: Tensor, axes: Sequence[int], keepdims: bool = False) -> Tensor:

@@ -1,0 +1,114 @@
+"""Convolutions of channels-last signals, in the forms that TensorFlow's CPU kernels take too."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from tfcy._formats.keras import ops
+from tfcy._formats.keras.graph import Shape, Tensor, emit
+
+_MAX_PLANES = 256
+
+
+def windowed_shape(
+    shape: Shape, window: Sequence[int], strides: Sequence[int], padding: str
+) -> list[int | None]:
+    """Return how many windows fit along each spatial axis."""
+    counts = []
+    for size, extent, stride in zip(shape[1:-1], window, strides, strict=True):
+        if size is not None and padding == "valid":
+            if size < extent:
+                raise ops.ShapeError(f"a window of {extent} does not fit in an axis of {size}")
+            size -= extent - 1
+        counts.append(None if size is None else -(-size // stride))
+    return counts
+
+
+def extents(kernel: Tensor, dilations: Sequence[int]) -> list[int]:
+    """Return the size of a dilated kernel along each spatial axis."""
+    return [(ops.fixed_size(kernel, axis) - 1) * rate + 1 for axis, rate in enumerate(dilations)]
+
+
+def convolve(
+    x: Tensor,
+    kernel: Tensor,
+    strides: Sequence[int],
+    padding: str,
+    dilations: Sequence[int],
+    groups: int = 1,
+) -> Tensor:
+    """Convolve along one to three axes, with the padding "valid", "same" or "causal"."""
+    if x.rank != kernel.rank or x.shape[-1] != ops.fixed_size(kernel, -2) * groups:
+        raise ops.ShapeError(f"a kernel of {kernel.shape} does not fit the shape {x.shape}")
+    if padding == "causal":
+        before = [(extent - 1, 0) for extent in extents(kernel, dilations)]
+        x, padding = ops.pad(x, [(0, 0), *before, (0, 0)]), "valid"
+    if x.rank == 5 and (groups > 1 or max(dilations) > 1):
+        return _convolve_planes(x, kernel, strides, padding, dilations)
+    op = "Conv3D" if x.rank == 5 else "Conv2D"
+    return _slide(op, x, kernel, strides, padding, dilations, ops.fixed_size(kernel, -1))
+
+
+def convolve_depthwise(
+    x: Tensor, kernel: Tensor, strides: Sequence[int], padding: str, dilations: Sequence[int]
+) -> Tensor:
+    """Convolve each channel alone, along one or two axes."""
+    *window, channels, multiplier = (ops.fixed_size(kernel, i) for i in range(kernel.rank))
+    filters = channels * multiplier
+    # TensorFlow's depthwise kernel takes neither dilations nor unequal strides.
+    if max(dilations) > 1 or len(set(strides)) > 1 or padding == "causal":
+        kernel = ops.reshape(kernel, [*window, 1, filters])
+        return convolve(x, kernel, strides, padding, dilations, channels)
+    return _slide("DepthwiseConv2dNative", x, kernel, strides, padding, dilations, filters)
+
+
+def _slide(
+    op: str,
+    x: Tensor,
+    kernel: Tensor,
+    strides: Sequence[int],
+    padding: str,
+    dilations: Sequence[int],
+    filters: int,
+) -> Tensor:
+    if x.rank == 3:
+        x, kernel = ops.expand_dims(x, 1), ops.expand_dims(kernel, 0)
+        strides = [1 if op == "Conv2D" else strides[0], *strides]
+        return ops.squeeze(_slide(op, x, kernel, strides, padding, [1, *dilations], filters), 1)
+    counts = windowed_shape(x.shape, extents(kernel, dilations), strides, padding)
+    return emit(
+        op,
+        x,
+        kernel,
+        shape=[x.shape[0], *counts, filters],
+        strides=[1, *strides, 1],
+        padding=padding.upper(),
+        dilations=[1, *dilations, 1],
+    )
+
+
+def _convolve_planes(
+    x: Tensor, kernel: Tensor, strides: Sequence[int], padding: str, dilations: Sequence[int]
+) -> Tensor:
+    """Sum a convolution of images for each plane of a kernel. Conv3D lacks groups and dilations."""
+    if (depth := ops.fixed_size(kernel, 0)) > _MAX_PLANES:
+        raise ops.ShapeError(f"a kernel with groups or dilations may have {_MAX_PLANES} planes")
+    extent, filters = extents(kernel, dilations)[0], ops.fixed_size(kernel, -1)
+    windowed_shape(x.shape, extents(kernel, dilations), strides, padding)
+    if padding == "same":
+        last = ops.compute("FloorMod", ops.compute("Sub", ops.size(x, 1), 1), strides[0])
+        total = ops.compute("Maximum", ops.compute("Sub", extent - 1, last), 0)
+        before = ops.compute("FloorDiv", total, 2)
+        x = ops.pad(x, [(0, 0), (before, ops.compute("Sub", total, before)), *[(0, 0)] * 3])
+    terms = []
+    for plane in range(depth):
+        start = plane * dilations[0]
+        part = ops.sliced(x, slice(None), slice(start, start + 1 - extent or None, strides[0]))
+        images = ops.reshape(part, [-1, *ops.sizes(part)[2:]])
+        weights = ops.sliced(kernel, plane)
+        terms.append(
+            _slide("Conv2D", images, weights, strides[1:], padding, dilations[1:], filters)
+        )
+    summed = functools.reduce(ops.add, terms)
+    return ops.reshape(summed, [*ops.sizes(part)[:2], *ops.sizes(summed)[1:]])
