@@ -38,6 +38,10 @@ class Tensor:
     def with_mask(self, mask: Tensor | None) -> Tensor:
         return replace(self, mask=mask)
 
+    def lose_mask(self) -> None:
+        """Take the mask away for all later users too, as some of Keras's layers do."""
+        object.__setattr__(self, "mask", None)
+
 
 @dataclass(eq=False)
 class Variable:
