@@ -20,12 +20,17 @@ _TEXT_FIELDS = {
 }
 _BOMS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
-EXPORT_ADVICE = "Export it as a SavedModel with keras.saving.load_model(path).export(folder)"
+WEIGHTS_NEED_JSON = "a separate file of weights goes only with a Keras architecture in JSON"
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+_ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _UNPACK = "Unpack it and load the model inside"
 _LFS_POINTER = b"version https://git-lfs"
 _TABLE_END = b"\x57\xfb\x80\x8b\x24\x75\x47\xdb"
-_FOREIGN = [  # offset, magic, what it is, what to do
-    (0, b"\x89HDF\r\n\x1a\n", "a Keras HDF5 (.h5) file", EXPORT_ADVICE),
+_FOREIGN: list[
+    tuple[int, bytes | tuple[bytes, ...], str, str]
+] = [  # offset, magic, what it is, what to do
+    (0, _HDF5, "an HDF5 file", "Give the path of a Keras model to tfcy.load"),
+    (0, _ZIP, "a zip archive", _UNPACK),
     (4, b"TFL3", "a TensorFlow Lite model", "Run it with LiteRT, or load its source SavedModel"),
     (0, _LFS_POINTER, "a Git LFS pointer", "Fetch the real file with `git lfs pull`"),
     (0, b"\x1f\x8b", "a gzip archive", _UNPACK),
@@ -36,6 +41,23 @@ _FOREIGN = [  # offset, magic, what it is, what to do
     (257, b"ustar", "a tar archive", _UNPACK),
     (0, b"\x93NUMPY", "a NumPy array", "Give the path of a model"),
 ]
+
+
+def keras_form(path: Path) -> str | None:
+    """Return 'hdf5', 'zip', 'folder' or 'json' for what only Keras's reader may be able to read."""
+    if path.is_dir():
+        weights = (path / f"model.weights.{suffix}" for suffix in ("h5", "json", "npz"))
+        is_keras = path.suffix == ".keras" or any(map(Path.is_file, weights))
+        return "folder" if is_keras and (path / "config.json").is_file() else None
+    with path.open("rb") as stream:
+        head = stream.read(_HEAD_BYTES)
+    if head.startswith(_ZIP):
+        return "zip"
+    if any(head.startswith(_HDF5, offset) for offset in (0, 512, 1024, 2048)):
+        return "hdf5"
+    # A binary graph may begin with a line feed and a brace too, but not with a quote after them.
+    encoding = next((name for bom, name in _BOMS.items() if head.startswith(bom)), "utf-8")
+    return "json" if re.match(r'\s*\{\s*"', head.decode(encoding, "replace")) else None
 
 
 def refuse_lfs_pointer(file: Path) -> None:
@@ -77,12 +99,6 @@ def read_bytes(file: Path) -> bytes:
 
 def _refuse_foreign(head: bytes, subject: str) -> None:
     """Raise if these first bytes show a known format that tfcy does not read."""
-    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        if b"metadata.json" in head and b"keras_version" in head:
-            raise InvalidArgumentError(f"{subject} is a Keras (.keras) model. {EXPORT_ADVICE}.")
-        raise InvalidArgumentError(
-            f"{subject} is a zip archive. {_UNPACK}. If it is a .keras file: {EXPORT_ADVICE}."
-        )
     for offset, magic, what, advice in _FOREIGN:
         if head.startswith(magic, offset):
             raise InvalidArgumentError(f"{subject} is {what}. {advice}.")

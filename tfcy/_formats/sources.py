@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,8 @@ from tfcy.errors import (
 # MetaGraphDef without a graph in this attribute of this NoOp, which TensorFlow ignores.
 META_GRAPH_NODE, META_GRAPH_ATTR = "tfcy/meta_graph", "_meta_graph"
 GRAPH_SUFFIXES = (".pb", ".pbtxt", ".meta")
+KERAS = "Keras model"
+_KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 
 
@@ -34,9 +36,10 @@ class Source:
     """The contents of a model file, as MetaGraphDefs whatever its format."""
 
     path: Path
-    kind: str  # 'SavedModel', 'MetaGraphDef' or 'GraphDef'
+    kind: str  # 'SavedModel', 'MetaGraphDef', 'GraphDef' or KERAS
     meta_graphs: list[Any]
     checkpoint: Prefix | None = None  # the prefix that was asked for, if it is not the file's own
+    values: dict[str, Any] = field(default_factory=dict)  # a Keras model's variables, by their ops
 
     def tag_sets(self) -> list[list[str]]:
         return [sorted(meta.meta_info_def.tags) for meta in self.meta_graphs]
@@ -77,6 +80,7 @@ class ModelFile:
 
     path: Path
     checkpoint: Prefix | None = None  # the prefix that was asked for, if it is not the file's own
+    weights: Path | None = None  # the weights of a Keras architecture
 
     @property
     def pinned_path(self) -> Path:
@@ -91,6 +95,13 @@ class ModelFile:
     def read_bytes(self) -> ModelBytes:
         index = self.variables.file(".index")
         with _translating_os_errors(self.path):
+            if content.keras_form(self.path):
+                from tfcy._formats.keras.reader import read_model
+
+                data, values = read_model(self.path, self.weights)
+                return ModelBytes(self, data, None, values)
+            if self.weights is not None:
+                raise InvalidArgumentError(f"{content.WEIGHTS_NEED_JSON}, not {str(self.path)!r}")
             data = content.read_bytes(self.path)
             return ModelBytes(self, data, read_file(index) if index.is_file() else None)
 
@@ -99,16 +110,27 @@ class ModelFile:
 
 
 class ModelBytes:
-    """A model file's `data`, and the `index` of the checkpoint in 'variables' beside it, if any."""
+    """A model file's `data`, and the `index` of the checkpoint in 'variables' beside it, if any.
 
-    def __init__(self, file: ModelFile, data: bytes, index: bytes | None) -> None:
-        self.file, self.data, self.index = file, data, index
+    The data of a Keras model is a MetaGraphDef that was written for it. Only it has `values`.
+    """
+
+    def __init__(
+        self,
+        file: ModelFile,
+        data: bytes,
+        index: bytes | None,
+        values: dict[str, Any] | None = None,
+    ) -> None:
+        self.file, self.data, self.index, self.values = file, data, index, values
 
     def parse(self) -> Source:
         """Parse the data and let go of it, since it may hold all of the model's weights."""
         path = self.file.path
         kind, message = content.parse(self.data, repr(str(path)))
         self.data = b""
+        if self.values is not None:
+            return Source(path, KERAS, [message], values=self.values)
         if kind == "SavedModel":
             return Source(path, kind, list(message.meta_graphs))
         meta = _as_meta_graph(message) if kind == "GraphDef" else message
@@ -120,12 +142,15 @@ def read_file(path: Path) -> bytes:
         return path.read_bytes()
 
 
-def recognise(path: str | os.PathLike[str]) -> ModelFile:
+def recognise(
+    path: str | os.PathLike[str], weights: str | os.PathLike[str] | None = None
+) -> ModelFile:
     """Find the model that a file, a folder or a checkpoint's prefix stands for."""
     given = as_path(path)
     with _translating_os_errors(given):
         prefix = _training_prefix(given)
-        return ModelFile(prefix.meta_file() if prefix else _model_file(given), prefix)
+        file = prefix.meta_file() if prefix else _model_file(given)
+        return ModelFile(file, prefix, None if weights is None else _existing(as_path(weights)))
 
 
 def pin(path: str | os.PathLike[str]) -> Path:
@@ -170,11 +195,13 @@ def _training_prefix(path: Path) -> Prefix | None:
 
 
 def _model_file(path: Path) -> Path:
-    if path.is_dir():
-        return _file_in(path)
+    return _file_in(path) if path.is_dir() else _existing(path)
+
+
+def _existing(path: Path) -> Path:
     if not path.exists():
         raise NotFoundError(f"there is no file or folder {str(path)!r}")
-    if not path.is_file():
+    if not path.is_file() and not path.is_dir():
         raise InvalidArgumentError(f"{str(path)!r} is not a regular file or a folder")
     return path
 
@@ -189,19 +216,24 @@ def version_folders(entries: Iterable[Path]) -> list[Path]:
     return [e for e in entries if e.name.isascii() and e.name.isdigit() and e.is_dir()]
 
 
+def keras_models_in(entries: Iterable[Path]) -> list[Path]:
+    """Return the entries whose names are those of whole Keras models."""
+    named = (e for e in entries if e.name.endswith(_KERAS_SUFFIXES) and e.name[0] != ".")
+    return [e for e in named if not e.name.endswith(".weights.h5") and e.exists()]
+
+
 def _file_in(folder: Path) -> Path:
     """Return a folder's model file: its SavedModel, its newest version's, or its only graph."""
     if found := saved_model_in(folder):
         return found
+    if content.keras_form(folder):
+        return folder
     entries = sorted(folder.iterdir())
     if versions := version_folders(entries):
         return _file_in(max(versions, key=lambda version: int(version.name)))
-    if (folder / "config.json").is_file() and any(folder.glob("*.h5")):
-        raise InvalidArgumentError(
-            f"{str(folder)!r} is an unpacked Keras model. {content.EXPORT_ADVICE}."
-        )
     files = [e for e in entries if e.name.endswith(GRAPH_SUFFIXES) and e.is_file()]
     files = [e for e in files if e.name != "batching_params.pbtxt"]  # a server reads that one
+    files = files or keras_models_in(entries)
     if len(files) == 1:
         return files[0]
     nested = [e for e in entries if e.is_dir() and saved_model_in(e)]
@@ -211,6 +243,6 @@ def _file_in(folder: Path) -> Path:
             f"{list_names(entry.name for entry in files + nested)} in it"
         )
     raise NotFoundError(
-        f"the folder {str(folder)!r} holds no saved_model.pb, numbered version, GraphDef or .meta "
-        f"file; it has {list_names(entry.name for entry in entries)}"
+        f"the folder {str(folder)!r} holds no saved_model.pb, numbered version, Keras model, "
+        f"GraphDef or .meta file; it has {list_names(entry.name for entry in entries)}"
     )

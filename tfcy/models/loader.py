@@ -25,10 +25,11 @@ def load(
     op_libraries: Location | Iterable[Location] = (),
     freeze: bool = False,
     *,
+    weights: str | os.PathLike[str] | None = None,
     precision: str = "float32",
     **session_options: Any,
 ) -> Model:
-    """Load a SavedModel, a frozen graph or a `.meta` file, ready to be called.
+    """Load a SavedModel, a Keras file, a frozen graph or a `.meta` file, ready to be called.
 
     If the default signature compiles whole, TensorFlow is not loaded, and need not be installed.
 
@@ -44,6 +45,8 @@ def load(
     freeze : bool, default False
         Whether to inline functions, and to turn the variables that no signature writes into
         constants. That speeds up what TensorFlow runs.
+    weights : str or path-like, optional
+        The file of weights, if `path` is the architecture of a Keras model in JSON.
     precision : {'float32', 'int8', 'bfloat16'}, default 'float32'
         The precision in which the signatures' compiled products, convolutions and lookups read
         their weights. A lower one is faster and less exact. On a CPU without the instructions for
@@ -63,8 +66,10 @@ def load(
         If the model, its checkpoint or an asset is missing, or one of its ops is not registered,
         or the model needs TensorFlow and that is not installed.
     tfcy.errors.InvalidArgumentError
-        If the path holds something else, such as a Keras file, or no graph has these tags. Also if
+        If the path holds something else, such as weights alone, or no graph has these tags. Also if
         `precision` is unknown, or would change none of the signatures.
+    tfcy.errors.UnimplementedError
+        If a Keras model has a `Lambda`, a custom layer, or an argument that tfcy does not know.
     tfcy.errors.DataLossError
         If a file is truncated or corrupt.
     tfcy.errors.FailedPreconditionError
@@ -82,7 +87,7 @@ def load(
     if tags is not None and not isinstance(tags, str):
         tags = list(tags)
     options = with_precision(session_options, precision)
-    file = sources.recognise(path)
+    file = sources.recognise(path, weights)
     libraries = []
     if op_libraries:
         from tfcy._tensorflow.op_libraries import load_all, portable
@@ -93,6 +98,8 @@ def load(
     check_model_is_lowered(model)
     trim_heap()  # Reading the model has made copies of it.
     arguments = str(file.pinned_path), tags, libraries, freeze
+    if file.weights:
+        options = {**options, "weights": str(file.weights)}
     model._load_again = partial(load, *arguments, **picklable_options(options))
     return model
 

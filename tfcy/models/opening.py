@@ -126,6 +126,7 @@ def _open_alone(
         require_tensorflow(f"{blueprint}, so this model")
         return None
     prefix = definition.checkpoint.prefix if definition.checkpoint else None
+    definition.restore_feeds = {}  # so that each array is freed once a program has its own copy
     model = _furnished(context, blueprint, prefix)
     if blueprint.holds_values():
         return model

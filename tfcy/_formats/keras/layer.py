@@ -5,18 +5,24 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
 from tfcy import dtypes
-from tfcy._formats.keras import graph, ops
+from tfcy._formats.keras import graph, limits, ops
 from tfcy._formats.keras.graph import DType, Tensor, Variable
-from tfcy.errors import DataLossError, UnimplementedError
+from tfcy._ir.constant import Array
+from tfcy.errors import DataLossError, OpError, UnimplementedError
 
 EXPORT_ADVICE = "Export it as a SavedModel with keras.saving.load_model(path).export(folder)"
+STRAY_ERRORS = TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError
+"""What a value of the wrong type or size in a file makes Python raise."""
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _REQUIRED: Any = object()
+_PACKAGES = ("keras", "tf_keras", "tensorflow")
+_parameters = cache(inspect.signature)
 # Arguments that only build or train a layer.
 _WITHOUT_EFFECT = ("name", "trainable", "dtype", "seed", "batch_input_shape", "input_shape")
 _WITHOUT_EFFECT_ENDINGS = ("_initializer", "_regularizer", "_constraint")
@@ -66,15 +72,22 @@ class Weight:
     is_state: bool = False
 
 
-class Origin(NamedTuple):
+@dataclass
+class Origin:
     """What a layer may ask about its file."""
 
     version: tuple[int, ...]
     """That of the Keras which wrote it, as (2, 2, 4)."""
     is_tensorflows: bool
     """That Keras was `tf.keras` or a later one, and not the one with several back ends."""
-    vocabulary: Callable[[Layer], list[bytes] | None]
-    """Returns the words that are stored beside a layer's arguments, if there are any."""
+    backend: str
+    is_archive: bool
+    """The weights are laid out as in a .keras or a .weights.h5 file, and not as in an .h5 file."""
+    asset: Callable[[Layer], bytes | None]
+    """Returns the file of words that is stored for a layer, if there is one."""
+    arrays: Callable[[Layer], dict[str, Array]]
+    """Returns what is stored for a layer that declares no weights, in the file's order."""
+    call_count: int = 0
 
 
 class Layer:
@@ -89,7 +102,13 @@ class Layer:
         self.description, self.origin, self.parent = description, origin, parent
         self.kind: str = description["class_name"]
         self.config: dict[str, Any] = description["config"]
-        self.name: str = self.config.get("name") or self.kind
+        if isinstance(self.config, list):  # that of a Sequential model before Keras 2.2.3
+            name = description.get("name", "sequential")
+            self.config = {"name": name, "layers": self.config}
+        self.name: str = self.config.get("name") or description.get("name") or self.kind
+        if not isinstance(self.kind, str) or not isinstance(self.name, str):
+            raise DataLossError(f"{description!r:.200} describes no layer")
+        self.is_called = self._is_training = False
         self.weights: dict[str, Weight] = {}
         """In the order in which Keras's layer adds them, which is that of their first use here."""
         self.parts: dict[str, Layer] = {}
@@ -102,7 +121,7 @@ class Layer:
 
     @property
     def is_trainable(self) -> bool:
-        return bool(self.config.get("trainable", True))
+        return bool(self.config.get("trainable", self.parent is None or self.parent.is_trainable))
 
     @property
     def dtype(self) -> DType:
@@ -130,7 +149,7 @@ class Layer:
         return value
 
     def refuse(self, reason: str) -> NoReturn:
-        raise UnimplementedError(f"cannot load {self}: {reason}. {EXPORT_ADVICE}.")
+        raise UnimplementedError(f"{self} is refused: {reason}. {EXPORT_ADVICE}.")
 
     def __str__(self) -> str:
         return f"the layer {self.name!r:.200} ({self.kind:.100})"
@@ -171,12 +190,17 @@ class Layer:
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         """Write one call, and return its result: a tensor, or a list or a dict of them."""
-        own = self._type()
-        if keywords.pop("training", None) and own.differs_in_training:
+        own = self.known_type()
+        self._count_call()
+        is_training = keywords.pop("training", None)
+        self._is_training = bool(is_training or (self.parent and self.parent._is_training))
+        if self._is_training and own.differs_in_training:
             self.refuse("the model calls it with training=True")
         keywords = {key: value for key, value in keywords.items() if value is not None}
+        if isinstance(masks := keywords.get("mask"), list | tuple) and not any(masks):
+            del keywords["mask"]
         try:
-            inspect.signature(own.function).bind(self, *arguments, **keywords)
+            _parameters(own.function).bind(self, *arguments, **keywords)
         except TypeError as error:
             self.refuse(f"tfcy does not know how it is called ({error})")
         with graph.named(self.name):
@@ -186,6 +210,10 @@ class Layer:
                 result = own.function(self, *arguments, **keywords)
             except ops.ShapeError as error:
                 raise DataLossError(f"{self} does not fit its inputs: {error}") from None
+            except OpError:
+                raise
+            except STRAY_ERRORS as error:
+                raise DataLossError(f"{self} has a malformed argument ({error!r:.200})") from error
         self.check_all_read()
         first = next(tensors_in((arguments, keywords)), None)
         if own.keeps_mask and first is not None:
@@ -197,11 +225,19 @@ class Layer:
             if key not in self._read and not key.endswith(_WITHOUT_EFFECT_ENDINGS):
                 self.refuse(f"tfcy does not know its argument {key}={value!r:.100}")
 
-    def _type(self) -> LayerType:
+    def _count_call(self) -> None:
+        self.is_called = True
+        self.origin.call_count += 1
+        if self.origin.call_count > limits.MAX_CALLS:
+            raise DataLossError(f"it makes more than the limit of {limits.MAX_CALLS:,} calls")
+
+    def known_type(self) -> LayerType:
         if self.kind == "Lambda":
             self.refuse("it holds Python's code, which tfcy never runs")
-        module = self.description.get("module") or "keras"
-        is_built_in = module.partition(".")[0] in ("keras", "tf_keras", "tensorflow")
+        package = (self.description.get("module") or "").partition(".")[0]
+        is_built_in = package in _PACKAGES or not (
+            package or self.description.get("registered_name")
+        )
         if not is_built_in or self.kind not in LAYER_TYPES:
             self.refuse("it is a custom layer, or one that tfcy does not know")
         return LAYER_TYPES[self.kind]

@@ -86,7 +86,9 @@ def _adapt(graph: Graph, *, is_local: bool) -> None:
 def _plan_set_up(source: sources.Source, meta: Any, definition: ModelDefinition) -> None:
     """Choose the ops that restore the model's variables, and those that initialize the rest."""
     definition.initialize = init_ops.main_ops(meta, definition.graph)
-    if source.kind != "GraphDef":
+    if source.kind == sources.KERAS:
+        restore_ops.plan_values(source.values, definition)
+    elif source.kind != "GraphDef":
         start_up = definition.initialize + init_ops.listed_initializers(meta, definition.graph)
         restore_ops.plan_restore(source, meta, definition, start_up)
     elif meta.saver_def.restore_op_name:  # a frozen model that still has variables

@@ -68,6 +68,15 @@ def plan_restore(
                 definition.restore.append(_add_restore(graph, filename, node, key, part))
 
 
+def plan_values(values: dict[str, Any], definition: ModelDefinition) -> None:
+    """Feed variables their values, which are moved out of a dict by the names of their ops."""
+    graph = definition.graph
+    for name in list(values):
+        fed = graph.add_placeholder("restore/value", values[name].dtype)
+        definition.restore.append(add_assign(graph, graph.node(name), fed).name)
+        definition.restore_feeds[fed.name] = values.pop(name)
+
+
 def _checkpoint_prefix(source: sources.Source) -> Prefix:
     if source.kind == "SavedModel":
         return Prefix(source.path.parent / "variables", "variables")
