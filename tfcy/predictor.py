@@ -91,6 +91,8 @@ class Predictor:
         Libraries of custom ops, which each process loads before the model.
     freeze : bool, default False
         Whether to turn the model's variables into constants, as for `tfcy.load`.
+    weights : str or os.PathLike, optional
+        The file of weights, if `path` is the architecture of a Keras model in JSON.
     precision : {'float32', 'int8', 'bfloat16'}, default 'float32'
         The precision of the model's weights, as for `tfcy.load`. It must change something in the
         chosen signature and outputs.
@@ -138,6 +140,7 @@ class Predictor:
         tags: str | Iterable[str] | None = None,
         op_libraries: Location | Iterable[Location] = (),
         freeze: bool = False,
+        weights: str | os.PathLike[str] | None = None,
         precision: str = "float32",
         **session_options: Any,
     ) -> None:
@@ -161,6 +164,7 @@ class Predictor:
                 "tags": _listed(tags),
                 "op_libraries": _portable(op_libraries),
                 "freeze": freeze,
+                "weights": None if weights is None else str(sources.as_path(weights)),
                 **picklable_options(with_precision(session_options, precision)),
             },
         }

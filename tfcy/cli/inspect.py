@@ -6,6 +6,8 @@ It loads the model only for --explain and --profile, so it also describes what c
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import click
@@ -30,6 +32,7 @@ from tfcy.cli.samples import sample_inputs
 @options.precision
 def inspect(
     path: str,
+    weights: str | None,
     tags: list[str] | None,
     op_libraries: tuple[str, ...],
     as_json: bool,
@@ -49,7 +52,7 @@ def inspect(
     from tfcy.cli.describing import describe_graph
     from tfcy.cli.drawing import to_dot
 
-    source = sources.recognise(path).read()
+    source = sources.recognise(path, weights).read()
     options.load_op_libraries(op_libraries)
     if dot:
         click.echo(to_dot(Graph(source.select(tags).graph_def)).encode())
@@ -58,7 +61,9 @@ def inspect(
     graphs = [describe_graph(meta) for meta in metas]
     if explain or profile:
         for graph in graphs:
-            _add_runs(graph, path, graph["tags"] if len(graphs) > 1 else tags, precision, profile)
+            own_tags = graph["tags"] if len(graphs) > 1 else tags
+            load = partial(tfcy.load, path, own_tags, weights=weights, precision=precision)
+            _add_runs(graph, load, profile)
     if as_json:
         echo_json({"path": str(source.path), "format": source.kind, "graphs": graphs})
         return
@@ -69,12 +74,10 @@ def inspect(
         click.echo("\n--explain shows which ops are compiled, and --profile the time of each.")
 
 
-def _add_runs(
-    graph: dict[str, Any], path: str, tags: list[str] | None, precision: str, profile: bool
-) -> None:
+def _add_runs(graph: dict[str, Any], load: Callable[[], tfcy.Model], profile: bool) -> None:
     """Load a graph, and add to its description how each signature runs."""
     try:
-        model = tfcy.load(path, tags, precision=precision)
+        model = load()
     except tfcy.errors.NotFoundError as error:
         if locate._NONE_FOUND not in error.message:
             raise

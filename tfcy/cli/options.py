@@ -75,6 +75,7 @@ precision = click.option(
 )
 model_file = _combined(
     click.argument("path", metavar="MODEL", type=click.Path()),
+    click.option("--weights", type=click.Path(), help="The weights, if MODEL is Keras's JSON."),
     click.option("--tags", callback=split_tags, help="A SavedModel's tag set, with commas."),
     op_library,
 )
@@ -96,6 +97,7 @@ class Choice:
     """The model and the signature that the arguments of `model_call` choose."""
 
     path: str
+    weights: str | None
     tags: list[str] | None
     op_libraries: tuple[str, ...]
     signature: str | None
@@ -114,6 +116,7 @@ class Choice:
             self.tags,
             self.op_libraries,
             self.freeze,
+            weights=self.weights,
             precision=FULL if executor else self.precision,
             backend="tensorflow" if executor else self.backend,
             executor=executor or self.executor,

@@ -59,7 +59,7 @@ def started(choice: Choice, signature: tfcy.Signature) -> Iterator[Peer]:
     """
     from tfcy._tensorflow import op_libraries
 
-    source = sources.recognise(choice.path).read()
+    source = sources.recognise(choice.path, choice.weights).read()
     meta = source.select(choice.tags)
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, context) as process:

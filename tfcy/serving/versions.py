@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfcy._batching.queue import RunLimit
-from tfcy._formats import sources
+from tfcy._formats import content, sources
 from tfcy._messages import positive_integer
 from tfcy.errors import NotFoundError, OpError, UnavailableError, UnknownError, _in_context
 from tfcy.serving.config import ModelConfig, read_batching
@@ -28,12 +28,13 @@ def find_versions(config: ModelConfig) -> dict[int, Path]:
     """Return the versions that the policy admits, newest first. A bare model is version 1."""
     base = config.base_path
     try:
-        is_model = base.is_file() or sources.saved_model_in(base)
+        is_model = base.is_file() or sources.saved_model_in(base) or content.keras_form(base)
         entries = [] if is_model else sorted(base.iterdir())
         found = {int(folder.name): folder for folder in sources.version_folders(entries)}
     except OSError as error:
         raise NotFoundError(f"cannot read {str(base)!r}: {error.strerror}") from None
-    if is_model or (not found and any(e.suffix in sources.GRAPH_SUFFIXES for e in entries)):
+    has_file = any(e.suffix in sources.GRAPH_SUFFIXES for e in entries)
+    if is_model or (not found and (has_file or sources.keras_models_in(entries))):
         found = {1: base}
     return {
         version: found[version]
