@@ -43,7 +43,7 @@ def binary(op: str, a: Tensor, b: Tensor) -> Tensor:
     """Add an op of two operands, and work out what it makes of known sizes."""
     result = ops.apply("Add" if op == "AddV2" and a.dtype.hasobject else op, a, b)
     left, right = held(a), held(b)
-    if op not in _ON_SIZES or not left or not right:
+    if op not in _ON_SIZES or not left or not right or result.rank > 1:
         return result
     count, items = max(len(left), len(right)), list[Size]()
     for i in range(count):
@@ -75,7 +75,7 @@ def reduce(op: str, x: Tensor, axis: Any = None, keepdims: bool | None = False) 
     if x.dtype == BOOL:
         op = {"Max": "Any", "Min": "All"}.get(op, op)
     result = ops.reduce(op, x, axes_of(x, axis), bool(keepdims))
-    if op == "Prod" and (items := held(x)) and result.shape in ((), (1,)):
+    if op == "Prod" and (items := held(x)) and x.rank == 1 and result.shape in ((), (1,)):
         return holding(result, [moving.product(items)])
     return result
 

@@ -12,9 +12,7 @@ from tfcy._formats.keras.layers.operations.operands import (
     FLOAT32,
     cast,
     require,
-    size,
     sizes,
-    tensor,
     wholes,
 )
 from tfcy._formats.keras.ops import Size
@@ -64,36 +62,32 @@ def resize(x: Tensor, new_size: Any, method: str, antialias: bool = False) -> Te
     return emit("ScaleAndTranslate", *inputs, shape=shape, **attrs)
 
 
-def _compute(op: str, a: Size, b: Size) -> Size:
-    return size(arithmetic.binary(op, tensor(a), tensor(b)))
-
-
 def _sides_at_ratio(x: Tensor, new_size: Any) -> list[tuple[Size, Size]]:
     """Pair each side with what it would be at the new size's ratio, if the other side stayed."""
     (height, width), (m, n) = ops.sizes(x)[1:3], wholes(new_size)
     require(min(m, n) > 0, f"the size {new_size!r}")
     return [
-        (height, _compute("FloorDiv", _compute("Mul", width, m), n)),
-        (width, _compute("FloorDiv", _compute("Mul", height, n), m)),
+        (height, ops.compute("FloorDiv", ops.compute("Mul", width, m), n)),
+        (width, ops.compute("FloorDiv", ops.compute("Mul", height, n), m)),
     ]
 
 
 def crop_center(x: Tensor, height: Size, width: Size) -> Tensor:
     top, left = (
-        _compute("FloorDiv", _compute("Sub", ops.size(x, axis), side), 2)
+        ops.compute("FloorDiv", ops.compute("Sub", ops.size(x, axis), side), 2)
         for axis, side in ((1, height), (2, width))
     )
     return moving.block(x, [0, top, left, 0], [-1, height, width, -1])
 
 
 def crop_to_ratio(x: Tensor, new_size: Any) -> Tensor:
-    sides = (_compute("Minimum", *pair) for pair in _sides_at_ratio(x, new_size))
-    return crop_center(x, *(_compute("Maximum", side, 1) for side in sides))
+    sides = (ops.compute("Minimum", *pair) for pair in _sides_at_ratio(x, new_size))
+    return crop_center(x, *(ops.compute("Maximum", side, 1) for side in sides))
 
 
 def pad_to_ratio(x: Tensor, new_size: Any, value: float) -> Tensor:
     margins = [
-        _compute("FloorDiv", _compute("Maximum", _compute("Sub", wanted, side), 0), 2)
+        ops.compute("FloorDiv", ops.compute("Maximum", ops.compute("Sub", wanted, side), 0), 2)
         for side, wanted in _sides_at_ratio(x, new_size)
     ]
     return moving.pad(x, [[n, n] for n in (0, *margins, 0)], value=value)

@@ -185,20 +185,24 @@ def _regroup(op: str, x: Tensor, block_size: int, data_format: str = "channels_l
     return moving.regroup_pixels(op, x, block_size, is_channels_first=False)
 
 
+def _same_names(names: str) -> dict[str, str]:
+    return {name: name for name in names.split()}
+
+
 _UNARY_OF_FLOATS = {
-    **{name: name for name in ["Ceil", "Cos", "Cosh", "Erf", "Erfc", "Erfinv", "Exp", "Expm1", "Floor", "Lgamma", "Log"]},
-    **{name: name for name in ["Log1p", "Reciprocal", "Rsqrt", "Sin", "Sinh", "Sqrt", "Tan", "Tanh"]},
+    **_same_names("Ceil Cos Cosh Erf Erfc Erfinv Exp Expm1 Floor Lgamma Log Log1p Reciprocal"),
+    **_same_names("Rsqrt Sin Sinh Sqrt Tan Tanh"),
     **{f"Arc{name}": f"A{name}" for name in ("cos", "cosh", "sin", "sinh", "tan", "tanh")},
     **{"Fabs": "Abs", "Isfinite": "IsFinite", "Isinf": "IsInf", "Isnan": "IsNan"},
 }
 _UNARY = {
-    **{"Abs": "Abs", "Absolute": "Abs", "Negative": "Neg", "Sign": "Sign", "Square": "Square"},
-    **{"BitwiseInvert": "Invert", "BitwiseNot": "Invert", "Copy": "Identity"},
-    "StopGradient": "Identity",
+    **_same_names("Abs Sign Square StopGradient"),
+    **{"Absolute": "Abs", "Negative": "Neg", "Copy": "Identity"},
+    **dict.fromkeys(("BitwiseInvert", "BitwiseNot"), "Invert"),
 }
 _BINARY = {
-    **{name: name for name in ["Equal", "NotEqual", "Greater", "GreaterEqual", "Less", "LessEqual"]},
-    **{name: name for name in ["Maximum", "Minimum", "BitwiseAnd", "BitwiseOr", "BitwiseXor"]},
+    **_same_names("Equal NotEqual Greater GreaterEqual Less LessEqual Maximum Minimum"),
+    **_same_names("BitwiseAnd BitwiseOr BitwiseXor"),
     **{"Add": "AddV2", "Subtract": "Sub", "Multiply": "Mul", "Power": "Pow", "Mod": "FloorMod"},
 }
 _BINARY_OF_FLOATS = {

@@ -31,8 +31,8 @@ _MOST_PIECES = 1 << 14
 SLICE_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 
 
-def shape_of(x: Tensor, dtype: Any = INT32) -> Tensor:
-    return holding(emit("Shape", x, shape=[x.rank], out_type=dtype), ops.sizes(x))
+def shape_of(x: Tensor, out_type: Any = INT32) -> Tensor:
+    return holding(emit("Shape", x, shape=[x.rank], out_type=out_type), ops.sizes(x))
 
 
 def index(x: Tensor, key: Any) -> Tensor:
@@ -129,7 +129,7 @@ def gather(x: Tensor, indices: Tensor, axis: int, batch_dims: int = 0) -> Tensor
     indices = indices if indices.dtype == INT64 else cast(indices, INT32)
     result = emit("GatherV2", x, indices, constant(axis, INT32), shape=shape, batch_dims=batch_dims)
     items, places = held(x), held(indices)
-    if items and places and all(at in range(len(items)) for at in places):
+    if items and places and x.rank == 1 and all(at in range(len(items)) for at in places):
         return holding(result, [items[whole(at)] for at in places])
     return result
 
@@ -223,7 +223,7 @@ def unstack(x: Tensor, num: int | None = None, axis: int = 0) -> list[Tensor]:
     require(count <= _MOST_PIECES, f"{count} pieces")
     shapes = [x.shape[:axis] + x.shape[axis + 1 :]] * count
     pieces = emit_all("Unpack", x, shapes=shapes, num=count, axis=axis)
-    for piece, item in zip(pieces, held(x) or [], strict=False):
+    for piece, item in zip(pieces, held(x) or [] if x.rank == 1 else [], strict=False):
         holding(piece, [item])
     return pieces
 
@@ -286,7 +286,8 @@ def product(items: Sequence[Size]) -> Size:
 
 def pad(x: Tensor, widths: Any, mode: str = "constant", value: Any = None) -> Tensor:
     if isinstance(widths, Tensor):
-        widths = unstack(widths)
+        flat = held(widths) or sizes(ops.reshape(widths, [-1]))
+        widths = list(zip(flat[::2], flat[1::2], strict=True))
     pairs = [sizes(pair) for pair in widths]
     shape = [
         None if None in (n, *ops.static(pair)) else (n or 0) + sum(wholes(pair))

@@ -58,7 +58,7 @@ def tensor(value: Any, dtype: Any = None) -> Tensor:
     if dtype is None and not isinstance(value, np.ndarray | np.generic):
         dtype = {"i": INT32, "f": FLOAT32}.get(array.dtype.kind)
     x = graph.constant(array, array.dtype if dtype is None else dtype)
-    if x.dtype.kind == "i" and x.rank <= 1 and array.size <= _MOST_SIZES:
+    if x.dtype in (INT32, INT64) and array.size <= _MOST_SIZES:
         items = array.astype(x.dtype).ravel().tolist()
         return holding(x, items) if all(abs(item) < 2**31 for item in items) else x
     return x
@@ -88,7 +88,7 @@ def promoted(*values: Any, to_float: bool = False) -> list[Tensor]:
 
 
 def _wider(a: DType, b: DType) -> DType:
-    if a == b or a == BOOL:
+    if a in (b, BOOL):
         return b
     if is_float(a) != is_float(b):
         return a if is_float(a) else b
@@ -124,7 +124,7 @@ def pack(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def holding(x: Tensor, items: Sequence[Size]) -> Tensor:
-    """Note the sizes that a scalar or a vector holds."""
+    """Note the sizes that a small tensor holds, in the order of its elements."""
     _held.setdefault(x.scope, {})[x.name] = list(items)
     return x
 
@@ -150,8 +150,8 @@ def sizes(value: Any) -> list[Size]:
     if not isinstance(value, Tensor) or value.rank == 0:
         return [size(value)]
     count = ops.fixed_size(value, 0)
-    require(count <= _MOST_SIZES, f"{count} sizes")
-    return held(value) or [size(ops.sliced(value, i)) for i in range(count)]
+    require(value.rank == 1 and count <= _MOST_SIZES, f"sizes of the shape {value.shape}")
+    return list(held(value) or []) or [size(ops.sliced(value, i)) for i in range(count)]
 
 
 def whole(value: Any) -> int:
