@@ -43,7 +43,7 @@ def _function(layer: Layer, spec: Any) -> Callable[[Tensor], Tensor]:
         return _old_hard_sigmoid
     if name == "gelu" and package == "keras" and "activations" not in path:
         return partial(gelu, approximate=True)  # That is the default of `keras.ops.gelu`.
-    return FUNCTIONS[name]
+    return partial(sparsemax, version=layer.version) if name == "sparsemax" else FUNCTIONS[name]
 
 
 def clip(x: Tensor, least: float, most: float) -> Tensor:
@@ -136,18 +136,23 @@ def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     return ops.move_axis(apply("LogSoftmax", ops.move_axis(x, axis, -1)), -1, axis)
 
 
-def sparsemax(x: Tensor, axis: int = -1) -> Tensor:
-    """Project onto the simplex. The threshold is the largest of those that the top k would need."""
+def sparsemax(x: Tensor, axis: int = -1, *, version: tuple[int, ...] = (3, 16)) -> Tensor:
     x = ops.move_axis(x, axis, -1)
-    [count] = ops.as_sizes(ops.size(x, -1))
-    [ordered] = emit_all("TopKV2", x, count, shapes=[x.shape])
-    last = constant(-1, ops.INT32)
+    [ordered] = emit_all("TopKV2", x, *ops.as_sizes(ops.size(x, -1)), shapes=[x.shape])
     sums, ranks = (
-        emit("Cumsum", terms, last, shape=terms.shape)
+        emit("Cumsum", terms, constant(-1, ops.INT32), shape=terms.shape)
         for terms in (ordered, ops.fill([ops.size(x, -1)], 1, x.dtype))
     )
-    threshold = ops.reduce("Max", divide(subtract(sums, 1), ranks), [-1], keepdims=True)
-    return ops.move_axis(apply("Relu", subtract(x, threshold)), -1, axis)
+    is_kept = apply("Greater", ordered, divide(subtract(sums, 1), ranks))
+    # Earlier versions add up the running sums by mistake, and their models were trained so.
+    total, count = (
+        ops.reduce("Sum", terms, [-1], keepdims=True)
+        for terms in (
+            where(is_kept, ordered if version >= (3, 16) else sums, 0),
+            ops.cast(is_kept, x.dtype),
+        )
+    )
+    return ops.move_axis(apply("Relu", subtract(x, divide(subtract(total, 1), count))), -1, axis)
 
 
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {
@@ -237,3 +242,31 @@ def _prelu(layer: Layer, inputs: Tensor) -> Tensor:
         raise ops.ShapeError("each axis that is not shared needs a fixed size")
     alpha = layer.weight("alpha", [n for n in shape if n is not None])
     return subtract(apply("Relu", inputs), multiply(alpha, apply("Relu", apply("Neg", inputs))))
+
+
+@layer_type("Softmax", keeps_mask=True)
+def _softmax(layer: Layer, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+    mask = mask or _own_softmax_mask(layer, inputs)
+    selects = layer.get("robust_masking") or layer.version >= (3, 13)
+    x, lowest = inputs, -3e4 if inputs.dtype == "float16" else -1e9
+    if mask and selects:
+        mask = mask if mask.dtype == "bool" else apply("Greater", ops.cast(mask, x.dtype), 0.5)
+        x = where(mask, x, lowest)
+    elif mask:
+        x = add(x, multiply(subtract(1, ops.cast(mask, x.dtype)), lowest))
+    axes = [axis - inputs.rank for axis in arguments.axes(layer, inputs)]
+    if len(axes) == 1:
+        y = softmax(x, axes[0])
+    else:
+        powers = apply("Exp", subtract(x, ops.reduce("Max", x, axes, keepdims=True)))
+        y = divide(powers, ops.reduce("Sum", powers, axes, keepdims=True))
+    return multiply(y, ops.cast(mask, y.dtype)) if mask and layer.version >= (3, 10) else y
+
+
+def _own_softmax_mask(layer: Layer, x: Tensor) -> Tensor | None:
+    """Softmax has taken masks since TensorFlow 2.4, whose files have the version of 2.3's."""
+    if x.mask is None or layer.version >= (2, 5):
+        return x.mask
+    if layer.version >= (2, 4) and x.mask.rank == x.rank:
+        layer.refuse("it gets a mask, which TensorFlow 2.3 ignores and 2.4 applies")
+    return None

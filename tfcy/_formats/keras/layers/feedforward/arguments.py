@@ -78,3 +78,15 @@ def with_channels_last(layer: Layer, x: Tensor, function: Callable[[Tensor], Ten
     if not has_channels_first(layer):
         return function(x)
     return ops.move_axis(function(ops.move_axis(x, 1, -1)), -1, 1)
+
+
+def require_version(layer: Layer, *first: int) -> None:
+    """Refuse a layer that is older than Keras's own class of its name."""
+    if layer.version < first or not layer.origin.is_tensorflows:
+        layer.refuse("it is a custom layer, as the Keras that wrote it had none of that name")
+
+
+def foreign_backend(layer: Layer) -> str | None:
+    """Return the back end under an early Keras, unless that was TensorFlow."""
+    backend: str = getattr(layer.origin, "backend", "tensorflow")
+    return None if layer.origin.is_tensorflows or backend == "tensorflow" else backend

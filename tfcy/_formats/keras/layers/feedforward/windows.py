@@ -1,4 +1,4 @@
-"""Convolutions of channels-last signals, in the forms that TensorFlow's CPU kernels take too."""
+"""Convolves and pools channels-last signals, in forms that TensorFlow's CPU kernels take too."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from tfcy._formats.keras import ops
 from tfcy._formats.keras.graph import Shape, Tensor, emit
+from tfcy._formats.keras.ops import Size
 
 _MAX_PLANES = 256
 
@@ -61,6 +62,73 @@ def convolve_depthwise(
         kernel = ops.reshape(kernel, [*window, 1, filters])
         return convolve(x, kernel, strides, padding, dilations, channels)
     return _slide("DepthwiseConv2dNative", x, kernel, strides, padding, dilations, filters)
+
+
+def convolve_transposed(
+    x: Tensor,
+    kernel: Tensor,
+    strides: Sequence[int],
+    padding: str,
+    output_padding: Sequence[int] | None,
+    dilations: Sequence[int],
+) -> Tensor:
+    """Apply the transpose of a convolution, whose kernel ends in its filters and its channels."""
+    spans = extents(kernel, dilations)
+    lengths = [
+        _spread_size(ops.size(x, axis + 1), span, stride, padding, extra)
+        for axis, (span, stride, extra) in enumerate(
+            zip(spans, strides, output_padding or [None] * len(spans), strict=True)
+        )
+    ]
+    if max(dilations) > 1:
+        if max(strides) > 1:
+            raise ops.ShapeError("a transposed convolution cannot have both strides and dilations")
+        widths = [(n - 1, n - 1) if padding == "valid" else (n // 2, (n - 1) // 2) for n in spans]
+        kernel = ops.move_axis(flipped(kernel), -1, -2)
+        return convolve(ops.pad(x, [(0, 0), *widths, (0, 0)]), kernel, strides, "valid", dilations)
+    if is_line := x.rank == 3:
+        x, kernel = ops.expand_dims(x, 1), ops.expand_dims(kernel, 0)
+        strides, lengths = [1, *strides], [1, *lengths]
+    shape = [ops.size(x, 0), *lengths, ops.fixed_size(kernel, -2)]
+    result = emit(
+        "Conv2DBackpropInput" if x.rank == 4 else "Conv3DBackpropInputV2",
+        *(ops.vector(shape), kernel, x),
+        shape=ops.static(shape),
+        strides=[1, *strides, 1],
+        padding=padding.upper(),
+    )
+    return ops.squeeze(result, 1) if is_line else result
+
+
+def _spread_size(size: Size, extent: int, stride: int, padding: str, extra: int | None) -> Size:
+    """Return the size of an axis after a transposed convolution."""
+    least = extent if padding == "valid" else 1
+    if extra is None:
+        last = max(extent, stride) if padding == "valid" else stride
+    else:
+        last = extra + (extent if padding == "valid" else extent % 2)
+    if not least <= last < least + stride:
+        raise ops.ShapeError(f"no convolution of stride {stride} has an output padding of {extra}")
+    return ops.compute("AddV2", ops.compute("Mul", size, stride), last - stride)
+
+
+def flipped(kernel: Tensor) -> Tensor:
+    """Reverse a kernel along its spatial axes."""
+    return emit("ReverseV2", kernel, ops.vector(range(kernel.rank - 2)), shape=kernel.shape)
+
+
+def pool(op: str, x: Tensor, window: Sequence[int], strides: Sequence[int], padding: str) -> Tensor:
+    """Apply "MaxPool" or "AvgPool" along one to three axes."""
+    if x.rank == 3:
+        return ops.squeeze(pool(op, ops.expand_dims(x, 1), [1, *window], [1, *strides], padding), 1)
+    return emit(
+        op if x.rank == 4 else f"{op}3D",
+        x,
+        shape=[x.shape[0], *windowed_shape(x.shape, window, strides, padding), x.shape[-1]],
+        ksize=[1, *window, 1],
+        strides=[1, *strides, 1],
+        padding=padding.upper(),
+    )
 
 
 def _slide(

@@ -1,0 +1,165 @@
+"""Normalizing layers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tfcy._formats.keras import ops
+from tfcy._formats.keras.graph import Tensor
+from tfcy._formats.keras.layer import Layer, layer_type
+from tfcy._formats.keras.layers.feedforward import arguments
+
+
+def unit_length(x: Tensor, axes: Sequence[int], floor: float) -> Tensor:
+    """Divide by the Euclidean norm, whose square is taken to be at least `floor`."""
+    squares = ops.reduce("Sum", ops.apply("Square", x), axes, keepdims=True)
+    return ops.multiply(x, ops.apply("Rsqrt", ops.apply("Maximum", squares, floor)))
+
+
+def _widened(layer: Layer, x: Tensor) -> Tensor:
+    """Return `x` in the dtype that statistics are computed in, which is at least float32."""
+    return ops.cast(x, "float64" if layer.dtype == "float64" else "float32")
+
+
+def _parameter(
+    layer: Layer, name: str, x: Tensor, stored: Sequence[int], shape: Sequence[int]
+) -> Tensor:
+    """Return a weight in a shape and a dtype that fit `x`."""
+    is_trainable = name in ("gamma", "beta")
+    weight = layer.weight(name, stored, trainable=is_trainable, dtype=x.dtype, casts=False)
+    is_in_place = list(shape) == [1] * (len(shape) - len(stored)) + list(stored)
+    return weight if is_in_place else ops.reshape(weight, shape)
+
+
+def _scale_and_offset(
+    layer: Layer, x: Tensor, stored: Sequence[int], shape: Sequence[int]
+) -> list[Tensor | None]:
+    return [
+        _parameter(layer, name, x, stored, shape) if layer.get(key, True) else None
+        for name, key in (("gamma", "scale"), ("beta", "center"))
+    ]
+
+
+def _along(x: Tensor, axes: Sequence[int]) -> list[int]:
+    """Return the shape of a weight that varies along some axes of `x`."""
+    return [ops.fixed_size(x, axis) if axis in axes else 1 for axis in range(x.rank)]
+
+
+def _mean(x: Tensor, axes: Sequence[int], weights: Tensor | None = None) -> Tensor:
+    if weights is None:
+        return ops.reduce("Mean", x, axes, keepdims=True)
+    terms = ops.multiply(x, weights), weights
+    return ops.apply("DivNoNan", *(ops.reduce("Sum", part, axes, keepdims=True) for part in terms))
+
+
+def _moments(x: Tensor, axes: Sequence[int], weights: Tensor | None = None) -> list[Tensor]:
+    mean = _mean(x, axes, weights)
+    return [mean, _mean(ops.apply("SquaredDifference", x, mean), axes, weights)]
+
+
+def _inverse_root(layer: Layer, variance: Tensor, default: float = 1e-3) -> Tensor:
+    return ops.apply("Rsqrt", ops.add(variance, arguments.number(layer, "epsilon", default)))
+
+
+def _standardized(
+    layer: Layer, x: Tensor, moments: Sequence[Tensor], scale: Tensor | None, offset: Tensor | None
+) -> Tensor:
+    mean, variance = moments
+    y = ops.multiply(ops.subtract(x, mean), _inverse_root(layer, variance))
+    y = ops.multiply(y, scale) if scale else y
+    return ops.cast(ops.add(y, offset) if offset else y, layer.dtype)
+
+
+@layer_type(
+    "BatchNormalization BatchNormalizationV1 BatchNormalizationV2 SyncBatchNormalization",
+    keeps_mask=True,
+    differs_in_training=True,
+)
+def _batch_normalization(layer: Layer, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+    layer.ignore("momentum", "renorm_clipping", "renorm_momentum", "synchronized", "fused")
+    x = _widened(layer, inputs)
+    if layer.get("virtual_batch_size") is None:
+        axes = arguments.axes(layer, x)
+        shape = _along(x, axes)
+        stored = shape if len(axes) > 1 else [shape[axes[0]]]
+    else:  # Keras's axes and weights allow for a second axis of the batch.
+        divided = ops.expand_dims(x, 1)
+        stored = _along(divided, arguments.axes(layer, divided))
+        shape = [stored[0], *stored[2:]]
+    scale, offset = _scale_and_offset(layer, x, stored, shape)
+    mean, variance = (
+        _parameter(layer, name, x, stored, shape) for name in ("moving_mean", "moving_variance")
+    )
+    for name in ("moving_stddev", "renorm_mean", "renorm_stddev") if layer.get("renorm") else ():
+        layer.weight(name, stored, trainable=False)
+    factor = _inverse_root(layer, variance)
+    factor = ops.multiply(factor, scale) if scale else factor
+    shift = ops.subtract(offset or 0, ops.multiply(mean, factor))
+    return ops.cast(ops.add(ops.multiply(x, factor), shift), layer.dtype)
+
+
+@layer_type("LayerNormalization", keeps_mask=True, casts_inputs=False)
+def _layer_normalization(layer: Layer, inputs: Tensor) -> Tensor:
+    arguments.require_version(layer, 2, 2, 4)
+    x = _widened(layer, inputs)
+    axes = arguments.axes(layer, x)
+    stored, shape = [ops.fixed_size(x, axis) for axis in axes], _along(x, axes)
+    moments = _moments(x, axes)
+    if not layer.get("rms_scaling"):
+        return _standardized(layer, x, moments, *_scale_and_offset(layer, x, stored, shape))
+    # Despite the argument's name, Keras divides by the standard deviation.
+    layer.ignore("scale", "center")
+    y = ops.multiply(x, _inverse_root(layer, moments[1]))
+    return ops.cast(ops.multiply(y, _parameter(layer, "gamma", x, stored, shape)), layer.dtype)
+
+
+@layer_type("RMSNormalization")
+def _rms_normalization(layer: Layer, x: Tensor) -> Tensor:
+    arguments.require_version(layer, 3, 9)
+    x = _widened(layer, x)
+    axes = arguments.axes(layer, x)
+    scale = layer.weight("scale", [ops.fixed_size(x, axis) for axis in axes])
+    y = ops.multiply(x, _inverse_root(layer, _mean(ops.apply("Square", x), axes), 1e-6))
+    return ops.cast(ops.multiply(y, ops.cast(scale, x.dtype)), layer.dtype)
+
+
+@layer_type("GroupNormalization", keeps_mask=True)
+def _group_normalization(layer: Layer, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+    arguments.require_version(layer, 2, 11)
+    x = _widened(layer, inputs)
+    [axis] = arguments.axes(layer, x)
+    channels, sizes = ops.fixed_size(x, axis), ops.sizes(x)
+    groups = channels if layer.get("groups") == -1 else arguments.size(layer, "groups", 32)
+    if channels % groups or axis == 0:
+        raise ops.ShapeError(f"axis {axis} of the shape {x.shape} forms no {groups} groups")
+    grouped = [*sizes[:axis], groups, channels // groups, *sizes[axis + 1 :]]
+    weights = None
+    if mask:
+        weights = ops.multiply(ops.cast(mask, x.dtype), ops.fill(sizes, 1, x.dtype))
+        weights = ops.reshape(weights, grouped)
+    x = ops.reshape(x, grouped)
+    moments = _moments(x, [i for i in range(1, x.rank) if i != axis], weights)
+    scale, offset = _scale_and_offset(layer, x, [channels], _along(x, [axis, axis + 1]))
+    return ops.reshape(_standardized(layer, x, moments, scale, offset), sizes)
+
+
+@layer_type("UnitNormalization", keeps_mask=True)
+def _unit_normalization(layer: Layer, inputs: Tensor) -> Tensor:
+    arguments.require_version(layer, 2, 9)
+    x = ops.cast(inputs, layer.dtype)
+    return unit_length(x, arguments.axes(layer, x), 1e-24 if layer.version >= (3, 6) else 1e-12)
+
+
+@layer_type("SpectralNormalization", differs_in_training=True, casts_inputs=False)
+def _spectral_normalization(layer: Layer, inputs: Tensor) -> Tensor:
+    """Training leaves the inner layer's kernel normalized."""
+    arguments.require_version(layer, 2, 12)
+    layer.ignore("power_iterations")
+    inner = layer.part("layer", layer["layer"])
+    result: Tensor = inner(inputs)
+    kernel = next(iter(inner.weights.values()), None)
+    if kernel is None:
+        layer.refuse("the layer inside it has no kernel")
+    layer.weights["kernel"] = kernel
+    layer.weight("vector_u", [1, ops.fixed_size(kernel.variable.value, -1)], trainable=False)
+    return ops.cast(result, inputs.dtype) if layer.version >= (3,) else result
