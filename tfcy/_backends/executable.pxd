@@ -23,8 +23,8 @@ cdef struct Run:
     # NULL, or for each feed either NULL or the address of each of its rows, in place of its `data`.
     # Only for an executable that `reads_scattered_rows`.
     const char*** rows
-    # NULL, or one for each result. An executable may write into all of them, if all fit, and then
-    # leaves those results empty.
+    # NULL, or one for each result. An executable may write into all that have `data`, if all fit,
+    # and then leaves those results empty.
     const Target* targets
     # 0, or when to stop at the latest. Only a run that has a timeout can. An executable brings it
     # forward to the end of its own timeout, so that one that goes on with the run gets the rest.

@@ -249,7 +249,7 @@ cdef class StatefulRun(Executable):
 cdef bint all_fit(const Target* targets, const Result* results, int count) noexcept nogil:
     cdef int i
     for i in range(count if targets != NULL else 0):
-        if targets[i].data != NULL and (
+        if targets[i].is_given and (
             targets[i].rank != results[i].rank
             or memcmp(targets[i].dims, results[i].dims, results[i].rank * sizeof(int64_t))
         ):

@@ -43,25 +43,12 @@ cdef class Destinations:
             set_target(<Target*>self.memory.ptr + <int>position, array)
 
     cdef const Target* targets(self, const Feed* feeds, int feed_count) noexcept:
-        """Return the targets if the run can write straight into every array, and otherwise NULL.
-
-        It cannot if an array is not contiguous, or overlaps a feed.
-        """
-        cdef const Target* targets = <Target*>self.memory.ptr
-        cdef const char* start
-        cdef int i, j
-        for i in range(len(self.arrays)):
-            if self.arrays[i] is None:
-                continue
-            if targets[i].data == NULL:
-                return NULL
-            for j in range(feed_count):
-                start = <char*>feeds[j].data
-                if (
-                    start < targets[i].data + targets[i].nbytes
-                    and targets[i].data < start + feeds[j].layout.nbytes
-                ):
-                    return NULL
+        """Return the targets. They have `data` only if the run can write straight into them all."""
+        cdef Target* targets = <Target*>self.memory.ptr
+        cdef int i, count = len(self.arrays)
+        if not all_are_writable(targets, count, feeds, feed_count):
+            for i in range(count):
+                targets[i].data = NULL
         return targets
 
     cdef object pack(self, Nest nest, Result* results):
@@ -117,8 +104,30 @@ cdef object wrong_shape(name, array, shape):
 
 
 cdef void set_target(Target* target, cnp.ndarray array) noexcept:
-    """Point `target` at the array's memory, if that is laid out as a result's is."""
+    """Give `target` the array's shape, and its memory if that is laid out as a result's is."""
+    target.is_given, target.rank = True, array.ndim
+    if 0 < array.ndim <= MAX_BLOCK_RANK:
+        memcpy(target.dims, cnp.PyArray_DIMS(array), array.ndim * sizeof(int64_t))
     if cnp.PyArray_ISCARRAY(array) and array.ndim <= MAX_BLOCK_RANK and cnp.PyArray_SIZE(array):
         target.data, target.nbytes = <char*>cnp.PyArray_DATA(array), cnp.PyArray_NBYTES(array)
-        target.rank = array.ndim
-        memcpy(target.dims, cnp.PyArray_DIMS(array), array.ndim * sizeof(int64_t))
+
+
+cdef bint all_are_writable(
+    const Target* targets, int count, const Feed* feeds, int feed_count
+) noexcept:
+    """Tell whether each array that is given is contiguous, and overlaps no feed."""
+    cdef const char* start
+    cdef int i, j
+    for i in range(count):
+        if not targets[i].is_given:
+            continue
+        if targets[i].data == NULL:
+            return False
+        for j in range(feed_count):
+            start = <char*>feeds[j].data
+            if (
+                start < targets[i].data + targets[i].nbytes
+                and targets[i].data < start + feeds[j].layout.nbytes
+            ):
+                return False
+    return True

@@ -26,8 +26,9 @@ cdef struct Result:  # one value from a run, or none while both pointers are NUL
     int64_t dims[MAX_BLOCK_RANK]
 
 
-cdef struct Target:  # the caller's memory for a result, or none while `data` is NULL
-    char* data
+cdef struct Target:  # the caller's array for a result
+    bint is_given
+    char* data  # NULL if a run must not write there
     size_t nbytes
     int rank
     int64_t dims[MAX_BLOCK_RANK]
