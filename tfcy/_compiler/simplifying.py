@@ -6,6 +6,7 @@ from collections.abc import Callable, Container
 
 from tfcy._ir.graph import Graph
 from tfcy._ir.passes.assertions import AssertionData, simplify_assertions
+from tfcy._ir.passes.conditionals import fold_conditionals
 from tfcy._ir.passes.frames import fold_loops, resolve_switches
 from tfcy._ir.passes.guards import simplify_guards
 from tfcy._ir.passes.inlining import inline_calls
@@ -16,9 +17,12 @@ GRAPH_REWRITES: tuple[Callable[[Graph], object], ...] = (
     resolve_switches,
     simplify_guards,
     fold_loops,
+    fold_conditionals,
 )
-NOT_FOR_STAGES = (inline_calls, simplify_assertions, simplify_guards)
+NOT_FOR_STAGES = (inline_calls, simplify_assertions, simplify_guards, fold_conditionals)
 """A graph that is cut into stages is inlined already, and its assertions must keep their words."""
+NOT_FOR_ROWS = (fold_conditionals,)
+"""The proof about rows follows each `Switch` and `Merge` itself."""
 
 
 def simplify(graph: Graph, without: Container[object] = ()) -> AssertionData:

@@ -74,7 +74,7 @@ class Node:
         self.outputs: dict[int, Value] = {}  # created on first use
         self.changed_attrs: dict[str, Any] = {}  # an AttrValue, a Constant, or None if removed
         self.key: Hashable = None  # what identifies it across copies: see `Excerpt`
-        self.params: Any = None  # the regions of a loop that has been folded: see `fold_loops`
+        self.params: Any = None  # the regions from `fold_loops` or `fold_conditionals`
         self.primitive: object = None  # the compiler's nodes have this in place of attributes
         self.loop: Node | None = None  # the `Iteration` of a primitive's innermost loop
         self.written_in: Node | None = None  # the same for the op that it first came from

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from tfcy._compiler.rows.operands import InferShapes, Operand
 from tfcy._compiler.rows.proof import prove
 from tfcy._compiler.rows.state import find_op_with
-from tfcy._compiler.simplifying import simplify
+from tfcy._compiler.simplifying import NOT_FOR_ROWS, simplify
 from tfcy._ir.excerpt import Excerpt
 from tfcy._ir.op_effects import CHANGES, Effect
 from tfcy._ir.verdict import RowStatus, Verdict
@@ -34,7 +34,7 @@ def judge_rows(
         if Effect.DRAWS in effects:
             culprit = find_op_with(Effect.DRAWS, excerpt)
             return Verdict(RowStatus.DEPENDENT, f"each run draws from a seed, in {culprit}")
-        simplify(excerpt.graph)
+        simplify(excerpt.graph, without=NOT_FOR_ROWS)
         verdict = prove(excerpt, inputs, outputs, for_table, infer_shapes)
         is_proven = verdict.status in _PROVEN
         if is_proven and Effect.UNKNOWN in effects:

@@ -15,19 +15,19 @@ from tfcy._compiler.primitives.map import Map
 from tfcy._compiler.primitives.views import View, base_of
 from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rules.decomposer import Decomposer, branches_of, control_rule
-from tfcy._compiler.rules.lists import TensorList
+from tfcy._compiler.rules.lists import ListSoFar, TensorList, is_unset, tensor_of, with_tensor
 from tfcy._compiler.rules.table import expect, size
 from tfcy._compiler.values import BOOL, INT32, INT64, may_be_zero, measured_in
 from tfcy._ir.graph import Region
 from tfcy._ir.node import Node, Value
-from tfcy._ir.symbols import Dim, terms_of
+from tfcy._ir.symbols import Dim, is_at_least, terms_of
 
 _LEAST_LIMIT = 2**24  # A condition with a constant as large as this only guards against overflow.
 
 
 class _Branch(NamedTuple):
     iteration: Value
-    results: list[Value]
+    results: list[Any]
     outer_sizes: dict[Dim, Dim]
     """What each size that the branch has measured for itself is outside."""
 
@@ -70,16 +70,13 @@ def _choose(
     """
     b = decomposer.builder
     condition_count, outer_symbols = len(b.conditions), set(b.measures)
-    branches, are_lists = [], []
+    branches = []
     for region in regions:
         with decomposer.new_loop() as iteration:
             own: dict[Dim, Dim] | None = {} if has_own_sizes else None
             results = decomposer.call(region, [_argument(decomposer, x, own) for x in inputs])
-        are_lists.append([isinstance(x, TensorList) for x in results])
-        tensors: list[Any] = [x.items if isinstance(x, TensorList) else x for x in results]
-        expect(all(isinstance(x, Value) for x in tensors), "a branch gives a handle or no items")
-        branches.append(_Branch(iteration, tensors, {new: old for old, new in (own or {}).items()}))
-    expect(are_lists.count(are_lists[0]) == len(regions), "only some branches give a list")
+        branches.append(_Branch(iteration, results, {new: old for old, new in (own or {}).items()}))
+    kinds = [_align(b, branches, i, outer_symbols) for i in range(len(branches[0].results))]
     added = [
         condition
         for condition in islice(b.conditions, condition_count, None)
@@ -88,16 +85,45 @@ def _choose(
     if added and (_follows_from_shapes(conditions[0]) or any(may_be_zero(x + 1) for x in added)):
         raise _SuitsSomeShapes("its branches suit different shapes")
     finals = _join(b, branches, conditions, outer_symbols)
-    pairs = zip(finals, are_lists[0], strict=True)
-    return [TensorList(x.shape[0], x) if is_list else x for x, is_list in pairs]
+    return [with_tensor(kind, x) for kind, x in zip(kinds, finals, strict=True)]
+
+
+def _align(b: Builder, branches: list[_Branch], position: int, outer_symbols: set[Dim]) -> Any:
+    """Make one result of all branches a tensor. Return a value of the kind that it stands for."""
+    results = [branch.results[position] for branch in branches]
+    given = [(x, branch) for x, branch in zip(results, branches, strict=True) if not is_unset(x)]
+    are_tensors = all(isinstance(tensor_of(x), Value) for x, _ in given)
+    expect(given and are_tensors, "a branch gives a handle or no items")
+    kind, outer_sizes = given[0][0], given[0][1].outer_sizes
+    expect(all(type(x) is type(kind) for x, _ in given), "only some branches give a list")
+    like = tensor_of(kind)
+    if isinstance(kind, TensorList):
+        kind = TensorList(kind.length)
+    if len(given) < len(results):
+        expect(not isinstance(kind, Value), "only some branches give a list")
+        # Only if a list starts empty does its length show whether an item has been set.
+        if lengths := [x.length for x in results if is_unset(x) and x.length != 0]:
+            kind = ListSoFar(lengths[0], like)
+        dims = [outer_sizes.get(dim, dim) for dim in like.shape[1:]]
+        shape = [dim if measured_in(dim) <= outer_symbols else 0 for dim in dims]
+        like = b.fill(0, like.dtype, (0, *shape))
+    if isinstance(kind, ListSoFar):
+        # Items that go beyond the length make the list longer.
+        lengths = [x.length for x in results if is_unset(x) or isinstance(x, ListSoFar)]
+        are_long = all(is_at_least(x.length, kind.length) for x in results)
+        expect(are_long and len(set(lengths)) == 1, "its lists differ in length")
+        expect(measured_in(kind.length) <= outer_symbols, "a branch decides its list's length")
+    for branch, x in zip(branches, results, strict=True):
+        branch.results[position] = like if is_unset(x) else tensor_of(x)
+    return kind
 
 
 def _argument(decomposer: Decomposer, x: Any, own_sizes: dict[Dim, Dim] | None) -> Any:
     """Return what a branch takes for `x`, so that nothing of it runs unless the branch is taken."""
     b = decomposer.builder
-    if isinstance(x, TensorList) and x.items is not None and x.array is None:
-        items = _argument(decomposer, x.items, own_sizes)
-        return x._replace(length=items.shape[0], items=items)
+    is_list = isinstance(x, TensorList) and x.items is not None and x.array is None
+    if is_list or isinstance(x, ListSoFar):
+        return with_tensor(x, _argument(decomposer, x.items, own_sizes))
     if not isinstance(x, Value) or isinstance(base_of(x).producer.primitive, Stored):
         return x
     if own_sizes is None:

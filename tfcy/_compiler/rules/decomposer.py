@@ -202,6 +202,8 @@ def loop_regions(decomposer: Decomposer, node: Node) -> Sequence[Region]:
 
 def branches_of(decomposer: Decomposer, node: Node) -> list[Region]:
     """Return the branches of a `Case`, or those of an `If` with the one for True first."""
+    if node.params:
+        return list(node.params)
     attrs = ("then_branch", "else_branch") if node.op.endswith("If") else ("branches",)
     return [decomposer.region(f.name) for k in attrs for f in function_references(node.attr(k))]
 

@@ -2,7 +2,8 @@
 
 Such a list is one tensor of all its items.
 
-Limits: The kernels take a list whose items all have one shape.
+Limits: The kernels take a list whose items all have one shape, or one that a loop fills in order
+and that is then only concatenated.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from tfcy._compiler.primitives.overwrite import overwrite
 from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rules.decomposer import Decomposer, control_rule
 from tfcy._compiler.rules.lists import (
+    JoinedList,
     ListInLoop,
     ListSoFar,
     TensorList,
@@ -25,8 +27,8 @@ from tfcy._compiler.rules.lists import (
 )
 from tfcy._compiler.rules.picking import take
 from tfcy._compiler.rules.selecting import stitch
-from tfcy._compiler.rules.table import expect, measured_size
-from tfcy._compiler.values import INT32, INT64
+from tfcy._compiler.rules.table import dtype_attr, expect, measured_size
+from tfcy._compiler.values import INT32, INT64, carried_dtype
 from tfcy._ir import symbols
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim
@@ -63,8 +65,7 @@ def _empty(decomposer: Decomposer, node: Node, item_shape: Any, most: Any) -> li
 def _set_item(decomposer: Decomposer, node: Node, whole: Any, index: Any, x: Any) -> list[Any]:
     b, may_grow = decomposer.builder, node.attr("resize_if_index_out_of_bounds").b
     if isinstance(whole, ListInLoop):
-        expect(not may_grow, "its list may grow")
-        return [set_in_loop(whole, index, x)]
+        return [set_in_loop(whole, index, x, may_grow)]
     expect(not tensor(index).shape, "its index is no scalar")
     place = measured_size(b, index)
     b.require(place, 0, "its index is negative")
@@ -133,6 +134,10 @@ def _scatter(decomposer: Decomposer, node: Node, whole: Any, x: Any, indices: An
 def _concat(decomposer: Decomposer, node: Node, whole: Any, *hints: Any) -> list[Value]:
     b = decomposer.builder
     expect(not hints or tensor(hints[1]).shape == (0,), "it is given its items' lengths")
+    if isinstance(whole, JoinedList):
+        dtype = carried_dtype(dtype_attr(node, "element_dtype"))
+        expect(whole.rows.dtype == dtype, "it reads its list as another dtype")
+        return [whole.rows]
     items = items_of(b, whole, node)
     expect(len(items.shape) > 1, "its items are scalars")
     count, length, *rest = items.shape

@@ -17,7 +17,7 @@ from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rules.decomposer import Decomposer, control_rule
 from tfcy._compiler.rules.picking import take
 from tfcy._compiler.rules.table import dtype_attr, expect, measured_size, size, sizes
-from tfcy._compiler.values import INT32, carried_dtype
+from tfcy._compiler.values import INT32, carried_dtype, measured_in
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, is_at_least, maximum
 
@@ -36,6 +36,7 @@ class _Array:
     loops: list[Value]  # the iterations of those that it was made in
     clears_after_read: bool
     item_shape: specs.Shape
+    may_grow: bool
     is_written: bool = False
     reads: list[_Read] = field(default_factory=list)
 
@@ -67,10 +68,22 @@ class ListInLoop(NamedTuple):
     position: int
     place: Value | None = None
     item: Value | None = None
+    is_appended: bool = False
+    """Whether the loop adds each item to a tensor that grows, and need not know their number."""
+    may_grow: bool = False
+    """Whether `place` may be beyond the list."""
+    length: Value | None = None
+    """Set while that is the number of the iteration."""
+
+
+class JoinedList(NamedTuple):
+    """A list of which nothing is needed but the concatenation of its items."""
+
+    rows: Value
 
 
 class ListSoFar(NamedTuple):
-    """A list inside a loop that sets its items, whose shape only the first of them shows."""
+    """A list that may have no items yet, and whose items' shape only the first of them shows."""
 
     length: Dim
     items: Value
@@ -83,9 +96,33 @@ def resized(b: Builder, items: Value, length: Dim) -> Value:
     return b.slice_axis(b.pad(items, widths, b.scalar(0, items.dtype)), 0, 0, length)
 
 
+def completed(b: Builder, whole: ListSoFar) -> TensorList:
+    b.require(whole.items.shape[0], 1, "its list has no items")
+    items = resized(b, whole.items, maximum(whole.length, whole.items.shape[0]))
+    return TensorList(items.shape[0], items)
+
+
+def is_unset(x: Any) -> bool:
+    """Tell whether something is a tensor list that has only been reserved."""
+    return isinstance(x, TensorList) and x.items is None and x.array is None
+
+
+def tensor_of(x: Any) -> Any:
+    return x.items if isinstance(x, TensorList | ListSoFar) else x
+
+
+def with_tensor(given: Any, x: Value) -> Any:
+    """Return `x`, as the items of a list if `given` is one."""
+    if isinstance(given, ListSoFar):
+        return given._replace(items=x)
+    return given._replace(length=x.shape[0], items=x) if isinstance(given, TensorList) else x
+
+
 def items_of(b: Builder, whole: Any, node: Node) -> Value:
     """Return all items of a list. If none was set, they are zeros of the declared shape."""
-    if isinstance(whole, TensorList) and whole.items is None and whole.array is None:
+    if isinstance(whole, ListSoFar):
+        whole = completed(b, whole)
+    if is_unset(whole):
         expect(whole.item_shape and -1 not in whole.item_shape, "its items have no known shape")
         return b.fill(
             0, carried_dtype(dtype_attr(node, "element_dtype")), (whole.length, *whole.item_shape)
@@ -127,11 +164,13 @@ def declared_shape(item_shape: Any) -> Sequence[Dim]:
 @control_rule("TensorArrayV3")
 def _new_array(decomposer: Decomposer, node: Node, length: Any) -> list[TensorList]:
     """Return the list as both handle and flow, since the flow orders reads and writes."""
-    decomposer.builder.require(size(length), 1, "it is empty")
+    may_grow = node.attr("dynamic_size").b
+    decomposer.builder.require(size(length), 0 if may_grow else 1, "it is empty")
     array = _Array(
         list(decomposer.iterations),
         node.attr("clear_after_read").b,
         specs.shape_from_proto(node.attr("element_shape").shape),
+        may_grow,
     )
     return [TensorList(size(length), None, node.attr("identical_element_shapes").b, (), array)] * 2
 
@@ -183,15 +222,24 @@ def _ends_before(a: _Read, b: _Read) -> bool:
 
 @control_rule("TensorListLength TensorArraySizeV3")
 def _length(decomposer: Decomposer, node: Node, *inputs: Any) -> list[Value]:
-    expect(isinstance(inputs[-1], TensorList), "its list is being filled")
-    return [decomposer.builder.scalar(inputs[-1].length, INT32)]
+    b, whole = decomposer.builder, inputs[-1]
+    if isinstance(whole, ListInLoop) and whole.length is not None:
+        return [whole.length]
+    if isinstance(whole, ListSoFar):
+        return [b.scalar(maximum(whole.length, whole.items.shape[0]), INT32)]
+    expect(isinstance(whole, TensorList), "its list is being filled")
+    return [b.scalar(whole.length, INT32)]
 
 
 @control_rule("TensorListStack")
 def _stack(decomposer: Decomposer, node: Node, whole: Any, item_shape: Any) -> list[Value]:
-    items = items_of(decomposer.builder, whole, node)
+    b = decomposer.builder
+    items = items_of(b, whole, node)
     if (count := node.attr("num_elements").i) != -1:
-        decomposer.builder.unify(whole.length, count)
+        b.unify(items.shape[0], count)
+    has_shape = tensor(item_shape).known is not None and -1 not in item_shape.known.flat
+    if measured_in(items.shape[0]) and not has_shape:
+        b.assume(items.shape[0], 1, "it is empty, and may not know its items' shape")
     return [items]
 
 
@@ -234,8 +282,11 @@ def _get_item(decomposer: Decomposer, node: Node, first: Any, index: Any, last: 
     if index not in decomposer.counters:
         return [take(b, items, index, 0)]
     iteration, start, count = decomposer.counters[index]
+    length, end = items.shape[0], start + count
+    if not is_at_least(length, end) and (measured_in(length) or is_at_least(end, length + 1)):
+        return [take(b, items, index, 0)]  # The list may grow in time, or the loop may end early.
     b.require(start, 0, "it reads before its list")
-    b.require(items.shape[0], start + count, "it reads beyond its list")
+    b.require(length, end, "it reads beyond its list")
     return [item_of(b, iteration, b.slice_axis(items, 0, start, count))]
 
 
@@ -251,13 +302,14 @@ def _read_at(decomposer: Decomposer, index: Value, array: _Array) -> tuple[_Read
 def _write(
     decomposer: Decomposer, node: Node, handle: Any, index: Any, x: Any, flow: Any
 ) -> list[ListInLoop]:
-    written = set_in_loop(flow, index, x)
+    written = set_in_loop(flow, index, x, _array(handle).may_grow)
     expect(index.known is None, "it may set an item twice")
     _note_write(decomposer.builder, handle, x.shape, decomposer.iterations[:-1])
     return [written]
 
 
-def set_in_loop(old: Any, index: Any, x: Any) -> ListInLoop:
+def set_in_loop(old: Any, index: Any, x: Any, may_grow: bool) -> ListInLoop:
     if not isinstance(old, ListInLoop) or old.item is not None:
         raise Unsupported("it is not a loop's one write to a list")
-    return old._replace(place=tensor(index), item=tensor(x))
+    expect(old.is_appended or not may_grow, "its list may grow")
+    return old._replace(place=tensor(index), item=tensor(x), may_grow=may_grow, length=None)

@@ -10,11 +10,21 @@ from tfcy._compiler.builder import Builder
 from tfcy._compiler.primitives.loop import carry, close_loop, growing_carry, sizes_of
 from tfcy._compiler.primitives.map import operation_of
 from tfcy._compiler.primitives.measure import Measure
+from tfcy._compiler.primitives.overwrite import overwrite
 from tfcy._compiler.refusals import Unsupported
 from tfcy._compiler.rules.decomposer import Counter, Decomposer, control_rule, loop_regions
-from tfcy._compiler.rules.lists import ListInLoop, ListSoFar, TensorList, resized
+from tfcy._compiler.rules.lists import (
+    JoinedList,
+    ListInLoop,
+    ListSoFar,
+    TensorList,
+    completed,
+    is_unset,
+    tensor_of,
+    with_tensor,
+)
 from tfcy._compiler.rules.table import expect, size
-from tfcy._compiler.values import BOOL, INT64, measured_in
+from tfcy._compiler.values import BOOL, INT32, INT64, measured_in
 from tfcy._ir import symbols
 from tfcy._ir.graph import Region
 from tfcy._ir.node import Node, Value, upstream
@@ -90,7 +100,7 @@ def _split_condition(b: Builder, condition: Any, starts: dict[Value, Dim]) -> tu
 @control_rule("While StatelessWhile")
 def _while(decomposer: Decomposer, node: Node, *inputs: Any) -> list[Any]:
     """Decompose a loop, at first as if no shape changed and each list were filled in order."""
-    item_types: dict[int, Value] = {}
+    item_types: dict[int, Any] = {}
     while True:
         try:
             with decomposer.attempt(inputs):
@@ -98,21 +108,22 @@ def _while(decomposer: Decomposer, node: Node, *inputs: Any) -> list[Any]:
         except _HasLearned:
             pass
         except Unsupported:
-            may_help = decomposer.builder.for_kernels and any(map(_is_reserved_list, inputs))
+            may_help = decomposer.builder.for_kernels and any(map(_has_no_items, inputs))
             if node in decomposer.general or not may_help:
                 raise
             decomposer.general.add(node)
 
 
-def _is_reserved_list(x: Any) -> bool:
-    return isinstance(x, TensorList) and x.items is None and x.array is None
+def _has_no_items(x: Any) -> bool:
+    return isinstance(x, TensorList) and x.items is None
 
 
 class _Attempt:
-    """One attempt at a loop. `item_types` has a value like the items of each list that has none.
+    """One attempt at a loop. `item_types` has what the body makes of each list that is unset.
 
     Each loop variable is of one kind: `fixed` never changes, `counted` grows by 1 and so follows
-    from the iteration, `filled` is a list that gets one item each time, and `carried` is any other.
+    from the iteration, `filled` is a list that gets one item each time, `appended` is such a list
+    whose final size is not known in advance, and `carried` is any other.
     """
 
     def __init__(
@@ -120,7 +131,7 @@ class _Attempt:
         decomposer: Decomposer,
         node: Node,
         inputs: Sequence[Any],
-        item_types: dict[int, Value],
+        item_types: dict[int, Any],
     ) -> None:
         self._decomposer, self._b, self._item_types = decomposer, decomposer.builder, item_types
         self._inputs, self._growing = inputs, decomposer.growing.setdefault(node, {})
@@ -133,13 +144,20 @@ class _Attempt:
         self._counted = [
             i for i in changing if _is_known_integer(inputs[i]) and _counts_up(body, i, fixed)
         ]
-        self._filled = [
+        lists = [
             i
             for i in changing
-            if isinstance(inputs[i], TensorList) and inputs[i].items is None
+            if _has_no_items(inputs[i])
             if inputs[i].array is not None or node not in decomposer.general
         ]
-        self._carried = [i for i in changing if i not in self._counted + self._filled]
+        self._appended = [i for i in lists if self._b.for_kernels and self._is_appended(i)]
+        self._filled = [i for i in lists if i not in self._appended]
+        self._carried = [i for i in changing if i not in self._counted + lists]
+
+    def _is_appended(self, position: int) -> bool:
+        if array := self._inputs[position].array:
+            return array.may_grow or self._node in self._decomposer.general
+        return _is_joined(self._node.output(position))
 
     def results(self) -> list[Any]:
         decomposer, b, inputs = self._decomposer, self._b, self._inputs
@@ -149,6 +167,9 @@ class _Attempt:
                 values[i] = _count_from(b, iteration, inputs[i])
             for i in self._filled:
                 values[i] = ListInLoop(iteration, i)
+            for i in self._appended:
+                length = b.cast(iteration, INT32) if inputs[i].length == 0 else None
+                values[i] = ListInLoop(iteration, i, is_appended=True, length=length)
             for i in self._carried:
                 values[i] = self._carry(iteration, i)
             starts = {values[i]: size(inputs[i]) for i in self._counted}
@@ -162,13 +183,16 @@ class _Attempt:
                 # The lists bound the loop. A check below makes sure that it has ended by then.
                 max_iterations = reduce(symbols.minimum, lengths)
             results = decomposer.call(self._body, self._for_body(values, iteration, condition))
+            appended = {i: self._append(i, results[i], iteration, starts) for i in self._appended}
 
         if [i for i in self._carried if self._learn(i, values[i], results[i])]:
             raise _HasLearned
-        changes = {i: (_tensor_of(values[i]), _tensor_of(results[i])) for i in self._carried}
+        changes = {i: (tensor_of(values[i]), tensor_of(results[i])) for i in self._carried}
+        changes |= appended
         stacks = {}
         for i in self._filled:
             item = self._item_set(i, results[i], iteration)
+            expect(all(map(self._is_fixed, item.shape)), _SHAPES_DIFFER)
             b.require(max_iterations, 1, "it never fills its list")
             length, place = inputs[i].length, results[i].place
             if length == 1 and _is_known_integer(place) and size(place) == 0:
@@ -195,20 +219,50 @@ class _Attempt:
             values[i] = _count_from(b, iterations, inputs[i])
         for i, final in zip([*changes, *stacks], finals, strict=True):
             values[i] = self._after(values[i], final)
+        for i in self._appended:  # An item that is missing would stand for zeros, or be an error.
+            least = b.scalar(symbols.maximum(inputs[i].length, 1), INT64)
+            b.map("check", b.map("less_equal", least, iterations))
+            if inputs[i].array is None:
+                values[i] = JoinedList(values[i].items)
         if not is_bounded and max_iterations != _UNBOUNDED:
             b.map("check", b.map("equal", decomposer.call(self._test, values)[0], 0))
         return values
 
+    def _append(
+        self, position: int, result: Any, iteration: Value, starts: dict[Value, Dim]
+    ) -> tuple[Value, Value]:
+        """Return a carry for the rows of a list so far, and its value after an iteration."""
+        b, given = self._b, self._inputs[position]
+        rows = self._item_set(position, result, iteration)
+        expect(starts.get(result.place) == 0, "it does not fill its list in order")
+        if not result.may_grow:
+            b.map("check", b.map("less", iteration, b.scalar(given.length, INT64)))
+        if given.array is not None:
+            rows = b.reshape(rows, (1, *rows.shape))
+        expect(rows.shape, "its items are scalars")
+        added, *rest = rows.shape
+        axes = {axis for axis, dim in enumerate(rows.shape) if not axis or not self._is_fixed(dim)}
+        empty = b.fill(
+            0, rows.dtype, tuple(0 if i in axes else n for i, n in enumerate(rows.shape))
+        )
+        old = growing_carry(b, iteration, empty, position, axes)
+        count = old.shape[0]
+        for earlier, dim in zip(old.shape[1:], rest, strict=True):
+            if earlier != dim:  # Only the first item may change a size.
+                b.unify(b.measure(iteration, 0) * (earlier - dim), 0)
+        whole = b.reshape(old, (count, *rest))
+        return old, overwrite(b, whole, rows, (count, *[0] * len(rest)), count + added)
+
     def _carry(self, iteration: Value, position: int) -> Any:
         """Return what the body takes for a variable. A list is carried as one tensor."""
         b, given = self._b, self._inputs[position]
-        first = _tensor_of(given)
-        if _is_reserved_list(given):
+        first = tensor_of(given)
+        if is_unset(given):
             if position not in self._item_types:
                 return given
-            item = self._item_types[position]
+            item = tensor_of(kind := self._item_types[position])
             shape = [dim if self._is_fixed(dim) else 0 for dim in item.shape[1:]]
-            if all(map(self._is_fixed, item.shape[1:])):
+            if not isinstance(kind, ListSoFar) and all(map(self._is_fixed, item.shape[1:])):
                 first = b.fill(0, item.dtype, (given.length, *shape))
             else:
                 given = ListSoFar(given.length, first := b.fill(0, item.dtype, (0, *shape)))
@@ -218,7 +272,7 @@ class _Attempt:
         if b.for_kernels:
             axes.update(axis for axis, dim in enumerate(first.shape) if dim == 0)
         x = growing_carry(b, iteration, first, position, axes & set(range(len(first.shape))))
-        return _like(given, x)
+        return with_tensor(given, x)
 
     def _condition(self, values: list[Any], starts: dict[Value, Dim]) -> tuple[Dim, Value]:
         b, check_count = self._b, len(self._b.checks)
@@ -241,21 +295,22 @@ class _Attempt:
         b.forget_measures_in(iteration.producer)
         renewed = list(values)
         for i in self._carried:
-            if isinstance(x := _tensor_of(values[i]), Value) and (sizes := sizes_of(x)):
+            if isinstance(x := tensor_of(values[i]), Value) and (sizes := sizes_of(x)):
                 shape = [b.measure(sizes[a], 0) if a in sizes else n for a, n in enumerate(x.shape)]
-                renewed[i] = _like(values[i], b.reshape(x, shape))
+                renewed[i] = with_tensor(values[i], b.reshape(x, shape))
         return renewed
 
     def _learn(self, position: int, given: Any, result: Any) -> bool:
         """Note how an iteration changes a variable. Tell whether this attempt assumed otherwise."""
-        old, new = _tensor_of(given), _tensor_of(result)
-        if _is_reserved_list(given):
+        old, new = tensor_of(given), tensor_of(result)
+        if is_unset(given):
             expect(isinstance(new, Value), "it never sets an item of its list")
             is_fixed = all(map(self._is_fixed, new.shape[1:]))
             # Items that are stacked must have one shape, while others may well differ.
             expect(is_fixed or _is_stacked(self._node.output(position)), _SHAPES_DIFFER)
-            self._item_types[position] = new
+            self._item_types[position] = result
             return True
+        expect(type(given) is type(result), "a variable changes its kind")
         if not isinstance(new, Value) or len(new.shape) != len(old.shape):
             return False  # which `close_loop` refuses
         pairs = enumerate(zip(old.shape, new.shape, strict=True))
@@ -276,7 +331,6 @@ class _Attempt:
         is_own = isinstance(result, ListInLoop) and result[:2] == (iteration, position)
         expect(is_own and result.item is not None, "it does not put one item into each list")
         item: Value = result.item
-        expect(all(map(self._is_fixed, item.shape)), _SHAPES_DIFFER)
         for wanted, given in zip(self._inputs[position].item_shape, item.shape, strict=False):
             if wanted != -1:
                 self._b.unify(wanted, given)
@@ -288,24 +342,26 @@ class _Attempt:
     def _after(self, given: Any, final: Value) -> Any:
         """Return what a variable is after the loop, from what the body has taken for it."""
         if isinstance(given, ListSoFar):
-            self._b.require(final.shape[0], 1, "its list has no items")
-            final = resized(self._b, final, symbols.maximum(given.length, final.shape[0]))
+            return completed(self._b, given._replace(items=final))
         return final if isinstance(given, Value) else TensorList(final.shape[0], final)
 
 
-def _is_stacked(x: Value) -> bool:
-    return all(
-        _is_stacked(user.output()) if user.op == "Identity" else user.op == "TensorListStack"
+def _users(x: Value) -> list[Node]:
+    """Return the ops that use a value, looking through identities."""
+    return [
+        last
         for user, _ in x.users
+        for last in (_users(user.output()) if user.op == "Identity" else [user])
+    ]
+
+
+def _is_stacked(x: Value) -> bool:
+    return all(user.op == "TensorListStack" for user in _users(x))
+
+
+def _is_joined(x: Value) -> bool:
+    """Tell whether a list is only concatenated, and nothing needs the lengths of its items."""
+    users = _users(x)
+    return bool(users) and all(
+        user.op.startswith("TensorListConcat") and not user.output(1).users for user in users
     )
-
-
-def _tensor_of(x: Any) -> Any:
-    return x.items if isinstance(x, TensorList | ListSoFar) else x
-
-
-def _like(given: Any, x: Value) -> Any:
-    """Return `x`, as the items of a list if `given` is one."""
-    if isinstance(given, ListSoFar):
-        return given._replace(items=x)
-    return given._replace(length=x.shape[0], items=x) if isinstance(given, TensorList) else x
