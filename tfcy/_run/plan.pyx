@@ -122,7 +122,10 @@ cdef class Plan:
         return f"{self.choice.explain()}\n{self.merge_check.explain()}"
 
     def _run_on(self, Executable executable not None, request):
-        """Run `request` on another executable from this plan's `choice`, such as a traced one."""
+        """Run `request` on another executable from this plan's `choice`, such as a traced one.
+
+        Return None if that has no fallback, and declines the call.
+        """
         if (executable.feed_count, executable.result_count) != (self.feed_count, self.result_count):
             raise ValueError("the executable has other feeds or results than the plan")
         return self.run(request, NULL, executable, NULL)
@@ -210,6 +213,8 @@ cdef class Plan:
                     outcome = executable.run(&run)
                 if caller.raised != NULL:
                     raise_interruption(&caller)
+            if outcome == DECLINED:
+                return None
             if outcome != DONE:
                 raise self.failure(outcome, executable, run.feeds, run.status)
             if destinations is not None:

@@ -110,11 +110,12 @@ class Scorer:
         if lengths or not rows:
             return None
         try:
-            return Scores(rows, {}, [], self.signature(request))
+            outputs = self.signature._call_unless_declined(request)
         except _CAUSED_BY_A_ROW:
             if self.signature._effects & CHANGES:
                 raise
             return None
+        return None if outputs is None else Scores(rows, {}, [], outputs)
 
     def read(
         self,
@@ -263,6 +264,7 @@ class _Job:
     ) -> None:
         self._signature, self._inputs, self._pad, self._stop = signature, inputs, pad, stop
         self._may_split = may_split
+        self._declines_good_rows = False
         self.scores = Scores(inputs.rows, inputs.bad.reasons, [])
         self.fixed_size: int | None = None
         self.needs_two_rows: Callable[[], bool] = lambda: False
@@ -270,24 +272,41 @@ class _Job:
     def run(self, rows: Array) -> None:
         """Run some rows together. If that fails, try each half, to find the rows at fault."""
         try:
-            outputs = self._call(self._request(rows))
+            outputs = self._outputs(rows)
         except OpError as error:
             if not isinstance(error, _CAUSED_BY_A_ROW) or not self._may_retry(rows):
                 raise
-            failure = error
-        else:
+            outputs, failure = None, error
+        if outputs is not None:
             self._keep(rows, outputs)
-            return
-        if len(rows) == 1:
+        elif len(rows) == 1:
             self._inputs.bad.add_failure(int(rows[0]), failure)
-            return
-        self.run(rows[: len(rows) // 2])
-        self.run(rows[len(rows) // 2 :])
+        else:
+            self.run(rows[: len(rows) // 2])
+            self.run(rows[len(rows) // 2 :])
+
+    def _outputs(self, rows: Array) -> dict[str, Any] | None:
+        """Return the outputs, or None for several rows that the kernels decline.
+
+        The interpreter would take long to word an error that nobody sees.
+        """
+        request = self._request(rows)
+        if self._declines_good_rows:
+            return self._call(request)
+        self._check_wanted()
+        outputs = self._signature._call_unless_declined(request)
+        if outputs is None and (len(rows) == 1 or not self._may_retry(rows)):
+            outputs = self._call(request)
+            self._declines_good_rows = True
+        return outputs
 
     def _call(self, request: dict[str, Any]) -> dict[str, Any]:
+        self._check_wanted()
+        return self._signature(request)
+
+    def _check_wanted(self) -> None:
         if self._stop is not None and self._stop.is_set():
             raise CancelledError("the scores are no longer wanted")
-        return self._signature(request)
 
     def _may_retry(self, rows: Array) -> bool:
         return len(rows) == 1 or (not self._signature._effects & CHANGES and self._may_split())

@@ -266,6 +266,12 @@ class Signature(SignatureBase, BatchMethods):
             self._variants[kept] = self._narrowed(list(kept), list(self._outputs))
         return self._variants[kept]
 
+    def _call_unless_declined(self, request: Mapping[str, object]) -> dict[str, Any] | None:
+        """Call it, or return None where only the interpreter could give a result or an error."""
+        plan = (self._with_computed_defaults(request) or self)._plan
+        outputs: dict[str, Any] | None = plan._run_on(plan.choice.without_slow_fallback(), request)
+        return outputs
+
     def _with_timeout(self, seconds: float) -> Signature:
         limited = self._narrowed(list(self._inputs), list(self._outputs))
         limited._timeout = seconds

@@ -139,7 +139,7 @@ class Evaluation:
         """Return the results. Raise `Invalid` for a bad call, and `Unsupported` if in doubt."""
         schedule = self._schedule
         for node in schedule.one_of_each_size:
-            self._check_size(node)
+            self.check_size(node)
         for (node, only_checks), unneeded in zip(schedule.steps, schedule.last_used, strict=True):
             if only_checks:
                 self._check(node)
@@ -169,7 +169,7 @@ class Evaluation:
             result = np.asarray(result, object if isinstance(result, bytes) else None)
         self.arrays[node.output()] = result
 
-    def _check_size(self, node: Node) -> None:
+    def check_size(self, node: Node) -> None:
         """Refuse what cannot fit in memory, even as a view: reading that could take for ever."""
         shape = self.shape(node)
         if (count := math.prod(shape)) * node.output().dtype.itemsize <= _MEMORY_BYTES:
@@ -215,7 +215,7 @@ class Evaluation:
             for node in missing:
                 if node.loop is None or node.loop in given:  # a loop computes its own body
                     primitive_of(node).check(self, node)
-                    self._check_size(node)
+                    self.check_size(node)
                     self.compute(node)
         except Unsupported:
             return None

@@ -11,10 +11,12 @@ import numpy as np
 
 from tfcy._compiler.builder import Builder
 from tfcy._compiler.interpreter.evaluation import Evaluation, Schedule, Sizes
-from tfcy._compiler.interpreter.stepper_lists import LIST_STEPS
+from tfcy._compiler.interpreter.repeats import Repeats
+from tfcy._compiler.interpreter.stepper_lists import LIST_STEPS, has_outgrown, length_of
+from tfcy._compiler.primitives.base import primitive_of
 from tfcy._compiler.primitives.ends import ConstantValue, Stored
+from tfcy._compiler.primitives.loop import check_growth, outgrown
 from tfcy._compiler.primitives.routine import Output, routine
-from tfcy._compiler.refusals import Invalid
 from tfcy._compiler.rules.decomposer import (
     CONTROL_RULES,
     Decomposer,
@@ -25,14 +27,12 @@ from tfcy._compiler.rules.decomposer import (
 from tfcy._compiler.rules.driver import needed_ops
 from tfcy._compiler.rules.table import expect, verify
 from tfcy._compiler.values import BOOL, carried_dtype, is_half
-from tfcy._cpu.program import LIMITS
 from tfcy._ir.constant import Array, Constant
 from tfcy._ir.excerpt import Excerpt
 from tfcy._ir.node import Node, Value, in_order
 from tfcy._ir.op_effects import CALL_OPS
 from tfcy._ir.passes.assertions import AssertionData
 from tfcy._ir.symbols import Dim
-from tfcy.errors import ResourceExhaustedError
 
 
 class Stepper(Decomposer):
@@ -47,6 +47,8 @@ class Stepper(Decomposer):
     ) -> None:
         super().__init__(Builder(for_kernels=False), excerpt.graph.functions, shown)
         self._excerpt = excerpt
+        self._repeats = Repeats()
+        self._loop_depth = 0
         self._read_variable, self._check_deadline = read_variable, check_deadline
 
     def run(self, feeds: Sequence[Array]) -> list[Array]:
@@ -75,13 +77,7 @@ class Stepper(Decomposer):
         if node.op in ("Identity", "IdentityN", *CALL_OPS):
             return super()._outputs(node, inputs)
         if node.op in ("While", "StatelessWhile"):
-            test, body = loop_regions(self, node)
-            firsts = inputs
-            while _is_true(self.call(test, inputs)[0]):
-                self._check_deadline()
-                inputs = self.call(body, inputs)
-                _check_growth(firsts, inputs)
-            return inputs
+            return self._loop(node, inputs)
         if node.op in ("If", "StatelessIf"):
             return self.call(branches_of(self, node)[not _is_true(inputs[0])], inputs[1:])
         if node.op in ("Case", "StatelessCase"):
@@ -91,7 +87,24 @@ class Stepper(Decomposer):
         if node.op in LIST_STEPS:
             return LIST_STEPS[node.op](node, *inputs)
         expect(node.op not in CONTROL_RULES, "it is not covered")
+        if self._loop_depth:
+            return self._repeats.outputs(node, inputs, self._evaluate)
         return self._evaluate(node, inputs)
+
+    def _loop(self, node: Node, firsts: list[Any]) -> list[Any]:
+        test, body = loop_regions(self, node)
+        values, lengths = firsts, list(map(length_of, firsts))
+        self._loop_depth += 1
+        while _is_true(self.call(test, values)[0]):
+            self._check_deadline()
+            values = self.call(body, values)
+            for first, length, value in zip(firsts, lengths, values, strict=False):
+                if isinstance(value, Constant):
+                    check_growth(first, value)
+                elif has_outgrown(value, length):
+                    raise outgrown()
+        self._loop_depth -= 1
+        return values
 
     def _evaluate(self, node: Node, inputs: list[Any]) -> list[Any]:
         """Decompose one op for these inputs, and evaluate its primitives."""
@@ -133,6 +146,8 @@ class _EagerBuilder(Builder):
         """Evaluate a value, after the checks so far."""
         for node in in_order([*self.checks, x.producer]):
             if node.output() not in self._call.arrays:
+                if not primitive_of(node).is_read_in_parts(node):
+                    self._call.check_size(node)
                 self._call.compute(node)
         self.checks.clear()
         return np.asarray(self._call.arrays[x])
@@ -158,14 +173,6 @@ def _as_carried(feed: Array) -> Array:
     if feed.dtype == BOOL:  # NumPy takes any byte but 0 for True.
         return np.asarray(feed.view(np.uint8) != 0)
     return feed.astype(carried_dtype(feed.dtype), copy=False)
-
-
-def _check_growth(firsts: Sequence[Any], values: Sequence[Any]) -> None:
-    """Refuse a loop's values if one has grown beyond the limit that the kernels have too."""
-    for first, value in zip(firsts, values, strict=False):
-        if isinstance(value, Constant) and value.nbytes > max(first.nbytes, LIMITS["grown_bytes"]):
-            message = "a value has grown in a loop beyond the limit of 1 GiB"
-            raise Invalid(message, ResourceExhaustedError)
 
 
 def _added(b: Builder, x: Any) -> Any:

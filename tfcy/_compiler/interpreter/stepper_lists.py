@@ -12,6 +12,7 @@ from tfcy import specs
 from tfcy._compiler.refusals import Invalid
 from tfcy._compiler.rules.table import dtype_attr, expect, verify
 from tfcy._compiler.values import carried_dtype, zeros
+from tfcy._cpu.program import LIMITS
 from tfcy._ir.constant import Array, Constant
 from tfcy._ir.node import Node
 from tfcy._ir.registry import registrar
@@ -44,9 +45,26 @@ class _Items:
     def stacked(self, items: Sequence[Array], item_shape: specs.Shape) -> list[Constant]:
         if not items:
             return [Constant.from_array(zeros((0, *_fully_known(item_shape)), self.dtype))]
+        if not items[0].size:  # TensorFlow then does not compare the shapes.
+            return [Constant.from_array(zeros((len(items), *items[0].shape), self.dtype))]
         for item in items:
             _merged(items[0].shape, item.shape)
         return [Constant.from_array(np.stack(items))]
+
+
+def length_of(x: Any) -> int:
+    """Return the length of a list, or 0 for anything else."""
+    return x.length if isinstance(x, _Items) else 0
+
+
+def has_outgrown(x: Any, first_length: int) -> bool:
+    """Tell whether something is a list that has grown beyond the limit for a loop's values."""
+    if length_of(x) <= first_length or not x.items:
+        return False
+    sizes = (Constant.from_array(item).encoded_bytes() for item in reversed(x.items.values()))
+    latest, limit = next(sizes), LIMITS["grown_bytes"]
+    # The estimate spares most iterations the sum.
+    return bool(latest * len(x.items) > limit and latest + sum(sizes) > limit)
 
 
 def _as_items(x: Any) -> _Items:

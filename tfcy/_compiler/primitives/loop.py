@@ -16,13 +16,14 @@ from tfcy._compiler.layouts import Buffer, Layout
 from tfcy._compiler.primitives.base import Primitive, inputs_of
 from tfcy._compiler.primitives.carrying import refill, update_carries
 from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
-from tfcy._compiler.refusals import Unsupported
+from tfcy._compiler.refusals import Invalid, Unsupported
 from tfcy._compiler.steps import Step
 from tfcy._compiler.values import BOOL, INT64, DType, zeros
 from tfcy._cpu.program import LIMITS
-from tfcy._ir.constant import Array
+from tfcy._ir.constant import Array, Constant
 from tfcy._ir.node import Node, Value
 from tfcy._ir.symbols import Dim, maximum
+from tfcy.errors import ResourceExhaustedError
 
 _NEVER_AGAIN = 2**62  # a period that no loop reaches
 
@@ -173,6 +174,7 @@ class Loop(Primitive):
             arrays[x.producer.inputs[1] if isinstance(x.producer.primitive, Carry) else x]
             for x in carries
         ]
+        texts = {i: Constant.from_array(x) for i, x in enumerate(state) if x.dtype.hasobject}
         stacks = [
             zeros(list(map(call.size, (length, *item.shape))), item.dtype)
             for length, item in zip(self.stacks, items, strict=True)
@@ -193,6 +195,8 @@ class Loop(Primitive):
             for stack, item in zip(stacks, items, strict=True):
                 stack[done, ...] = arrays[item]
             state = [arrays[x] for x in nexts]
+            for i, first in texts.items():
+                check_growth(first, Constant.from_array(state[i]))
             done += 1
         for inner in (*body, iteration.producer, *(x.producer for x in carries)):
             if inner.loop is iteration.producer:
@@ -305,6 +309,18 @@ def close_loop(
     for position, (length, item) in enumerate(stacks, len(carries)):
         finals.append(final(position, item.dtype, (length, *item.shape)))
     return [*finals, final(len(carries) + len(stacks), INT64, ())]
+
+
+def outgrown() -> Invalid:
+    return Invalid("a value has grown in a loop beyond the limit of 1 GiB", ResourceExhaustedError)
+
+
+def check_growth(first: Constant, value: Constant) -> None:
+    """Refuse a loop's value if it has grown beyond the limit that the kernels have too."""
+    if value is first:
+        return
+    if (nbytes := value.encoded_bytes()) > LIMITS["grown_bytes"] and nbytes > first.encoded_bytes():
+        raise outgrown()
 
 
 def _split_at_condition(body: list[Node], condition: Value) -> tuple[list[Node], list[Node]]:

@@ -155,6 +155,17 @@ class StandaloneChoice(Choice):
     def explain(self) -> str:
         return "\n".join(self._region.explain(self.executable) + self.lowered.explain())
 
+    def for_merged_requests(self) -> Executable:
+        """Spare the other requests the interpreter, if one of them needs it."""
+        return self._on_kernels
+
+    def without_slow_fallback(self) -> Executable:
+        return self.executable if self._fallback.owner.has_session else self._on_kernels
+
+    @cached_property
+    def _on_kernels(self) -> Executable:
+        return self._without_fallback()
+
     def _without_fallback(self) -> Executable:
         return self._executable(self._settings._replace(may_fall_back=False))
 
