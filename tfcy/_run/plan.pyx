@@ -122,10 +122,7 @@ cdef class Plan:
         return f"{self.choice.explain()}\n{self.merge_check.explain()}"
 
     def _run_on(self, Executable executable not None, request):
-        """Run `request` on another executable from this plan's `choice`, such as a traced one.
-
-        Return None if that has no fallback, and declines the call.
-        """
+        """Run `request` on another executable from this plan's `choice`, such as a traced one."""
         if (executable.feed_count, executable.result_count) != (self.feed_count, self.result_count):
             raise ValueError("the executable has other feeds or results than the plan")
         return self.run(request, NULL, executable, NULL)
@@ -213,7 +210,7 @@ cdef class Plan:
                     outcome = executable.run(&run)
                 if caller.raised != NULL:
                     raise_interruption(&caller)
-            if outcome == DECLINED:
+            if outcome == DECLINED:  # which only a caller that has asked for it sees
                 return None
             if outcome != DONE:
                 raise self.failure(outcome, executable, run.feeds, run.status)

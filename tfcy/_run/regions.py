@@ -72,10 +72,6 @@ class Choice(ABC):
         """
         return self.executable if self.lowered.precision == FULL else self._without_fallback()
 
-    def without_slow_fallback(self) -> Executable:
-        """Return an executable that declines a call where that spares much of a failure's time."""
-        return self.executable
-
     @abstractmethod
     def _without_fallback(self) -> Executable: ...
 

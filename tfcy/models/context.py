@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfcy._messages import list_names
@@ -27,6 +28,10 @@ def require_tensorflow(need: str) -> None:
     from tfcy._tensorflow import runtime
 
     runtime.load_for(need)
+
+
+may_decline: ContextVar[object] = ContextVar("may_decline", default=None)
+"""The context of a model whose caller would rather get None than wait for the interpreter."""
 
 
 class PlanRequest(NamedTuple):

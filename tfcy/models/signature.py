@@ -15,7 +15,7 @@ from tfcy._run.signature import NamedPlan, SignatureBase
 from tfcy.errors import InvalidArgumentError, OpError, UnknownNameError, _in_context
 from tfcy.models import composite
 from tfcy.models.composite import SparseValue
-from tfcy.models.context import ModelContext, PlanRequest
+from tfcy.models.context import ModelContext, PlanRequest, may_decline
 from tfcy.models.outline import INFERRED, Binding, Outline, Run, names_in
 from tfcy.models.seeds import unused_seeds
 from tfcy.specs import TensorSpec
@@ -268,9 +268,11 @@ class Signature(SignatureBase, BatchMethods):
 
     def _call_unless_declined(self, request: Mapping[str, object]) -> dict[str, Any] | None:
         """Call it, or return None where only the interpreter could give a result or an error."""
-        plan = (self._with_computed_defaults(request) or self)._plan
-        outputs: dict[str, Any] | None = plan._run_on(plan.choice.without_slow_fallback(), request)
-        return outputs
+        token = may_decline.set(self._context)
+        try:
+            return self(request)
+        finally:
+            may_decline.reset(token)
 
     def _with_timeout(self, seconds: float) -> Signature:
         limited = self._narrowed(list(self._inputs), list(self._outputs))

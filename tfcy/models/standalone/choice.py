@@ -18,7 +18,7 @@ from tfcy._run.standalone import StandaloneRun
 from tfcy._run.state_store import StateStore
 from tfcy._run.stateful import StatefulRun
 from tfcy.errors import CancelledError, UnusableSessionError
-from tfcy.models.context import ModelContext, PlanRequest
+from tfcy.models.context import ModelContext, PlanRequest, may_decline
 from tfcy.specs import Shape
 
 if TYPE_CHECKING:
@@ -61,7 +61,9 @@ class Fallback:
 
     def __call__(
         self, feeds: list[Array], check_deadline: Callable[[], None]
-    ) -> list[Array] | Executable:
+    ) -> list[Array] | Executable | None:
+        if may_decline.get() is self.owner and not self.owner.has_session:
+            return None
         results = self.interpret(feeds, check_deadline)
         return self.pass_on(feeds, check_deadline) if results is None else results
 
@@ -157,13 +159,6 @@ class StandaloneChoice(Choice):
 
     def for_merged_requests(self) -> Executable:
         """Spare the other requests the interpreter, if one of them needs it."""
-        return self._on_kernels
-
-    def without_slow_fallback(self) -> Executable:
-        return self.executable if self._fallback.owner.has_session else self._on_kernels
-
-    @cached_property
-    def _on_kernels(self) -> Executable:
         return self._without_fallback()
 
     def _without_fallback(self) -> Executable:
