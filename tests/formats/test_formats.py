@@ -138,8 +138,6 @@ def onnx_bytes(_):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (lambda made: (made / "model.keras").read_bytes(), r"Keras \(\.keras\) model.*export"),
-        (lambda made: (made / "model.h5").read_bytes(), r"Keras HDF5.*export"),
         (lambda made: (made / "model.tflite").read_bytes(), "TensorFlow Lite.*LiteRT"),
         (onnx_bytes, "ONNX model.*ONNX Runtime"),
         (lambda _: b"version https://git-lfs.github.com/spec/v1\noid sha256:0", "git lfs pull"),

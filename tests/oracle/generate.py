@@ -285,9 +285,6 @@ def checkpoints():
 
 @maker
 def foreign_formats():
-    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
-    model.save(FOLDER / "model.keras")
-    model.save(FOLDER / "model.h5")
     converter = tf.lite.TFLiteConverter.from_saved_model(str(FOLDER / "dense"))
     (FOLDER / "model.tflite").write_bytes(converter.convert())
 

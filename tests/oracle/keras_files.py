@@ -68,6 +68,10 @@ def results(model, inputs):
     }
 
 
+def least_shard(model):
+    return (max(np.asarray(weight).nbytes for weight in model.weights) + 1) / 2**30
+
+
 def save(keras, model, form, stem):
     """Save a model as `stem` with a suffix, and return the arguments with which tfcy loads it."""
     path = f"{stem}.{form}"
@@ -76,12 +80,12 @@ def save(keras, model, form, stem):
     elif form == "folder":
         keras.saving.save_model(model, path, zipped=False)
     elif form == "sharded":
-        largest = max(np.asarray(weight).nbytes for weight in model.weights)
-        model.save(path := f"{path}.keras", max_shard_size=(largest + 1) / 2**30)
+        model.save(path := f"{path}.keras", max_shard_size=least_shard(model))
     else:
         Path(path := f"{stem}.json").write_text(model.to_json())
         weights = f"{stem}.{form.removeprefix('json+')}"
-        model.save_weights(weights)
+        options = {"max_shard_size": least_shard(model)} if form.endswith("json") else {}
+        model.save_weights(weights, **options)
         return {"path": Path(path).name, "weights": Path(weights).name}
     return {"path": Path(path).name}
 
