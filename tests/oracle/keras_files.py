@@ -6,6 +6,7 @@ its traceback in place of its results.
 
 import importlib
 import pickle
+import shutil
 import sys
 import traceback
 from pathlib import Path
@@ -80,7 +81,10 @@ def save(keras, model, form, stem):
     elif form == "folder":
         keras.saving.save_model(model, path, zipped=False)
     elif form == "sharded":
-        model.save(path := f"{path}.keras", max_shard_size=least_shard(model))
+        keras.saving.save_model(model, path, zipped=False)
+        Path(path, "model.weights.h5").unlink()
+        model.save_weights(f"{path}/model.weights.json", max_shard_size=least_shard(model))
+        path = shutil.make_archive(path, "zip", path)
     else:
         Path(path := f"{stem}.json").write_text(model.to_json())
         weights = f"{stem}.{form.removeprefix('json+')}"
