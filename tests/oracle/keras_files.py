@@ -5,6 +5,7 @@ its traceback in place of its results.
 """
 
 import importlib
+import os
 import pickle
 import shutil
 import sys
@@ -110,6 +111,7 @@ def record(keras, case, stem):
 
 
 def main(library, targets):
+    os.environ["TF_USE_LEGACY_KERAS"] = str(int(library == "tf_keras"))  # Some layers use tf.keras.
     keras = importlib.import_module(library)
     for module, folder in (target.split("=", 1) for target in targets):
         Path(folder).mkdir(parents=True, exist_ok=True)

@@ -49,7 +49,7 @@ def test_half_a_model_says_which_half_is_missing(tmp_path, h5):
             tfcy.load(tmp_path / name)
     with invalid("the weights are missing.*weights="):
         tfcy.load(tmp_path / "config.json")
-    with pytest.raises(errors.NotFoundError, match="no file or folder.*absent"):
+    with pytest.raises(errors.NotFoundError, match=r"no file or folder.*absent"):
         tfcy.load(tmp_path / "config.json", weights=tmp_path / "absent")
     with invalid("no file of Keras's weights"):
         tfcy.load(tmp_path / "config.json", weights=DIGITS / "saved_model.pb")

@@ -108,7 +108,7 @@ class Layer:
         self.name: str = self.config.get("name") or description.get("name") or self.kind
         if not isinstance(self.kind, str) or not isinstance(self.name, str):
             raise DataLossError(f"{description!r:.200} describes no layer")
-        self.is_called = self._is_training = False
+        self.is_called = self.is_training = False
         self.weights: dict[str, Weight] = {}
         """In the order in which Keras's layer adds them, which is that of their first use here."""
         self.parts: dict[str, Layer] = {}
@@ -193,8 +193,8 @@ class Layer:
         own = self.known_type()
         self._count_call()
         is_training = keywords.pop("training", None)
-        self._is_training = bool(is_training or (self.parent and self.parent._is_training))
-        if self._is_training and own.differs_in_training:
+        self.is_training = bool(is_training or (self.parent and self.parent.is_training))
+        if self.is_training and own.differs_in_training:
             self.refuse("the model calls it with training=True")
         keywords = {key: value for key, value in keywords.items() if value is not None}
         if isinstance(masks := keywords.get("mask"), list | tuple) and not any(masks):

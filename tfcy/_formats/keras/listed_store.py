@@ -116,12 +116,11 @@ def _in_stored_order(layer: Layer) -> list[_Owned]:
     """Return the weights of a layer and of its parts: first those that were being trained."""
     if layer.version < (3,):
         trained, fixed = _split(layer)
-        weights = trained + fixed
-    else:
-        weights = [(x, weight) for x in family(layer) for weight in own_weights(x)]
-        if layer.is_trainable:
-            weights.sort(key=lambda item: not (item[0].is_trainable and item[1].is_trainable))
-    return list({owned[1]: owned for owned in weights}.values())  # A wrapper may share a weight.
+        return trained + fixed
+    weights = [(x, weight) for x in family(layer) for weight in own_weights(x)]
+    if layer.is_trainable:
+        weights.sort(key=lambda item: not (item[0].is_trainable and item[1].is_trainable))
+    return weights
 
 
 def _split(layer: Layer) -> tuple[list[_Owned], list[_Owned]]:

@@ -7,7 +7,7 @@ from typing import Any
 from tfcy import dtypes
 from tfcy._formats.keras import nodes, ops
 from tfcy._formats.keras.graph import DType, Tensor
-from tfcy._formats.keras.layer import Layer, layer_type
+from tfcy._formats.keras.layer import LAYER_TYPES, Layer, layer_type
 from tfcy._formats.keras.nodes import Call, Reference
 from tfcy.errors import DataLossError
 
@@ -33,8 +33,8 @@ def _is_operation(member: Layer) -> bool:
     """Tell an operation of Keras 3 from the layer with the same name, such as Add."""
     if module := member.description.get("module"):
         return bool(module.startswith(("keras.src.ops", "keras.ops", "keras.src.activations")))
-    is_layer = "trainable" in member.config or member.kind == "InputLayer"
-    return member.version >= (3,) and not is_layer
+    is_known = f"ops.{member.kind}" in LAYER_TYPES
+    return member.version >= (3,) and is_known and "trainable" not in member.config
 
 
 def input_dtype(layer: Layer) -> DType:
