@@ -32,7 +32,7 @@ def _stochastic_depth(layer: Layer, x: Tensor) -> Tensor:
     return x
 
 
-@layer_type("CustomScaleLayer")
+@layer_type("CustomScaleLayer Custom>CustomScaleLayer")
 def _scaled_sum(layer: Layer, inputs: Sequence[Tensor]) -> Tensor:
     _require_arguments(layer, "scale")
     shortcut, residual = inputs

@@ -88,5 +88,5 @@ def require_version(layer: Layer, *first: int) -> None:
 
 def foreign_backend(layer: Layer) -> str | None:
     """Return the back end under an early Keras, unless that was TensorFlow."""
-    backend: str = getattr(layer.origin, "backend", "tensorflow")
+    backend = layer.origin.backend
     return None if layer.origin.is_tensorflows or backend == "tensorflow" else backend

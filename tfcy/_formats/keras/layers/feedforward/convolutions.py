@@ -51,7 +51,9 @@ def _convolution(layer: Layer, x: Tensor, convolve: Callable[[Tensor], Tensor]) 
     # Since TensorFlow 2.3, a batch may have several axes.
     batch_axes = x.rank - arguments.spatial_rank(layer) - 1
     y = ops.reshape(x, [-1, *ops.sizes(x)[batch_axes:]]) if batch_axes > 1 else x
-    y = arguments.with_channels_last(layer, y, lambda signal: with_bias(layer, convolve(signal)))
+    # TensorFlow would fuse a BiasAdd into a kernel that takes no groups.
+    op = "AddV2" if layer.get("groups", 1) != 1 or "Depthwise" in layer.kind else "BiasAdd"
+    y = arguments.with_channels_last(layer, y, lambda part: with_bias(layer, convolve(part), op))
     if batch_axes > 1:
         y = ops.reshape(y, [*ops.sizes(x)[:batch_axes], *ops.sizes(y)[1:]])
     return activation(layer, layer.get("activation"), y)
@@ -118,7 +120,6 @@ def _separable(layer: Layer, inputs: Tensor) -> Tensor:
 
 def _each_channel(layer: Layer, x: Tensor) -> Tensor:
     _require_tensorflows_kernels(layer)
-    layer.ignore("groups")  # It comes from the base class, and nothing uses it.
     window, strides, padding, rates = geometry_of(layer)
     shape = [*window, ops.fixed_size(x, -1), arguments.size(layer, "depth_multiplier", 1)]
     kernel = layer.weight("depthwise_kernel", shape)

@@ -15,19 +15,21 @@ from tfcy._formats.keras.layers.feedforward.activations import activation
 _TERM = r"(\.\.\.[a-zA-Z]+|[a-zA-Z]+(?:\.\.\.)?)"
 
 
-def kernel_of(layer: Layer, name: str, shape: Sequence[int], dtype: str | None = None) -> Tensor:
-    """Return a weight that LoRA may have adapted, which Keras merges into it when it saves."""
-    layer.ignore("lora_rank", "lora_alpha")
+def kernel_of(layer: Layer, name: str, shape: Sequence[int]) -> Tensor:
+    """Return a weight that LoRA may have adapted, with what Keras merged into it on saving."""
+    layer.ignore("lora_alpha")
+    if layer.get("lora_rank") and not layer.origin.is_archive:
+        layer.refuse("it has LoRA's weights, which tfcy reads only from a .keras file")
     layer.choice("quantization_config", None)
-    return layer.weight(name, shape, dtype=dtype)
+    return layer.weight(name, shape)
 
 
-def with_bias(layer: Layer, x: Tensor) -> Tensor:
+def with_bias(layer: Layer, x: Tensor, op: str = "BiasAdd") -> Tensor:
     """Add the layer's bias along the last axis, if it has one."""
     if not layer.get("use_bias", True):
         return x
     bias = layer.weight("bias", [ops.fixed_size(x, -1)])
-    return ops.apply("BiasAdd" if x.rank > 1 else "AddV2", x, bias)
+    return ops.apply(op, x, bias)
 
 
 @layer_type("Dense", keeps_mask=True)
@@ -130,5 +132,6 @@ def _reversible_embedding(layer: Layer, inputs: Tensor, reverse: bool = False) -
 def _table(layer: Layer) -> Tensor:
     layer.ignore("input_length")
     shape = arguments.size(layer, "input_dim"), arguments.size(layer, "output_dim")
-    # Early versions give the layer the dtype of its indices.
-    return kernel_of(layer, "embeddings", shape, None if is_float(layer.dtype) else "float32")
+    if not is_float(layer.dtype):  # Early versions give the layer the dtype of its indices.
+        return layer.weight("embeddings", shape, dtype="float32", casts=False)
+    return kernel_of(layer, "embeddings", shape)

@@ -15,7 +15,7 @@ from tfcy._formats.keras.layers.feedforward.normalization import unit_length
 
 # Until this version, a merged step is valid if it is so in all inputs. From then on, one suffices,
 # and the values at invalid steps take no part in a product, a maximum or a minimum.
-_MASKS_CHANGED = (3, 5)
+_MASKS_CHANGED = (3, 4)
 
 
 def _operands(inputs: Sequence[Tensor], count: int | None = None) -> list[Tensor]:

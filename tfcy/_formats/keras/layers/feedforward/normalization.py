@@ -160,6 +160,7 @@ def _spectral_normalization(layer: Layer, inputs: Tensor) -> Tensor:
     kernel = next(iter(inner.weights.values()), None)
     if kernel is None:
         layer.refuse("the layer inside it has no kernel")
-    layer.weights["kernel"] = kernel
+    if layer.origin.is_archive:  # It stores the kernel for both layers.
+        layer.weights["kernel"] = kernel
     layer.weight("vector_u", [1, ops.fixed_size(kernel.variable.value, -1)], trainable=False)
     return ops.cast(result, inputs.dtype) if layer.version >= (3,) else result

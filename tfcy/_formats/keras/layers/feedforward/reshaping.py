@@ -115,4 +115,22 @@ def _interpolated(
 
 
 def _has_half_pixel_centers(layer: Layer) -> bool:
-    return layer.origin.is_tensorflows
+    """Keras's own back end aligned corners at the top left, and so did tf.keras until 1.15."""
+    if not layer.origin.is_tensorflows or layer.version > (2, 2, 4):
+        return layer.origin.is_tensorflows
+    # TensorFlow 1.13 to 2.1 write the same version, so other details must tell them apart.
+    model = layer
+    while model.parent:
+        model = model.parent
+    configs = [entry["config"] for entry in model.config["layers"]]
+    if any("ragged" in config for config in configs):
+        return True
+    initializers = [
+        config["bias_initializer"] for config in configs if "bias_initializer" in config
+    ]
+    zeros = [item["config"] for item in initializers if item["class_name"] == "Zeros"]
+    if any("dtype" not in config for config in zeros):
+        return True
+    if not zeros or not any("sparse" in config for config in configs):
+        layer.refuse("it may be from TensorFlow 1.14 or from 1.15, which interpolate differently")
+    return False
