@@ -25,6 +25,7 @@ _ON_NUMBERS: dict[str, Callable[[int, int], int]] = {
     "FloorDiv": operator.floordiv,
     "FloorMod": operator.mod,
     "Maximum": max,
+    "Minimum": min,
 }
 
 
