@@ -193,6 +193,11 @@ def parse_numbers(parts):
     return apply
 
 
+@layer()
+def uncovered_op(parts):
+    return lambda h, _: h + tf.math.igamma(2.0, tf.abs(h))
+
+
 def after(h, value):
     """Fix the order of what may fail or have an effect, so that a failed call has one outcome."""
     with tf.control_dependencies([h]):
@@ -290,7 +295,7 @@ def specs_for(names):
 
 
 def choose_layers(seed, style):
-    """Every fifth model is dense, so that it compiles. In the others, each layer has its turn."""
+    """Every fifth model is dense, and every fourth mixed. Each layer has its turn."""
     rng = random.Random(seed)
     names = [name for name, (_, traits) in LAYERS.items() if style == "2" or "only 2" not in traits]
     calm = [name for name in names if not LAYERS[name][1] & {"mixes", "changes"}]
@@ -300,7 +305,7 @@ def choose_layers(seed, style):
     own = list(LAYERS)[seed * 7 % len(LAYERS)]
     chosen = [own] * (own in names) + rng.choices(rng.choice([names, calm]), k=rng.randint(1, 3))
     rng.shuffle(chosen)
-    return chosen
+    return chosen + ["uncovered_op", "dense", "layer_norm"] * (seed % 4 == 2)
 
 
 def build(parts, names):

@@ -151,8 +151,9 @@ def test_signatures_share_one_packed_copy_of_the_weights(tmp_path, freeze, limit
 
 COMPILED = (
     "convolutions temporal residual application recurrent masked unrolled attention "
-    "transformer loops version_1 clicks stateful"
+    "transformer loops version_1"
 )
+WITH_RESOURCES = "clicks stateful"  # which compile too, with their tables and their writes
 MIXED = "streaming"
 
 
@@ -162,7 +163,7 @@ def architectures(made_once):
     return made_once("architectures", lambda folder: run_script(script, folder))
 
 
-@pytest.mark.parametrize("name", f"{COMPILED} {MIXED}".split())
+@pytest.mark.parametrize("name", f"{COMPILED} {WITH_RESOURCES} {MIXED}".split())
 def test_architectures_give_tensorflows_results(architectures, name, isa):
     signature = tfcy.load(architectures / name).default_signature
     assert signature.backend == ("mixed" if name in MIXED else "compiled"), signature.explain()

@@ -92,8 +92,8 @@ def test_a_half_copied_version_waits_until_it_is_whole(tmp_path):
 
 def test_a_version_that_cannot_run_does_not_take_over(tmp_path):
     add_version(tmp_path, 1)
-    x = placeholder(graph := tfcy.Graph(), np.uint8, [None, None])
-    op("MatMul", x, x, name="y")  # which has kernels, but none for this dtype
+    x = placeholder(graph := tfcy.Graph(), np.float16, [None, None])
+    op("MatrixSquareRoot", x, name="y")  # which has kernels, but none for this dtype
     add_version(tmp_path, 2, graph)
     with serving(tmp_path) as client:
         assert client.states() == {1: "AVAILABLE", 2: "END"}

@@ -163,6 +163,10 @@ void tfcy_pool_enter(void) { callers++; }
 
 void tfcy_pool_leave(void) { callers--; }
 
+static int64_t share_start(int64_t units, int threads, int thread) {
+    return units / threads * thread + units % threads * thread / threads;
+}
+
 bool tfcy_pool_run(Work *work, const void *context, int64_t units, int64_t least_piece, int threads,
                    int cores, const Monitor *monitor) {
     int available = cores - callers + 1;
@@ -177,9 +181,8 @@ bool tfcy_pool_run(Work *work, const void *context, int64_t units, int64_t least
     for (int i = 0; i < threads; i++) {
         Worker *worker = &workers[i];
         atomic_store_explicit(&worker->taken, 0, memory_order_relaxed);
-        worker->first = units / threads * i + units % threads * i / threads;
-        worker->length =
-            units / threads * (i + 1) + units % threads * (i + 1) / threads - worker->first;
+        worker->first = share_start(units, threads, i);
+        worker->length = share_start(units, threads, i + 1) - worker->first;
         worker->job = (Job){work, context, least_piece, threads};
     }
     for (int i = 1; i < threads; i++) offer_job(&workers[i]);

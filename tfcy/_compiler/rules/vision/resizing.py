@@ -111,7 +111,7 @@ def _project(b: Builder, node: Node, x: Value, maps: Value, size: Value, *given:
     images, *_, channels = images_in(b, node, x).shape
     method, mode = node.attr("interpolation").s, node.attr("fill_mode").s
     expect(method in (b"NEAREST", b"BILINEAR") and mode in _FILL_MODES, "its options are unknown")
-    expect(x.dtype in (FLOAT, "uint8") and 0 not in x.shape[1:3], "its images are unusual")
+    expect(x.dtype in (FLOAT, "uint8"), "its images are neither float32 nor uint8")
     verify(len(maps.shape) == 2, "Input transform should be num_images x 8 or 1 x 8")
     b.unify(maps.shape[1], 8)
     b.require_broadcastable(maps.shape[0], images)
