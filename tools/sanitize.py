@@ -1,7 +1,8 @@
 """Build tfcy with GCC's sanitizers in a temporary folder, and run tests there.
 
-`address` runs the core tests under AddressSanitizer and UBSan. `thread` runs those of the queues,
-pools and closing under ThreadSanitizer. Further arguments replace the tests, and go to pytest.
+`address` runs the core tests and those of the routines under AddressSanitizer and UBSan. `thread`
+runs those of the queues, pools and closing under ThreadSanitizer. Further arguments replace the
+tests, and go to pytest.
 """
 
 import argparse
@@ -25,12 +26,23 @@ _THREADED = (
     "backends/test_mixed",
     "backends/test_control_flow",
 )
+# These reach the routines that parse bytes or index by values.
+_ROUTINES = (
+    *("audio", "decoding", "endless_work", "examples", "fourier", "hashing", "linear_algebra"),
+    *("measured_sizes", "numerals", "orderings", "ragged", "regexes", "resizing", "scatters"),
+    *("segments", "sparse", "strings", "suppression", "unicode"),
+)
+_WHOLE_MODELS = ("test_keyword_spotters", "test_tf_signal")  # slow, and no more telling
 SANITIZERS = {
     "address": {
         "flags": "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv",
         "library": "libasan.so",
         "marker": b"__asan_report_load",
-        "tests": CORE_TESTS,
+        "tests": [
+            *CORE_TESTS,
+            *(f"tests/compiler/rules/test_{name}.py" for name in _ROUTINES),
+            *(f"--deselect=tests/compiler/rules/test_audio.py::{name}" for name in _WHOLE_MODELS),
+        ],
     },
     "thread": {
         "flags": "-fsanitize=thread",
