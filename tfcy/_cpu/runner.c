@@ -18,6 +18,7 @@ enum {
      */
     WATCH_CYCLES = 200000,
     STEP_CYCLES = 50,
+    WATCH_ROUTINES = 8,      /* between two such looks, since no estimate knows a string's length */
     SLICE_CYCLES = 10000000, /* a longer step runs in slices, between which the run may end */
     /* A run below so many cycles has trials. Of each period's runs, some are timed in each way. */
     TRIAL_CYCLES = 400000,
@@ -373,7 +374,7 @@ static bool run_pass(Pass *pass) {
     pass->scratch = pass->arena + pass->header->arena_bytes;
     pass->scratch_bytes = pass->header->scratch_bytes;
     bool ok = true, is_odd_iteration = false;
-    int64_t unwatched_cycles = 0, strings_before_loops = -1;
+    int64_t unwatched_cycles = 0, routines = 0, strings_before_loops = -1;
     const int64_t *next = (const int64_t *)(specs + code->temporary_count);
     while (ok && next < row_sizes(code, pass->header)) {
         const Step *step = (const Step *)next;
@@ -401,7 +402,8 @@ static bool run_pass(Pass *pass) {
         }
         ok = ok && !is_overdue(monitor);
         unwatched_cycles += step->cycles + STEP_CYCLES;
-        if (unwatched_cycles > WATCH_CYCLES) {
+        if (unwatched_cycles > WATCH_CYCLES ||
+            (step->kernel == INVOKE && ++routines % WATCH_ROUTINES == 0)) {
             unwatched_cycles = 0;
             ok = ok && !is_interrupted(monitor);
         }

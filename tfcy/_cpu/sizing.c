@@ -91,6 +91,7 @@ static bool invoke(Pass *pass, const Step *step) {
     call.input_count = step->operand_count - p->output_count - p->finds_sizes;
     call.output_count = p->output_count, call.parameter_count = p->parameter_count;
     call.strings = &pass->growing->strings, call.scratch = (Heap){0}, call.monitor = pass->monitor;
+    call.work = 0;
     bool ok = invoke_with(pass, step, &call);
     free_heap(&call.scratch);
     if (!ok && call.error == ERROR_RESOURCE_EXHAUSTED) return has_failed(pass, OUT_OF_MEMORY);

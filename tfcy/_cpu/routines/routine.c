@@ -56,7 +56,7 @@ void *zeroed_scratch(Invocation *call, int64_t count, int64_t itemsize) {
 char *new_string(Invocation *call, String *string, int64_t size) {
     int64_t nbytes = size < 0 || size > INT64_MAX / 4 ? -1 : size + (int64_t)sizeof(StoredString);
     StoredString *stored = checked(call, take_from_heap(call->strings, nbytes), size);
-    if (!stored) return NULL;
+    if (!stored || !may_work_on(call, nbytes)) return NULL;
     *stored = view_of((Text){(char *)(stored + 1), size});
     *string = stored;
     return (char *)(stored + 1);

@@ -73,6 +73,7 @@ typedef struct {
     Heap *strings; /* which lasts as long as the run */
     Heap scratch;
     const Monitor *monitor;
+    int64_t work; /* since the last look at the monitor */
     ErrorCode error;
     char message[400];
 } Invocation;
@@ -120,9 +121,19 @@ char *new_string(Invocation *call, String *string, int64_t size);
 /* Makes `*string` show bytes that last as long as the run, such as a part of an input. */
 bool new_view(Invocation *call, String *string, Text text);
 
-/* Tells whether the run may go on. A routine whose work can far exceed the size of its inputs and
- * results must ask this every millisecond or so. */
+/* Tells whether the run may go on. */
 bool may_go_on(Invocation *call);
+
+/* Counts work, in bytes or elements, and asks `may_go_on` every millisecond or so.
+ *
+ * A routine needs this if its work can far exceed the memory of its inputs and results. That is so
+ * if it reads strings, since many elements may show the same bytes, or visits rows that may be
+ * empty. `new_string` counts the bytes that it hands out. */
+static inline bool may_work_on(Invocation *call, int64_t more) {
+    if ((call->work += more) < 1 << 20) return true;
+    call->work = 0;
+    return may_go_on(call);
+}
 
 /* Multiplies sizes that come from values. It returns -1, which no function above takes, if one is
  * negative or the product overflows. */

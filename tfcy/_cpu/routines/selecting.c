@@ -8,7 +8,7 @@ ROUTINE(where) {
     const Array *mask = &call->inputs[0];
     const uint8_t *flags = mask->data;
     int64_t count = 0, rank = mask->rank, place[MAX_LOOPS] = {0};
-    for (int64_t i = 0; i < mask->count; i++) count += flags[i];
+    for (int64_t i = 0; i < mask->count; i++) count += flags[i] != 0;
     int64_t *found = output(call, 0, count * rank);
     if (!found) return false;
     call->found[0] = count;
@@ -75,7 +75,11 @@ ROUTINE(unique) {
     if (!table || !counts || !firsts) return false;
     for (int64_t row = 0; row < rows; row++) {
         uint64_t hash = (uintptr_t)table; /* so that no input can be made to collide */
-        for (int64_t i = 0; i < width; i++) hash = hash_element(hash, x, row * width + i);
+        for (int64_t i = 0; i < width; i++) {
+            hash = hash_element(hash, x, row * width + i);
+            if (x->dtype == DT_STRING && !may_work_on(call, text_at(x, row * width + i).size))
+                return false;
+        }
         int64_t at = mixed(hash, 0) & (capacity - 1);
         while (table[at] && !are_rows_equal(x, firsts[table[at] - 1], row))
             at = (at + 1) & (capacity - 1);

@@ -217,7 +217,9 @@ ROUTINE(find_in_table) {
     /* Only this kind of table looks beyond the first default. */
     const int64_t step = table->kind == MUTABLE && defaults->count > width ? bytes : 0;
     for (int64_t i = 0; i < keys->count; i++, found += bytes) {
-        const int64_t row = row_in(*slot_for(table, key_at(keys, i)));
+        const Key key = key_at(keys, i);
+        if (!may_work_on(call, key.text.size)) return false;
+        const int64_t row = row_in(*slot_for(table, key));
         if (row >= table->rows)
             return INVALID("Using the %s_key as a table key is not allowed",
                            row == table->rows ? "empty" : "deleted");

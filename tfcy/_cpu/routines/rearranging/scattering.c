@@ -85,6 +85,7 @@ ROUTINE(scatter) {
     const Combination how = call->parameters[0];
     char *result = copy_of_first(call);
     if (!result) return false;
+    if (!depth && !width) return true; /* There may be any number of such rows. */
     for (int64_t row = 0; row < indices->dims[0]; row++) {
         int64_t place = 0, axis = 0;
         for (; axis < depth; axis++) {

@@ -1,8 +1,6 @@
 /* The routine for Mfcc. It works in doubles, as TensorFlow does. */
 #include "common.h"
 
-enum { WORK_BETWEEN_CHECKS = 1 << 20 };
-
 static const double LEAST_ENERGY = 1e-12;
 
 /* Triangles that are evenly spaced in mels, each of which ends at the peaks of its neighbours. */
@@ -92,13 +90,11 @@ ROUTINE(mfcc) {
     double *magnitudes = shares + bins, *logarithms = magnitudes + bins, *sums = logarithms + bands;
     Filters filters = {bands, edges, shares};
     design(&filters, upper / bin_hertz, bin_hertz, lower, upper);
-    for (int64_t frame = 0, work = 0; frame < frames; frame++) {
+    for (int64_t frame = 0; frame < frames; frame++) {
         filter(&filters, (const float *)call->inputs->data + frame * bins, magnitudes, logarithms);
         float *result = (float *)call->outputs->data + frame * count;
         project(result, sums, logarithms, cosines, bands, count);
-        if ((work += bands * count) < WORK_BETWEEN_CHECKS) continue;
-        if (!may_go_on(call)) return false;
-        work = 0;
+        if (!may_work_on(call, bands * count)) return false;
     }
     return true;
 }

@@ -32,8 +32,6 @@ typedef struct {
     int64_t example;
 } Parser;
 
-enum { STEPS_BETWEEN_LOOKS = 1 << 18 };
-
 static inline uint64_t hash_key(Text key) {
     uint64_t hash = key.size, word = 0;
     if (key.size < 8) {
@@ -266,14 +264,11 @@ ROUTINE(parse_examples) {
     for (int64_t i = 0; i < keys->count; i++) {
         if (p.features[i].form != FIXED && !begin_feature(call, &p.features[i])) return false;
     }
-    for (int64_t steps = 0; p.example < examples->count; p.example++) {
+    for (; p.example < examples->count; p.example++) {
         const Text example = text_at(examples, p.example);
         if (example.size > INT32_MAX) return bad_example(&p);
         if (!find_messages(&p, example) || !store_features(&p)) return false;
-        if ((steps += example.size + keys->count) > STEPS_BETWEEN_LOOKS) {
-            if (!may_go_on(call)) return false;
-            steps = 0;
-        }
+        if (!may_work_on(call, 4 * (example.size + keys->count))) return false;
     }
     for (int64_t i = 0; i < keys->count; i++) {
         if (p.features[i].form != FIXED && !end_feature(call, &p.features[i], &p.progress[i]))

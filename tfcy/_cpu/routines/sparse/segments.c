@@ -114,14 +114,11 @@ ROUTINE(sparse_product) {
                   flip = call->parameters[0];
     if (!product->count) return true;
     memset(product->data, 0, product->count * product->itemsize);
-    for (int64_t i = 0, work = 0; right->count && i < values->count; i++, place += 2) {
+    for (int64_t i = 0; right->count && i < values->count; i++, place += 2) {
         const int64_t row = place[flip], inner = place[1 - flip];
         if (!is_within(row, product->dims[0]) || !is_within(inner, right->dims[0]))
             return bad_place(call, &call->inputs[0], i, "is out of bounds");
-        if ((work += width) > ELEMENTS_BETWEEN_LOOKS) {
-            if (!may_go_on(call)) return false;
-            work = 0;
-        }
+        if (!may_work_on(call, width)) return false;
         switch (product->dtype) {
 #define CASE(dtype, type, wrapping)                                                 \
     case dtype: {                                                                   \

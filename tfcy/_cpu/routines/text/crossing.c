@@ -6,6 +6,8 @@
  * lenient: then that item joins the present row. */
 enum { DENSE, SPARSE, LENIENT_SPARSE, RAGGED };
 
+enum { STEP_WORK = 16 }; /* what a row or an item counts for in `may_work_on` */
+
 /* The elements of the first input, which matter only for hashes. */
 typedef struct {
     int64_t buckets, is_strong, key[2];
@@ -54,6 +56,7 @@ static uint64_t item_hash(const Cross *cross, const Column *c) {
     Text text;
     if (c->values->dtype == DT_STRING) {
         text = text_at(c->values, c->at);
+        cross->call->work += text.size;
     } else if (cross->is_salted && c->kind == SPARSE) { /* TensorFlow hashes just four bytes. */
         text = (Text){(const char *)c->values->data + 8 * c->at, 4};
     } else {
@@ -92,7 +95,7 @@ static bool count_crosses(Cross *cross, int64_t rows, int64_t *total, int64_t *l
         if (count < 0 || __builtin_add_overflow(*total, count, total))
             return INVALID("the number of crosses overflows int64");
         if (count > *longest) *longest = count;
-        if (row % 65536 == 65535 && !may_go_on(call)) return false;
+        if (!may_work_on(call, STEP_WORK)) return false;
     }
     return true;
 }
@@ -132,10 +135,10 @@ ROUTINE(cross_columns) {
                 return false;
             }
             take_next(&cross);
-            if (done % 16384 == 16383 && !may_go_on(call)) return false;
+            if (!may_work_on(call, STEP_WORK * width)) return false;
         }
         if (!is_sparse) set_index(&call->outputs[1], row + 1, done);
-        if (row % 65536 == 65535 && !may_go_on(call)) return false;
+        if (!may_work_on(call, STEP_WORK)) return false;
     }
     return true;
 }

@@ -181,7 +181,8 @@ ROUTINE(decode_csv) {
     open_draft(&reader.unquoted, call);
     open_draft(&reader.spare, call);
     for (; reader.row < call->inputs[0].count; reader.row++) {
-        if (!read_record(&reader, text_at(&call->inputs[0], reader.row))) return false;
+        const Text line = text_at(&call->inputs[0], reader.row);
+        if (!read_record(&reader, line) || !may_work_on(call, line.size)) return false;
     }
     return true;
 }

@@ -6,8 +6,9 @@ ROUTINE(compare_strings) {
     const Array *x = &call->inputs[0], *y = &call->inputs[1];
     uint8_t *answers = call->outputs[0].data;
     for (int64_t i = 0; i < call->outputs[0].count; i++) {
-        answers[i] = are_texts_equal(text_at(x, place_in(x, i)), text_at(y, place_in(y, i))) ==
-                     call->parameters[0];
+        const Text a = text_at(x, place_in(x, i)), b = text_at(y, place_in(y, i));
+        answers[i] = are_texts_equal(a, b) == call->parameters[0];
+        if (!may_work_on(call, a.size)) return false;
     }
     return true;
 }
@@ -19,6 +20,7 @@ ROUTINE(string_lengths) {
         int64_t length = text.size;
         if (call->parameters[0]) {
             for (int64_t at = 0; at < text.size; at++) length -= is_continuation(text.data[at]);
+            if (!may_work_on(call, text.size)) return false;
         }
         set_index(&call->outputs[0], i, length);
     }
@@ -31,6 +33,7 @@ ROUTINE(strip_strings) {
         Text text = text_at(&call->inputs[0], i), bare = without_blanks(text);
         results[i] = string_at(&call->inputs[0], i);
         if (bare.size < text.size && !new_view(call, &results[i], bare)) return false;
+        if (!may_work_on(call, text.size - bare.size)) return false;
     }
     return true;
 }
@@ -87,6 +90,7 @@ ROUTINE(substrings) {
     const Array *x = &call->inputs[0], *positions = x + 1, *lengths = x + 2;
     for (int64_t i = 0; i < call->outputs[0].count; i++) {
         Text text = text_at(x, place_in(x, i));
+        if (!may_work_on(call, text.size)) return false;
         int64_t position = index_at(positions, place_in(positions, i));
         int64_t length = index_at(lengths, place_in(lengths, i));
         if (!(call->parameters[0] ? cut_characters : cut_bytes)(&text, position, length))

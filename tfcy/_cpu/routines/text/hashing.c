@@ -15,6 +15,7 @@ ROUTINE(hash_to_buckets) {
                         : p[0] == SIP_HASH ? sip_hash(text, p[2], p[3])
                                            : murmur_hash(text);
         buckets[i] = hash % (uint64_t)p[1];
+        if (!may_work_on(call, text.size)) return false;
     }
     return true;
 }
@@ -26,8 +27,11 @@ ROUTINE(fingerprint_rows) {
     uint64_t *parts = x->dtype == DT_STRING ? scratch(call, x->count ? width : 0, 8) : NULL;
     if (x->dtype == DT_STRING && !parts) return false;
     for (int64_t row = 0; row < x->dims[0]; row++) {
-        for (int64_t i = 0; parts && i < width; i++)
-            parts[i] = farm_hash(text_at(x, row * width + i));
+        for (int64_t i = 0; parts && i < width; i++) {
+            const Text text = text_at(x, row * width + i);
+            parts[i] = farm_hash(text);
+            if (!may_work_on(call, text.size)) return false;
+        }
         const char *data = parts ? (const char *)parts : (const char *)x->data + row * bytes;
         uint64_t hash = parts && width == 1 ? parts[0] : farm_hash((Text){data, bytes});
         memcpy((char *)call->outputs[0].data + 8 * row, &hash, 8);

@@ -96,7 +96,7 @@ static String *make_ngrams(Draft *draft, const Sentence *s, int64_t width, Strin
             if (i > start) append(draft, s->separator);
             append(draft, i < 0 ? s->left : i >= s->count ? s->right : text_of(s->words[i]));
         }
-        if (!finish(draft, ngrams)) return NULL;
+        if (!finish(draft, ngrams) || !may_work_on(draft->call, width)) return NULL;
     }
     return ngrams;
 }

@@ -219,6 +219,7 @@ ROUTINE(replace_matches) {
     String *results = call->outputs[0].data;
     for (int64_t i = 0; i < call->inputs[0].count; i++) {
         set_text(&m, text_at(&call->inputs[0], i));
+        if (!may_work_on(call, m.text.size)) return false;
         int64_t copied = 0, last_end = -1;
         for (int64_t at = 0, outcome; (outcome = search_from(&m, at)) != NO_MATCH;) {
             if (outcome == FAILURE) return false;

@@ -117,6 +117,7 @@ void append_real(Draft *draft, const Array *x, int64_t i) {
 
 bool read_numeral(Draft *spare, Text text, Output *numbers, int64_t i) {
     Invocation *call = spare->call;
+    if (!may_work_on(call, text.size)) return false;
     const Text bare = without_blanks(text);
     const bool is_real = numbers->dtype == DT_FLOAT || numbers->dtype == DT_DOUBLE;
     if (bare.size && (is_real ? read_short_real : read_integer)(bare, numbers, i)) return true;

@@ -66,7 +66,8 @@ static bool split_all(Invocation *call, bool (*split)(Splitter *, Text)) {
     if (!counts || !(s.words = output(call, 0, s.capacity))) return false;
     for (int64_t row = 0; row < x->count; row++) {
         const int64_t before = s.count;
-        if (!split(&s, text_at(x, row))) return false;
+        const Text text = text_at(x, row);
+        if (!split(&s, text) || !may_work_on(call, text.size)) return false;
         counts[row] = s.count - before;
         if (counts[row] > longest) longest = counts[row];
     }

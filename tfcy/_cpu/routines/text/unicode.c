@@ -48,6 +48,7 @@ ROUTINE(decode_characters) {
     set_index(&call->outputs[0], 0, 0);
     for (int64_t i = 0; i < x->count; i++) {
         const Text text = text_at(x, i);
+        if (!may_work_on(call, text.size)) return false;
         for (int64_t at = 0; at < text.size;) {
             const int64_t start = at;
             int32_t character = next_character(text, &at);
@@ -97,6 +98,7 @@ ROUTINE(transcode_strings) {
     open_draft(&draft, call);
     for (int64_t i = 0; i < call->inputs[0].count; i++) {
         const Text text = text_at(&call->inputs[0], i);
+        if (!may_work_on(call, text.size)) return false;
         for (int64_t at = 0; at < text.size;) {
             const int64_t start = at;
             int32_t character = next_character(text, &at);

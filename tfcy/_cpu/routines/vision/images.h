@@ -27,13 +27,6 @@ static inline int64_t clamped(int64_t index, int64_t size) {
     return index < 0 ? 0 : index >= size ? size - 1 : index;
 }
 
-/* Adds `more` to the work since the last look at the deadline, and tells whether to go on. */
-static inline bool may_work_on(Invocation *call, int64_t *work, int64_t more) {
-    if ((*work += more) < 1 << 20) return true;
-    *work = 0;
-    return may_go_on(call);
-}
-
 /* The two pixels on one axis that a place lies between, and how far it is from the first. */
 typedef struct {
     int64_t low, high;

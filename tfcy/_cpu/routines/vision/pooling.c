@@ -29,7 +29,7 @@ ROUTINE(pool_with_places) {
     const Array *images = &call->inputs[0];
     const Shape old = shape_of(images->dims), new = shape_of(call->outputs[0].dims);
     const int64_t channels = old.channels, size = old.height * old.width * channels;
-    int64_t *restrict places = call->outputs[1].data, work = 0;
+    int64_t *restrict places = call->outputs[1].data;
     for (int64_t i = 0; i < new.count * new.height * new.width; i++, places += channels) {
         const int64_t line = i / new.width, start = line / new.height * size;
         const int64_t uncounted = call->parameters[6] ? 0 : start;
@@ -45,7 +45,7 @@ ROUTINE(pool_with_places) {
                     TAKE_GREATER(double)
                 }
             }
-            if (!may_work_on(call, &work, (across.end - across.begin) * channels)) return false;
+            if (!may_work_on(call, (across.end - across.begin) * channels)) return false;
         }
     }
     return true;

@@ -121,7 +121,7 @@ static bool resample(Invocation *call, FindTaps *find) {
     if (!line || !find(call, &rows, 0, old.height, new.height) ||
         !find(call, &columns, 1, old.width, new.width))
         return false;
-    for (int64_t n = 0, work = 0; n < old.count; n++, image += old.height * length) {
+    for (int64_t n = 0; n < old.count; n++, image += old.height * length) {
         for (int64_t y = 0; y < new.height; y++, result += new.width * new.channels) {
             memset(line, 0, length * sizeof *line);
             for (int64_t i = rows.starts[y]; i < rows.starts[y + 1]; i++) {
@@ -131,8 +131,7 @@ static bool resample(Invocation *call, FindTaps *find) {
             }
             FOR_CHANNELS(weigh_line, old.channels, result, line, columns, new.width);
             const int64_t down = (rows.starts[y + 1] - rows.starts[y]) * length;
-            if (!may_work_on(call, &work, down + columns.starts[new.width] * old.channels))
-                return false;
+            if (!may_work_on(call, down + columns.starts[new.width] * old.channels)) return false;
         }
     }
     return true;
@@ -227,7 +226,7 @@ static bool find_filter_taps(Invocation *call, Taps *own, int axis, int64_t old,
         return fail(call, ERROR_DECLINED, "its scale or its translation is out of range");
     const int64_t span = clamped(2 * (int64_t)ceilf(reach), old) + 1;
     if (!reserve_taps(call, own, new, span)) return false;
-    for (int64_t i = 0, count = 0, work = 0; i < new; own->starts[++i] = count) {
+    for (int64_t i = 0, count = 0; i < new; own->starts[++i] = count) {
         const float place = ((float)i + 0.5f) * step + first;
         const bool is_inside = place >= 0 && place <= (float)old;
         const int64_t from = is_inside ? clamped((int64_t)ceilf(place - reach - 0.5f), old) : 0;
@@ -242,7 +241,7 @@ static bool find_filter_taps(Invocation *call, Taps *own, int axis, int64_t old,
             for (int64_t j = 0; j < length; j++) taps[j].weight = 0;
         }
         count += length;
-        if (!may_work_on(call, &work, 32 * length)) return false;
+        if (!may_work_on(call, 32 * length)) return false;
     }
     return true;
 }

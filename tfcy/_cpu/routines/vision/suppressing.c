@@ -105,7 +105,7 @@ ROUTINE(suppress) {
     own.chosen = output(call, 0, length);
     own.chosen_boxes = scratch(call, room, sizeof *own.chosen_boxes);
     if (!heap || !kept || !own.chosen || !own.chosen_boxes) return false;
-    int64_t waiting = 0, work = 0;
+    int64_t waiting = 0;
     for (int32_t i = 0; i < box_count; i++) {
         if (scores[i] > own.least_score) heap[waiting++] = (Candidate){scores[i], i, 0};
     }
@@ -114,7 +114,7 @@ ROUTINE(suppress) {
         Candidate next = take_top(heap, &waiting, comes_later);
         const float score = next.score;
         const Box box = has_overlaps ? (Box){0} : box_at(boxes + 4 * (int64_t)next.box);
-        if (!may_work_on(call, &work, 8 * (int64_t)(own.count - next.note + 8))) return false;
+        if (!may_work_on(call, 8 * (int64_t)(own.count - next.note + 8))) return false;
         if (!hold_to_chosen(&own, &next, box)) continue;
         if (next.score == score) {
             own.chosen_boxes[own.count] = box;
@@ -139,7 +139,6 @@ typedef struct {
     float most_overlap, least_score;
     Candidate *heap;
     Box *chosen_boxes;
-    int64_t work;
 } Detection;
 
 static inline const float *corners_of(const Detection *own, Candidate x) {
@@ -159,7 +158,7 @@ static int64_t choose_in_class(Invocation *call, Detection *own, int32_t class, 
         const Box box = box_at(corners_of(own, next));
         int64_t i = count;
         while (i && !overlaps_more(box, own->chosen_boxes[i - 1], own->most_overlap)) i--;
-        if (!may_work_on(call, &own->work, 8 * (count - i + 8))) return -1;
+        if (!may_work_on(call, 8 * (count - i + 8))) return -1;
         if (!i) own->chosen_boxes[count] = box, chosen[count++] = next;
     }
     for (int64_t i = count; i < own->room; i++) chosen[i] = (Candidate){-1, -1, -1};
