@@ -82,8 +82,16 @@ def compare_cases():
 
 
 def has_no_right_answer(built, values):
-    """Tell whether TensorFlow lets a bad input through, or gives what depends on the CPU."""
+    """Tell whether TensorFlow lets a bad input through, or gives what depends on the CPU.
+
+    Nor is there one if two ops fail with errors of different classes, since either may run first.
+    """
     session = plain_session(built.fetches[0].graph)
+    outcomes = (
+        outcome(session.make_callable(x, built.loose_feeds), *values) for x in built.fetches
+    )
+    if len({type(each) for each in outcomes if isinstance(each, Exception)}) > 1:
+        return True
     for operation in session.graph.get_operations():
         if operation.type in ("TopKV2", "Conv2D", "Einsum"):
             inputs = outcome(session.make_callable(operation.inputs, built.loose_feeds), *values)

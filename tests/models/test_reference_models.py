@@ -67,14 +67,17 @@ def test_reference_results(name, freeze, through_session):
     check_calls(name, through_session, freeze=freeze)
 
 
-# These have a random op, or an op from a library.
-MIXED = "lstm_frozen", "text_segmenter"
+NOT_ONLY_COMPILED = {
+    "lstm_frozen": {"mixed"},  # it has a random op
+    "text_segmenter": {"mixed"},  # it has an op from a library
+    "regression_ckpt": {"compiled", "tensorflow"},  # its step of training opens a session
+}
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_reference_results_on_every_instruction_set(name, isa):
     backends = check_calls(name)
-    assert backends == {"mixed" if name in MIXED else "compiled"}
+    assert backends == NOT_ONLY_COMPILED.get(name, {"compiled"})
 
 
 def test_a_package_name_stands_for_its_op_libraries():
