@@ -147,3 +147,9 @@ def test_strings_are_moved_as_numbers_are(isa):
     graph.on(WORDS, [0, 1, 2, 0, 1, 2, 0, 0])
     graph.on(WORDS * 300, [1] * 2400)
     graph.refuses([b"a"], [3])
+
+
+def test_the_mean_of_no_complex_numbers_is_zero():
+    graph = Agreement(lambda z, n: ops.reduce_mean(z[:n], 0), ("c8", [None, 2]), ("i4", []))
+    for count in (0, 2):
+        graph.on([[1 + 2j, 3], [5, -1j]], count)

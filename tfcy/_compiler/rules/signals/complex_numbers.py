@@ -16,8 +16,9 @@ from tfcy._compiler.builder import Builder
 from tfcy._compiler.primitives.ends import ConstantValue
 from tfcy._compiler.rules.signals.parts import Parts, by_own_rule, join, on_elements, split
 from tfcy._compiler.rules.table import dtype_attr, expect, rule, special_rule
-from tfcy._compiler.values import COMPLEX, FLOAT
+from tfcy._compiler.values import COMPLEX, FLOAT, INT64
 from tfcy._ir.node import Node, Value
+from tfcy._ir.symbols import product
 
 _Map = Callable[..., Value]  # `Builder.map`
 
@@ -75,10 +76,19 @@ def _cast_from_complex(b: Builder, node: Node, z: Value) -> Value:
     return by_own_rule(b, node, split(b, z).re)
 
 
-@special_rule("Add AddV2 Sub Neg AddN BiasAdd Sum Mean Cumsum", when=_is_complex)
+@special_rule("Add AddV2 Sub Neg AddN BiasAdd Sum Cumsum", when=_is_complex)
 @special_rule("SegmentSum UnsortedSegmentSum", when=_is_complex)
 def _linear(b: Builder, node: Node, *inputs: Value) -> Value:
     return join(b, *_on_each_part(b, node, inputs))
+
+
+@special_rule("Mean", when=_is_complex)
+def _mean(b: Builder, node: Node, z: Value, axes: Value) -> Value:
+    """The mean of no complex numbers is 0 in TensorFlow, although that of no floats is NaN."""
+    has_elements = b.map("less", 0, b.scalar(product(z.shape), INT64))
+    return join(
+        b, *(b.map("select", has_elements, x, 0) for x in _on_each_part(b, node, [z, axes]))
+    )
 
 
 @special_rule("Equal NotEqual", when=_is_complex)
