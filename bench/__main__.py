@@ -21,6 +21,7 @@ SUITES = (
     "throughput",
     "startup",
     "loading",
+    "keras_files",
     "compiling",
     "serving",
     "tables",

@@ -132,3 +132,12 @@ def test_weights_under_other_names_go_by_their_order(tmp_path, encoding):
 def test_keras_1_is_refused(tmp_path):
     with pytest.raises(tfcy.errors.UnimplementedError, match=r"Keras 1\.2\.2 wrote it"):
         tfcy.load(write_h5(tmp_path / "model.h5", two_layers(), WEIGHTS, "1.2.2"))
+
+
+def test_calls_that_keras_3_2_numbered_wrongly(tmp_path):
+    first = two_layers()["config"][0]
+    shared = first, [[["x", 0, 0]], [["first", 0, 0]]]
+    last = layer("Activation", "last", activation="relu"), [[["first", 0, 0]]]
+    description = network({"first": shared, "last": last}, ["last", 0, 0])
+    with pytest.raises(tfcy.errors.DataLossError, match="nothing uses one of the calls of 'first'"):
+        tfcy.load(write_h5(tmp_path / "model.h5", description, {"first": FIRST}, "3.2.1"))

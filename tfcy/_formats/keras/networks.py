@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from tfcy import dtypes
@@ -133,10 +134,15 @@ def _renumbered(
     from_one = {name for name, member in named.items() if member.kind in NETWORKS}
 
     def shifted(x: Reference) -> Reference:
-        return Reference(x.layer, max(x.call - 1, 0), x.result) if x.layer in from_one else x
+        return replace(x, call=max(x.call - 1, 0)) if x.layer in from_one else x
+
+    def only_call(x: Reference) -> Reference:
+        return replace(x, call=0) if len(calls.get(x.layer, ())) <= 1 else x
 
     if layer.version >= (3,):
         from_one = {name for name in from_one if named[name].kind != "Sequential"}
+        if layer.version < (3, 2):  # These count a layer's calls in other models too.
+            calls = nodes.resolve(calls, only_call)
     elif from_one:
         from_one -= {x.layer for x in nodes.references_in([calls, outputs]) if x.call == 0}
         calls = nodes.resolve(calls, shifted)
@@ -165,4 +171,12 @@ def _schedule(
             raise DataLossError(f"in {layer}, {name!r:.200} depends on its own result")
         begun.add(key)
         stack += reversed(waiting)
+    # Keras 3 records no others. Some early versions of it give every use of a shared layer the
+    # number of its first call.
+    for name, own in calls.items() if layer.version >= (3,) else ():
+        if any((name, index) not in done for index in range(len(own))):
+            raise DataLossError(
+                f"in {layer}, nothing uses one of the calls of {name!r:.200}, so the file does "
+                "not tell how the layers were connected"
+            )
     return order
