@@ -101,7 +101,9 @@ class ModelFile:
                 data, values = read_model(self.path, self.weights)
                 return ModelBytes(self, data, None, values)
             if self.weights is not None:
-                raise InvalidArgumentError(f"{content.WEIGHTS_NEED_JSON}, not {str(self.path)!r}")
+                raise InvalidArgumentError(
+                    f"{content.WEIGHTS_NEED_JSON}, and {str(self.path)!r} does not begin as one"
+                )
             data = content.read_bytes(self.path)
             return ModelBytes(self, data, read_file(index) if index.is_file() else None)
 

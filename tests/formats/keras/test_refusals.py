@@ -222,6 +222,25 @@ def test_a_changed_weight_fails_an_archives_checksum(tmp_path):
         tfcy.load(path)
 
 
+def test_damage_on_which_hdf5_would_crash_or_hang(tmp_path, h5):
+    data = h5.read_bytes()
+    entry = data.index(b"GCOL") + 16
+    (tmp_path / "heap.h5").write_bytes(data[:entry] + bytes(16) + data[entry + 16 :])
+    (tmp_path / "type.h5").write_bytes(data.replace(b"\x19\x01\0\0\x10", b"\x19\x0f\0\0\x10"))
+    run_python(
+        """
+        import sys
+
+        for path in sys.argv[1:]:
+            with pytest.raises(tfcy.errors.DataLossError, match="truncated or corrupt"):
+                tfcy.load(path)
+        """,
+        tmp_path / "heap.h5",
+        tmp_path / "type.h5",
+        timeout=30,
+    )
+
+
 def test_changed_bytes_give_a_model_or_an_error(tmp_path, h5):
     run_python(
         """

@@ -102,7 +102,7 @@ def _weights_in_hdf5(root: hdf5.Group) -> _Weights:
     inner = root.child("model_weights")
     group = inner if isinstance(inner, hdf5.Group) else root
     version, backend = (root.text(key) or group.text(key) for key in ("keras_version", "backend"))
-    if group.texts("layer_names") is None and "vars" in root.names():
+    if group.texts("layer_names") is None and {"vars", "layers"} & set(root.names()):
         return _Weights(TreeStore([root], {}), version)
     # Keras 1 wrote no version beside its weights, whose layout differs.
     return _Weights(ListedStore(group), version or "1", backend)

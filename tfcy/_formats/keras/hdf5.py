@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
@@ -17,6 +18,8 @@ from tfcy._values import memory
 from tfcy.errors import DataLossError, InvalidArgumentError, NotFoundError, OpError
 
 _BUILT_IN_FILTERS = (1, 2, 3, 32000)  # gzip, shuffle, fletcher32 and lzf. Others are plugins.
+_HEAP = b"GCOL\x01\0\0\0"
+_HEAP_ENTRY = struct.Struct("<H6xQ")  # A heap's own header has its size in the same place.
 _H5PY_ERRORS = OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError, MemoryError
 
 
@@ -41,6 +44,34 @@ def _reading() -> Iterator[None]:
         raise DataLossError(f"its HDF5 data is truncated or corrupt ({error!s:.200})") from None
 
 
+class _CheckedStream:
+    """Checks each heap of strings as HDF5 reads it, since a damaged one makes HDF5 loop forever."""
+
+    def __init__(self, stream: Any, size: int) -> None:
+        self._stream, self._size = stream, size
+        self.seek, self.tell, self.read = stream.seek, stream.tell, stream.read
+
+    def readinto(self, buffer: Any) -> int:
+        count: int = self._stream.readinto(buffer)
+        if count >= _HEAP_ENTRY.size and memoryview(buffer)[: len(_HEAP)] == _HEAP:
+            end = self.tell()
+            self._check_heap(end - count)
+            self.seek(end)
+        return count
+
+    def _check_heap(self, start: int) -> None:
+        self.seek(start)
+        _, size = _HEAP_ENTRY.unpack(self.read(_HEAP_ENTRY.size))
+        entries, at = self.read(min(max(size - _HEAP_ENTRY.size, 0), self._size)), 0
+        while at + _HEAP_ENTRY.size <= len(entries):
+            number, size = _HEAP_ENTRY.unpack_from(entries, at)
+            # Entry 0 is the free space, whose size includes its header.
+            step = _HEAP_ENTRY.size + size + -size % 8 if number else size
+            if not 0 < step <= len(entries) - at:
+                raise OSError("a heap of strings is malformed")
+            at += step
+
+
 class File:
     """An open HDF5 file."""
 
@@ -49,7 +80,7 @@ class File:
         self._size = stream.seek(0, os.SEEK_END)
         self._entries = self._bytes_read = 0
         with _reading():
-            self._file = self.h5py.File(stream, "r")
+            self._file = self.h5py.File(_CheckedStream(stream, self._size), "r")
             self.root = Group(self, self.h5py.h5g.open(self._file.id, b"/"), "")
 
     def close(self) -> None:
@@ -120,6 +151,10 @@ class Group:
         with _reading():
             if not h5py.h5a.exists(self._handle, name.encode()):
                 return None
+            # HDF5 crashes as it converts a damaged type of variable length.
+            kind = h5py.h5a.open(self._handle, name.encode()).get_type().get_class()
+            if kind not in (h5py.h5t.STRING, h5py.h5t.FLOAT):  # An empty list is one of floats.
+                raise TypeError(f"the attribute {name} holds no strings")
             value = h5py.Group(self._handle).attrs[name]
         return [] if isinstance(value, h5py.Empty) else value
 

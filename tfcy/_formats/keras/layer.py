@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -178,6 +179,8 @@ class Layer:
     def state(self, name: str, shape: Sequence[int]) -> Variable:
         """Return a variable that begins as zeros, and that `graph.assign` may change."""
         if name not in self.weights:
+            if math.prod(shape) * self.dtype.itemsize > limits.MAX_STATE_BYTES:
+                self.refuse(f"its state is above the limit of {limits.MAX_STATE_BYTES >> 30} GiB")
             variable = graph.variable(name, self.dtype, tuple(shape))
             self.weights[name] = Weight(variable, is_trainable=False, is_state=True)
         return self.weights[name].variable

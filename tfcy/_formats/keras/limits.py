@@ -14,6 +14,8 @@ MAX_DEPTH = 100
 """How deep an architecture's JSON, or HDF5's groups, may nest."""
 MAX_ENTRIES = 200_000
 """The groups and arrays of an HDF5 file."""
+MAX_STATE_BYTES = 4 << 30
+"""The size of one state of a stateful layer, which the file does not store."""
 MAX_CALLS = 50_000
 """The calls of layers in one run of a model."""
 

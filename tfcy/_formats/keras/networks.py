@@ -171,8 +171,8 @@ def _schedule(
             raise DataLossError(f"in {layer}, {name!r:.200} depends on its own result")
         begun.add(key)
         stack += reversed(waiting)
-    # Keras 3 records no others. Some early versions of it give every use of a shared layer the
-    # number of its first call.
+    # Keras 3 records no others. Version 3.2 gives every use of a shared layer the number of its
+    # first call.
     for name, own in calls.items() if layer.version >= (3,) else ():
         if any((name, index) not in done for index in range(len(own))):
             raise DataLossError(

@@ -122,7 +122,10 @@ class TreeStore:
             numbered[stem.replace("_", "")].append((number, place))
         classes: dict[str, list[Layer]] = defaultdict(list)
         for member in networks.members(network):
-            classes["functional" if member.kind == "Model" else member.kind.lower()].append(member)
+            if member.kind.startswith("ops."):
+                self._places[member] = _Place()
+            else:
+                classes[member.kind.lower().replace("model", "functional")].append(member)
         for kind, layers in classes.items():
             places = [place for _, place in sorted(numbered[kind], key=lambda item: item[0])]
             if len(places) < len(layers):  # A shared layer is stored where it is first met.
