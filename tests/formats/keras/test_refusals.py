@@ -179,9 +179,9 @@ def test_pickled_weights_are_refused(tmp_path):
 def _doubling(depth):
     """Describe a small file whose model calls 2**depth layers."""
     inner = layer("Activation", "inner", activation="linear", trainable=True)
-    for _ in range(depth):
+    for level in range(depth):
         calls = [[["x", 0, 0]], [["inner", 0, 0]]]
-        inner = network({"inner": (inner, calls)}, ["inner", 1, 0])
+        inner = network({"inner": (inner, calls)}, ["inner", 2 if level else 1, 0])
     return inner
 
 
