@@ -246,7 +246,7 @@ def test_what_needs_tensorflow_says_so_and_how_to_install_it(tmp_path):
 
         half = tfcy.load(shared_model("half_plus_two_cpu") / "model")
         assert half([[2.0]])["y"].tolist() == [[3.0]]
-        with invalid("Feature: x .* is required"):
+        with invalid("Feature: x is required"):
             half.signatures["regress_x_to_y"]([b""])
     """
     shared_model("half_plus_two_cpu")
