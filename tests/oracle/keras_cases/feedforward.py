@@ -121,6 +121,8 @@ def convolutions(keras):
     images = [
         k.Conv2D(3, (3, 2), (2, 1), use_bias=False),
         k.Conv2D(3, 2, padding="same", dilation_rate=(3, 2)),
+        k.Conv2D(3, 3, padding="same", dilation_rate=(2, 4)),
+        k.Conv2D(3, 3, dilation_rate=2),
         k.Conv2D(6, 3, groups=2),
         k.Conv2DTranspose(3, (3, 4), 2),
         k.Conv2DTranspose(3, (3, 4), (2, 3), "same", output_padding=1),

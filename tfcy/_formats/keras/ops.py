@@ -114,6 +114,13 @@ def vector(items: Sequence[Size]) -> Tensor:
     return emit("Pack", as_tensors(*items), shape=[len(items)])
 
 
+def pairs(items: Sequence[Sequence[Size]]) -> Tensor:
+    """Return pairs of sizes as a matrix of int32."""
+    if not any(isinstance(item, Tensor) for pair in items for item in pair):
+        return constant(items, INT32)
+    return emit("Pack", [vector(pair) for pair in items], shape=[len(items), 2])
+
+
 def static(items: Sequence[Size]) -> Shape:
     return tuple(None if isinstance(item, Tensor) or item < 0 else item for item in items)
 
@@ -208,10 +215,7 @@ def pad(x: Tensor, widths: Sequence[Sequence[Size]], value: Any = 0) -> Tensor:
         None if None in (parts := (n, *static(pair))) else sum(filter(None, parts))
         for n, pair in zip(x.shape, widths, strict=True)
     ]
-    if any(isinstance(width, Tensor) for pair in widths for width in pair):
-        paddings = emit("Pack", [vector(pair) for pair in widths], shape=[x.rank, 2])
-    else:
-        paddings = constant(widths, INT32)
+    paddings = pairs(widths)
     if value == 0:
         return emit("Pad", x, paddings, shape=shape)
     return emit("PadV2", x, paddings, constant(value, x.dtype), shape=shape)

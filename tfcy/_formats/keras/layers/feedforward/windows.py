@@ -47,6 +47,8 @@ def convolve(
         x, padding = ops.pad(x, [(0, 0), *before, (0, 0)]), "valid"
     if x.rank == 5 and (groups > 1 or max(dilations) > 1):
         return _convolve_planes(x, kernel, strides, padding, dilations)
+    if kernel.shape[:-2] == (3, 3) and groups == max(strides) == 1 < max(dilations):
+        return _convolve_interleaved(x, kernel, padding, dilations)
     op = "Conv3D" if x.rank == 5 else "Conv2D"
     return _slide(op, x, kernel, strides, padding, dilations, ops.fixed_size(kernel, -1))
 
@@ -154,6 +156,25 @@ def _slide(
         padding=padding.upper(),
         dilations=[1, *dilations, 1],
     )
+
+
+def _convolve_interleaved(
+    x: Tensor, kernel: Tensor, padding: str, dilations: Sequence[int]
+) -> Tensor:
+    """Dilate a 3×3 kernel by parting the image into grids, on which Winograd's algorithm works."""
+    filters = ops.fixed_size(kernel, -1)
+    counts = windowed_shape(x.shape, extents(kernel, dilations), [1, 1], padding)
+    widths, crops = [], []
+    for axis, rate in enumerate(dilations, 1):
+        margin = rate if padding == "same" else 0
+        excess = ops.compute("FloorMod", ops.compute("Sub", 0, ops.size(x, axis)), rate)
+        widths.append((margin, ops.compute("AddV2", excess, margin)))
+        crops.append((0, excess))
+    rates = ops.vector(dilations)
+    grids = emit("SpaceToBatchND", x, rates, ops.pairs(widths), shape=[None] * 4)
+    grids = _slide("Conv2D", grids, kernel, [1, 1], "valid", [1, 1], filters)
+    shape = [x.shape[0], *counts, filters]
+    return emit("BatchToSpaceND", grids, rates, ops.pairs(crops), shape=shape)
 
 
 def _convolve_planes(
