@@ -210,6 +210,12 @@ def sliced(x: Tensor, *items: int | slice | None) -> Tensor:
     return emit("StridedSlice", x, *vectors, shape=shape + dims, **masks)
 
 
+def repeat(x: Tensor, axis: int, count: int) -> Tensor:
+    """Repeat the one element of an axis."""
+    counts = [count if i == axis else 1 for i in range(x.rank)]
+    return emit("Tile", x, vector(counts), shape=(*x.shape[:axis], count, *x.shape[axis + 1 :]))
+
+
 def pad(x: Tensor, widths: Sequence[Sequence[Size]], value: Any = 0) -> Tensor:
     shape = [
         None if None in (parts := (n, *static(pair))) else sum(filter(None, parts))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tfcy._formats.keras import ops
 from tfcy._formats.keras.graph import Tensor
@@ -45,16 +45,9 @@ def _along(x: Tensor, axes: Sequence[int]) -> list[int]:
     return [ops.fixed_size(x, axis) if axis in axes else 1 for axis in range(x.rank)]
 
 
-def _mean(x: Tensor, axes: Sequence[int], weights: Tensor | None = None) -> Tensor:
-    if weights is None:
-        return ops.reduce("Mean", x, axes, keepdims=True)
-    terms = ops.multiply(x, weights), weights
-    return ops.apply("DivNoNan", *(ops.reduce("Sum", part, axes, keepdims=True) for part in terms))
-
-
-def _moments(x: Tensor, axes: Sequence[int], weights: Tensor | None = None) -> list[Tensor]:
-    mean = _mean(x, axes, weights)
-    return [mean, _mean(ops.apply("SquaredDifference", x, mean), axes, weights)]
+def _moments(x: Tensor, average: Callable[[Tensor], Tensor]) -> list[Tensor]:
+    mean = average(x)
+    return [mean, average(ops.apply("SquaredDifference", x, mean))]
 
 
 def _inverse_root(layer: Layer, variance: Tensor, default: float = 1e-3) -> Tensor:
@@ -104,7 +97,7 @@ def _layer_normalization(layer: Layer, inputs: Tensor) -> Tensor:
     x = _widened(layer, inputs)
     axes = arguments.axes(layer, x)
     stored, shape = [ops.fixed_size(x, axis) for axis in axes], _along(x, axes)
-    moments = _moments(x, axes)
+    moments = _moments(x, lambda terms: ops.reduce("Mean", terms, axes, keepdims=True))
     if not layer.get("rms_scaling"):
         return _standardized(layer, x, moments, *_scale_and_offset(layer, x, stored, shape))
     # Despite the argument's name, Keras divides by the standard deviation.
@@ -119,7 +112,8 @@ def _rms_normalization(layer: Layer, x: Tensor) -> Tensor:
     x = _widened(layer, x)
     axes = arguments.axes(layer, x)
     scale = layer.weight("scale", [ops.fixed_size(x, axis) for axis in axes])
-    y = ops.multiply(x, _inverse_root(layer, _mean(ops.apply("Square", x), axes), 1e-6))
+    mean_square = ops.reduce("Mean", ops.apply("Square", x), axes, keepdims=True)
+    y = ops.multiply(x, _inverse_root(layer, mean_square, 1e-6))
     return ops.cast(ops.multiply(y, ops.cast(scale, x.dtype)), layer.dtype)
 
 
@@ -128,19 +122,31 @@ def _group_normalization(layer: Layer, inputs: Tensor, mask: Tensor | None = Non
     arguments.require_version(layer, 2, 11)
     x = _widened(layer, inputs)
     [axis] = arguments.axes(layer, x)
-    channels, sizes = ops.fixed_size(x, axis), ops.sizes(x)
+    channels = ops.fixed_size(x, axis)
     groups = channels if layer.get("groups") == -1 else arguments.size(layer, "groups", 32)
     if channels % groups or axis == 0:
         raise ops.ShapeError(f"axis {axis} of the shape {x.shape} forms no {groups} groups")
-    grouped = [*sizes[:axis], groups, channels // groups, *sizes[axis + 1 :]]
-    weights = None
-    if mask:
-        weights = ops.multiply(ops.cast(mask, x.dtype), ops.fill(sizes, 1, x.dtype))
-        weights = ops.reshape(weights, grouped)
-    x = ops.reshape(x, grouped)
-    moments = _moments(x, [i for i in range(1, x.rank) if i != axis], weights)
-    scale, offset = _scale_and_offset(layer, x, [channels], _along(x, [axis, axis + 1]))
-    return ops.reshape(_standardized(layer, x, moments, scale, offset), sizes)
+    weights = mask and ops.multiply(ops.cast(mask, x.dtype), ops.fill(ops.sizes(x), 1, x.dtype))
+
+    def average(terms: Tensor) -> Tensor:
+        if weights is None:
+            return _mean_of_group(terms, axis, groups)
+        parts = ops.multiply(terms, weights), weights
+        return ops.apply("DivNoNan", *(_mean_of_group(part, axis, groups) for part in parts))
+
+    parameters = _scale_and_offset(layer, x, [channels], _along(x, [axis]))
+    return _standardized(layer, x, _moments(x, average), *parameters)
+
+
+def _mean_of_group(x: Tensor, axis: int, groups: int) -> Tensor:
+    """Return for each channel the mean of its group.
+
+    Averaging each channel first is many times faster than reducing `x` in the shape of the groups.
+    """
+    width = ops.fixed_size(x, axis) // groups
+    means = ops.reduce("Mean", x, [i for i in range(1, x.rank) if i != axis])
+    means = ops.reduce("Mean", ops.reshape(means, [-1, groups, width]), [2], keepdims=True)
+    return ops.reshape(ops.repeat(means, 2, width), [-1, *_along(x, [axis])[1:]])
 
 
 @layer_type("UnitNormalization", keeps_mask=True)

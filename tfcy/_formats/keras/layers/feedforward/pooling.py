@@ -44,7 +44,7 @@ def _global_pooling(layer: Layer, inputs: Tensor, mask: Tensor | None = None) ->
     mask = mask or inputs.mask
     if "Max" in layer.kind:
         y = ops.reduce("Max", x, axes, keepdims)
-    elif mask and rank == 1 and layer.version >= (2, 2, 3):
+    elif mask and rank == 1:
         y = _mean_of_steps(x, ops.expand_dims(mask, 2), keepdims)
     else:
         y = ops.reduce("Mean", x, axes, keepdims)

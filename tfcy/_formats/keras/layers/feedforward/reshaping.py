@@ -46,14 +46,7 @@ def _permute(layer: Layer, inputs: Tensor) -> Tensor:
 
 @layer_type("RepeatVector")
 def _repeat_vector(layer: Layer, inputs: Tensor) -> Tensor:
-    return _repeated(ops.expand_dims(inputs, 1), 1, arguments.size(layer, "n"))
-
-
-def _repeated(x: Tensor, axis: int, count: int) -> Tensor:
-    """Repeat the one element of an axis."""
-    counts = [count if i == axis else 1 for i in range(x.rank)]
-    shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
-    return emit("Tile", x, ops.vector(counts), shape=shape)
+    return ops.repeat(ops.expand_dims(inputs, 1), 1, arguments.size(layer, "n"))
 
 
 @layer_type("ZeroPadding1D ZeroPadding2D ZeroPadding3D")
@@ -93,9 +86,12 @@ def _up_sampling(layer: Layer, inputs: Tensor) -> Tensor:
         new = [ops.compute("Mul", *pair) for pair in zip(old, [1, *factors, 1], strict=True)]
         if method != "nearest":
             return _interpolated(layer, x, method, factors, new)
-        for axis, factor in reversed(list(enumerate(factors, 2))):
-            x = _repeated(ops.expand_dims(x, axis), axis, factor)
-        return ops.reshape(x, new)
+        for axis in range(rank, 0, -1):
+            if factors[axis - 1] > 1:
+                bounds = ops.as_sizes(0, new[axis], 1)
+                places = emit("Range", *bounds, shape=ops.static([new[axis]]))
+                x = ops.gather(x, ops.apply("FloorDiv", places, factors[axis - 1]), axis)
+        return x.with_mask(None)
 
     return arguments.with_channels_last(layer, inputs, enlarge)
 
