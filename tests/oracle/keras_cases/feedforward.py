@@ -327,6 +327,7 @@ def for_training_and_applications(keras):
         k.GaussianDropout(0.5),
         k.GaussianNoise(0.5),
         k.ActivityRegularization(0.1, 0.1),
+        k.Identity() if is_new(keras) else k.Layer(),
         convnext.LayerScale(0.1, 3),
         convnext.StochasticDepth(0.5),
         lambda x: inception.CustomScaleLayer(0.2)([x, k.ReLU()(x)]),

@@ -136,5 +136,7 @@ def _as_matrices(x: Tensor) -> Tensor:
     if x.rank == 3:
         return x
     batch, *middle, depth = ops.sizes(x)
-    rows = functools.reduce(functools.partial(ops.compute, "Mul"), middle, 1)
+    rows: ops.Size = 1
+    for size in middle:
+        rows = ops.compute("Mul", rows, size)
     return ops.reshape(x, [batch, rows, depth])

@@ -16,7 +16,7 @@ from tfcy._formats.keras.layers.feedforward import arguments
     differs_in_training=True,
 )
 def _noise(layer: Layer, inputs: Tensor) -> Tensor:
-    layer.ignore("rate", "stddev", "noise_shape", "data_format", "force_generator", "rng_type")
+    layer.ignore("rate", "stddev", "noise_shape", "data_format")
     return inputs
 
 
@@ -30,3 +30,11 @@ def _activity_regularization(layer: Layer, inputs: Tensor) -> Tensor:
 def _identity(layer: Layer, inputs: Any) -> Any:
     arguments.require_version(layer, 2, 12)
     return inputs if layer.version >= (3,) else map_tensors(lambda x: x.with_mask(None), inputs)
+
+
+@layer_type("Layer")
+def _base_class(layer: Layer, inputs: Tensor) -> Tensor:
+    """In Keras 2, the base class is an identity."""
+    if inputs.mask:
+        layer.refuse("it gets a mask, which Keras passes on only in some of its modes")
+    return inputs

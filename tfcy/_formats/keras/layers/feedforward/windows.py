@@ -76,11 +76,10 @@ def convolve_transposed(
 ) -> Tensor:
     """Apply the transpose of a convolution, whose kernel ends in its filters and its channels."""
     spans = extents(kernel, dilations)
+    extras: Sequence[int | None] = output_padding or [None for _ in spans]
     lengths = [
         _spread_size(ops.size(x, axis + 1), span, stride, padding, extra)
-        for axis, (span, stride, extra) in enumerate(
-            zip(spans, strides, output_padding or [None] * len(spans), strict=True)
-        )
+        for axis, (span, stride, extra) in enumerate(zip(spans, strides, extras, strict=True))
     ]
     if max(dilations) > 1:
         if max(strides) > 1:
