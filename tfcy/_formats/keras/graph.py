@@ -57,9 +57,8 @@ class _Scope:
 
     def __init__(self, nodes: Any, outer: _Scope | None = None) -> None:
         self.nodes, self.outer = nodes, outer
-        self.captured: dict[
-            str, tuple[Tensor, Tensor]
-        ] = {}  # outside and inside, by the name there
+        self.captured: dict[str, tuple[Tensor, Tensor]] = {}
+        """Each as it is outside and inside, by its name outside."""
         self.constants: dict[object, Tensor] = {}
 
     def own(self, x: Tensor) -> Tensor:
@@ -284,8 +283,8 @@ def while_loop(
         function.signature.name = writer.new_name(f"{writer.prefix}{role}").replace("/", "_")
         function.signature.name += f"_{len(writer.graph_def.library.function)}"
         writer.scope = scope = _Scope(function.node_def, outer)
-        for outside, _ in captured.values():
-            scope.own(outside)
+        for known, _ in captured.values():
+            scope.own(known)
         try:
             given = [Tensor(f"value_{i}", x.dtype, x.shape, scope) for i, x in enumerate(values)]
             functions.append((function, list(map(scope.own, build(*given)))))

@@ -16,8 +16,8 @@ _MULTI_HEAD = "MultiHeadAttention"
 
 
 class _Heads(NamedTuple):
-    count: int
-    key_count: int
+    number: int
+    groups: int
     """How many have keys and values of their own."""
     key_size: int
     value_size: int
@@ -56,11 +56,11 @@ def _multi_head(
             x.lose_mask()
 
     heads = _heads(layer)
-    queries = _project(layer, "query", query, 1, [heads.count, heads.key_size])
-    keys = _project(layer, "key", key, 1, [heads.key_count, heads.key_size])
+    queries = _project(layer, "query", query, 1, [heads.number, heads.key_size])
+    keys = _project(layer, "key", key, 1, [heads.groups, heads.key_size])
     is_gated = layer.get("use_gate")
-    gate = _project(layer, "gate", query, 1, [heads.count, heads.value_size]) if is_gated else None
-    values = _project(layer, "value", value, 1, [heads.key_count, heads.value_size])
+    gate = _project(layer, "gate", query, 1, [heads.number, heads.value_size]) if is_gated else None
+    values = _project(layer, "value", value, 1, [heads.groups, heads.value_size])
     keys, values = (_repeated(x, heads) for x in (keys, values))
     result, weights = _attend(layer, queries, keys, values, mask, return_attention_scores)
     if gate:
@@ -78,8 +78,8 @@ def _heads(layer: Layer) -> _Heads:
         return _Heads(count, count, size, value_size)
     keys = "num_query_heads", "num_key_value_heads", "head_dim", "head_dim"
     heads = _Heads(*(arguments.size(layer, key) for key in keys))
-    if heads.count % heads.key_count:
-        raise ops.ShapeError(f"{heads.count} heads cannot form {heads.key_count} equal groups")
+    if heads.number % heads.groups:
+        raise ops.ShapeError(f"{heads.number} heads cannot form {heads.groups} equal groups")
     return heads
 
 
@@ -99,28 +99,26 @@ def _project(layer: Layer, role: str, x: Tensor, taken: int, sizes: Sequence[int
     source, new = ascii_lowercase[: x.rank], ascii_uppercase[: len(sizes)]
     kept, summed = source[:-taken], source[-taken:]
     config = {
-        "name": f"{layer.name}/{role}",
+        "name": f"{layer.name}_{role}",
         "equation": f"{source},{summed}{new}->{kept}{new}",
         "output_shape": [*[None] * (len(kept) - 1), *sizes],
         "bias_axes": new if layer.get("use_bias", True) else None,
     }
-    # A .keras file prefers an attribute's public name, where it has one.
-    is_public = layer.kind == _MULTI_HEAD and role != "gate" and layer.version >= (3, 0, 3)
-    key = f"{role}_dense" if is_public else f"_{role}_dense"
-    result: Tensor = layer.part(key, {"class_name": "EinsumDense", "config": config})(x)
+    dense = layer.part(f"{role}_dense", {"class_name": "EinsumDense", "config": config})
+    result: Tensor = dense(x)
     return result
 
 
 def _repeated(x: Tensor, heads: _Heads) -> Tensor:
     """Give each head the keys or the values of its group."""
-    if heads.key_count == heads.count:
+    if heads.groups == heads.number:
         return x
     *before, groups, size = ops.sizes(x)
-    shape = [*before, groups, heads.count // heads.key_count, size]
+    shape = [*before, groups, heads.number // heads.groups, size]
     copies = graph.emit(
         "BroadcastTo", ops.expand_dims(x, -2), ops.vector(shape), shape=ops.static(shape)
     )
-    return ops.reshape(copies, [*before, heads.count, size])
+    return ops.reshape(copies, [*before, heads.number, size])
 
 
 def _attend(
@@ -136,8 +134,8 @@ def _attend(
     key = "".join(label.upper() if axis in axes else label for axis, label in enumerate(query))
     pair = "".join(label for axis, label in enumerate(query[:-1]) if axis not in axes)
     pair += "".join(labels[axis] for labels in (query, key) for axis in axes)
+    queries = ops.multiply(queries, ops.fixed_size(queries, -1) ** -0.5)
     scores = ops.einsum(f"{query},{key}->{pair}", queries, keys)
-    scores = ops.multiply(scores, ops.fixed_size(queries, -1) ** -0.5)
     while mask and mask.rank < scores.rank:
         mask = ops.expand_dims(mask, max(mask.rank - 2 * len(axes), 0))
     replaces = layer.get("softmax_robust_masking") or is_native or layer.version >= (3, 13)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tfcy._formats.keras import graph, ops
 from tfcy._formats.keras.graph import Tensor, Variable
 from tfcy._formats.keras.layer import Layer, tensors_in
+from tfcy._formats.keras.layers.feedforward.arguments import foreign_backend
 from tfcy._formats.keras.layers.sequences import masks
 from tfcy._formats.keras.layers.sequences.cells import Step
 from tfcy._formats.keras.layers.sequences.scanning import reverse, scan
+from tfcy._formats.keras.nodes import leaves
 from tfcy._messages import format_shape
 
 
@@ -39,11 +39,11 @@ def read_call(layer: Layer, inputs: Any, initial_state: Any, mask: Any) -> Call:
     sequence, *states = inputs if isinstance(inputs, list | tuple) else [inputs]
     if not states and initial_state is not None:
         states = [*initial_state] if isinstance(initial_state, list | tuple) else [initial_state]
-    if any(isinstance(state, np.ndarray | int | float) for state in states):
+    if not all(isinstance(state, Tensor) for state in leaves(states)):
         layer.refuse("its initial state is a constant")
     found = masks.first_mask(mask, sequence)
     # Keras 3 hands a layer its input's mask only if the call has no other tensor.
-    is_overlooked = layer.version >= (3,) and mask is None and any(tensors_in(states))
+    is_overlooked = layer.version >= (3,) and mask is None and states
     keeps = masks.passes_masks_on(layer)
     return Call(sequence, states, None if is_overlooked else found, found if keeps else None)
 
@@ -103,7 +103,7 @@ def run(layer: Layer, cell: Cell, call: Call) -> list[Tensor]:
 def _repeats_first_state(layer: Layer) -> bool:
     """Tell whether a masked step gives the first state, and not the output before it."""
     mended = (2, 2, 4) if layer.origin.is_tensorflows else (2, 2, 5)
-    return layer.version < mended and not layer.get("unroll")
+    return layer.version < mended and not (layer.get("unroll") or foreign_backend(layer))
 
 
 def _select(mask: Tensor, new: Tensor, old: Tensor | int) -> Tensor:
@@ -133,9 +133,8 @@ def _first_states(
     given = [
         _fitted(ops.cast(x, layer.dtype), shape) for x, shape in zip(given, shapes, strict=True)
     ]
-    if not kept or not layer.origin.is_tensorflows or not (2, 2) <= layer.version < (3,):
-        return given
-    if layer.kind.startswith("CuDNN"):
+    is_tf_keras = layer.origin.is_tensorflows and (2, 2) <= layer.version < (3,)
+    if not kept or not is_tf_keras or layer.kind.startswith("CuDNN"):
         return given
     if layer.version < (2, 3):
         layer.refuse("it is stateful and gets a state, which its version does not settle")

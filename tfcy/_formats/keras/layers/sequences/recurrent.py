@@ -9,7 +9,7 @@ from typing import Any
 from tfcy._formats.keras import ops
 from tfcy._formats.keras.graph import Tensor
 from tfcy._formats.keras.layer import Layer, layer_type
-from tfcy._formats.keras.layers.feedforward import arguments, windows
+from tfcy._formats.keras.layers.feedforward import arguments, convolutions, windows
 from tfcy._formats.keras.layers.sequences import cells, recurrence
 from tfcy._formats.keras.layers.sequences.recurrence import Call, Cell
 from tfcy._formats.keras.layers.sequences.wrappers import each_step
@@ -114,13 +114,18 @@ def _conv_lstm(layer: Layer, call: Call) -> list[Tensor]:
 
 
 def _conv_lstm_with_channels_last(layer: Layer, call: Call) -> list[Tensor]:
-    rank, filters = arguments.spatial_rank(layer), arguments.size(layer, "filters")
-    window = arguments.sizes(layer, "kernel_size", rank)
-    strides, dilations = (arguments.sizes(layer, k, rank, 1) for k in ("strides", "dilation_rate"))
-    padding, ones = layer.choice("padding", "valid", "same"), [1] * rank
+    window, strides, padding, dilations = convolutions.geometry_of(layer)
+    filters, ones = arguments.size(layer, "filters"), [1] * len(window)
+    if arguments.foreign_backend(layer) and not all(size % 2 for size in window):
+        layer.refuse("its back end pads a window of an even size in its own way")
     part = layer.part("cell", {"class_name": "ConvLSTMCell", "config": {"name": layer.name}})
-    kernel = part.weight("kernel", [*window, ops.fixed_size(call.sequence, -1), 4 * filters])
-    recurrent_kernel = part.weight("recurrent_kernel", [*window, filters, 4 * filters])
+    kernel, recurrent_kernel = (
+        convolutions.as_correlation(layer, part.weight(name, [*window, depth, 4 * filters]))
+        for name, depth in (
+            ("kernel", ops.fixed_size(call.sequence, -1)),
+            ("recurrent_kernel", filters),
+        )
+    )
     bias = part.weight("bias", [4 * filters]) if layer.get("use_bias", True) else None
 
     def project(frames: Tensor) -> Tensor:

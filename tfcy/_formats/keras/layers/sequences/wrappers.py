@@ -20,7 +20,7 @@ _MERGES: dict[str | None, Callable[[Tensor, Tensor], list[Tensor]]] = {
 }
 
 
-@layer_type("Bidirectional", differs_in_training=True)
+@layer_type("Bidirectional")
 def _bidirectional(
     layer: Layer, sequences: Any, initial_state: Any = None, mask: Any = None
 ) -> Tensor | list[Tensor]:
@@ -58,7 +58,7 @@ def _changed(description: Any, **arguments: Any) -> Any:
     return {**description, "config": {**description["config"], **arguments}}
 
 
-@layer_type("TimeDistributed", differs_in_training=True)
+@layer_type("TimeDistributed")
 def _time_distributed(layer: Layer, inputs: Any, mask: Any = None) -> Any:
     inner, first = layer.part("layer", layer["layer"]), next(tensors_in(inputs))
     found = masks.first_mask(mask, first)
