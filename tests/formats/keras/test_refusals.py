@@ -26,6 +26,7 @@ from tests.formats.keras.writing import (
 )
 from tests.support import DIGITS, invalid, run_python
 from tfcy import errors
+from tfcy._formats.keras import limits
 
 KERNEL = "model_weights/first/first/weight_0:0"
 
@@ -197,13 +198,19 @@ def _doubling(depth):
             "own result",
         ),
         (json.dumps(network({}, ["absent", 0, 0])), "'absent' that it does not have"),
-        (json.dumps(_doubling(28)), "limit of 50,000 calls"),
     ],
-    ids=range(7),
+    ids=range(6),
 )
 def test_a_malformed_architecture(tmp_path, text, words):
     with damaged(words):
         tfcy.load(write_archive(tmp_path / "model.keras", {"config.json": text}))
+
+
+def test_nested_models_may_make_only_so_many_calls(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_CALLS", 500)
+    members = {"config.json": json.dumps(_doubling(28))}
+    with damaged("limit of 500 calls"):
+        tfcy.load(write_archive(tmp_path / "model.keras", members))
 
 
 def test_a_truncated_file(tmp_path, h5):

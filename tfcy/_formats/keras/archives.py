@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from tfcy._formats import content
 from tfcy._formats.keras import limits
@@ -84,7 +84,7 @@ class Zip:
             shutil.copyfileobj(packed, unpacked, _CHUNK_BYTES)
         return unpacked
 
-    def _in_place(self, member: zipfile.ZipInfo) -> Any:
+    def _in_place(self, member: zipfile.ZipInfo) -> IO[bytes]:
         header = os.pread(self._file.fileno(), _HEADER.size, member.header_offset)
         start = member.header_offset + _HEADER.size + sum(_HEADER.unpack(header))
         window = _Window(self._file.fileno(), start, member.file_size)
@@ -93,7 +93,7 @@ class Zip:
             crc = zlib.crc32(chunk[:count], crc)
         if crc != member.CRC:
             raise zipfile.BadZipFile(f"{member.filename!r} does not match its checksum")
-        return window
+        return cast("IO[bytes]", window)
 
 
 Archive = Folder | Zip

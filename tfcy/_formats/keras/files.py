@@ -63,8 +63,8 @@ def open_model(path: Path, weights: Path | None, resources: ExitStack) -> Saved:
     archive = Folder(path, resources) if form == "folder" else Zip(path, resources)
     if "config.json" not in archive:
         raise InvalidArgumentError(
-            "it is a zip archive without the config.json of a .keras file. Unpack it and load the "
-            "model inside"
+            "it lacks the config.json of a .keras file, so it is another zip archive. Unpack it "
+            "and load the model inside"
         )
     description = _read_json(archive, "config.json")
     store, version, _ = _weights_in_archive(archive, resources)

@@ -25,7 +25,7 @@ _H5PY_ERRORS = OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowE
 
 def _h5py() -> Any:
     try:
-        import h5py
+        import h5py  # type: ignore[import-untyped]
     except ImportError:
         raise NotFoundError(
             "Keras's files need h5py, which is not installed. Install it with: "

@@ -92,7 +92,7 @@ def _read_values(model: Layer, store: stores.Store) -> dict[str, Array]:
     values = {weight.variable.name: _read(layer, weight, x) for layer, weight, x in bindings}
     for layer in stores.family(model):
         for state in (weight.variable for weight in layer.weights.values() if weight.is_state):
-            values[state.name] = np.zeros(state.value.shape, state.value.dtype)  # type: ignore[arg-type]
+            values[state.name] = np.zeros(state.value.shape, state.value.dtype)
     return values
 
 
