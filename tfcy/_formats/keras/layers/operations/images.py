@@ -80,9 +80,14 @@ def crop_center(x: Tensor, height: Size, width: Size) -> Tensor:
     return moving.block(x, [0, top, left, 0], [-1, height, width, -1])
 
 
-def crop_to_ratio(x: Tensor, new_size: Any) -> Tensor:
+def cropped_sides(x: Tensor, new_size: Any) -> list[Size]:
+    """Return the size of the largest part of `x` that has the new size's ratio."""
     sides = (ops.compute("Minimum", *pair) for pair in _sides_at_ratio(x, new_size))
-    return crop_center(x, *(ops.compute("Maximum", side, 1) for side in sides))
+    return [ops.compute("Maximum", side, 1) for side in sides]
+
+
+def crop_to_ratio(x: Tensor, new_size: Any) -> Tensor:
+    return crop_center(x, *cropped_sides(x, new_size))
 
 
 def pad_to_ratio(x: Tensor, new_size: Any, value: float) -> Tensor:

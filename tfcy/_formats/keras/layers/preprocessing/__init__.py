@@ -1,1 +1,13 @@
 """Layers that prepare text, categories, numbers, images and audio."""
+
+from tfcy._formats.keras.layers.preprocessing import (
+    audio,
+    categories,
+    contrast,
+    images,
+    lookups,
+    numbers,
+    text,
+)
+
+__all__ = ["audio", "categories", "contrast", "images", "lookups", "numbers", "text"]
