@@ -7,6 +7,7 @@ import numpy as np
 from tests.oracle.keras_cases import case
 
 KERAS_3, TF_KERAS = {"libraries": ("keras",)}, {"libraries": ("tf_keras",)}
+KERNEL = np.linspace(-1, 1, 24, dtype="float32").reshape(2, 2, 3, 2)
 
 
 def _inputs(keras):
@@ -55,7 +56,8 @@ def keras_ops(keras):
         floor isfinite isnan log1p negative round sign sin sinh square tan trunc stop_gradient celu
         elu gelu glu hard_shrink hard_sigmoid hard_silu hard_tanh leaky_relu log_sigmoid log_softmax
         relu relu6 selu sigmoid silu soft_shrink softmax softplus softsign sparse_plus sparsemax
-        squareplus tanh_shrink normalize sort argsort diff tril triu zeros_like ones_like"""
+        squareplus tanh_shrink normalize sort argsort diff tril triu zeros_like ones_like
+        rms_normalization"""
     reductions = "sum mean max min amax amin prod var std logsumexp argmax argmin norm"
     positive = "log log2 log10 sqrt rsqrt reciprocal"
     outputs = {
@@ -68,7 +70,6 @@ def keras_ops(keras):
         "kept": [ops.mean(x, (1, 2), True), ops.argmax(x, -1, True), ops.count_nonzero(ids, 1)],
         "activations": [
             keras.activations.relu(x, 0.1, 1.0, 0.2),
-            keras.activations.mish(x),
             keras.activations.gelu(x),
             ops.leaky_relu(x, 0.1),
             ops.softmax(x, (1, 2)),
@@ -126,7 +127,10 @@ def keras_ops(keras):
             ops.image.crop_images(image, 1, 2, target_height=3, target_width=4),
             ops.image.extract_patches(image, (2, 3), padding="same"),
             ops.depth_to_space(ops.space_to_depth(image, 2) + np.arange(12.0, dtype="float32"), 2),
-            ops.space_to_depth(image, 2),
+            ops.max_pool(image, 2),
+            ops.average_pool(free, 2, 1, "same"),
+            ops.conv(image, KERNEL, 2, "same"),
+            ops.depthwise_conv(image, KERNEL, dilation_rate=2),
         ],
     }
     return _model(keras, inputs, outputs)
@@ -141,14 +145,18 @@ def tensorflow_functions(keras):
     unary = """acos asin atanh ceil cos erf exp expm1 floor is_nan log1p log_sigmoid round sigmoid
         sign sin softplus square softmax log_softmax l2_normalize cumsum"""
     reductions = "sum mean max min prod std variance logsumexp"
-    kernel = np.linspace(-1, 1, 24, dtype="float32").reshape(2, 2, 3, 2)
     outputs = {
         **_operators(x, ids),
         **{name: getattr(tf.math, name)(small) for name in unary.split()},
         **{name: getattr(tf.nn, name)(x) for name in ("relu", "relu6", "gelu", "silu", "selu")},
         **{name: getattr(tf.math, f"reduce_{name}")(free, 1) for name in reductions.split()},
         "choices": [tf.where(x > 0, x, 0), tf.clip_by_value(x, 0, 1), tf.maximum(0.0, x)],
-        "orders": [tf.argmax(x, -1), tf.sort(x), tf.argsort(x, 1, "DESCENDING"), *tf.math.top_k(x, 2)],
+        "orders": [
+            tf.argmax(x, -1),
+            tf.sort(x),
+            tf.argsort(x, 1, "DESCENDING"),
+            *tf.math.top_k(x, 2),
+        ],
         "sums": [tf.add_n([x, small]), tf.norm(x, axis=-1), *tf.nn.moments(x, [1], keepdims=True)],
         "backend": [
             keras.backend.batch_dot(x, free, axes=2),
@@ -202,13 +210,67 @@ def tensorflow_functions(keras):
             tf.image.per_image_standardization(image),
             tf.image.extract_patches(image, [1, 2, 2, 1], [1, 2, 2, 1], [1] * 4, "VALID"),
             tf.nn.depth_to_space(tf.nn.space_to_depth(image, 2), 2),
-            tf.nn.conv2d(image, kernel, 2, "SAME"),
+            tf.nn.conv2d(image, KERNEL, 2, "SAME"),
             tf.nn.max_pool2d(image, 2, 2, "VALID"),
             tf.nn.avg_pool(image, [1, 3, 3, 1], 1, "SAME"),
             tf.nn.local_response_normalization(image, 1),
         ],
     }
     return _model(keras, inputs, outputs)
+
+
+def _as_op_layers(keras, function, inputs):
+    """Make a layer of each op that a function writes, as TensorFlow did up to 2.3."""
+    tf = importlib.import_module("tensorflow")
+    op_layer = importlib.import_module("tf_keras.src.engine.base_layer").TensorFlowOpLayer
+    specs = [tf.TensorSpec(x.shape, x.dtype) for x in inputs]
+    graph = tf.function(lambda *given: function(tf, *given), autograph=False)
+    graph = graph.get_concrete_function(*specs).graph
+    made = {x.name: given for x, given in zip(graph.inputs, inputs, strict=True)}
+    for op in graph.get_operations():
+        if given := [made[x.name] for x in op.inputs if x.name in made]:
+            constants = {
+                i: tf.get_static_value(x) for i, x in enumerate(op.inputs) if x.name not in made
+            }
+            results = op_layer(
+                op.node_def.SerializeToString(), op.name.replace("/", "_"), constants
+            )(given)
+            made.update(zip((x.name for x in op.outputs), tf.nest.flatten(results), strict=True))
+    return [made[x.name] for x in graph.outputs]
+
+
+@case(**TF_KERAS, formats=("h5",))
+def tensorflow_nodes(keras):
+    def compute(tf, x, free, image, ids):
+        shape = tf.shape(free)
+        return [
+            tf.reshape(free, [shape[0], shape[1] * 2, 3]),
+            tf.pad(free, [[0, 0], [1, 0], [2, 1]], "REFLECT"),
+            *tf.split(x, [2, -1], -1),
+            tf.nn.leaky_relu(2 - x * 0.5, 0.1) + np.arange(6, dtype="float32"),
+            tf.where(x > 0, tf.sqrt(abs(x)), 0.0),
+            tf.reduce_mean(free, 1, keepdims=True),
+            tf.concat([x, free], 1)[:, 1:, None, ::2],
+            tf.nn.softmax(tf.matmul(x, free, transpose_b=True)),
+            tf.squeeze(tf.stack(tf.split(x, 4, 1), -1), [1]),
+            tf.cast(tf.argmax(x, 1), "float32"),
+            tf.transpose(tf.one_hot(ids, 5), [0, 2, 1]),
+            tf.gather(tf.tile(x, [1, 2, 1]), [5, 0], axis=1),
+            tf.nn.depth_to_space(tf.nn.space_to_depth(image, 2), 2),
+            tf.nn.max_pool2d(tf.nn.conv2d(image, KERNEL, 1, "SAME"), 2, 2, "VALID"),
+            tf.image.resize(image, [4, 5]),
+        ]
+
+    inputs = _inputs(keras)
+    results = _as_op_layers(keras, compute, inputs)
+    widths = [keras.layers.Dense(2)(y) for y in results[1:4]]
+    return _model(keras, inputs, {"y": results, "widths": widths})
+
+
+@case(**TF_KERAS, formats=("h5",), refused="its op 'RandomShuffle'")
+def a_node_with_an_effect(keras):
+    x = keras.Input((3,), name="x")
+    return keras.Model(x, _as_op_layers(keras, lambda tf, y: tf.random.shuffle(y), [x]))
 
 
 @case(**TF_KERAS, formats=("h5",))

@@ -1,5 +1,7 @@
 """Layers that prepare numbers, categories, text, images and audio."""
 
+import importlib
+
 import numpy as np
 
 from tests.oracle.keras_cases import case
@@ -94,7 +96,10 @@ def categories(keras):
             *(layers.CategoryEncoding(8, mode) for mode in COUNTING_MODES),
             layers.Hashing(5, mask_value=0),
         ],
-        "id": [layers.CategoryEncoding(4, "one_hot"), integers(vocabulary=[3], output_mode="one_hot")],
+        "id": [
+            layers.CategoryEncoding(4, "one_hot"),
+            integers(vocabulary=[3], output_mode="one_hot"),
+        ],
     }
     if _is_keras_3(keras):
         by_input["words"].append(strings(vocabulary=WORDS, num_oov_indices=4, salt=5))
@@ -125,9 +130,22 @@ def vocabularies_in_assets(keras):
     return _adapted_lookups(keras, ("int", "count", "tf_idf"))
 
 
-@case(libraries=("tf_keras",), formats=("h5",), random_weights=False)
-def vocabularies_in_weights(keras):
-    return _adapted_lookups(keras, ("int", "count"))
+@case(formats=("keras",), random_weights=False)
+def a_feature_space(keras):
+    data = {"a": [1.0, 4.0], "b": ["x", "y"], "c": [1.0, 2.0], "d": [1, 2], "e": [0.5, 7.0]}
+    kinds = (
+        "float_normalized",
+        "string_categorical",
+        "float",
+        "integer_hashed",
+        "float_discretized",
+    )
+    space = keras.utils.FeatureSpace(dict(zip(data, kinds, strict=True)), crosses=[("b", "d")])
+    space.adapt(importlib.import_module("tensorflow").data.Dataset.from_tensor_slices(data))
+    inputs = space.get_inputs()
+    types = {"b": object, "d": getattr(inputs["d"].dtype, "name", inputs["d"].dtype)}
+    call = {key: np.array(x, types.get(key, "float32"))[:, None] for key, x in data.items()}
+    return keras.Model(inputs, space.get_encoded_features()), [call]
 
 
 @case(libraries=("keras",), formats=("h5",), random_weights=False, refused="hold its vocabulary")
@@ -200,10 +218,15 @@ def images(keras):
             RandomPerspective Solarization AutoContrast"""
         with_factor = "ColorDegeneration Hue Saturation Sharpness"
         by_input["fixed"] += [
-            *(getattr(layers, name)() for name in plain.split()),
-            *(getattr(layers, f"Random{name}")(0.5) for name in with_factor.split()),
-            layers.RandomPosterization(4),
-            layers.MaxNumBoundingBoxes(3),
+            layers.Pipeline(
+                [
+                    *(getattr(layers, name)() for name in plain.split()),
+                    *(getattr(layers, f"Random{name}")(0.5) for name in with_factor.split()),
+                    layers.RandomPosterization(4),
+                    layers.MaxNumBoundingBoxes(3),
+                    *(_adapted(layers.Normalization(), random.random((4, 1, 1, 3))) for _ in "ab"),
+                ]
+            ),
             layers.AutoContrast((0, 200), data_format="channels_first"),
             layers.ContrastLimitedAdaptiveHistogramEqualization(tile_grid_size=(2, 3)),
             layers.Resizing(4, 4, antialias=True, data_format="channels_first"),
@@ -212,7 +235,9 @@ def images(keras):
         by_input["free"].append(layers.Resizing(5, 5, pad_to_aspect_ratio=True))
     else:
         by_input["fixed"] += [layers.RandomHeight(0.2), layers.RandomWidth(0.2)]
-        by_input["fixed"] += [layers.Resizing(5, 6, m) for m in ("area", "gaussian", "mitchellcubic")]
+        by_input["fixed"] += [
+            layers.Resizing(5, 6, m) for m in ("area", "gaussian", "mitchellcubic")
+        ]
         by_input["free"] += [layers.CenterCrop(6, 6), layers.RandomCrop(3, 4)]
     calls = [
         {
@@ -246,7 +271,9 @@ def audio(keras):
             layers.STFTSpectrogram("log", 16, 4, 32, padding="same", expand_dims=True),
         ],
         "first": [
-            layers.STFTSpectrogram(frame_length=8, data_format="channels_first", expand_dims=expands)
+            layers.STFTSpectrogram(
+                frame_length=8, data_format="channels_first", expand_dims=expands
+            )
             for expands in (False, True)
         ],
     }

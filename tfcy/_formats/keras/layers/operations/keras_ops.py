@@ -17,7 +17,13 @@ from tfcy._formats.keras import ops
 from tfcy._formats.keras.graph import Tensor
 from tfcy._formats.keras.layer import Layer, is_float, layer_type
 from tfcy._formats.keras.layers.feedforward import activations
-from tfcy._formats.keras.layers.operations import arithmetic, images, moving, operands
+from tfcy._formats.keras.layers.operations import (
+    arithmetic,
+    images,
+    keras_image_ops,
+    moving,
+    operands,
+)
 from tfcy._formats.keras.layers.operations.operands import (
     BOOL,
     FLOAT32,
@@ -142,47 +148,10 @@ def _normalize(x: Tensor, axis: Any = -1, order: int = 2, epsilon: float | None 
     return divide(x, apply("Maximum", arithmetic.norm(x, order, axis, True), least))
 
 
-def _crop_or_pad(x: Tensor, ending: str, data_format: Any = None, **amounts: int | None) -> Tensor:
-    """Of each side's two margins and its target size, any two tell the third."""
-    sign = 1 if ending == "padding" else -1
-
-    def change(batch: Tensor) -> Tensor:
-        margins = []
-        for axis, ends, side in ((1, ("top", "bottom"), "height"), (2, ("left", "right"), "width")):
-            first, last = (amounts.pop(f"{end}_{ending}", None) for end in ends)
-            target = amounts.pop(f"target_{side}", None)
-            if first is None or last is None:
-                total = sign * (operands.whole(target) - ops.fixed_size(batch, axis))
-                first = total - operands.whole(last) if first is None else first
-                last = total - first
-            margins.append([first, last])
-        require(not amounts and np.min(margins) >= 0, f"these margins and {amounts}")
-        if sign > 0:
-            return moving.pad(batch, [[0, 0], *margins, [0, 0]])
-        return ops.sliced(batch, slice(None), *(slice(m, -n or None) for m, n in margins))
-
-    return images.in_batch(change, x, data_format)
-
-
-def _patches(
-    x: Tensor,
-    size: Any,
-    strides: Any = None,
-    dilation_rate: Any = 1,
-    padding: str = "valid",
-    data_format: Any = None,
-) -> Tensor:
-    options = [wholes(option) for option in (size, strides or size, dilation_rate)]
-    require(all(len(option) <= 2 for option in options), "patches of volumes")
-    window, steps, rates = ([1, *(option * 2)[:2], 1] for option in options)
-    return images.in_batch(
-        lambda y: images.patches(y, window, steps, rates, padding), x, data_format
-    )
-
-
-def _regroup(op: str, x: Tensor, block_size: int, data_format: str = "channels_last") -> Tensor:
-    require(data_format == "channels_last", f"the format {data_format!r}")
-    return moving.regroup_pixels(op, x, block_size, is_channels_first=False)
+def _rms_norm(x: Tensor, scale: Any = None, axis: Any = -1, epsilon: float | None = None) -> Tensor:
+    square = arithmetic.reduce("Mean", apply("Square", x), axis, keepdims=True)
+    y = multiply(x, apply("Rsqrt", ops.add(square, _EPSILON if epsilon is None else epsilon)))
+    return y if scale is None else multiply(y, cast(scale, x.dtype))
 
 
 def _same_names(names: str) -> dict[str, str]:
@@ -244,6 +213,7 @@ _OF_FLOATS: dict[str, Function] = {
         x, ord, axis if ord is None else operands.axes_of(x, axis), keepdims
     ),
     "Normalize": _normalize,
+    "RMSNorm": _rms_norm,
 }
 _OPERATIONS: dict[str, Function] = {
     **{name: _of_floats(function) for name, function in _OF_FLOATS.items()},
@@ -254,7 +224,6 @@ _OPERATIONS: dict[str, Function] = {
     **{name: partial(_total, name) for name in ("Sum", "Prod")},
     **{name: partial(_extreme, name) for name in ("Max", "Min")},
     **{name: partial(_running, name) for name in ("Cumsum", "Cumprod")},
-    **{name: partial(_regroup, name) for name in ("DepthToSpace", "SpaceToDepth")},
     "LogicalXor": _logical("NotEqual"),
     "Amax": partial(_extreme, "Max"),
     "Amin": partial(_extreme, "Min"),
@@ -318,16 +287,7 @@ _OPERATIONS: dict[str, Function] = {
     "OnesLike": lambda x, dtype=None: moving.full_like(x, 1, dtype),
     "OneHot": _one_hot,
     "MultiHot": _multi_hot,
-    "RGBToGrayscale": lambda x, data_format=None: images.in_batch(images.grayscale, x, data_format),
-    "RGBToHSV": lambda x, data_format=None: images.in_batch(
-        partial(apply, "RGBToHSV"), x, data_format
-    ),
-    "HSVToRGB": lambda x, data_format=None: images.in_batch(
-        partial(apply, "HSVToRGB"), x, data_format
-    ),
-    "PadImages": lambda x, **options: _crop_or_pad(x, "padding", **options),
-    "CropImages": lambda x, **options: _crop_or_pad(x, "cropping", **options),
-    "ExtractPatches": _patches,
+    **keras_image_ops.OPERATIONS,
 }
 
 

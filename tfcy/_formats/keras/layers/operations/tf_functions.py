@@ -36,8 +36,12 @@ _V1 = "compat.v1."
 _V1_ARGUMENTS = {
     **dict.fromkeys(("dim", "dimension", "reduction_indices", "squeeze_dims"), "axis"),
     "keep_dims": "keepdims",
+    "filter": "filters",
 }
-_HINTS = ("name", "validate_indices", "optimize", "a_is_sparse", "b_is_sparse", "grad_a", "grad_b")
+_HINTS = (
+    *("name", "validate_indices", "optimize", "use_cudnn_on_gpu"),
+    *("a_is_sparse", "b_is_sparse", "grad_a", "grad_b"),
+)
 
 
 def binary(op: str, x: Any, y: Any) -> Tensor:

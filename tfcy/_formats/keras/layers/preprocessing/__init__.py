@@ -3,6 +3,7 @@
 from tfcy._formats.keras.layers.preprocessing import (
     audio,
     categories,
+    composites,
     contrast,
     images,
     lookups,
@@ -10,4 +11,4 @@ from tfcy._formats.keras.layers.preprocessing import (
     text,
 )
 
-__all__ = ["audio", "categories", "contrast", "images", "lookups", "numbers", "text"]
+__all__ = ["audio", "categories", "composites", "contrast", "images", "lookups", "numbers", "text"]

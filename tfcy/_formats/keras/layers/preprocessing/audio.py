@@ -89,7 +89,10 @@ def _stft_spectrogram(layer: Layer, inputs: Tensor) -> Tensor:
     length = arguments.size(layer, "frame_length")
     [step] = arguments.sizes(layer, "frame_step", 1, length // 2)
     [fft_length] = arguments.sizes(layer, "fft_length", 1, 1 << (length - 1).bit_length())
-    is_first, padding = arguments.has_channels_first(layer), layer.choice("padding", "valid", "same")
+    is_first, padding = (
+        arguments.has_channels_first(layer),
+        layer.choice("padding", "valid", "same"),
+    )
     x = inputs if is_first else ops.transpose(inputs, [0, 2, 1])
     batch, channels, samples = ops.sizes(x)
     signals = ops.reshape(x, [-1, samples, 1])

@@ -88,7 +88,9 @@ def _blend(curves: Tensor, levels: Tensor, grid: list[int], tile: list[int]) -> 
         before = apply("Floor", position)
         stride = constant(_LEVELS * channels * (1 if axis else grid[1]), INT32)
         near, far = (
-            between(axis + 1, add(places, multiply(cast(clip(at, 0, grid[axis] - 1), INT32), stride)))
+            between(
+                axis + 1, add(places, multiply(cast(clip(at, 0, grid[axis] - 1), INT32), stride))
+            )
             for at in (before, add(before, 1))
         )
         return add(near, multiply(subtract(far, near), subtract(position, before)))

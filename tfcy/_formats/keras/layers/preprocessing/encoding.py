@@ -41,7 +41,10 @@ def encode(
     ids = ids if ids.dtype == ops.INT32 else ops.cast(ids, INT64)
     ids = ids if ids.rank else ops.expand_dims(ids, 0)
     # These two layers had their own code at first in Keras 3.
-    is_early = (3,) <= layer.version < (3, 4) and layer.kind in ("CategoryEncoding", "Discretization")
+    is_early = (3,) <= layer.version < (3, 4) and layer.kind in (
+        "CategoryEncoding",
+        "Discretization",
+    )
     if mode == "one_hot":
         if ids.rank > 1 and ids.shape[-1] == 1 and not is_early:
             ids = ops.squeeze(ids, -1)
@@ -68,7 +71,9 @@ def count(
     counted = dtype if dtype.itemsize >= 4 else FLOAT32 if is_float(dtype) else ops.INT32
     weights = constant(np.zeros(0), counted) if weights is None else ops.cast(weights, counted)
     inputs = [*inputs, constant(depth, inputs[-1].dtype), weights]
-    return ops.cast(emit(op, *inputs, shape=[*rows, depth], binary_output=mode == "multi_hot"), dtype)
+    return ops.cast(
+        emit(op, *inputs, shape=[*rows, depth], binary_output=mode == "multi_hot"), dtype
+    )
 
 
 def checked(x: Tensor, is_good: Tensor, complaint: str) -> Tensor:

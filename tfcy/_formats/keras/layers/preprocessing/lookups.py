@@ -31,7 +31,9 @@ def _lookup(layer: Layer, inputs: Tensor) -> Tensor:
     if is_inverse:
         return _tokens_of(vocabulary, ops.cast(inputs, INT64))
     ids = ids_of(vocabulary, ops.cast(inputs, dtype))
-    counted = count_dtype(layer, mode) if layer.version >= (3,) else encoding.result_dtype(layer, mode)
+    counted = (
+        count_dtype(layer, mode) if layer.version >= (3,) else encoding.result_dtype(layer, mode)
+    )
     return weighted(vocabulary, encoding.encode(layer, ids, mode, vocabulary.depth, counted))
 
 
@@ -50,7 +52,9 @@ def ids_of(vocabulary: Vocabulary, x: Tensor) -> Tensor:
         types = {"key_dtype": x.dtype, "value_dtype": INT64}
         table = emit("HashTableV2", shape=(), use_node_name_sharing=True, **types)
         values = constant(np.arange(vocabulary.start, vocabulary.size), INT64)
-        graph.run_at_load("LookupTableImportV2", table, constant(vocabulary.tokens, x.dtype), values)
+        graph.run_at_load(
+            "LookupTableImportV2", table, constant(vocabulary.tokens, x.dtype), values
+        )
     default = constant(vocabulary.oov_start if count == 1 else -1, INT64)
     ids = emit("LookupTableFindV2", table, x, default, shape=x.shape)
     if vocabulary.mask_token is not None:
@@ -76,4 +80,6 @@ def _tokens_of(vocabulary: Vocabulary, ids: Tensor) -> Tensor:
     tokens = ops.gather(table, ops.where(ops.apply("Less", ids, vocabulary.start), last, places))
     if vocabulary.mask_token is None:
         return tokens
-    return ops.where(ops.apply("Equal", ids, 0), encoding.token(vocabulary.mask_token, dtype), tokens)
+    return ops.where(
+        ops.apply("Equal", ids, 0), encoding.token(vocabulary.mask_token, dtype), tokens
+    )

@@ -34,7 +34,9 @@ def _text_vectorization(layer: Layer, inputs: Tensor) -> Tensor:
         layer.refuse("its result is ragged")
     else:
         rows = inputs.shape[:1]
-        counts = encoding.count("RaggedBincount", [splits, ids], rows, mode, vocabulary.depth, dtype)
+        counts = encoding.count(
+            "RaggedBincount", [splits, ids], rows, mode, vocabulary.depth, dtype
+        )
     return lookups.weighted(vocabulary, counts)
 
 

@@ -1,4 +1,4 @@
-"""Reads a layer's vocabulary from its arguments, from its asset or from its weights."""
+"""Reads a layer's vocabulary from its arguments or from its asset."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Vocabulary:
         layer.ignore("has_input_vocabulary", "vocabulary_size", "idf_weights", "max_tokens")
         self.oov_start = int(self.mask_token is not None and self.mode == "int")
         self.start = self.oov_start + self.oov_count
-        self._stored = [x for x in layer.origin.arrays(layer).values() if x.ndim == 1]
+        self._stored = layer.origin.arrays(layer).values()
         self.tokens = np.array([self._as_token(word) for word in self._words()], self.dtype)
         if not len(self.tokens):
             layer.refuse("the file does not hold its vocabulary")
@@ -46,7 +46,7 @@ class Vocabulary:
 
     def idf_weights(self) -> Array:
         for array in self._stored:
-            if array.dtype.kind == "f" and len(array) == self.depth:
+            if array.dtype.kind == "f" and array.shape == (self.depth,):
                 return array
         given = self.layer["idf_weights"]
         if given is None or self.depth > _MOST_IDF_WEIGHTS:
@@ -68,14 +68,16 @@ class Vocabulary:
         if isinstance(given, list | np.ndarray):
             words = list(given)
             head = [self._as_token(word) for word in words[: self.start]]
-            special = (self.oov_token if i >= self.oov_start else self.mask_token for i in range(len(head)))
+            special = (
+                self.oov_token if i >= self.oov_start else self.mask_token for i in range(len(head))
+            )
             has_head = head == [word if word is None else self._as_token(word) for word in special]
             return words[self.start :] if has_head and len(head) == self.start else words
         if (text := self.layer.origin.asset(self.layer)) is not None:
             return self._lines(text)
         if given is not None:
             self.layer.refuse("its vocabulary is in another file, which tfcy does not open")
-        return next((list(x) for x in self._stored if x.dtype.kind != "f"), [])
+        return []
 
     def _lines(self, text: bytes) -> list[bytes]:
         """Return the tokens of an asset, which Keras writes as its platform writes text."""
