@@ -66,7 +66,13 @@ def keras_ops(keras):
         **{name: getattr(ops, name)(image + 0.5) for name in positive.split()},
         **{name: getattr(ops, name)(free, axis=1) for name in reductions.split()},
         "promotions": [ids * 0.5, ids + x[:, :, 0], ops.where(ids, ids, 0.5), ops.mean(ids, 1)],
-        "bools": [ops.sum(x > 0, -1), ops.any(ids, 1), ops.all(x > -1, (1, 2)), ids == 2, ids != 0],
+        "bools": [
+            ops.sum(x > 0, -1),
+            ops.any(ids, 1),
+            ops.all(x > -1, (1, 2)),
+            ops.equal(ids, 2),
+            ops.not_equal(ids, 0),
+        ],
         "kept": [ops.mean(x, (1, 2), True), ops.argmax(x, -1, True), ops.count_nonzero(ids, 1)],
         "activations": [
             keras.activations.relu(x, 0.1, 1.0, 0.2),
@@ -115,7 +121,7 @@ def keras_ops(keras):
             ops.take_along_axis(x, ids[:, :, None] - 1, 2),
             ops.multi_hot(ids, 5),
             ops.full_like(free, 2.5),
-            ops.append(x, free, 1),
+            ops.append(x, x, 1),
             ops.hstack([x, x]),
         ],
         "images": [

@@ -208,25 +208,13 @@ def images(keras):
             layers.CenterCrop(4, 5),
             layers.CenterCrop(12, 5),
             layers.RandomCrop(4, 7),
-            keras.Sequential(augmentations),
+            *augmentations,
         ],
         "free": [layers.Resizing(6, 4, crop_to_aspect_ratio=True), layers.CenterCrop(4, 4)],
     }
     if _is_keras_3(keras):
-        plain = """AugMix CutMix Equalization MixUp Mosaic RandAugment RandomColorJitter RandomShear
-            RandomElasticTransform RandomErasing RandomGaussianBlur RandomGrayscale RandomInvert
-            RandomPerspective Solarization AutoContrast"""
-        with_factor = "ColorDegeneration Hue Saturation Sharpness"
         by_input["fixed"] += [
-            layers.Pipeline(
-                [
-                    *(getattr(layers, name)() for name in plain.split()),
-                    *(getattr(layers, f"Random{name}")(0.5) for name in with_factor.split()),
-                    layers.RandomPosterization(4),
-                    layers.MaxNumBoundingBoxes(3),
-                    *(_adapted(layers.Normalization(), random.random((4, 1, 1, 3))) for _ in "ab"),
-                ]
-            ),
+            layers.AutoContrast(),
             layers.AutoContrast((0, 200), data_format="channels_first"),
             layers.ContrastLimitedAdaptiveHistogramEqualization(tile_grid_size=(2, 3)),
             layers.Resizing(4, 4, antialias=True, data_format="channels_first"),
@@ -247,6 +235,27 @@ def images(keras):
         for size in ((7, 10), (9, 5))
     ]
     return _model(keras, by_input, calls)
+
+
+@case(libraries=("keras",), formats=("keras",), random_weights=False)
+def augmentations_and_a_pipeline(keras):
+    layers, data = keras.layers, np.random.default_rng(0).random((2, 4, 4, 3), "float32")
+    plain = """AugMix CutMix Equalization MixUp Mosaic RandAugment RandomColorJitter RandomShear
+        RandomElasticTransform RandomErasing RandomGaussianBlur RandomGrayscale RandomInvert
+        RandomPerspective Solarization"""
+    with_factor = ("ColorDegeneration", "Hue", "Saturation", "Sharpness")
+    pipeline = layers.Pipeline(
+        [
+            *(_adapted(layers.Normalization(), data * scale) for scale in (2, 3)),
+            *(getattr(layers, name)() for name in plain.split()),
+            *(getattr(layers, f"Random{name}")(0.5) for name in with_factor),
+            layers.RandomPosterization(4),
+            layers.MaxNumBoundingBoxes(3),
+        ]
+    )
+    x = keras.Input((4, 4, 3), name="x")
+    # Keras would otherwise take minutes to trace the layers as they train.
+    return keras.Model(x, pipeline(x, training=False)), [{"x": data}]
 
 
 @case(formats=("keras",), refused="training=True")

@@ -28,17 +28,16 @@ from tfcy._formats.keras.layers.operations.operands import require, tensor
 from tfcy._ir.registry import registered_op
 from tfcy.errors import DataLossError
 
-# These follow from the inputs, or only concern speed or errors.
-_IMPLIED = ("N", "Index", "index_type", "use_cudnn_on_gpu", "incompatible_shape_error")
+# These follow from the inputs, concern only speed or errors, or go with a padding that is refused.
+_IMPLIED = (
+    *("N", "Index", "index_type", "use_cudnn_on_gpu", "incompatible_shape_error"),
+    *("grad_a", "grad_b", "grad_x", "grad_y", "explicit_paddings"),
+)
 
 
 def _cast(x: Tensor, SrcT: Any, DstT: Any, Truncate: bool = False) -> Tensor:
     require(not Truncate, "a cast that truncates")
     return operands.cast(x, DstT)
-
-
-def _convolve(x: Tensor, kernel: Tensor, explicit_paddings: Any = (), **attrs: Any) -> Tensor:
-    return windowed.convolve(x, kernel, **attrs)
 
 
 def _reduce(op: str, x: Tensor, axes: Tensor, keep_dims: bool = False) -> Tensor:
@@ -75,7 +74,7 @@ _OPS: dict[str, Callable[..., Any]] = {
     "Cast": _cast,
     "MatMul": tf_functions.matmul,
     "Einsum": lambda *inputs, equation: arithmetic.einsum(equation, inputs),
-    "Conv2D": _convolve,
+    "Conv2D": windowed.convolve,
     "LRN": windowed.normalize_locally,
     "TopKV2": lambda x, k, sorted=True: arithmetic.top_k(x, k, sorted),
     "Shape": moving.shape_of,

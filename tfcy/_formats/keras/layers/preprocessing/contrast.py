@@ -57,7 +57,7 @@ def _clahe(layer: Layer, data: Any) -> Tensor:
 
 
 def _curves(levels: Tensor, grid: list[int], tile: list[int], clip_limit: float) -> Tensor:
-    """Return the new value of each level, for each channel of each tile, in a row for each image."""
+    """Return the new value of each level, by tile and channel, in a row for each image."""
     height, width, channels = (ops.fixed_size(levels, axis) for axis in (1, 2, 3))
     extra = [[0, 0], [0, grid[0] * tile[0] - height], [0, grid[1] * tile[1] - width], [0, 0]]
     padded, area = moving.pad(levels, extra, "symmetric"), tile[0] * tile[1]

@@ -25,7 +25,7 @@ _AUGMENTATIONS = """
 _ONLY_FOR_TRAINING = (
     *("all_ops", "alpha", "bins", "bounding_box_format", "chain_depth", "data_format", "factor"),
     *("fill_mode", "fill_value", "interpolation", "kernel_size", "max_number", "mode"),
-    *("num_chains", "num_ops", "scale", "sigma", "value_range"),
+    *("num_chains", "num_ops", "offset", "scale", "sigma", "value_range"),
 )
 
 
@@ -64,8 +64,9 @@ def _covering(x: Tensor, size: list[int]) -> list[ops.Size]:
 def _prepare_for_inference(layer: Layer) -> None:
     """Check that a random layer is not to act, and skip the state of its random numbers."""
     layer.origin.arrays(layer)
+    layer.ignore("rng_type", "force_generator")
     # Keras 3 used to record these layers' default, training=True, and to overrule it in each call.
-    if layer._is_training and not (3,) <= layer.version < (3, 16):
+    if layer.is_training and not (3,) <= layer.version < (3, 16):
         layer.refuse("the model calls it with training=True")
 
 
