@@ -96,7 +96,7 @@ def functional(layer: Layer, inputs: Any, mask: Any = None) -> Any:
     def find(reference: Reference) -> Any:
         return results[reference.layer, reference.call][reference.result]
 
-    for name, index in _schedule(layer, calls, outputs, set(results)):
+    for name, index in _by_depth(_schedule(layer, calls, outputs, set(results)), calls):
         arguments, keywords = nodes.resolve(calls[name][index], find)
         results[name, index] = list(nodes.leaves(named[name](*arguments, **keywords)))
     result = nodes.resolve(outputs, find)
@@ -149,13 +149,25 @@ def _renumbered(
     return calls, nodes.resolve(outputs, shifted)
 
 
+def _by_depth(order: list[_CallKey], calls: dict[str, list[Call]]) -> list[_CallKey]:
+    """Put calls in the order in which Keras makes them, since one may take a mask from another."""
+    depths: dict[_CallKey, int] = {}
+    of_layers: dict[str, int] = {}
+    for name, index in reversed(order):
+        depth = max(depths.get((name, index), 0), of_layers.get(name, 0))
+        depths[name, index] = of_layers[name] = depth
+        for x in nodes.references_in(calls[name][index]):
+            depths[x.layer, x.call] = max(depth + 1, depths.get((x.layer, x.call), 0))
+    return sorted(filter(set(order).__contains__, depths), key=lambda key: -depths[key])
+
+
 def _schedule(
     layer: Layer, calls: dict[str, list[Call]], outputs: Any, done: set[_CallKey]
 ) -> list[_CallKey]:
     """Order the calls that the outputs need. A model may record others, for its losses."""
     order: list[_CallKey] = []
     begun: set[_CallKey] = set()
-    stack = [(x.layer, x.call) for x in reversed(nodes.references_in(outputs))]
+    stack = [(x.layer, x.call) for x in reversed(list(nodes.leaves(outputs)))]
     while stack:
         name, index = key = stack[-1]
         if key in done:
