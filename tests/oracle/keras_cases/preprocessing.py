@@ -195,12 +195,6 @@ def a_custom_standardization(keras):
 def images(keras):
     layers, random = keras.layers, np.random.default_rng(0)
     methods = ("bilinear", "nearest", "bicubic", "lanczos3", "lanczos5")
-    augmentations = [
-        layers.RandomFlip(),
-        *(kind(0.2) for kind in (layers.RandomRotation, layers.RandomZoom, layers.RandomContrast)),
-        layers.RandomBrightness(0.2),
-        layers.RandomTranslation(0.1, 0.1),
-    ]
     by_input = {
         "fixed": [
             *(layers.Resizing(5, 14, method) for method in methods),
@@ -208,15 +202,12 @@ def images(keras):
             layers.CenterCrop(4, 5),
             layers.CenterCrop(12, 5),
             layers.RandomCrop(4, 7),
-            *augmentations,
+            layers.RandomFlip(),
         ],
         "free": [layers.Resizing(6, 4, crop_to_aspect_ratio=True), layers.CenterCrop(4, 4)],
     }
     if _is_keras_3(keras):
         by_input["fixed"] += [
-            layers.AutoContrast(),
-            layers.AutoContrast((0, 200), data_format="channels_first"),
-            layers.ContrastLimitedAdaptiveHistogramEqualization(tile_grid_size=(2, 3)),
             layers.Resizing(4, 4, antialias=True, data_format="channels_first"),
             layers.Resizing(8, 4, pad_to_aspect_ratio=True, fill_value=7),
         ]
@@ -235,6 +226,22 @@ def images(keras):
         for size in ((7, 10), (9, 5))
     ]
     return _model(keras, by_input, calls)
+
+
+# Keras 3 cannot write most of these to an .h5 file.
+@case(formats=("keras",), random_weights=False)
+def contrast_and_augmentations(keras):
+    layers, random = keras.layers, np.random.default_rng(0)
+    kinds = ("Rotation", "Zoom", "Contrast", "Brightness")
+    own = [getattr(layers, f"Random{kind}")(0.2) for kind in kinds]
+    own.append(layers.RandomTranslation(0.1, 0.1))
+    if _is_keras_3(keras):
+        own += [
+            layers.AutoContrast(),
+            layers.AutoContrast((0, 200), data_format="channels_first"),
+            layers.ContrastLimitedAdaptiveHistogramEqualization(tile_grid_size=(2, 3)),
+        ]
+    return _model(keras, {"x": own}, [{"x": random.uniform(0, 255, (2, 9, 11, 3)).astype("f")}])
 
 
 @case(libraries=("keras",), formats=("keras",), random_weights=False)

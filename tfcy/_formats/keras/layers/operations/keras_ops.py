@@ -303,6 +303,8 @@ def _operation(layer: Layer, /, *arguments: Any, **keywords: Any) -> Any:
 
 @layer_type("ops.Resize", casts_inputs=False)
 def _resize(layer: Layer, x: Tensor) -> Tensor:
+    if layer.version < (3, 6) and not is_float(x.dtype):
+        layer.refuse("it resizes integers, which Keras did not round before 3.6")
     resized = operands.run(layer, images.keras_resize, x, **_options(layer))
     return images.rounded_to(resized, x.dtype)
 

@@ -19,10 +19,11 @@ from tfcy._formats.keras.ops import INT32, Size
 BOOL, INT64, FLOAT32 = map(np.dtype, ("bool", "int64", "float32"))
 _MOST_SIZES = 64
 # What tensors of sizes hold, by their scope and name. Later layers need it to know their widths.
-_held: WeakKeyDictionary[object, dict[str, list[Size]]] = WeakKeyDictionary()
+# A free size is noted by its tensor's name, since the tensor would keep the graph alive.
+_held: WeakKeyDictionary[object, dict[str, list[int | str]]] = WeakKeyDictionary()
 
 
-class UnsupportedError(Exception):
+class UnsupportedError(ValueError):
     """An operation is used in a way that tfcy cannot match. Its layer is refused."""
 
 
@@ -125,12 +126,16 @@ def pack(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 def holding(x: Tensor, items: Sequence[Size]) -> Tensor:
     """Note the sizes that a small tensor holds, in the order of its elements."""
-    _held.setdefault(x.scope, {})[x.name] = list(items)
+    if all(n.scope is x.scope for n in tensors_in(list(items))):
+        noted = [n.name if isinstance(n, Tensor) else n for n in items]
+        _held.setdefault(x.scope, {})[x.name] = noted
     return x
 
 
 def held(x: Tensor) -> list[Size] | None:
-    return _held.get(x.scope, {}).get(x.name)
+    if (noted := _held.get(x.scope, {}).get(x.name)) is None:
+        return None
+    return [Tensor(n, INT32, (), x.scope) if isinstance(n, str) else n for n in noted]
 
 
 def size(value: Any) -> Size:
@@ -151,7 +156,7 @@ def sizes(value: Any) -> list[Size]:
         return [size(value)]
     count = ops.fixed_size(value, 0)
     require(value.rank == 1 and count <= _MOST_SIZES, f"sizes of the shape {value.shape}")
-    return list(held(value) or []) or [size(ops.sliced(value, i)) for i in range(count)]
+    return held(value) or [size(ops.sliced(value, i)) for i in range(count)]
 
 
 def whole(value: Any) -> int:

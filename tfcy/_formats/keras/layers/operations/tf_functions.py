@@ -78,6 +78,11 @@ def _matvec(a: Any, b: Any, transpose_a: bool = False, adjoint_a: bool = False) 
     return ops.squeeze(matmul(a, ops.expand_dims(b, -1), transpose_a or adjoint_a), -1)
 
 
+def _tensordot(a: Any, b: Any, axes: Any) -> Tensor:
+    a, b = alike(a, b)
+    return arithmetic.tensordot(a, b, axes)
+
+
 def bias_add(value: Tensor, bias: Any, data_format: str | None = None) -> Tensor:
     trailing = value.rank - 2 if (data_format or "").startswith("NC") else 0
     return ops.add(value, moving.expand_dims(tensor(bias, value.dtype), list(range(-trailing, 0))))
@@ -132,8 +137,9 @@ def _one_hot(
 
 
 def _range(start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None) -> Tensor:
-    bounds = (0, start, delta) if limit is None else (start, limit, delta)
-    return moving.arange(*bounds, dtype or operands.promoted(*bounds)[0].dtype)
+    start, limit = (0, start) if limit is None else (start, limit)
+    dtype = dtype or operands.promoted(start, limit, delta)[0].dtype
+    return moving.arange(start, limit, delta, dtype)
 
 
 def _sequence_mask(lengths: Tensor, maxlen: Any = None, dtype: Any = BOOL) -> Tensor:
@@ -267,7 +273,7 @@ _FUNCTIONS: dict[str, Function] = {
     "math.add_n": add_all,
     "math.log_sigmoid": activations.FUNCTIONS["log_sigmoid"],
     "clip_by_value": lambda x, clip_value_min, clip_value_max: activations.clip(
-        *alike(x, clip_value_min, clip_value_max)
+        x, clip_value_min, clip_value_max
     ),
     "where": where,
     f"{_V1}where": where_by_rows,
@@ -317,7 +323,7 @@ _FUNCTIONS: dict[str, Function] = {
     "linalg.band_part": lambda x, num_lower, num_upper: emit(
         "MatrixBandPart", x, *alike(num_lower, num_upper), shape=x.shape
     ),
-    "tensordot": lambda a, b, axes: arithmetic.tensordot(*alike(a, b), axes=axes),
+    "tensordot": _tensordot,
     "shape": moving.shape_of,
     "size": lambda x, out_type=INT32: cast(moving.product(ops.sizes(x)), out_type),
     "rank": lambda x: tensor(x.rank),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -83,9 +84,9 @@ def _hashed_crossing(layer: Layer, inputs: Sequence[Tensor]) -> Tensor:
     if any(x.shape[1:] not in ((), (1,)) or is_float(x.dtype) for x in inputs):
         raise ops.ShapeError("it takes one integer or string for each row")
     columns = [ops.reshape(x if x.dtype.hasobject else ops.cast(x, INT64), [-1, 1]) for x in inputs]
-    attrs = {"hashed_output": True, "num_buckets": bins, "hash_key": _CROSS_KEY}
-    types = {"out_type": INT64, "internal_type": INT64}
-    shapes = [[None, 2], [None]]
-    _, values = emit_all("SparseCross", [], [], [], columns, shapes=shapes, **attrs, **types)
+    attrs: dict[str, Any] = {"hashed_output": True, "num_buckets": bins, "hash_key": _CROSS_KEY}
+    attrs.update(out_type=INT64, internal_type=INT64)
+    shapes = (None, 2), (None,)
+    _, values = emit_all("SparseCross", [], [], [], columns, shapes=shapes, **attrs)
     ids = ops.reshape(values, ops.sizes(inputs[0]))
     return encoding.encode(layer, ids, mode, bins, layer.dtype)

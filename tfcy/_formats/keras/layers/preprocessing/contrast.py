@@ -15,7 +15,7 @@ from tfcy._formats.keras.layers.preprocessing import encoding, images
 from tfcy._formats.keras.ops import INT32, add, apply, divide, multiply, subtract
 
 _LEVELS = 256
-_BYTES = [0, _LEVELS - 1]
+_BYTES = [0.0, 255.0]
 
 
 def _rescale(x: Tensor, source: list[float], target: list[float]) -> Tensor:
