@@ -1,17 +1,20 @@
 """The manual's snippets run, and its links lead somewhere."""
 
+import json
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import tfcy
+from tests.formats.keras import writing
 from tests.support import DIGITS, ROOT, installed, path_from_environment
 from tools import compiled_ops
 
@@ -67,6 +70,10 @@ def _own_files(tmp_path):
     ]
     dataset = tfcy.raw_ops.TensorSliceDataset([records], [()])
     tfcy.raw_ops.DatasetToTFRecord(dataset, str(tmp_path / "digits.tfrecord"), "")
+    writing.write_archive(tmp_path / "model.keras")
+    (tmp_path / "model.json").write_text(json.dumps(writing.two_layers()))
+    with h5py.File(tmp_path / "weights.h5", "w") as file:
+        writing.write_weights(file, writing.WEIGHTS)
 
 
 def run(command, folder):

@@ -21,7 +21,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib  # pytest installs it
 
-RUNTIME_EXTRAS = "cpu", "serve", "tables"
+RUNTIME_EXTRAS = "cpu", "keras", "serve", "tables"
 """The `gpu` extra has the same TensorFlow as `cpu`, and cannot be installed beside it."""
 # pip chooses the newest release of each that admits the minimums. Later releases of tritonclient
 # refuse the oldest grpcio when they are imported. Its `grpc` extra would only cap protobuf.
@@ -31,6 +31,7 @@ CLIENTS = (
 )
 TESTS = (
     *("tests/tables", "tests/serving", "tests/values", "tests/cli", "tests/test_predictor.py"),
+    *("tests/formats/keras/test_old_files.py", "tests/formats/keras/test_refusals.py"),
     "--ignore=tests/values/test_string_dtype.py",  # NumPy 1 has no such dtype
     "--deselect=tests/values/test_columns.py::test_torch_tensors",  # torch takes minutes to install
     "--deselect=tests/cli/test_cli.py::test_info_as_a_script_and_as_a_module",  # tfcy has no script
