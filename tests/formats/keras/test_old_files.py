@@ -74,6 +74,26 @@ def test_a_missing_input_shape_follows_from_the_first_kernel(tmp_path):
         tfcy.load(write_h5(tmp_path / "model.h5", description, WEIGHTS))
 
 
+@pytest.mark.parametrize(
+    ("version", "rank", "epsilon"),
+    [
+        ("2.1.6", 4, 1e-8),
+        ("2.2.4", 4, 1.001e-5),
+        ("2.2.4", 5, 1e-8),
+        ("2.11.0", 2, 1e-8),
+        ("2.11.0", 5, 1.001e-5),
+        ("2.12.0", 4, 1e-8),
+    ],
+)
+def test_fused_batch_normalization_had_a_least_epsilon(tmp_path, version, rank, epsilon):
+    x = X.reshape(5, *[1] * (rank - 2), 3)
+    options = {"epsilon": 1e-8, "scale": False, "center": False}
+    norm = layer("BatchNormalization", "norm", batch_input_shape=[None, *x.shape[1:]], **options)
+    mean, variance = np.float32([[0, 1, 2], [0, 1e-5, 1]])
+    path = write_h5(tmp_path / "model.h5", sequential(norm), {"norm": [mean, variance]}, version)
+    assert_close(result(path, x), (x - mean) / np.sqrt(variance + epsilon))
+
+
 def test_lists_of_names_in_several_attributes(tmp_path):
     path = write_h5(tmp_path / "model.h5", two_layers(), WEIGHTS)
     with h5py.File(path, "r+") as file:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from tfcy._formats.keras import ops
@@ -63,6 +64,24 @@ def _standardized(
     return ops.cast(ops.add(y, offset) if offset else y, layer.dtype)
 
 
+def _least_epsilon(layer: Layer, x: Tensor) -> float:
+    """Before TensorFlow 2.12, its fused batch normalization raised epsilon to cuDNN's minimum."""
+    origin = layer.origin
+    could_fuse = origin.is_tensorflows or (
+        origin.backend == "tensorflow" and layer.version >= (2, 2)
+    )
+    is_plain = not layer.get("renorm") and layer.get("virtual_batch_size") is None
+    is_fused = (
+        could_fuse
+        and is_plain
+        and layer.kind != "SyncBatchNormalization"
+        and layer.dtype != "float64"
+        and x.rank in ((4, 5) if layer.version >= (2, 5) else (4,))
+        and arguments.axes(layer, x) in ([1], [x.rank - 1])
+    )
+    return 1.001e-5 if is_fused and layer.version < (2, 12) else -math.inf
+
+
 @layer_type(
     "BatchNormalization BatchNormalizationV1 BatchNormalizationV2 SyncBatchNormalization",
     keeps_mask=True,
@@ -85,7 +104,8 @@ def _batch_normalization(layer: Layer, inputs: Tensor, mask: Tensor | None = Non
     )
     for name in ("moving_stddev", "renorm_mean", "renorm_stddev") if layer.get("renorm") else ():
         layer.weight(name, stored, trainable=False)
-    factor = _inverse_root(layer, variance)
+    epsilon = max(arguments.number(layer, "epsilon", 1e-3), _least_epsilon(layer, x))
+    factor = ops.apply("Rsqrt", ops.add(variance, epsilon))
     factor = ops.multiply(factor, scale) if scale else factor
     shift = ops.subtract(offset or 0, ops.multiply(mean, factor))
     return ops.cast(ops.add(ops.multiply(x, factor), shift), layer.dtype)
