@@ -85,8 +85,8 @@ def section():
         leads[name] = min(by_setting)
         best = min(ratio for run in runs for ratio in run[name]["ratios"].values())
         cells = duration(first["seconds"]), f"{leads[name]:.2f}", f"{best:.2f}"
-        rows.append([name, first["backend"], *cells])
-    header = ["Model", "Back end", "tfcy", "Lead", "Over its best executor"]
+        rows.append([name if first["backend"] == "compiled" else f"{name} (mixed)", *cells])
+    header = ["Model", "tfcy", "Lead", "Over its best executor"]
     targets = [(name, leads.pop(name), least) for name, least in ((CLICKS, 6), (GENERATION, 2))]
     targets += [(name, lead, 2) for name, lead in leads.items() if name.startswith("kws_")]
     mean = statistics.geometric_mean(leads.values())
