@@ -117,6 +117,23 @@ def _gpt2_generate(path):
     return {"1": {"input_ids": ids, "attention_mask": np.ones_like(ids)}}
 
 
+def _t5_generate(path):
+    """A translation: the encoder once, and then the whole loop of greedy decoding."""
+    import transformers
+
+    source = "google-t5/t5-small"
+    network = transformers.TFT5ForConditionalGeneration.from_pretrained(source)
+
+    def translation(ids, mask):
+        return {"sequences": network.generate(ids, attention_mask=mask, max_new_tokens=16)}
+
+    _save(network, translation, path, dict.fromkeys(_TOKENS, ((None, 32), "int32")))
+    text = "translate English to German: " + " ".join(_PROSE.split())
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source)
+    ids = np.int32([tokenizer.encode(text, truncation=True, max_length=32)])
+    return {"1": {"input_ids": ids, "attention_mask": np.ones_like(ids)}}
+
+
 def _whisper_encoder(path):
     import transformers
 
@@ -137,6 +154,7 @@ MODELS = {
     "resnet50": _resnet50,
     "gpt2_step": _gpt2_step,
     "gpt2_generate": _gpt2_generate,
+    "t5_generate": _t5_generate,
     "whisper_encoder": _whisper_encoder,
 }
 

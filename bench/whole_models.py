@@ -1,4 +1,4 @@
-"""Other people's models, a click model and a decoder, on our back end against TensorFlow's.
+"""Other people's models, a click model and two decoders, on our back end against TensorFlow's.
 
 oneDNN is a setting of a whole process, so each setting gets one, and the smaller lead counts.
 """
@@ -17,7 +17,8 @@ from bench import exports, report, workloads
 from bench.timing import duration, looped, race
 from tests.models.test_reference_models import MODELS, read_arrays, with_sparse_values
 
-CLICKS, GENERATION = "click model", "distilgpt2, 16 new tokens"
+CLICKS = "click model"
+DECODERS = {"gpt2_generate": "distilgpt2, 16 tokens", "t5_generate": "T5-small, 16 tokens"}
 EXECUTORS = ("auto", "single", "inline", "pool")
 
 
@@ -48,8 +49,9 @@ def _work():
         partial(_signature, partial(tfcy.load, workloads.saved_model("clicks"))),
         click_inputs(),
     )
-    load = partial(tfcy.load, exports.saved_model("gpt2_generate"))
-    yield GENERATION, partial(_signature, load), exports.request("gpt2_generate")
+    for name, label in DECODERS.items():
+        load = partial(tfcy.load, exports.saved_model(name))
+        yield label, partial(_signature, load), exports.request(name)
 
 
 def _signature(load, name=None, outputs=None, **options):
@@ -73,7 +75,8 @@ def _measure(load, inputs):
 
 
 def section():
-    exports.saved_model("clicks"), exports.saved_model("gpt2_generate")
+    for name in ("clicks", *DECODERS):
+        exports.saved_model(name)
     runs = []
     for setting in "01":
         env = {**os.environ, "TF_ENABLE_ONEDNN_OPTS": setting}
@@ -87,7 +90,8 @@ def section():
         cells = duration(first["seconds"]), f"{leads[name]:.2f}", f"{best:.2f}"
         rows.append([name if first["backend"] == "compiled" else f"{name} (mixed)", *cells])
     header = ["Model", "tfcy", "Lead", "Over its best executor"]
-    targets = [(name, leads.pop(name), least) for name, least in ((CLICKS, 6), (GENERATION, 2))]
+    targets = [(CLICKS, leads.pop(CLICKS), 6)]
+    targets += [(label, leads.pop(label), 2) for label in DECODERS.values()]
     targets += [(name, lead, 2) for name, lead in leads.items() if name.startswith("kws_")]
     mean = statistics.geometric_mean(leads.values())
     targets += ("their geometric mean", mean, 4), ("the least of them", min(leads.values()), 1.1)
