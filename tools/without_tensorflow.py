@@ -17,8 +17,6 @@ from copies import ROOT, copy_source, run
 
 MAX_MEGABYTES = 30
 FOR_TESTS = "pytest", "pytest-timeout", "pytest-xdist", "hypothesis", "pandas", "gunicorn"
-# Each is the start of a name. These tests load TensorFlow after having done without it.
-NEED_TENSORFLOW = ("test_values.py::test_a_tensor_from_before_the_library_was_loaded",)
 _CHECK = f"""
 import sys, tfcy
 from importlib.metadata import files
@@ -64,8 +62,7 @@ def check(scratch):
     run_there("-c", re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1])
     run_there("-m", "pip", "install", "--quiet", f"{wheel}[serve,tables]", *FOR_TESTS)
     run_there("-c", _CHECK)
-    deselected = (f"--deselect=tests/standalone/{name}" for name in NEED_TENSORFLOW)
-    run_there("-m", "pytest", "-m", "", "tests/standalone", *deselected, *sys.argv[1:])
+    run_there("-m", "pytest", "-m", "not needs_tensorflow", "tests/standalone", *sys.argv[1:])
 
 
 with tempfile.TemporaryDirectory() as folder:

@@ -78,15 +78,17 @@ def test_info_says_whether_tensorflow_is_installed():
 
 
 def test_inspect_describes_a_model_that_needs_tensorflow():
-    status, text, _ = outcome("inspect", shared_model("kws_dnn") / "model", "--explain", "--json")
+    status, text, _ = outcome(
+        "inspect", shared_model("lstm_frozen") / "model", "--explain", "--json"
+    )
     [graph] = json.loads(text)["graphs"]
-    assert (status, graph["ops"]["Mfcc"]) == (0, 1)
+    assert (status, graph["ops"]["Tanh"]) == (0, 56)
     [output] = graph["signatures"]["serving_default"]["outputs"].values()
     if locate.is_installed():
-        assert (graph["unchecked"], output["shape"][1:]) == ([], [12])
+        assert (graph["unchecked"], output["shape"][1:]) == ([], [10])
     else:
         assert "kernels" in graph["unchecked"][0]
-        assert "Mfcc" in graph["unchecked"][-1]
+        assert "dropout" in graph["unchecked"][-1]
 
 
 @pytest.mark.parametrize("flag", ["--trace", "--executor", "--backend tensorflow"])

@@ -115,13 +115,12 @@ def test_only_the_signature_that_needs_tensorflow_loads_it_or_fails(tmp_path, wo
             check_the_others()
 
 
-def test_regress_beside_a_compiled_default(tmp_path):
+def test_regress_needs_no_tensorflow(tmp_path):
     with serving(copy_shared("half_plus_two_tf2", tmp_path / "model")) as client:
         assert client.ok(PREDICT, {"instances": [4.0]}) == {"predictions": [4]}
         body = {"signature_name": "regress_x_to_y", "examples": [{"x": 2.0}]}
-        status, answer = client.rest("/v1/models/default:regress", body)
-        expected = (200, [3]) if locate.is_installed() else (501, None)
-        assert (status, answer.get("results")) == expected
+        assert client.ok("/v1/models/default:regress", body) == {"results": [3]}
+        assert not maps_tensorflow(client.process.pid)
 
 
 @pytest.mark.watches_memory

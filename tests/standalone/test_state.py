@@ -78,6 +78,7 @@ def test_concurrent_calls_lose_no_update(path):
     assert count_of(model) == 400
 
 
+@pytest.mark.needs_tensorflow
 @pytest.mark.parametrize("freeze", [False, True])
 def test_the_handover_neither_loses_nor_repeats_a_call(path, freeze):
     model, seen, stop = load(path, freeze=freeze), [], threading.Event()
@@ -151,6 +152,7 @@ def test_signals_forks_and_closing(path):
     run_without_tensorflow(code, str(path))
 
 
+@pytest.mark.needs_tensorflow
 def test_results_and_copies_do_not_share_the_state(path, tmp_path):
     model = load(path)
     assert pickle.loads(pickle.dumps(model))()["y0"] == 1
@@ -176,6 +178,7 @@ def test_a_call_whose_output_does_not_fit_writes_nothing(path):
     np.testing.assert_array_equal(out, MATRIX * 2)
 
 
+@pytest.mark.needs_tensorflow
 def test_a_profile_leaves_the_state_as_it_was(path):
     model = load(path)
     assert {op.backend for op in model.default_signature.profile()} == {"compiled"}
@@ -213,6 +216,7 @@ def test_a_scatter_copies_its_variable_only_while_something_else_holds_it(path):
     assert (held[7], count_of(model), is_alone(model)) == (3, 4, True)
 
 
+@pytest.mark.needs_tensorflow
 def test_tensorflow_gets_a_small_write_that_would_copy_a_large_variable(tmp_path):
     saved = Stateful()
     table = saved.variable(np.zeros(ROWS, "f4"), is_reference=True)

@@ -79,6 +79,7 @@ def look_up(model, *words):
     return model(x=strings(*words), d=np.int64(-1))["y0"].tolist()
 
 
+@pytest.mark.needs_tensorflow
 @pytest.mark.parametrize("pair", PAIRS)
 def test_each_pair_of_dtypes(tmp_path, pair):
     (key, value), random, saved = pair.split(), np.random.default_rng(0), Saved()
@@ -93,6 +94,7 @@ def test_each_pair_of_dtypes(tmp_path, pair):
     assert is_alone(twins.ours)
 
 
+@pytest.mark.needs_tensorflow
 @pytest.mark.parametrize(
     ("op_type", "fill", "width"),
     [
@@ -124,6 +126,7 @@ def test_each_kind_of_table(tmp_path, any_way, op_type, fill, width, default_sha
     )
 
 
+@pytest.mark.needs_tensorflow
 def test_a_dense_table_keeps_its_buckets_and_refuses_its_marks(tmp_path, any_way):
     saved = Saved()
     keys, values = np.int64([[-1], [9], [-2], [3]]), np.float32([[0], [1], [2], [3]])
@@ -135,6 +138,7 @@ def test_a_dense_table_keeps_its_buckets_and_refuses_its_marks(tmp_path, any_way
     twins("export")
 
 
+@pytest.mark.needs_tensorflow
 @pytest.mark.parametrize("values", [[1, 2, 3], []])
 def test_odd_contents_load_as_in_tensorflow(tmp_path, values):
     saved = Saved()
@@ -154,6 +158,7 @@ def compare_loading(path):
     return is_alone(ours)
 
 
+@pytest.mark.needs_tensorflow
 @pytest.mark.parametrize(
     ("data", "attrs"),
     [
@@ -176,6 +181,7 @@ def test_vocabulary_files(tmp_path, data, attrs):
     assert compare_loading(file_model(tmp_path, data, **attrs))
 
 
+@pytest.mark.needs_tensorflow
 def test_damaged_vocabulary_files_load_as_in_tensorflow(tmp_path):
     random, alone = np.random.default_rng(2), 0
     pieces = [
@@ -229,6 +235,7 @@ def test_a_table_needs_no_tensorflow_and_outlasts_its_file(tmp_path):
     run_without_tensorflow(code, str(tmp_path))
 
 
+@pytest.mark.needs_tensorflow
 @pytest.mark.parametrize("freeze", [False, True])
 def test_a_session_gets_a_table_from_memory_and_compiles_its_lookups(tmp_path, freeze):
     model = tfcy.load(file_model(tmp_path / "model", b"a\nb\n"), backend="compiled", freeze=freeze)
@@ -277,6 +284,7 @@ def test_a_predictor_looks_words_up(tmp_path):
     assert predictor({"x": strings("b", "c", "a")})["y0"].tolist() == [5, 0, 4]
 
 
+@pytest.mark.needs_tensorflow
 def test_a_write_to_a_table_is_seen_by_the_next_lookup(tmp_path):
     saved = Saved()
     table = add_table(saved, strings("a"), np.int64([4]), "MutableHashTableV2")
@@ -293,6 +301,7 @@ def test_a_write_to_a_table_is_seen_by_the_next_lookup(tmp_path):
         pickle.dumps(model)
 
 
+@pytest.mark.needs_tensorflow
 def test_a_session_leaves_a_table_that_is_not_filled_to_tensorflow():
     graph = tfcy.Graph()
     with graph.as_default():

@@ -1,5 +1,7 @@
 """Values go in and come out in a process that has not loaded TensorFlow."""
 
+import pytest
+
 from tests.standalone.processes import run_without_tensorflow, write_square_model
 from tests.support import installed, run_python
 
@@ -42,6 +44,7 @@ def test_tensors_keep_every_byte_of_their_strings():
     """)
 
 
+@pytest.mark.needs_tensorflow
 def test_a_tensor_from_before_the_library_was_loaded_is_used_in_place_by_many_threads():
     installed("tensorflow")
     run_python("""

@@ -41,6 +41,7 @@ def twins_that_write(folder, op_type, first, specs, **attrs):
     return Twins(saved.save(folder))
 
 
+@pytest.mark.needs_tensorflow
 @pytest.mark.parametrize("dtype", ["f4", "i8", "f2"])
 @pytest.mark.parametrize("op_type", ["Assign", "AssignAdd", "AssignSub"])
 @pytest.mark.parametrize("suffix", ["", "VariableOp"])
@@ -54,6 +55,7 @@ def test_assignments(tmp_path, op_type, suffix, dtype):
         twins("get")
 
 
+@pytest.mark.needs_tensorflow
 @pytest.mark.parametrize("shape", [(2,), (None,), None])
 @pytest.mark.parametrize("dtype", ["f4", "O"])
 def test_an_assignment_may_change_the_shape(tmp_path, any_way, shape, dtype):
@@ -67,6 +69,7 @@ def test_an_assignment_may_change_the_shape(tmp_path, any_way, shape, dtype):
         twins("get")
 
 
+@pytest.mark.needs_tensorflow
 def test_a_large_variable_that_changes_its_shape_goes_to_the_session(tmp_path):
     first = np.ones(2000, "f4")
     twins = twins_that_write(tmp_path, "AssignVariableOp", first, {"x": ("f4", [None])})
@@ -74,6 +77,7 @@ def test_a_large_variable_that_changes_its_shape_goes_to_the_session(tmp_path):
     twins(x=first[:5], stays_alone=False)
 
 
+@pytest.mark.needs_tensorflow
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("how", ["Update", "Add", "Sub", "Min", "Max", "Mul", "Div"])
 @pytest.mark.parametrize("kind", ["Resource", ""])
@@ -87,6 +91,7 @@ def test_scatters_of_rows(tmp_path, kind, how, shape):
         twins("get")
 
 
+@pytest.mark.needs_tensorflow
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_scatter_of_one_number(tmp_path, any_way, shape):
     specs = {"i": ("i4", [None]), "x": ("i4", [])}
@@ -97,6 +102,7 @@ def test_a_scatter_of_one_number(tmp_path, any_way, shape):
         twins("get")
 
 
+@pytest.mark.needs_tensorflow
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("how", ["Update", "Add", "Sub", "Min", "Max"])
 @pytest.mark.parametrize(("kind", "depth"), [("Resource", 1), ("Resource", 2), ("", 2)])
@@ -111,6 +117,7 @@ def test_scatters_by_coordinates(tmp_path, kind, depth, how, shape):
         twins("get")
 
 
+@pytest.mark.needs_tensorflow
 @pytest.mark.parametrize("kind", ["Resource", ""])
 @pytest.mark.parametrize("rows", [5, 60_000])
 def test_an_assignment_to_a_slice(tmp_path, any_way, kind, rows):
@@ -149,6 +156,7 @@ def test_a_failed_call_writes_nothing(tmp_path, any_way):
     assert (counted, rows[:3].tolist(), rows.sum()) == (2, [0, 2, 0], 2)
 
 
+@pytest.mark.needs_tensorflow
 @pytest.mark.parametrize("seed", range(12))
 def test_reads_see_writes_in_the_order_of_control_edges(tmp_path, seed):
     random, saved = np.random.default_rng(seed), Stateful()
@@ -179,6 +187,7 @@ def test_reads_see_writes_in_the_order_of_control_edges(tmp_path, seed):
         twins(str(random.choice(list(saved.signatures))), **inputs)
 
 
+@pytest.mark.needs_tensorflow
 def test_a_reference_variable_is_read_when_its_value_is_used(tmp_path):
     saved = Stateful()
     variable = saved.variable(np.float32([1, 2]), is_reference=True)
@@ -198,6 +207,7 @@ def test_a_reference_variable_is_read_when_its_value_is_used(tmp_path):
         twins.ours.signatures["view"]()
 
 
+@pytest.mark.needs_tensorflow
 def test_variables_that_are_no_plain_arrays_can_be_read(tmp_path):
     saved = Stateful()
     words = saved.variable(np.array([b"a", b"b" * 40], object))
@@ -238,6 +248,7 @@ def test_exported_models_need_no_tensorflow(exported, tmp_path):
     run_without_tensorflow(code, str(exported), str(tmp_path))
 
 
+@pytest.mark.needs_tensorflow
 @pytest.mark.slow
 def test_exported_models_go_on_in_a_copy_and_in_a_session(exported, tmp_path):
     for path, freeze in zip(sorted(exported.glob("*.pickle")), itertools.cycle([False, True])):

@@ -9,6 +9,13 @@
 #define COMPARE_WHOLE_DOUBLES(a, relation, b) AS_BOOL(COMPARE_DOUBLES(a, relation, b))
 #define BITS(T) (8 * (int)sizeof(T##_element))
 
+/* Unless it optimizes, GCC 12 crashes on converting 16 int32 to doubles in one step. */
+#if defined(USE_AVX512) && !defined(__OPTIMIZE__)
+#define TO_DOUBLES(a) _Generic(a, i32: CONVERT(CONVERT(a, i64), f64), default: CONVERT(a, f64))
+#else
+#define TO_DOUBLES(a) CONVERT(a, f64)
+#endif
+
 // clang-format off
 #define COMPARISONS(X, T, compare)                         \
     X(equal_##T, b8, T, T, 2, compare(a, ==, b))             \
@@ -35,7 +42,7 @@
     X(maximum_##T, T, T, T, 2, BLEND((T)(a > b), a, b))    \
     X(minimum_##T, T, T, T, 2, BLEND((T)(a < b), a, b))    \
     X(to_f32_##T, f32, T, T, 1, CONVERT(a, f32))           \
-    X(to_f64_##T, f64, T, T, 1, CONVERT(a, f64))           \
+    X(to_f64_##T, f64, T, T, 1, TO_DOUBLES(a))             \
     X(to_b8_##T, b8, T, T, 1, AS_BOOL(a != 0))             \
     X(to_##T##_f32, T, f32, f32, 1, CONVERT(a, T))         \
     X(to_##T##_f64, T, f64, f64, 1, CONVERT(a, T))         \
@@ -66,7 +73,7 @@
 #define DOUBLE_OPERATIONS(X)                                                \
     COMPARISONS(X, f64, COMPARE_WHOLE_DOUBLES)                              \
     X(to_b8_f64, b8, f64, f64, 1, AS_BOOL(a != 0))                          \
-    X(to_f64_b8, f64, b8, b8, 1, CONVERT(widen_u8((u8)a), f64))             \
+    X(to_f64_b8, f64, b8, b8, 1, TO_DOUBLES(widen_u8((u8)a)))               \
     X(to_f64_f32, f64, f32, f32, 1, CONVERT(a, f64))                        \
     X(to_f32_f64, f32, f64, f64, 1, CONVERT(a, f32))                        \
     X(add_f64, d64, d64, d64, 2, a + b)                                     \
