@@ -206,10 +206,12 @@ def test_memory_does_not_grow_with_the_file(kind, tmp_path):
         print(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
     """
     model, output = tmp_path / doubling(), tmp_path / f"out.{kind}"
-    small, large = (
-        int(run_python(code, model, tmp_path / f"{name}.{kind}", output).stdout)
-        for name in ("small", "large")
-    )
+
+    def peak(name):
+        return int(run_python(code, model, tmp_path / f"{name}.{kind}", output).stdout)
+
+    # The timing of the threads adds up to an eighth to one run's peak. Growth would show in each.
+    small, large = (min(map(peak, [name] * 3)) for name in ("small", "large"))
     assert large < 1.1 * small
 
 
