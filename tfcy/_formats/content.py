@@ -26,9 +26,8 @@ _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _UNPACK = "Unpack it and load the model inside"
 _LFS_POINTER = b"version https://git-lfs"
 _TABLE_END = b"\x57\xfb\x80\x8b\x24\x75\x47\xdb"
-_FOREIGN: list[
-    tuple[int, bytes | tuple[bytes, ...], str, str]
-] = [  # offset, magic, what it is, what to do
+# Each has an offset, the magic bytes there, what the file is, and what to do.
+_FOREIGN: list[tuple[int, bytes | tuple[bytes, ...], str, str]] = [
     (0, _HDF5, "an HDF5 file", "Give the path of a Keras model to tfcy.load"),
     (0, _ZIP, "a zip archive", _UNPACK),
     (4, b"TFL3", "a TensorFlow Lite model", "Run it with LiteRT, or load its source SavedModel"),

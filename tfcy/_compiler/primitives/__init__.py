@@ -14,7 +14,7 @@ and the function that adds it to a builder, which works out its shape and folds 
 | `attention`, `normalize`, `winograd`, `words` | those that only a rewrite adds |
 | `loop`, `carrying` | `Loop` and its parts |
 | `measure` | `Measure`, by which a size depends on values |
-| `routine`, `row_routine` | `Routine`, `Part` and `RowRoutine`, for irregular work |
+| `routine`, `row_routine` | `Routine` and `RowRoutine`, for irregular work |
 
 `base` has the class `Primitive`, whose parameters `record` provides for. `interfaces` says what a
 primitive may ask of other code.

@@ -245,7 +245,7 @@ class Loop(Primitive):
 
 
 class Final(Primitive):
-    """One item of the result of a `Loop`."""
+    """One of the results of a `Loop`, or of a `Routine` that is not plain."""
 
     position: int
 

@@ -10,6 +10,7 @@ from typing import Any
 from tfcy._compiler.layouts import Buffer, Layout
 from tfcy._compiler.primitives.base import Primitive, inputs_of
 from tfcy._compiler.primitives.interfaces import Building, Call, Emitter
+from tfcy._compiler.primitives.loop import Final
 from tfcy._compiler.primitives.measure import elements_of
 from tfcy._compiler.refusals import Invalid, Unsupported
 from tfcy._compiler.steps import invoke_step
@@ -34,7 +35,7 @@ Output = tuple[DType, Sequence[Dim | Found]]
 
 
 class Routine(Primitive):
-    """Its value is its result if `is_plain`, and else the sizes that it finds. See `Part`."""
+    """Its value is its result if `is_plain`, and else the sizes that it finds. See `Final`."""
 
     name: str
     outputs: tuple[Output, ...]
@@ -126,22 +127,6 @@ def _as_found(shape: Sequence[Dim | Found], found: Sequence[Dim]) -> tuple[Dim, 
     return tuple(found[dim.position] if isinstance(dim, Found) else dim for dim in shape)
 
 
-class Part(Primitive):
-    """One result of a `Routine` that is not plain."""
-
-    position: int
-
-    takes_empty = True
-    only_moves = True
-
-    def evaluate(self, call: Call, node: Node) -> Any:
-        return call.arrays[node.inputs[0]][self.position]
-
-    def lower(self, emitter: Emitter, node: Node) -> Layout:
-        buffer = emitter.finals[node.inputs[0]][self.position].buffer
-        return Layout.dense(buffer, node.output().shape)
-
-
 def routine(
     name: str, outputs: Sequence[Output], parameters: Sequence[Dim | float], can_fail: bool
 ) -> Routine:
@@ -180,6 +165,6 @@ def invoke(
     header = b.add(primitive, inputs, INT64, (max(primitive.found_count, 1),))
     found = [b.measure(x, 0) for x in elements_of(b, header)] if primitive.found_count else []
     return [
-        b.add(Part(position), [header], dtype, _as_found(shape, found))
+        b.add(Final(position), [header], dtype, _as_found(shape, found))
         for position, (dtype, shape) in enumerate(outputs)
     ]

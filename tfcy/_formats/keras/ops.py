@@ -18,7 +18,7 @@ from tfcy._messages import format_shape
 Size = int | Tensor
 """A size, which is a scalar of int32 if only a call decides it."""
 INT32 = np.dtype(np.int32)
-_ON_NUMBERS: dict[str, Callable[[int, int], int]] = {
+ON_SIZES: dict[str, Callable[[int, int], int]] = {
     "AddV2": operator.add,
     "Sub": operator.sub,
     "Mul": operator.mul,
@@ -104,7 +104,7 @@ def compute(op: str, a: Size, b: Size) -> Size:
     """Do arithmetic on sizes, at once if both are known."""
     if isinstance(a, Tensor) or isinstance(b, Tensor):
         return apply(op, a, b)
-    return _ON_NUMBERS[op](a, b)
+    return ON_SIZES[op](a, b)
 
 
 def vector(items: Sequence[Size]) -> Tensor:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import operator
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -28,32 +27,19 @@ from tfcy._formats.keras.layers.operations.operands import (
 )
 from tfcy._formats.keras.ops import INT32, Size
 
-_ON_SIZES: dict[str, Callable[[int, int], int]] = {
-    "AddV2": operator.add,
-    "Sub": operator.sub,
-    "Mul": operator.mul,
-    "FloorDiv": operator.floordiv,
-    "FloorMod": operator.mod,
-    "Maximum": max,
-    "Minimum": min,
-}
-
 
 def binary(op: str, a: Tensor, b: Tensor) -> Tensor:
     """Add an op of two operands, and work out what it makes of known sizes."""
     result = ops.apply("Add" if op == "AddV2" and a.dtype.hasobject else op, a, b)
     left, right = held(a), held(b)
-    if op not in _ON_SIZES or not left or not right or result.rank > 1:
+    if op not in ops.ON_SIZES or not left or not right or result.rank > 1:
         return result
     count, items = max(len(left), len(right)), list[Size]()
     for i in range(count):
-        m, n = left[i % len(left)], right[i % len(right)]
-        if isinstance(m, Tensor) or isinstance(n, Tensor):
-            items.append(ops.apply(op, m, n))
-        elif abs(known := _ON_SIZES[op](m, n)) < 2**31:
-            items.append(known)
-        else:
+        item = ops.compute(op, left[i % len(left)], right[i % len(right)])
+        if not isinstance(item, Tensor) and abs(item) >= 2**31:
             return result
+        items.append(item)
     return holding(result, items)
 
 
