@@ -42,7 +42,7 @@ def machine():
 
 
 def measure(name, only):
-    suite = importlib.import_module(f"bench.{name}")
+    suite = importlib.import_module(f"bench.suites.{name}")
     if only:
         return suite.section(only)
     if hasattr(suite, "section"):

@@ -1,4 +1,4 @@
-"""The servers that bench.serving compares: `python -m bench.servers KIND MODEL PORT SETTING`."""
+"""The servers of the `serving` suite: `python -m bench.servers KIND MODEL PORT SETTING`."""
 
 import json
 import os

@@ -1,22 +1,29 @@
 """import-linter holds the layers of the Python modules, but cannot read the compiled ones."""
 
 import re
+from collections import defaultdict
 
 from tests.support import ROOT
 
 PACKAGE = ROOT / "tfcy"
 _LISTED = re.search(r"^layers = \[(.*?)^\]", (ROOT / "pyproject.toml").read_text(), re.S | re.M)[1]
 LAYERS = re.findall('"(.*)"', _LISTED)
-DEPTHS = {name: i for i, layer in enumerate(LAYERS) for name in re.findall(r"\w+", layer)}
+DEPTHS = {name: i for i, layer in enumerate(LAYERS) for name in re.findall(r"[\w.]+", layer)}
+
+
+def layer_of(module):
+    """Return the listed name that a module lies in. `_tables` has a layer for each folder."""
+    parts = module.split(".")
+    return ".".join(parts[:2]) if parts[0] == "_tables" else parts[0]
 
 
 def member(path):
-    """Return the folder or the module at the top of the package that `path` belongs to."""
-    return path.relative_to(PACKAGE).parts[0].partition(".")[0]
+    name = ".".join(path.relative_to(PACKAGE).parts)
+    return layer_of(name).removesuffix(".__init__")
 
 
 def imported_members(text):
-    names = set(re.findall(r"^\s*from tfcy\.(\w+)\S* c?import", text, re.M))
+    names = set(map(layer_of, re.findall(r"^\s*from tfcy\.(\S+) c?import", text, re.M)))
     for listed in re.findall(r"^\s*from tfcy c?import (.*)", text, re.M):
         names.update(item.split()[0] for item in listed.split(", "))
     return names
@@ -24,7 +31,16 @@ def imported_members(text):
 
 def test_every_module_has_a_layer():
     members = {member(path) for path in PACKAGE.rglob("*.p[xy]*") if path.suffix != ".pyc"}
-    assert members - {"__init__", "__main__"} == set(DEPTHS)
+    assert members - {"__init__", "__main__", "_tables"} == set(DEPTHS)
+
+
+def test_no_folder_has_more_than_26_modules():
+    modules = defaultdict(set)
+    for top in ("tfcy", "tests", "bench", "tools"):
+        for path in (ROOT / top).rglob("*"):
+            if path.suffix in (".py", ".pyx", ".pxd", ".c", ".h"):
+                modules[path.parent].add(path.stem)
+    assert not {folder: len(names) for folder, names in modules.items() if len(names) > 26}
 
 
 def test_no_import_points_up():

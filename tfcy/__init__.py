@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 
 from tfcy import dtypes, errors, protos
 from tfcy._values import operators
-from tfcy.models.composite import RaggedValue, SparseValue
+from tfcy._values.composite import RaggedValue, SparseValue
 from tfcy.models.loader import load
 from tfcy.models.model import Model
 from tfcy.models.signature import Signature

@@ -8,6 +8,7 @@ from libc.string cimport memset
 cimport numpy as cnp
 
 from tfcy._capi cimport TF_STRING, TF_Tensor, TF_TensorData
+from tfcy._core.memory cimport LARGE_BYTES
 from tfcy._values.feed cimport (
     AS_LONG_AS_NEEDED,
     Feed,
@@ -18,7 +19,6 @@ from tfcy._values.feed cimport (
     settle,
 )
 from tfcy._values.fetch cimport rank_error
-from tfcy._values.memory cimport LARGE_BYTES
 from tfcy._values.ownership cimport (
     MAX_RANK,
     Layout,
@@ -34,8 +34,8 @@ import math
 
 import numpy as np
 
+from tfcy._tables.columns.containers import was_gathered
 from tfcy._values import dlpack
-from tfcy._values.columns import was_gathered
 from tfcy._values.convert import as_array, is_python_value, view_as
 from tfcy._values.operators import Operand
 from tfcy.dtypes import _from_code, _name, _to_code

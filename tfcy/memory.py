@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, SupportsIndex
 import numpy as np
 
 from tfcy import dtypes
+from tfcy._core import memory
 from tfcy._platform import stats as _stats
-from tfcy._values import memory, ownership
+from tfcy._values import ownership
 from tfcy.errors import InvalidArgumentError
 
 _Shape = SupportsIndex | Sequence[SupportsIndex]

@@ -15,10 +15,12 @@ from typing import TYPE_CHECKING, Any
 from tfcy import _tables
 from tfcy._formats import sources
 from tfcy._run.options import SessionOptions, with_precision
-from tfcy._tables import frames, in_memory, paths, scoring
-from tfcy._tables.inputs import check_rows
-from tfcy._tables.scores import Scores, Summary, reason_name
-from tfcy._values.columns import Table
+from tfcy._tables.columns.containers import Table
+from tfcy._tables.formats import paths
+from tfcy._tables.scoring import frames, in_memory
+from tfcy._tables.scoring import scorer as scoring
+from tfcy._tables.scoring.inputs import check_rows
+from tfcy._tables.scoring.scores import Scores, Summary, reason_name
 from tfcy.errors import InvalidArgumentError
 from tfcy.models.loader import load, picklable_options
 from tfcy.models.lowering import check_signature_is_lowered
@@ -294,7 +296,8 @@ class Predictor:
         1  11      8
         """
         _tables.require("pyarrow")
-        from tfcy._tables import streaming, writers
+        from tfcy._tables.formats import writers
+        from tfcy._tables.jobs import streaming
 
         target = sources.as_path(output)
         kind, _ = writers.format_for(target)

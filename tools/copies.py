@@ -14,7 +14,6 @@ CORE_TESTS = [
     "tests/run",
     "tests/batching",
     "tests/backends",
-    "--ignore=tests/values/test_columns.py",
 ]
 _NOT_SOURCE = shutil.ignore_patterns(
     *(".git", ".venv", ".*_cache", ".hypothesis", "__pycache__"),

@@ -33,12 +33,13 @@ TESTS = (
     *("tests/tables", "tests/serving", "tests/values", "tests/cli", "tests/test_predictor.py"),
     *("tests/formats/keras/test_old_files.py", "tests/formats/keras/test_refusals.py"),
     "--ignore=tests/values/test_string_dtype.py",  # NumPy 1 has no such dtype
-    "--deselect=tests/values/test_columns.py::test_torch_tensors",  # torch takes minutes to install
+    # torch takes minutes to install.
+    "--deselect=tests/tables/columns/test_columns.py::test_torch_tensors",
     "--deselect=tests/cli/test_cli.py::test_info_as_a_script_and_as_a_module",  # tfcy has no script
 )
 # Of the slow tests, these reach the most of grpcio, granian and prometheus_client. That of the
 # access log admits no other line, and TensorFlow 2.18 always prints one.
-SLOW_TESTS = "tests/serving/test_operations.py", "-m", "slow", "-k", "not access_log"
+SLOW_TESTS = "tests/serving/process/test_operations.py", "-m", "slow", "-k", "not access_log"
 ROOT = Path(__file__).resolve().parent.parent
 
 

@@ -28,10 +28,15 @@ _THREADED = (
 )
 # These reach the routines that parse bytes or index by values.
 _ROUTINES = (
-    *("audio", "decoding", "endless_work", "examples", "fourier", "hashing", "linear_algebra"),
-    *("measured_sizes", "numerals", "orderings", "ragged", "regexes", "resizing", "scatters"),
-    *("segments", "sparse", "strings", "suppression", "unicode"),
+    *("test_endless_work", "numbers/test_linear_algebra"),
+    *(f"rearranging/test_{name}" for name in ("measured_sizes", "orderings", "scatters")),
+    *(f"signals/test_{name}" for name in ("audio", "fourier")),
+    *(f"sparse/test_{name}" for name in ("examples", "ragged", "segments", "sparse")),
+    *(f"text/test_{name}" for name in ("decoding", "hashing", "numerals", "regexes")),
+    *(f"text/test_{name}" for name in ("strings", "unicode")),
+    *(f"vision/test_{name}" for name in ("resizing", "suppression")),
 )
+_AUDIO = "tests/compiler/rules/signals/test_audio.py"
 _WHOLE_MODELS = ("test_keyword_spotters", "test_tf_signal")  # slow, and no more telling
 SANITIZERS = {
     "address": {
@@ -40,8 +45,8 @@ SANITIZERS = {
         "marker": b"__asan_report_load",
         "tests": [
             *CORE_TESTS,
-            *(f"tests/compiler/rules/test_{name}.py" for name in _ROUTINES),
-            *(f"--deselect=tests/compiler/rules/test_audio.py::{name}" for name in _WHOLE_MODELS),
+            *(f"tests/compiler/rules/{name}.py" for name in _ROUTINES),
+            *(f"--deselect={_AUDIO}::{name}" for name in _WHOLE_MODELS),
         ],
     },
     "thread": {

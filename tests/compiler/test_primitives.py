@@ -12,7 +12,7 @@ from tfcy._compiler.pipeline import compile_excerpt
 from tfcy._compiler.primitives.base import Primitive, inputs_of
 from tfcy._compiler.primitives.columns import Columns
 from tfcy._compiler.primitives.map import Map
-from tfcy._compiler.primitives.product import product_step
+from tfcy._compiler.primitives.products.product import product_step
 from tfcy._compiler.primitives.views import Slice, matrices_of
 from tfcy._compiler.rules.table import RULES
 from tfcy._cpu.program import Kernels, chosen_instruction_set

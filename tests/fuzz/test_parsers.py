@@ -26,13 +26,13 @@ from tests.support import const, op, placeholder
 from tfcy import dtypes, errors, protos
 from tfcy._formats import sources
 from tfcy._ir import names
+from tfcy._tables.matching import json_values
 from tfcy._tensorflow.graph import GraphHandle
-from tfcy._values import tensor_protos
+from tfcy._values import composite, tensor_protos
 from tfcy._values.fetch import take_array
 from tfcy.data import _damage
-from tfcy.models import composite, json_values
 from tfcy.nn._datasets import read_idx
-from tfcy.serving import json_bodies, json_text, tensors
+from tfcy.serving.protocols import json_bodies, json_text, tensors
 
 SECONDS = float(os.environ.get("TFCY_FUZZ_SECONDS", 0))
 pytestmark = [

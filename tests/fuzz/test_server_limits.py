@@ -22,7 +22,8 @@ from tests.serving.support import (
     serving,
 )
 from tests.support import const, op, placeholder, slow_product, wait_for
-from tfcy.serving import messages, wire
+from tfcy.serving import messages
+from tfcy.serving.protocols import wire
 
 pytestmark = pytest.mark.slow
 

@@ -8,9 +8,9 @@ import tfcy
 from tests.support import run_script, shared_model
 from tfcy import protos, raw_ops
 from tfcy._ir.verdict import RowStatus
-from tfcy._tables import frames, in_memory
-from tfcy._tables.scoring import Scorer
-from tfcy._values.columns import Table
+from tfcy._tables.columns.containers import Table
+from tfcy._tables.scoring import frames, in_memory
+from tfcy._tables.scoring.scorer import Scorer
 
 pytestmark = pytest.mark.slow
 LISTS = [[1], [2, 2, 3, 1, 5], [], [4, 1], [8], [3, 7, 1], [], [2, 6]]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tfcy._values.columns import Table
+from tfcy._tables.columns.containers import Table
 
 
 def test_pandas_gives_a_columns_array_without_making_a_series(monkeypatch):

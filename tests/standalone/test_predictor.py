@@ -22,7 +22,7 @@ def test_files_of_every_format(tmp_path):
     code = """
         import pyarrow as pa, pyarrow.parquet as pq
         from tests.standalone.graphs import lookup_graph
-        from tests.tables.formats import WRITERS
+        from tests.tables.formats.writing import WRITERS
         os.chdir(sys.argv[1])
         model, ids = lookup_graph().write(Path("model.pb")), [3, 499, 500, 7]
         predictor = tfcy.Predictor(model, on_error="null")

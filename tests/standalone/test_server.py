@@ -22,7 +22,7 @@ from tests.standalone.graphs import lookup_graph, lookup_weights
 from tests.standalone.processes import images
 from tests.standalone.sharing import maps_tensorflow, own_megabytes, write_dense_model
 from tests.support import DIGITS, wait_for
-from tests.tables.formats import write_records
+from tests.tables.formats.writing import write_records
 from tfcy._tensorflow import locate
 from tfcy._values import tensor_protos
 from tfcy.serving import messages

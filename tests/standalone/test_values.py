@@ -99,7 +99,7 @@ def test_every_kind_of_feed_reaches_a_compiled_model():
 
 def test_a_compiled_model_takes_strings_that_it_does_not_read(tmp_path):
     code = """
-        from tfcy._values.string_views import as_views
+        from tfcy._core.string_views import as_views
         model, x = tfcy.load(sys.argv[1]), floats(2, 3)
         words = np.array([["a"], [b"b" * 100]], object)
         for value in (words, words.tolist(), tfcy.Tensor(words), as_views(words), words[:0]):

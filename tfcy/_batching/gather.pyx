@@ -10,10 +10,10 @@ from libc.stdlib cimport free, malloc
 from libc.string cimport memcmp, memcpy
 
 from tfcy._capi cimport TF_BOOL, TF_STRING, TF_DataType, TF_TString
+from tfcy._core.tstrings cimport set_string, string_data, string_size
 from tfcy._platform.stats cimport count_copy
 from tfcy._values.feed cimport INLINE_RANK, copy_bools, open_uninitialized
 from tfcy._values.ownership cimport MAX_RANK
-from tfcy._values.tstrings cimport set_string, string_data, string_size
 
 
 cdef enum:

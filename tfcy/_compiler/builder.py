@@ -27,7 +27,7 @@ from tfcy._compiler.primitives.loop import depth_of
 from tfcy._compiler.primitives.map import Map, apply, cast, check_within
 from tfcy._compiler.primitives.measure import Measure, with_known
 from tfcy._compiler.primitives.pad import pad
-from tfcy._compiler.primitives.product import matmul
+from tfcy._compiler.primitives.products.product import matmul
 from tfcy._compiler.refusals import Invalid, Unsupported
 from tfcy._compiler.values import (
     INT32,

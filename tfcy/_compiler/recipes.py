@@ -11,9 +11,9 @@ from tfcy._compiler.encoding import encode
 from tfcy._compiler.lowering import Lowering
 from tfcy._compiler.primitives import ends
 from tfcy._compiler.primitives.lookup_table import LookupTable
-from tfcy._compiler.primitives.pack import NarrowPack, Pack
+from tfcy._compiler.primitives.products.pack import NarrowPack, Pack
+from tfcy._compiler.primitives.products.words import Narrow
 from tfcy._compiler.primitives.views import Reshape, Transpose, views_behind
-from tfcy._compiler.primitives.words import Narrow
 from tfcy._cpu.compiled import (
     Code,
     Computed,

@@ -1,1 +1,1 @@
-"""What every back end needs: a status, the counter of runs, and C arrays that Python owns."""
+"""What every layer needs: blocks of memory, strings in them, a status and the counter of runs."""

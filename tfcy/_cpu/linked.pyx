@@ -18,6 +18,7 @@ from tfcy._backends.executable cimport (
     limit_run,
 )
 from tfcy._backends.variables cimport Borrower, VariableState
+from tfcy._core.memory cimport LARGE_BYTES
 from tfcy._core.run_counter cimport RunCounter, RunGate, begin_run, end_run, forked_without_threads
 from tfcy._core.scratch cimport Scratch
 from tfcy._core.status cimport (
@@ -61,7 +62,6 @@ from tfcy._platform.sync cimport (
 )
 from tfcy._values.feed cimport Feed
 from tfcy._values.fetch cimport Result, release_result
-from tfcy._values.memory cimport LARGE_BYTES
 
 
 cdef extern from "tfcy/_cpu/runner.h" nogil:

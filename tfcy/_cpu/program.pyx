@@ -5,19 +5,19 @@ cimport cython
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcmp, memcpy
 
-from tfcy._cpu cimport runner
-from tfcy._cpu.routine_calls cimport String, Text, routine_table, text_of
-from tfcy._cpu.runner cimport CHECK_FAILED, FINISHED, OUT_OF_MEMORY, Formula, ResultSpec, Rows
-from tfcy._platform.stats cimport count_copy, count_tensors
-from tfcy._values.memory cimport (
+from tfcy._core.memory cimport (
     LARGE_BYTES,
     block_new,
     block_of_strings,
     block_release,
     block_staged,
 )
+from tfcy._core.tstrings cimport TF_TString, set_string
+from tfcy._cpu cimport runner
+from tfcy._cpu.routine_calls cimport String, Text, routine_table, text_of
+from tfcy._cpu.runner cimport CHECK_FAILED, FINISHED, OUT_OF_MEMORY, Formula, ResultSpec, Rows
+from tfcy._platform.stats cimport count_copy, count_tensors
 from tfcy._values.ownership cimport TypeCode
-from tfcy._values.tstrings cimport TF_TString, set_string
 
 import os
 

@@ -8,13 +8,13 @@ from libc.string cimport memset
 
 cimport numpy as cnp
 
+from tfcy._core.memory cimport ALIGNMENT
 from tfcy._cpu.program cimport Workspace, close_workspace
 from tfcy._cpu.routine_calls cimport hold_strings
 from tfcy._cpu.runner cimport FINISHED, Monitor
 from tfcy._platform.stats cimport count_tensors
 from tfcy._platform.sync cimport atomic_add, atomic_load
 from tfcy._values.fetch cimport read_result, release_result
-from tfcy._values.memory cimport ALIGNMENT
 from tfcy._values.ownership cimport MAX_RANK, Layout, TensorOwner, array_on
 
 cnp.import_array()

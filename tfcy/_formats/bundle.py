@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tfcy import dtypes
+from tfcy._core import memory
 from tfcy._formats import checksums, tensor_slices
 from tfcy._formats.bundle_index import LFS_ADVICE, LFS_POINTER, Entry, Index, Piece, read_index
 from tfcy._formats.sorted_table import MalformedError, read_varint
 from tfcy._formats.tensor_slices import Box, common, count, shape_of, within
-from tfcy._values import memory
 from tfcy.errors import (
     DataLossError,
     FailedPreconditionError,

@@ -26,7 +26,7 @@ import numpy as np
 
 from tfcy._messages import list_names
 from tfcy._run.plan import to_thread
-from tfcy._values.columns import is_table
+from tfcy._tables.columns.containers import is_table
 from tfcy._values.convert import as_array
 from tfcy.errors import InvalidArgumentError
 
@@ -57,7 +57,7 @@ cdef class NamedPlan(Plan):
         The inputs that the graph computes if they are not fed. A call without them needs another
         plan.
     spread : callable or None
-        Rewrites each request first; see `tfcy.models.composite.make_spreader`.
+        Rewrites each request first; see `tfcy._values.composite.make_spreader`.
     read_table : callable
         Turns a table into a mapping of inputs.
     output_specs : mapping

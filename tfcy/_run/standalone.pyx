@@ -21,13 +21,13 @@ from tfcy._backends.executable cimport (
     limit_run,
 )
 from tfcy._capi cimport TF_TString
+from tfcy._core.memory cimport block_new
 from tfcy._core.status cimport CODE_CANCELLED, clear_status, set_status
 from tfcy._platform.clock cimport now
 from tfcy._platform.stats cimport count_tensors
 from tfcy._platform.sync cimport atomic_add, atomic_load, atomic_load_pointer, atomic_swap_pointer
 from tfcy._values.feed cimport Feed
 from tfcy._values.fetch cimport MAX_BLOCK_RANK, Result
-from tfcy._values.memory cimport block_new
 from tfcy._values.ownership cimport TypeCode, array_on
 from tfcy._values.strings cimport decode_strings, encode_strings
 

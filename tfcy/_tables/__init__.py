@@ -1,7 +1,13 @@
-"""Scoring tables and files, behind `Predictor` and `tfcy run`.
+"""All that concerns tables. Each folder is a layer of its own, and they go up in this order:
 
-Scoring in memory needs only NumPy. `streaming`, with the readers and writers that it uses, needs
-the `tables` extra, so it is imported where it is first used.
+| Folder | Holds |
+|---|---|
+| `columns/` | the columns of Arrow, pandas and Polars in one form, which any call may be given |
+| `matching/` | the rule by which columns become a signature's inputs |
+| `scoring/`, `formats/` | running a signature on rows; reading and writing files |
+| `jobs/` | scoring files, behind `Predictor.score_files` and `tfcy run` |
+
+`formats/` and `jobs/` need the `tables` extra, so they are imported where they are first used.
 """
 
 from importlib.util import find_spec

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from tfcy import dtypes
-from tfcy._values import columns, dlpack
+from tfcy._tables.columns import containers
+from tfcy._values import dlpack
 from tfcy.errors import InvalidArgumentError, OpError
 
 Array = np.ndarray[Any, Any]
@@ -29,16 +30,16 @@ def is_python_value(value: object) -> bool:
 def as_array(value: Any, dtype: DType | None) -> Array:
     """Return `value` as a plain ndarray, sharing memory where it has any. `dtype` is a hint."""
     if isinstance(value, np.ndarray):
-        return columns.join_rows(np.asarray(columns.without_nulls(value)))
+        return containers.join_rows(np.asarray(containers.without_nulls(value)))
     if is_python_value(value):
         return _from_python(value, dtype)
     if isinstance(value, bytes) and dtype == np.uint8:
         return np.frombuffer(value, np.uint8)
-    if columns.is_column(value):
-        return np.asarray(columns.column_values(value))
+    if containers.is_column(value):
+        return np.asarray(containers.column_values(value))
     if hasattr(value, "__dlpack__"):
         return _from_dlpack_producer(value)
-    array = _read(value if value is None else columns.without_nulls(value))
+    array = _read(value if value is None else containers.without_nulls(value))
     if array.dtype == object and array.ndim == 0 and array[()] is value:
         raise InvalidArgumentError(f"expected an array, got {type(value).__name__}")
     return array
@@ -74,7 +75,7 @@ def _read(value: Any) -> Array:
 
 def _from_python(value: Any, dtype: DType | None) -> Array:
     """Read a Python scalar or nested lists, keeping large integers exact."""
-    value = columns.without_nulls(value)
+    value = containers.without_nulls(value)
     first = value[0] if isinstance(value, list | tuple) and value else None
     if isinstance(first, np.ndarray) and first.dtype == object:
         value = [as_array(row, None) for row in value]

@@ -27,15 +27,16 @@ from tfcy._capi cimport (
     TF_NewTensor,
     TF_TString,
 )
-from tfcy._platform.stats cimport count_copy, count_tensors
-from tfcy._platform.sync cimport atomic_swap_pointer
-from tfcy._values.memory cimport (
+from tfcy._core.memory cimport (
     ALIGNMENT,
     LARGE_BYTES,
     block_new,
     block_of_strings,
     block_staged,
 )
+from tfcy._core.string_views cimport StringViews
+from tfcy._platform.stats cimport count_copy, count_tensors
+from tfcy._platform.sync cimport atomic_swap_pointer
 from tfcy._values.ownership cimport (
     array_on,
     copy_block,
@@ -46,11 +47,10 @@ from tfcy._values.ownership cimport (
     tensor_on_array,
     tensor_on_block,
 )
-from tfcy._values.string_views cimport StringViews
 from tfcy._values.strings cimport encode_strings, encode_views, flatten_strings
 
 from tfcy._messages import format_shape
-from tfcy._values.columns import column_values
+from tfcy._tables.columns.containers import column_values
 from tfcy._values.convert import as_array, check_cast, copy_into, view_as
 from tfcy.dtypes import _from_code, _name
 from tfcy.errors import FailedPreconditionError, InvalidArgumentError, _in_context

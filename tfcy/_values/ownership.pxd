@@ -5,8 +5,8 @@ from libc.stdint cimport int64_t
 cimport numpy as cnp
 
 from tfcy._capi cimport TF_DataType, TF_DeleteTensor, TF_Tensor
+from tfcy._core.memory cimport block_release
 from tfcy._platform.stats cimport count_tensors
-from tfcy._values.memory cimport block_release
 
 
 cdef enum:

@@ -24,6 +24,8 @@ from tfcy._capi cimport (
     TF_TensorType,
     TF_TString,
 )
+from tfcy._core.memory cimport LARGE_BYTES, block_new, block_of_strings
+from tfcy._core.tstrings cimport set_string, string_data, string_size
 from tfcy._platform.pages cimport discard_pages
 from tfcy._platform.stats cimport count_copy, count_pins
 from tfcy._platform.sync cimport (
@@ -31,8 +33,6 @@ from tfcy._platform.sync cimport (
     atomic_replace_pointer,
     atomic_swap_pointer,
 )
-from tfcy._values.memory cimport LARGE_BYTES, block_new, block_of_strings
-from tfcy._values.tstrings cimport set_string, string_data, string_size
 
 from tfcy.dtypes import _from_code
 

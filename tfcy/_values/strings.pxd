@@ -1,7 +1,7 @@
 cimport numpy as cnp
 
+from tfcy._core.string_views cimport StringViews
 from tfcy._values.ownership cimport Layout
-from tfcy._values.string_views cimport StringViews
 
 
 cdef bint holds_strings(value) except -1

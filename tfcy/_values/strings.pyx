@@ -8,20 +8,20 @@ from cpython.unicode cimport PyUnicode_AsUTF8String, PyUnicode_DATA, PyUnicode_G
 cimport numpy as cnp
 
 from tfcy._capi cimport TF_TString
+from tfcy._core.memory cimport LARGE_BYTES, block_of_strings
+from tfcy._core.string_views cimport StringView, StringViews
+from tfcy._core.tstrings cimport set_string, string_data, string_size
 from tfcy._platform.stats cimport count_copy
-from tfcy._values.memory cimport LARGE_BYTES, block_of_strings
 from tfcy._values.ownership cimport MAX_RANK, array_on, counted_block, delete_block
-from tfcy._values.string_views cimport StringView, StringViews
-from tfcy._values.tstrings cimport set_string, string_data, string_size
 
 import math
 
 import numpy as np
 
-from tfcy._values import nested
-from tfcy._values.columns import without_nulls
+from tfcy._tables.columns import nested
+from tfcy._tables.columns.containers import without_nulls
+from tfcy._tables.columns.plain import is_plain
 from tfcy._values.convert import as_array
-from tfcy._values.plain import is_plain
 from tfcy.errors import InvalidArgumentError
 
 cnp.import_array()

@@ -12,11 +12,11 @@ from tfcy._ir.op_effects import Effect
 from tfcy._ir.passes.scoping import ANONYMOUS
 from tfcy._ir.registry import registered_op
 from tfcy._run.signature import call_in_trace
+from tfcy._values import composite
 from tfcy.building import bodies, scopes
 from tfcy.building.values import conform, convert_to_tensor, with_shape
 from tfcy.errors import InvalidArgumentError, UnimplementedError, _in_context
 from tfcy.graph import Graph
-from tfcy.models import composite
 from tfcy.models.composition import scoped_snapshot
 from tfcy.models.definition import ModelDefinition, tensor_names
 from tfcy.models.signature import Signature

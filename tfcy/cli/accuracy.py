@@ -13,10 +13,10 @@ import numpy as np
 import tfcy
 from tfcy._ir.constant import Array
 from tfcy._messages import list_names
+from tfcy._values.composite import spread_parts
 from tfcy._values.convert import _kind
 from tfcy.cli.output import echo_table, printable
 from tfcy.cli.samples import count_rows, sample_inputs
-from tfcy.models.composite import spread_parts
 
 _MAX_ROWS = 4096
 

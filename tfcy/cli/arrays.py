@@ -11,10 +11,10 @@ import numpy as np
 
 import tfcy
 from tfcy._messages import format_shape
-from tfcy._tables import batches, scores
-from tfcy._tables.joining import join_runs
-from tfcy._tables.splitting import Layout, Splitter
-from tfcy._values.nested import Column
+from tfcy._tables.columns.nested import Column
+from tfcy._tables.scoring import batches, scores
+from tfcy._tables.scoring.joining import join_runs
+from tfcy._tables.scoring.splitting import Layout, Splitter
 from tfcy.errors import InvalidArgumentError, OpError, _in_context
 
 _USUAL_ROWS = 256

@@ -15,8 +15,8 @@ from tfcy._ir.graph import Graph
 from tfcy._ir.node import VARIABLE_OPS, Node
 from tfcy._ir.versions import upgrade
 from tfcy._tensorflow import locate
+from tfcy._values import composite
 from tfcy.errors import OpError
-from tfcy.models import composite
 from tfcy.models.context import require_tensorflow
 from tfcy.models.definition import tensor_fields, tensor_names
 from tfcy.models.loading.reading import public_signatures

@@ -18,10 +18,11 @@ import numpy as np
 
 from tfcy._formats import sources
 from tfcy._messages import list_names
-from tfcy._tables import exact_json, paths
+from tfcy._tables.formats import exact_json, paths
+from tfcy._tables.matching import json_values
+from tfcy._tables.matching.column_rule import fold
+from tfcy._values import composite
 from tfcy.errors import InvalidArgumentError, OpError, _in_context
-from tfcy.models import composite, json_values
-from tfcy.models.column_rule import fold
 from tfcy.models.signature import Signature
 
 _DAMAGED = (

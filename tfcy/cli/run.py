@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import click
 
 from tfcy._formats import files, sources
-from tfcy._tables import paths
-from tfcy._tables.scoring import ON_ERROR
+from tfcy._tables.formats import paths
+from tfcy._tables.scoring.scorer import ON_ERROR
 from tfcy.cli import options, reading, tables, writing
 from tfcy.cli.arrays import run_in_batches
 

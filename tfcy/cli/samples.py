@@ -9,8 +9,8 @@ import numpy as np
 
 import tfcy
 from tfcy import dtypes
+from tfcy._values.composite import RaggedSpec, SparseSpec
 from tfcy._values.convert import _kind
-from tfcy.models.composite import RaggedSpec, SparseSpec
 
 
 def sample_inputs(

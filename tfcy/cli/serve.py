@@ -183,7 +183,8 @@ def serve(**flags: Any) -> None:
         flags["rest_api_port"] = 0  # A plain port would be a way around the TLS for gRPC.
     _check(flags)
     try:
-        from tfcy.serving import launch, listening, logs, stopping, supervisor
+        from tfcy.serving import logs
+        from tfcy.serving.process import launch, listening, stopping, supervisor
     except ImportError as error:
         raise click.ClickException(str(error)) from None
 

@@ -14,21 +14,22 @@ import numpy as np
 
 from tfcy import _tables
 from tfcy._formats import sources
-from tfcy._tables import exact_json, frames, in_memory, paths, scores
-from tfcy._tables.scores import Scores
-from tfcy._tables.scoring import Scorer
-from tfcy._tables.splitting import ALL_AT_ONCE
-from tfcy._values import columns as column_readers
-from tfcy._values.columns import Table
+from tfcy._tables.columns import containers
+from tfcy._tables.columns.containers import Table
+from tfcy._tables.formats import exact_json, paths
+from tfcy._tables.matching import json_values
+from tfcy._tables.matching.column_rule import Match
+from tfcy._tables.scoring import frames, in_memory, scores
+from tfcy._tables.scoring.scorer import Scorer
+from tfcy._tables.scoring.scores import Scores
+from tfcy._tables.scoring.splitting import ALL_AT_ONCE
 from tfcy.cli import reading
 from tfcy.errors import InvalidArgumentError, _in_context
-from tfcy.models import json_values
-from tfcy.models.column_rule import Match
 from tfcy.models.signature import Signature
 from tfcy.specs import TensorSpec
 
 if TYPE_CHECKING:
-    from tfcy._tables.dataset import Dataset
+    from tfcy._tables.jobs.dataset import Dataset
 
 _LONGEST_FIRST_LINE = 16 << 20
 
@@ -114,7 +115,8 @@ def _have_same_keys(inputs: Sequence[str]) -> bool:
 def write_table(signature: Signature, inputs: Sequence[str], target: Path, flags: Flags) -> None:
     """Score the inputs, and write the results in one of the formats for tables."""
     _tables.require("pyarrow")
-    from tfcy._tables import streaming, writers
+    from tfcy._tables.formats import writers
+    from tfcy._tables.jobs import streaming
 
     kind, _ = writers.format_for(target)
     scorer = _scorer(signature, flags, list(flags.keep) or None)
@@ -137,7 +139,7 @@ def _kept_batch(kept: dict[str, Any], output_format: str) -> Any:
     """Convert arrays, and lists from JSON. Those are text if no other type holds them unchanged."""
     import pyarrow as pa
 
-    from tfcy._tables import text
+    from tfcy._tables.formats import text
 
     def convert(name: str, values: Any) -> tuple[Any, Any]:
         if isinstance(values, np.ndarray):
@@ -164,7 +166,7 @@ def score_files(
     _tables.require("pyarrow")
     import pyarrow as pa
 
-    from tfcy._tables import streaming
+    from tfcy._tables.jobs import streaming
 
     scorer = _scorer(signature, flags, list(flags.keep))
     dataset = _dataset(scorer, found, flags, None)
@@ -227,12 +229,12 @@ def _document(
 
 def _kept_values(name: str, column: Any, as_array: bool) -> Any:
     def as_objects() -> Any:
-        return column.to_pylist() if column_readers.is_column(column) else column
+        return column.to_pylist() if containers.is_column(column) else column
 
     try:
         if not as_array:
             return as_objects()
-        read = column_readers.read(column)
+        read = containers.read(column)
     except (InvalidArgumentError, OverflowError):
         raise InvalidArgumentError(
             f"the column {name!r} has values that {'.npz' if as_array else 'JSON'} cannot hold; "
@@ -298,7 +300,7 @@ def _parse_value(text: str, spec: TensorSpec) -> Any:
 def _dataset(
     scorer: Scorer, found: paths.Found, flags: Flags, output_format: str | None
 ) -> Dataset:
-    from tfcy._tables import streaming
+    from tfcy._tables.jobs import streaming
 
     return streaming.open_dataset(
         scorer,

@@ -10,9 +10,10 @@ from typing import IO, Any
 import numpy as np
 
 from tfcy import dtypes
+from tfcy._tables.matching import json_values
+from tfcy._values import composite
 from tfcy._values.convert import plain_numbers
 from tfcy.errors import InvalidArgumentError, _in_context
-from tfcy.models import composite, json_values
 
 _ELEMENTS_AT_ONCE = 1 << 16
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from tfcy._tensor import Tensor
 from tfcy._values import nest
+from tfcy._values.composite import RaggedValue, SparseValue
 from tfcy.building import scopes, tracing
 from tfcy.building.values import convert_to_tensor
 from tfcy.errors import InvalidArgumentError, _in_context
 from tfcy.graph import Graph
-from tfcy.models.composite import RaggedValue, SparseValue
 from tfcy.specs import Shape, TensorSpec
 
 

@@ -8,9 +8,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tfcy import protos
+from tfcy._core.memory import trim_heap
 from tfcy._formats import sources
 from tfcy._run.options import with_precision
-from tfcy._values.memory import trim_heap
 from tfcy.models.lowering import check_model_is_lowered
 from tfcy.models.model import Model
 from tfcy.models.opening import open_file

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfcy import dtypes, protos, specs
-from tfcy.models import composite
-from tfcy.models.composite import RaggedSpec, SparseSpec
+from tfcy._values import composite
+from tfcy._values.composite import RaggedSpec, SparseSpec
 from tfcy.specs import Shape, TensorSpec
 
 DEFAULT_SIGNATURE = "serving_default"

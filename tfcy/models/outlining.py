@@ -8,8 +8,8 @@ from typing import Any
 from tfcy import protos, specs
 from tfcy._ir.graph import Graph
 from tfcy._ir.node import PLACEHOLDERS, VARIABLE_OPS, WITH_DEFAULT
+from tfcy._values import composite
 from tfcy.errors import OpError, UnknownNameError, _in_context
-from tfcy.models import composite
 from tfcy.models.definition import NOTED_SHAPES, tensor_names
 from tfcy.models.outline import INFERRED, Binding, GraphTensor, Outline
 

@@ -12,9 +12,9 @@ from tfcy._ir.op_effects import Effect
 from tfcy._messages import list_names
 from tfcy._platform.locks import cached_property
 from tfcy._run.signature import NamedPlan, SignatureBase
+from tfcy._values import composite
+from tfcy._values.composite import SparseValue
 from tfcy.errors import InvalidArgumentError, OpError, UnknownNameError, _in_context
-from tfcy.models import composite
-from tfcy.models.composite import SparseValue
 from tfcy.models.context import ModelContext, PlanRequest, may_decline
 from tfcy.models.outline import INFERRED, Binding, Outline, Run, names_in
 from tfcy.models.seeds import unused_seeds
@@ -22,8 +22,8 @@ from tfcy.specs import TensorSpec
 
 if TYPE_CHECKING:
     from tfcy._run.profiles import Profile
+    from tfcy._tables.matching.column_rule import ColumnRule
     from tfcy.graph import Output
-    from tfcy.models.column_rule import ColumnRule
 
 _MAX_VARIANTS = 64
 
@@ -55,7 +55,7 @@ class _TableReader:
         self._arguments = arguments
 
     def rule(self, **options: Any) -> ColumnRule:
-        from tfcy.models.column_rule import ColumnRule
+        from tfcy._tables.matching.column_rule import ColumnRule
 
         return ColumnRule(*self._arguments, **options)
 

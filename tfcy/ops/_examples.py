@@ -10,10 +10,10 @@ from tfcy import dtypes
 from tfcy import raw_ops as raw
 from tfcy._messages import format_shape
 from tfcy._tensor import Tensor
+from tfcy._values.composite import SparseValue
 from tfcy.building import scopes
 from tfcy.building.values import Like, conform, convert_to_tensor
 from tfcy.errors import InvalidArgumentError, _in_context
-from tfcy.models.composite import SparseValue
 from tfcy.ops import _shapes
 from tfcy.specs import TensorSpec, as_shape
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tfcy import raw_ops as raw
+from tfcy._values.composite import RaggedValue
 from tfcy.building.values import Like, Value, convert_to_tensor
 from tfcy.errors import InvalidArgumentError
-from tfcy.models.composite import RaggedValue
 from tfcy.ops import _array, _creation, _shapes, math
 from tfcy.ops._makers import unary
 

@@ -21,8 +21,8 @@ from prometheus_client.utils import floatToGoString
 from tfcy.serving import messages
 from tfcy.serving.budget import Budget, Reservation
 from tfcy.serving.histogram import Histogram
-from tfcy.serving.repository import Repository
-from tfcy.serving.servable import Servable
+from tfcy.serving.repository.repository import Repository
+from tfcy.serving.repository.servable import Servable
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 Snapshot = dict[tuple[str, tuple[str, ...]], list[float]]

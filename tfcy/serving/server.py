@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 from tfcy._formats import sources
 from tfcy.errors import InvalidArgumentError, UnimplementedError
 from tfcy.serving import config
-from tfcy.serving.asgi import AsgiApp
 from tfcy.serving.budget import Budget
 from tfcy.serving.metrics import Metrics
 from tfcy.serving.options import Options
-from tfcy.serving.repository import Repository
-from tfcy.serving.rest import RestApp
+from tfcy.serving.protocols.asgi import AsgiApp
+from tfcy.serving.protocols.rest import RestApp
+from tfcy.serving.protocols.warmup import warm_up
+from tfcy.serving.repository.repository import Repository
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -88,7 +89,7 @@ class ModelServer:
         else:
             raise InvalidArgumentError("give either a model's path or a model config file")
         self._options = options or Options()
-        self._repository = Repository(read_config, self._options, self._first_models)
+        self._repository = Repository(read_config, self._options, warm_up, self._first_models)
         self._budget = Budget(self._options)
         self._metrics = Metrics(self._repository, self._budget)
         self._reload: Callable[[list[config.ModelConfig]], None] = self._repository.configure
@@ -113,7 +114,7 @@ class ModelServer:
         ...     await server.start()
         ...     await server.wait_for_termination()
         """
-        from tfcy.serving.rpc import Services
+        from tfcy.serving.protocols.rpc import Services
 
         services = Services(self._repository, self._budget, self._metrics, self._reload)
         server.add_generic_rpc_handlers(services.handlers())

@@ -10,8 +10,8 @@ and the function that adds it to a builder, which works out its shape and folds 
 | `concat`, `pad`, `gather`, `overwrite` | `Concat`, `Pad`, `Gather` and `Overwrite`, which move |
 | `map`, `casts`, `bucketize` | `Map` and `Bucketize`, which work element by element |
 | `row_kernel`, `columns` | `RowKernel` and `Columns`, which work along one axis |
-| `product`, `double_product`, `pack`, `window` | products, `Pack` and `Window`, for tiles |
-| `attention`, `normalize`, `winograd`, `words` | those that only a rewrite adds |
+| `products/` | `Product`, `Attention` and `Winograd`, and those that lay out their operands |
+| `window`, `normalize` | `Window` and `Normalize` |
 | `loop`, `carrying` | `Loop` and its parts |
 | `measure` | `Measure`, by which a size depends on values |
 | `routine`, `row_routine` | `Routine` and `RowRoutine`, for irregular work |

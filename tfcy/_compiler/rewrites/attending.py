@@ -6,10 +6,10 @@ from collections.abc import Callable, Container
 from itertools import pairwise
 
 from tfcy._compiler.builder import Builder
-from tfcy._compiler.primitives.attention import Attention, Link
 from tfcy._compiler.primitives.ends import Stored
 from tfcy._compiler.primitives.map import Map, operation_of
-from tfcy._compiler.primitives.product import Product
+from tfcy._compiler.primitives.products.attention import Attention, Link
+from tfcy._compiler.primitives.products.product import Product
 from tfcy._compiler.primitives.row_kernel import RowKernel
 from tfcy._compiler.primitives.views import Broadcast, Reshape, Transpose, base_of
 from tfcy._compiler.rewrites.algebra import number_of, sole_user, sole_users, unreshaped

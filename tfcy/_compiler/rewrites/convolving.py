@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from tfcy._compiler.primitives.pad import Pad
-from tfcy._compiler.primitives.product import Product
+from tfcy._compiler.primitives.products.product import Product
+from tfcy._compiler.primitives.products.winograd import POINTS, SQUARE, Winograd
 from tfcy._compiler.primitives.views import Patches, Reshape, is_row_for_each_patch
-from tfcy._compiler.primitives.winograd import POINTS, SQUARE, Winograd
 from tfcy._compiler.rewrites.algebra import number_of
 from tfcy._compiler.rewrites.draft import Draft
 from tfcy._compiler.steps import ceil_div

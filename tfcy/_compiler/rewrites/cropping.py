@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tfcy._compiler.builder import Builder
 from tfcy._compiler.primitives.map import Map
-from tfcy._compiler.primitives.product import Product
+from tfcy._compiler.primitives.products.product import Product
 from tfcy._compiler.primitives.views import Patches, Reshape
 from tfcy._compiler.primitives.window import Window, WindowAxis, patches
 from tfcy._compiler.rewrites.convolving import patches_of

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Container, Iterator
 
 from tfcy._compiler.primitives.loop import Carry, First, Item, Loop, depth_of
-from tfcy._compiler.primitives.product import ItemProduct, Product
+from tfcy._compiler.primitives.products.product import ItemProduct, Product
 from tfcy._compiler.primitives.views import Reshape, View
 from tfcy._compiler.rewrites.draft import Draft
 from tfcy._compiler.steps import ceil_div

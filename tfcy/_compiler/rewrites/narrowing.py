@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from tfcy._compiler.builder import Builder
 from tfcy._compiler.primitives.gather import Gather
-from tfcy._compiler.primitives.pack import pack_narrow
-from tfcy._compiler.primitives.product import ItemProduct, NarrowProduct, Product
+from tfcy._compiler.primitives.products.pack import pack_narrow
+from tfcy._compiler.primitives.products.product import ItemProduct, NarrowProduct, Product
+from tfcy._compiler.primitives.products.words import WordFormat, narrow, widen
 from tfcy._compiler.primitives.views import base_of
-from tfcy._compiler.primitives.words import WordFormat, narrow, widen
 from tfcy._compiler.rewrites.convolving import patches_of, without_zeros
 from tfcy._compiler.rewrites.draft import Draft, drop_unused
 from tfcy._compiler.rewrites.weights import find_weights

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tfcy._compiler.primitives.base import primitive_of
 from tfcy._compiler.primitives.ends import Stored
 from tfcy._compiler.primitives.gather import Gather
-from tfcy._compiler.primitives.pack import NarrowPack, pack
+from tfcy._compiler.primitives.products.pack import NarrowPack, pack
 from tfcy._compiler.primitives.views import Slice, Transpose, base_of, copy, views_behind
 from tfcy._compiler.rewrites.draft import Draft
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 
 from tfcy._compiler.primitives.map import Map
-from tfcy._compiler.primitives.product import Product
+from tfcy._compiler.primitives.products.product import Product
 from tfcy._compiler.primitives.views import Reshape, Slice
 from tfcy._compiler.rewrites.draft import Draft, drop_unused
 from tfcy._ir.node import Node, Value

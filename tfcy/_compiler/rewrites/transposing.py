@@ -14,7 +14,7 @@ from tfcy._compiler.primitives.columns import FOLDS, Columns
 from tfcy._compiler.primitives.concat import Concat
 from tfcy._compiler.primitives.map import Map
 from tfcy._compiler.primitives.pad import Pad
-from tfcy._compiler.primitives.product import Product
+from tfcy._compiler.primitives.products.product import Product
 from tfcy._compiler.primitives.row_kernel import RowKernel
 from tfcy._compiler.primitives.row_routine import RowRoutine
 from tfcy._compiler.primitives.views import (

@@ -12,9 +12,9 @@ from typing import IO, Any
 import numpy as np
 
 from tfcy import dtypes
+from tfcy._core import memory
 from tfcy._formats.keras import limits
 from tfcy._ir.constant import Array
-from tfcy._values import memory
 from tfcy.errors import DataLossError, InvalidArgumentError, NotFoundError, OpError
 
 _BUILT_IN_FILTERS = (1, 2, 3, 32000)  # gzip, shuffle, fletcher32 and lzf. Others are plugins.

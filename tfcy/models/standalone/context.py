@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
+from tfcy._core.memory import trim_heap
 from tfcy._cpu.linking import Linker
 from tfcy._cpu.weights import Weight
 from tfcy._ir.constant import Array, Constant
@@ -23,7 +24,6 @@ from tfcy._run.standalone import StandaloneRun
 from tfcy._run.state_store import StateStore
 from tfcy._tensorflow import locate
 from tfcy._values.feed import FeedSpec
-from tfcy._values.memory import trim_heap
 from tfcy._values.nest import Nest
 from tfcy.models.context import ModelContext, PlanRequest, require_tensorflow
 from tfcy.models.outline import Outline, Run, names_in

@@ -13,7 +13,7 @@ import math
 from collections.abc import Sequence
 
 from tfcy._compiler.builder import Builder
-from tfcy._compiler.primitives.product import Product
+from tfcy._compiler.primitives.products.product import Product
 from tfcy._compiler.primitives.window import STILL, WindowAxis, patches, slide
 from tfcy._compiler.rules.table import expect, measured_sizes, rule, static_int, verify
 from tfcy._compiler.rules.vision.geometry import (

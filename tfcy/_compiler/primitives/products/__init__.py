@@ -1,0 +1,1 @@
+"""The primitives that multiply matrices, and those that lay their operands out."""

@@ -1,7 +1,0 @@
-from collections.abc import Iterable, Mapping
-
-from tfcy._values.nested import Array
-
-def parse_examples(
-    records: Iterable[bytes], kinds: Mapping[str, str]
-) -> tuple[dict[str, tuple[Array, Array, Array | None]], dict[int, str]]: ...

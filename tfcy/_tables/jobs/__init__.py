@@ -1,0 +1,1 @@
+"""Scores files, for `Predictor.score_files` and `tfcy run`. This needs the `tables` extra."""

@@ -1,0 +1,179 @@
+"""Gives each kept column one type that holds all its values, and casts its batches to that."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfcy._tables.formats import json_cells
+from tfcy._tables.formats.paths import TableFile
+from tfcy.errors import InvalidArgumentError
+
+_WITHOUT_VIEWS = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
+_PATTERNS = {
+    pa.int64(): r"^(0|-?[1-9]\d{0,17})$",
+    pa.float64(): r"^-?((0|[1-9]\d{0,14})(\.0|\.\d*[1-9])?|[1-9](\.0|\.\d*[1-9])?[eE][-+]\d{1,2})$",
+    pa.bool_(): r"^(?i)(true|false)$",
+}
+_DIGITS_OF_A_FLOAT = 15  # Any number of this many digits comes back from a float64.
+
+
+class TextType:
+    """Finds the type that all the cells of a column plainly have, so that nothing is lost.
+
+    '007', '+49', '1.10' and a number of 30 digits stay text. So do '1' and '1.0' together.
+    """
+
+    def __init__(self) -> None:
+        self._possible = list(_PATTERNS)
+        self._has_values = self._has_integers = self._has_point_zero = False
+
+    def add(self, cells: Any) -> None:
+        if self.is_settled or not len(cells := _empty_as_null(cells).drop_null()):
+            return
+        self._has_values = True
+        if pa.int64() in self._possible and _all_match(cells, _PATTERNS[pa.int64()]):
+            fits_floats = pc.max(pc.binary_length(cells)).as_py() <= _DIGITS_OF_A_FLOAT
+            wider = [pa.float64()] if fits_floats and pa.float64() in self._possible else []
+            self._possible, self._has_integers = [pa.int64(), *wider], True
+        elif pa.float64() in self._possible and self._are_floats(cells):
+            self._possible = [pa.float64()]
+        elif pa.bool_() in self._possible and _all_match(cells, _PATTERNS[pa.bool_()]):
+            self._possible = [pa.bool_()]
+        else:
+            self._possible = []
+
+    def _are_floats(self, cells: Any) -> bool:
+        if not _all_match(cells, _PATTERNS[pa.float64()]):
+            return False
+        self._has_point_zero |= pc.any(pc.ends_with(cells, ".0")).as_py()
+        self._has_integers |= pc.any(pc.ascii_is_decimal(pc.ascii_ltrim(cells, "-"))).as_py()
+        if self._has_point_zero and self._has_integers:
+            return False
+        long = cells.filter(pc.greater(pc.binary_length(cells), _DIGITS_OF_A_FLOAT + 1))
+        printed = long.cast(pa.float64()).cast(pa.string())
+        differs = pc.not_equal(long, printed)  # Mostly, only the notation does.
+        return bool(_digits(long.filter(differs)).equals(_digits(printed.filter(differs))))
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the column is known to be text, so that more cells would change nothing."""
+        return not self._possible
+
+    @property
+    def type(self) -> Any:
+        return self._possible[0] if self._possible and self._has_values else pa.string()
+
+
+def _all_match(cells: Any, pattern: str) -> bool:
+    return bool(pc.all(pc.match_substring_regex(cells, pattern)).as_py())
+
+
+def _digits(numbers: Any) -> Any:
+    """Return the significant digits of numbers that are written as text."""
+    return pc.ascii_trim(pc.replace_substring_regex(numbers, r"[eE].*|[-.]", ""), "0")
+
+
+def _empty_as_null(cells: Any) -> Any:
+    cells = pc.ascii_trim_whitespace(cells)
+    return pc.if_else(pc.equal(cells, ""), None, cells)
+
+
+def from_text(cells: Any, kind: Any) -> Any:
+    """Cast cells to the type that a `TextType` has found for them."""
+    return cells if kind == pa.string() else _empty_as_null(cells).cast(kind)
+
+
+def writable(kind: Any, has_more_files: bool) -> Any:
+    """Return a type that the writers take. A categorical one has room for all files' values.
+
+    Only a whole column stays categorical, since Arrow's files cannot extend a nested dictionary.
+    """
+    if pa.types.is_run_end_encoded(kind):
+        return writable(kind.value_type, has_more_files)
+    if not pa.types.is_dictionary(kind):
+        return _with_dictionaries(kind, _decoded)
+    is_narrow = has_more_files and kind.index_type.bit_width < 32
+    return pa.dictionary(pa.int32() if is_narrow else kind.index_type, _decoded(kind), kind.ordered)
+
+
+def _with_dictionaries(kind: Any, replace: Callable[[Any], Any]) -> Any:
+    """Return a type in which each dictionary type is replaced, at any depth."""
+    if pa.types.is_dictionary(kind):
+        return replace(kind)
+    own = map(kind.field, range(kind.num_fields))
+    fields = [field.with_type(_with_dictionaries(field.type, replace)) for field in own]
+    if pa.types.is_struct(kind):
+        return pa.struct(fields)
+    if pa.types.is_large_list(kind):
+        return pa.large_list(*fields)
+    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.list_(*fields, getattr(kind, "list_size", -1))
+    return kind
+
+
+def _decoded(kind: Any) -> Any:
+    """Return the plain type of the values of a dictionary or a view type."""
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return _WITHOUT_VIEWS.get(str(kind), kind)
+
+
+def common_type(name: str, found: Mapping[Any, TableFile]) -> Any:
+    """Return the type for a column. `found` has each of its types, with a file of that type."""
+    source = next(iter(found.values())).format
+    if source == "tfrecord" and any(map(pa.types.is_list, found)):
+        found = {k if pa.types.is_list(k) else pa.list_(k): v for k, v in found.items()}
+    if len(found.keys() - {pa.null()}) > 1:
+        found = {_decoded(kind): file for kind, file in found.items()}
+    if any(map(pa.types.is_decimal, found)):  # Arrow would leave no room for an integer's digits.
+        found = {pa.decimal128(20) if pa.types.is_integer(k) else k: v for k, v in found.items()}
+    try:
+        schemas = [pa.schema([("column", kind)]) for kind in found]
+        common = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except pa.ArrowException:
+        if source != "jsonl":
+            kinds = " and ".join(f"{kind} in {file.path}" for kind, file in found.items())
+            raise InvalidArgumentError(f"the column {name!r} has the type {kinds}") from None
+        return pa.string()
+    return pa.string() if source == "jsonl" and common == pa.null() else common
+
+
+def cast(column: Any, field: Any, source: str) -> Any:
+    """Cast a batch to the type that its column has in the output, or raise if a value changes.
+
+    `source` is the format of its file.
+    """
+    if column.type == field.type:
+        return column
+    if pa.types.is_run_end_encoded(column.type):
+        column = pc.run_end_decode(column)
+    if pa.types.is_nested(column.type) and not pa.types.is_nested(field.type):
+        if source == "jsonl":
+            return json_cells.Encoder(is_strict=False).encode(column).cast(field.type)
+        column = only_values(column)
+    # Arrow cannot decode a dictionary of views in one step.
+    without_views = _with_dictionaries(
+        column.type, lambda kind: pa.dictionary(kind.index_type, _decoded(kind), kind.ordered)
+    )
+    try:
+        column = column.cast(without_views)
+        result = column.cast(field.type)
+        # Arrow's checks cover every cast but that of a decimal to a float.
+        if "decimal" not in str(column.type) or result.cast(column.type).equals(column):
+            return result
+        cause = "a float would round one of its decimals"
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        cause = str(error)
+    raise InvalidArgumentError(
+        f"the column {field.name!r} is {column.type} here, and does not fit the type "
+        f"{field.type} that it has with the other files: {cause}"
+    )
+
+
+def only_values(lists: Any) -> Any:
+    """Return the one value in each list, or a null."""
+    is_empty = pc.equal(lists.value_lengths(), 0).fill_null(True)
+    return lists.values.take(pc.if_else(is_empty, None, lists.offsets[:-1]))

@@ -1,0 +1,1 @@
+"""Turns the columns of a table, or JSON values, into the inputs of a signature."""

@@ -1,0 +1,1 @@
+"""The processes of `tfcy serve`: ports, signals, workers and the weights that they share."""

@@ -1,0 +1,1 @@
+"""TensorFlow Serving's protocol and the Open Inference Protocol, over HTTP and gRPC."""

@@ -1,0 +1,131 @@
+"""The Open Inference Protocol's gRPC service."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tfcy._values import tensor_protos
+from tfcy._values.convert import check_cast
+from tfcy.errors import InvalidArgumentError
+from tfcy.serving import messages
+from tfcy.serving.budget import Reservation
+from tfcy.serving.protocols import open_inference as v2
+from tfcy.serving.protocols import tensors, wire
+from tfcy.serving.protocols.request import size_in_bytes
+from tfcy.serving.repository.repository import Repository
+from tfcy.serving.work_threads import LARGE_BYTES
+
+SERVICE = "inference.GRPCInferenceService"
+_CONTENTS = {  # For each datatype, the field that holds its values, and that field's dtype.
+    "BOOL": ("bool_contents", "?"),
+    **dict.fromkeys(("INT8", "INT16", "INT32"), ("int_contents", "i4")),
+    "INT64": ("int64_contents", "i8"),
+    **dict.fromkeys(("UINT8", "UINT16", "UINT32"), ("uint_contents", "u4")),
+    "UINT64": ("uint64_contents", "u8"),
+    "FP32": ("fp32_contents", "f4"),
+    "FP64": ("fp64_contents", "f8"),
+    "BYTES": ("bytes_contents", "O"),
+}
+
+
+def _response(method: str, **fields: Any) -> Any:
+    return messages.find(f"inference.{method}Response")(**fields)
+
+
+def _version(text: str) -> int | None:
+    if text and not (text.isascii() and text.isdigit() and len(text) < 20):
+        raise InvalidArgumentError(f"the version must be an integer, got {text!r}")
+    return int(text) if text else None
+
+
+class OpenInference:
+    """The methods of the service. Each takes a request message and returns a response."""
+
+    def __init__(self, repository: Repository) -> None:
+        self._repository = repository
+
+    async def server_live(self, request: Any, reservation: Reservation) -> Any:
+        return _response("ServerLive", live=True)
+
+    async def server_ready(self, request: Any, reservation: Reservation) -> Any:
+        return _response("ServerReady", ready=self._repository.ready)
+
+    async def server_metadata(self, request: Any, reservation: Reservation) -> Any:
+        return _response("ServerMetadata", **v2.server_metadata())
+
+    async def model_ready(self, request: Any, reservation: Reservation) -> Any:
+        is_ready = v2.is_ready(self._repository, request.name, _version(request.version))
+        return _response("ModelReady", ready=is_ready)
+
+    async def model_metadata(self, request: Any, reservation: Reservation) -> Any:
+        version = _version(request.version)
+        with self._repository.acquire(request.name, version) as servable:
+            metadata = v2.model_metadata(self._repository, servable, version)
+        return _response("ModelMetadata", **metadata)
+
+    async def model_infer(self, request: Any, reservation: Reservation) -> Any:
+        reservation.request_id = request.id
+        tensors.check_count(request.inputs, "inputs")
+        tensors.check_count(request.outputs, "outputs")
+        for item in (request, *request.inputs, *request.outputs):
+            v2.check_parameters(item.parameters, _is_set)
+        inputs = _inputs(request)
+        chosen = request.parameters.get("signature_name")
+        name = chosen.string_param if chosen else ""
+        wanted = [item.name for item in request.outputs]
+        version = _version(request.model_version)
+        with self._repository.acquire(request.model_name, version) as servable:
+            reservation.version = servable.version
+            outputs = await v2.run(servable, name, inputs, wanted, reservation)
+        response = _response(
+            "ModelInfer",
+            model_name=servable.name,
+            model_version=str(servable.version),
+            id=request.id,
+        )
+        for name, array in outputs.items():
+            response.outputs.add(name=name, datatype=v2.datatype_of(name, array), shape=array.shape)
+        if (nbytes := size_in_bytes(outputs)) >= LARGE_BYTES:
+            return await reservation.work(nbytes, _with_large_outputs, response, outputs)
+        for array in outputs.values():
+            response.raw_output_contents.append(b"".join(v2.raw_pieces(array)))
+        return response
+
+
+def _is_set(parameter: Any) -> bool:
+    return any(value for _, value in parameter.ListFields())
+
+
+def _inputs(request: Any) -> list[v2.Input]:
+    raw = request.raw_input_contents
+    if not raw:
+        raw = [None] * len(request.inputs)
+    elif len(raw) != len(request.inputs) or any(i.contents.ListFields() for i in request.inputs):
+        raise InvalidArgumentError("with raw_input_contents, every input must be in those alone")
+    return [
+        v2.Input(item.name, item.datatype, item.shape, data, partial(_values, item))
+        for item, data in zip(request.inputs, raw, strict=True)
+    ]
+
+
+def _values(item: Any, dtype: np.dtype[Any]) -> v2.Array:
+    if item.datatype not in _CONTENTS:
+        raise InvalidArgumentError(f"{item.datatype} values must be in raw_input_contents")
+    name, stored = _CONTENTS[item.datatype]
+    for field, _ in item.contents.ListFields():
+        if field.name != name:
+            raise InvalidArgumentError(
+                f"{item.datatype} values must be in {name}, not in {field.name}"
+            )
+    values = tensor_protos.read_repeated(getattr(item.contents, name), stored)
+    return values if values.dtype == dtype else check_cast(values, dtype).astype(dtype)
+
+
+def _with_large_outputs(response: Any, outputs: dict[str, v2.Array]) -> bytes:
+    pieces = [response.SerializeToString()]
+    for array in outputs.values():
+        pieces += wire.field(response.DESCRIPTOR, "raw_output_contents", v2.raw_pieces(array))
+    return b"".join(pieces)
