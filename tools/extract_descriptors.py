@@ -50,8 +50,8 @@ def add_with_dependencies(name, files):
         files[name] = descriptor
 
 
-def describe(name, package, messages, services=None, dependency=()):
-    """Describe a file. A field is 'TYPE NAME', and its number is its place.
+def describe(name, package, messages, services=None, dependency=(), enums=None):
+    """Describe a file. A field is 'TYPE NAME=NUMBER', and by default its number is its place.
 
     A type may begin with 'repeated ', 'map ' for a map from strings, or 'oneof '.
     """
@@ -59,13 +59,17 @@ def describe(name, package, messages, services=None, dependency=()):
     file = descriptor_pb2.FileDescriptorProto(
         name=name, package=package, dependency=dependency, syntax="proto3"
     )
+    for enum, values in (enums or {}).items():
+        file.enum_type.add(
+            name=enum, value=[{"name": v, "number": i} for i, v in enumerate(values)]
+        )
 
     def add_field(message, kind, name, number, label=field.LABEL_OPTIONAL):
         entry = message.field.add(name=name, number=number, label=label)
         if kind.islower():
             entry.type = field.Type.Value(f"TYPE_{kind.upper()}")
         else:
-            entry.type = field.TYPE_MESSAGE
+            entry.type = field.TYPE_ENUM if kind in (enums or ()) else field.TYPE_MESSAGE
             entry.type_name = kind if kind.startswith(".") else f".{package}.{kind}"
         return entry
 
@@ -77,6 +81,7 @@ def describe(name, package, messages, services=None, dependency=()):
         )
         for position, text in enumerate(filter(None, fields.split("; ")), 1):
             *form, kind, key = text.split()
+            key, _, number = key.partition("=")
             if form == ["map"]:
                 pair = message.nested_type.add(
                     name=f"{key.title()}Entry", options={"map_entry": True}
@@ -86,19 +91,24 @@ def describe(name, package, messages, services=None, dependency=()):
             label = (
                 field.LABEL_REPEATED if form in (["map"], ["repeated"]) else field.LABEL_OPTIONAL
             )
-            entry = add_field(message, kind, key, position, label)
+            entry = add_field(message, kind, key, int(number or position), label)
             if form == ["oneof"]:
                 entry.oneof_index = 0
                 if not message.oneof_decl:
                     message.oneof_decl.add(name="parameter_choice")
     for service, methods in (services or {}).items():
-        file.service.add(name=service).method.extend(
-            descriptor_pb2.MethodDescriptorProto(
-                name=m, input_type=f".{package}.{m}Request", output_type=f".{package}.{m}Response"
-            )
-            for m in methods
-        )
+        file.service.add(name=service, method=methods)
     return file
+
+
+def describe_method(name, request=None, streams=False):
+    """Describe a method of the Open Inference Protocol, whose messages are named after it."""
+    return descriptor_pb2.MethodDescriptorProto(
+        name=name,
+        input_type=f".inference.{request or name}Request",
+        output_type=f".inference.{name}Response",
+        **({"client_streaming": True, "server_streaming": True} if streams else {}),
+    )
 
 
 def describe_flag_files():
@@ -119,8 +129,58 @@ def describe_flag_files():
     return describe("tfcy/flag_files.proto", "tensorflow.serving", messages, dependency=wrappers)
 
 
+def triton_messages():
+    """Return the messages of Triton's extensions, with only the fields that tfcy uses."""
+
+    def durations(names):
+        return "; ".join(f"StatisticDuration {name}" for name in names.split())
+
+    model, steps = "string name; string version", "compute_input compute_infer compute_output"
+    refused = ["RepositoryModelLoad", "RepositoryModelUnload", "TraceSetting", "LogSettings"]
+    refused += [
+        f"{memory}SharedMemory{action}"
+        for memory in ("System", "Cuda")
+        for action in ("Status", "Register", "Unregister")
+    ]
+    return {
+        "ModelStreamInferResponse": "string error_message; ModelInferResponse infer_response",
+        "ModelInferHead": "string model_name; string model_version; string id",  # of a request
+        "ModelConfigRequest": model,
+        "ModelConfigResponse": "ModelConfig config",
+        "ModelConfig": (
+            "string name; string platform; ModelVersionPolicy version_policy; "
+            "int32 max_batch_size; repeated ModelInput input; repeated ModelOutput output; "
+            "ModelDynamicBatching dynamic_batching=11; string backend=17"
+        ),
+        "ModelInput": "string name; DataType data_type; repeated int64 dims=4",
+        "ModelOutput": "string name; DataType data_type; repeated int64 dims",
+        "ModelVersionPolicy": "; ".join(
+            f"ModelVersionPolicy.{kind} {kind.lower()}" for kind in ("Latest", "All", "Specific")
+        ),
+        "ModelVersionPolicy.Latest": "uint32 num_versions",
+        "ModelVersionPolicy.All": "",
+        "ModelVersionPolicy.Specific": "repeated int64 versions",
+        "ModelDynamicBatching": (
+            "repeated int32 preferred_batch_size; uint64 max_queue_delay_microseconds"
+        ),
+        "ModelStatisticsRequest": model,
+        "ModelStatisticsResponse": "repeated ModelStatistics model_stats",
+        "ModelStatistics": (
+            f"{model}; uint64 last_inference; uint64 inference_count; uint64 execution_count; "
+            "InferStatistics inference_stats; repeated InferBatchStatistics batch_stats"
+        ),
+        "StatisticDuration": "uint64 count; uint64 ns",
+        "InferStatistics": durations(f"success fail queue {steps} cache_hit cache_miss"),
+        "InferBatchStatistics": f"uint64 batch_size; {durations(steps)}",
+        "RepositoryIndexRequest": "string repository_name; bool ready",
+        "RepositoryIndexResponse": "repeated RepositoryIndexResponse.ModelIndex models",
+        "RepositoryIndexResponse.ModelIndex": f"{model}; string state; string reason",
+        **{f"{method}{part}": "" for method in refused for part in ("Request", "Response")},
+    }
+
+
 def describe_open_inference():
-    """Describe the gRPC service of the Open Inference Protocol."""
+    """Describe the gRPC service of the Open Inference Protocol, with Triton's extensions."""
     parameters = "map InferParameter parameters"
     described = "string name; string datatype; repeated int64 shape"
     tensor = f"{described}; {parameters}; InferTensorContents contents"
@@ -158,10 +218,18 @@ def describe_open_inference():
             "repeated bytes raw_output_contents"
         ),
         "ModelInferResponse.InferOutputTensor": tensor,
+        **triton_messages(),
     }
-    methods = [name.removesuffix("Request") for name in messages if name.endswith("Request")]
+    methods = [
+        describe_method(n.removesuffix("Request")) for n in messages if n.endswith("Request")
+    ]
+    methods.append(describe_method("ModelStreamInfer", "ModelInfer", streams=True))
+    types = (
+        "INVALID BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FP16 FP32 FP64 STRING BF16"
+    )
+    enums = {"DataType": [f"TYPE_{name}" for name in types.split()]}
     services = {"GRPCInferenceService": methods}
-    return describe("tfcy/open_inference.proto", "inference", messages, services)
+    return describe("tfcy/open_inference.proto", "inference", messages, services, enums=enums)
 
 
 def write(descriptors, folder):

@@ -24,7 +24,7 @@ from tfcy.specs import TensorSpec
 
 Array = np.ndarray[Any, Any]
 
-_DTYPES = {
+DTYPES = {
     "BOOL": "bool",
     "BYTES": "string",
     "BF16": "bfloat16",
@@ -35,7 +35,7 @@ _DTYPES = {
         for bits in (8, 16, 32, 64)
     },
 }
-_DATATYPES = {name: datatype for datatype, name in _DTYPES.items()}
+_DATATYPES = {name: datatype for datatype, name in DTYPES.items()}
 _LENGTH = struct.Struct("<I")
 # Triton's extensions that would change what a request means.
 _UNSUPPORTED = ("classification", "shared_memory_region", "sequence_id")
@@ -144,11 +144,11 @@ def _whole_of(name: str, outputs: Iterable[str]) -> str:
 
 
 def _dtype(item: Input) -> np.dtype[Any]:
-    if not isinstance(item.datatype, str) or item.datatype not in _DTYPES:
+    if not isinstance(item.datatype, str) or item.datatype not in DTYPES:
         raise InvalidArgumentError(
-            f"input {item.name!r}: the datatype must be one of {list_names(_DTYPES)}"
+            f"input {item.name!r}: the datatype must be one of {list_names(DTYPES)}"
         )
-    return dtypes.as_dtype(_DTYPES[item.datatype])
+    return dtypes.as_dtype(DTYPES[item.datatype])
 
 
 def _size_in_bytes(item: Input) -> int:

@@ -2,23 +2,39 @@
 
 from __future__ import annotations
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tfcy._ir.op_effects import MAY_CHANGE
 from tfcy._values import tensor_protos
 from tfcy._values.convert import check_cast
 from tfcy.errors import InvalidArgumentError
 from tfcy.serving import messages
 from tfcy.serving.budget import Reservation
+from tfcy.serving.metrics import Metrics
 from tfcy.serving.protocols import open_inference as v2
+from tfcy.serving.protocols import open_inference_extensions as extensions
 from tfcy.serving.protocols import tensors, wire
 from tfcy.serving.protocols.request import size_in_bytes
 from tfcy.serving.repository.repository import Repository
 from tfcy.serving.work_threads import LARGE_BYTES
 
+Method = Callable[[Any, Reservation], Awaitable[Any]]  # It returns a message, or its bytes.
 SERVICE = "inference.GRPCInferenceService"
+_REFUSED = {  # Each method comes with the extension that it needs.
+    **dict.fromkeys(("RepositoryModelLoad", "RepositoryModelUnload"), "model_control"),
+    **{
+        f"{memory}SharedMemory{action}": f"{memory.lower()}_shared_memory"
+        for memory in ("System", "Cuda")
+        for action in ("Status", "Register", "Unregister")
+    },
+    "TraceSetting": "trace",
+    "LogSettings": "logging",
+}
 _CONTENTS = {  # For each datatype, the field that holds its values, and that field's dtype.
     "BOOL": ("bool_contents", "?"),
     **dict.fromkeys(("INT8", "INT16", "INT32"), ("int_contents", "i4")),
@@ -44,8 +60,24 @@ def _version(text: str) -> int | None:
 class OpenInference:
     """The methods of the service. Each takes a request message and returns a response."""
 
-    def __init__(self, repository: Repository) -> None:
-        self._repository = repository
+    def __init__(self, repository: Repository, metrics: Metrics) -> None:
+        self._repository, self._metrics = repository, metrics
+
+    def methods(self) -> dict[str, tuple[str, Method]]:
+        """Return each method by its name, with its label in the metrics."""
+        return {
+            "ServerLive": ("live", self.server_live),
+            "ServerReady": ("server_ready", self.server_ready),
+            "ServerMetadata": ("server_metadata", self.server_metadata),
+            "ModelReady": ("ready", self.model_ready),
+            "ModelMetadata": ("model_metadata", self.model_metadata),
+            "ModelInfer": ("infer", self.model_infer),
+            "ModelStreamInfer": ("infer", self.model_infer),
+            "ModelConfig": ("config", self.model_config),
+            "ModelStatistics": ("stats", partial(_refuse, "statistics")),
+            "RepositoryIndex": ("index", self.repository_index),
+            **{name: ("unsupported", partial(_refuse, needs)) for name, needs in _REFUSED.items()},
+        }
 
     async def server_live(self, request: Any, reservation: Reservation) -> Any:
         return _response("ServerLive", live=True)
@@ -66,7 +98,21 @@ class OpenInference:
             metadata = v2.model_metadata(self._repository, servable, version)
         return _response("ModelMetadata", **metadata)
 
-    async def model_infer(self, request: Any, reservation: Reservation) -> Any:
+    async def model_config(self, request: Any, reservation: Reservation) -> Any:
+        version = _version(request.version)
+        config = await extensions.model_config(self._repository, request.name, version)
+        return _response("ModelConfig", config=config)
+
+    async def repository_index(self, request: Any, reservation: Reservation) -> Any:
+        if request.repository_name:
+            raise InvalidArgumentError("the server has one repository, which has no name")
+        models = extensions.repository_index(self._repository, request.ready)
+        return _response("RepositoryIndex", models=models)
+
+    async def model_infer(
+        self, request: Any, reservation: Reservation, previous: asyncio.Task[None] | None = None
+    ) -> Any:
+        """Run a request. If it may change the model, it waits for the `previous` of its stream."""
         reservation.request_id = request.id
         tensors.check_count(request.inputs, "inputs")
         tensors.check_count(request.outputs, "outputs")
@@ -79,6 +125,8 @@ class OpenInference:
         version = _version(request.model_version)
         with self._repository.acquire(request.model_name, version) as servable:
             reservation.version = servable.version
+            if previous is not None and servable.signature(name)._effects & MAY_CHANGE:
+                await previous
             outputs = await v2.run(servable, name, inputs, wanted, reservation)
         response = _response(
             "ModelInfer",
@@ -93,6 +141,10 @@ class OpenInference:
         for array in outputs.values():
             response.raw_output_contents.append(b"".join(v2.raw_pieces(array)))
         return response
+
+
+async def _refuse(extension: str, request: Any, reservation: Reservation) -> Any:
+    raise extensions.refusal(extension)
 
 
 def _is_set(parameter: Any) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -22,12 +22,12 @@ from tfcy.serving.budget import Budget, Reservation
 from tfcy.serving.failures import as_op_error, fill_status, short_message
 from tfcy.serving.metrics import Metrics
 from tfcy.serving.protocols import inference, parsed_size
-from tfcy.serving.protocols.open_inference_grpc import SERVICE, OpenInference
+from tfcy.serving.protocols.open_inference_grpc import SERVICE, Method, OpenInference
+from tfcy.serving.protocols.open_inference_streams import Failure, InferStreams
 from tfcy.serving.protocols.receiving import MessageReceiver
 from tfcy.serving.protocols.unread import UnreadAnswers
 from tfcy.serving.repository.repository import Repository
 
-_Method = Callable[[Any, Reservation], Awaitable[Any]]  # It returns a message, or its bytes.
 _STATUS_CODES = {code.value[0]: code for code in grpc.StatusCode}
 SERVICES = (f"{messages.PACKAGE}.PredictionService", f"{messages.PACKAGE}.ModelService", SERVICE)
 _SHORT_MESSAGE = 8 << 10  # Whatever it holds, such a message is parsed in a moment.
@@ -59,11 +59,13 @@ async def _parse_within_limits(
     return await reservation.work(len(data), parse, data)
 
 
-def _set_status(context: Any, error: OpError) -> int:
-    """Fail a call with an error, and return the error's code."""
-    context.set_code(_STATUS_CODES[error.error_code])
-    context.set_details(short_message(error))
-    return error.error_code
+def _failure(error: OpError) -> Failure:
+    return error.error_code, short_message(error)
+
+
+def _set_status(context: Any, failure: Failure) -> None:
+    context.set_code(_STATUS_CODES[failure[0]])
+    context.set_details(failure[1])
 
 
 def _log_call(call: str, code: int, context: Any, reservation: Reservation) -> None:
@@ -90,10 +92,11 @@ class Services:
         self._configure = reload
         self._receiver = MessageReceiver(budget)
         self.unread = UnreadAnswers(budget.options.timeout, socket_path)
+        self._v2 = OpenInference(repository, metrics)
+        self.streams = InferStreams(self._v2, budget.options, self._receiver._read, self.unread)
 
     def handlers(self) -> list[Any]:
-        v2 = OpenInference(self._repository)
-        methods: dict[str, tuple[str, _Method]] = {  # Each comes with its label in the metrics.
+        methods: dict[str, tuple[str, Method]] = {  # Each comes with its label in the metrics.
             "Predict": ("predict", partial(self._infer, inference.predict)),
             "Classify": ("classify", partial(self._infer, inference.classify)),
             "Regress": ("regress", partial(self._infer, inference.regress)),
@@ -101,12 +104,7 @@ class Services:
             "GetModelMetadata": ("metadata", partial(self._infer, inference.metadata)),
             "GetModelStatus": ("status", self._status),
             "HandleReloadConfigRequest": ("reload", self._reload),
-            "ServerLive": ("live", v2.server_live),
-            "ServerReady": ("server_ready", v2.server_ready),
-            "ServerMetadata": ("server_metadata", v2.server_metadata),
-            "ModelReady": ("ready", v2.model_ready),
-            "ModelMetadata": ("model_metadata", v2.model_metadata),
-            "ModelInfer": ("infer", v2.model_infer),
+            **self._v2.methods(),
         }
         return [
             grpc.method_handlers_generic_handler(
@@ -119,18 +117,20 @@ class Services:
             for service in SERVICES
         ]
 
-    def _handler(self, descriptor: Any, label: str, method: _Method) -> Any:
+    def _handler(self, descriptor: Any, label: str, method: Method) -> Any:
         """Wrap a method in the parsing, the limits and the records that all calls share."""
         request_type = descriptor.input_type
         parse = messages.find(request_type.full_name).FromString
         schema = parsed_size.MessageSchema(request_type)
         is_probe = label in _PROBES
 
-        async def handle(message: Any, context: Any) -> bytes:
-            model, code, answer = "", 0, b""
+        async def answer(data: bytes | None, context: Any, method: Method) -> bytes | Failure:
+            """Answer one request. If `data` is None, its message has yet to be received."""
+            model, code = "", 0
             reservation = Reservation(self._budget, context.time_remaining())
             try:
-                data = message if is_probe else await self._receiver.receive(context)
+                if data is None:
+                    data = await self._receiver.receive(context)
                 reservation.add(0 if is_probe else len(data))
                 try:
                     if len(data) < _SHORT_MESSAGE:
@@ -141,21 +141,34 @@ class Services:
                     raise InvalidArgumentError(f"the bytes are no {request_type.name}") from None
                 model = _model_of(request)[0]
                 response = await method(request, reservation)
-                answer = response if type(response) is bytes else response.SerializeToString()
+                return response if type(response) is bytes else response.SerializeToString()
             except asyncio.CancelledError:  # The client has gone, or its deadline has passed.
                 is_late = context.time_remaining() == 0
                 code = DeadlineExceededError.error_code if is_late else CancelledError.error_code
                 raise
             except Exception as cause:
-                code = _set_status(context, as_op_error(cause))
+                code, _ = failure = _failure(as_op_error(cause))
+                return failure
             finally:
                 reservation.release()
                 self._metrics.record(model, "grpc", label, code, reservation)
                 if self._repository.options.access_log:
                     _log_call(f"{descriptor.name} {model}", code, context, reservation)
-            self.unread.watch(context, len(answer))
-            return answer
 
+        async def handle(message: Any, context: Any) -> bytes:
+            result = await answer(message if is_probe else None, context, method)
+            if not isinstance(result, bytes):
+                _set_status(context, result)
+                result = b""
+            self.unread.watch(context, len(result))
+            return result
+
+        async def handle_stream(_: Any, context: Any) -> None:
+            if failure := await self.streams.serve(answer, context):
+                _set_status(context, failure)
+
+        if descriptor.name == "ModelStreamInfer":
+            return grpc.stream_stream_rpc_method_handler(handle_stream)
         if is_probe:
             return grpc.unary_unary_rpc_method_handler(handle)
         # gRPC reads a unary method's message at once, but a stream's only when asked to. The two

@@ -118,6 +118,12 @@ class Repository:
             raise NotFoundError(f"Could not find {which} of model {name}")
         return response
 
+    def states(self) -> dict[str, dict[int, tuple[str, OpError | None]]]:
+        """Return the state of every known version and its error, by model."""
+        with self._states_lock:
+            known = {name: dict(states) for name, states in self._states.items()}
+        return {name: {} for name in self.models} | known
+
     def configure(self, configs: Sequence[ModelConfig], strict: bool = True) -> None:
         """Serve exactly these models, or raise and change nothing.
 

@@ -75,14 +75,14 @@ class SignatureQueue:
             }
         if options.batching is not None and _can_merge(signature, self._assume_independent):
             self._batcher = _ServerBatcher(signature, True, run_limit, **settings)
-            self._merge_rows = settings.get("max_batch_size", DEFAULT_BATCH_SIZE)
+            self.merge_rows = settings.get("max_batch_size", DEFAULT_BATCH_SIZE)
             # The event loop's runner neither waits for more requests nor pads.
             batcher_only = ("max_wait", "allowed_batch_sizes", "pad_value")
             self._needs_batcher = any(map(settings.get, batcher_only))
         else:
             kept = {key: settings[key] for key in ("max_queue", "workers")}
             self._batcher = _ServerBatcher(signature, False, run_limit, **kept)
-            self._merge_rows = 0
+            self.merge_rows = 0
             self._needs_batcher = False
 
     def warm_up(self) -> None:
@@ -139,7 +139,7 @@ class SignatureQueue:
         if seconds >= HANDOVER_SECONDS or size_of(sample) == math.inf:
             return None
         return EventLoopRunner(
-            self.signature, sample, seconds, self._merge_rows, self._assume_independent
+            self.signature, sample, seconds, self.merge_rows, self._assume_independent
         )
 
     def run(self, inputs: dict[str, Any], reservation: Reservation) -> Awaitable[dict[str, Any]]:
