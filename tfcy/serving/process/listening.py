@@ -198,6 +198,7 @@ class _Listeners:
 
     async def drain(self) -> None:
         """Close the ports, and wait for the last answers to be sent."""
+        self._services.streams.end()
         budget = self._server._budget
         # The ports stay open for the requests that are under way, so that probes are answered.
         accepted = budget.begun
