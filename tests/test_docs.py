@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import tokenizers
 
 import tfcy
 from tests.formats.keras import writing
@@ -24,8 +25,11 @@ PAGES = [README, CONTRIBUTING, ROOT / "CHANGELOG.md", *MANUAL]
 # These must work as pasted: in order, and with no files but those of a clone.
 RECIPES = [README, *sorted(ROOT.glob("docs/cookbook/*.md"))]
 OTHER_PAGES = [page for page in MANUAL if page not in RECIPES]
+EXPORT_ENCODER = "python scratch/export_encoder.py"  # It downloads a model, so it has a stand-in.
 # .ci/run and tests/test_packages.py install tfcy, and the benchmarks are no test.
-RUN_ELSEWHERE = re.compile(r"^(pip install|micromamba create|python -m bench)\b.*", re.M)
+RUN_ELSEWHERE = re.compile(
+    rf"^(pip install|micromamba create|python -m bench|{EXPORT_ENCODER})\b.*", re.M
+)
 
 
 def snippets(page):
@@ -76,6 +80,22 @@ def _own_files(tmp_path):
         writing.write_weights(file, writing.WEIGHTS)
 
 
+def write_encoder(folder):
+    """Write a tiny sentence encoder, with the signature and the files of the recipe's."""
+    table = np.random.default_rng(0).normal(size=(3, 4)).astype(np.float32)
+
+    @tfcy.function(input_signature=[tfcy.TensorSpec([None, None], "int32")] * 2)
+    def embed(input_ids, attention_mask):
+        mask = tfcy.ops.cast(attention_mask, "float32")[..., None]
+        return {"embedding": tfcy.ops.reduce_sum(tfcy.ops.gather(table, input_ids) * mask, 1)}
+
+    tfcy.save(embed, folder)
+    words = tokenizers.models.WordLevel({"[UNK]": 0, "ferry": 1, "soup": 2}, "[UNK]")
+    tokenizer = tokenizers.Tokenizer(words)
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+
 def run(command, folder):
     programs = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     variables = {**os.environ, "PATH": programs}
@@ -102,6 +122,8 @@ def test_a_recipe_works_as_pasted(page, clone):
     script = "".join(as_shell(*snippet) for snippet in snippets(page))
     if "tensorflow_serving" in script:
         installed("tensorflow_serving")
+    if EXPORT_ENCODER in script:
+        write_encoder(clone / "scratch" / "encoder")
     run_shell(script, clone)
 
 
@@ -145,6 +167,14 @@ def test_the_paths_for_contributors_exist():
     pattern = r"(?<![\w/])(?:tfcy|tests|tools|docs)/[\w/.-]*"
     paths = re.findall(pattern, CONTRIBUTING.read_text())
     assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
+def test_the_modules_in_the_architecture_exist():
+    text = (ROOT / "docs" / "architecture.md").read_text()
+    names = re.findall(r"`((?:_[a-z]+|models|serving)(?:[./][a-z_]+)+?)(?:/|\.pxd)?`", text)
+    paths = [ROOT / "tfcy" / name.replace(".", "/") for name in names]
+    assert paths
+    assert [path for path in paths if not any(path.parent.glob(f"{path.name}*"))] == []
 
 
 def test_the_cython_snippet_is_the_example_that_the_tests_build():

@@ -42,8 +42,9 @@ def spelled(ops):
 def row(module, ops):
     paragraphs = [" ".join(text.split()) for text in sys.modules[module].__doc__.split("\n\n")]
     title = re.match(r"Rules for (?:the )?(.*?)(?:\.$|\. )", paragraphs[0])[1]
-    limits = [text.removeprefix("Limits:") for text in paragraphs if text.startswith("Limits:")]
-    return f"{title} | {spelled(ops)} |{''.join(limits)}"
+    limits = [text.removeprefix("Limits: ") for text in paragraphs if text.startswith("Limits:")]
+    sentences = "".join(f" {text[0].upper()}{text[1:]}" for text in limits)
+    return f"{title} | {spelled(ops)} |{sentences}"
 
 
 def current_page():

@@ -31,7 +31,7 @@ RETURNED = {
     "stats": "memory.Stats",
     "runtime info": "library.RuntimeInfo",
     "batcher stats": "batcher.BatcherStats",
-    "scoring summary": "_tables.scores.Summary",
+    "scoring summary": "_tables.scoring.scores.Summary",
     "sparse spec": "models.composite.SparseSpec",
     "ragged spec": "models.composite.RaggedSpec",
 }

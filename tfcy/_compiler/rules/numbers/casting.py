@@ -1,8 +1,7 @@
 """Rules for casts.
 
-Limits: float16 and bfloat16 are computed in float32, and rounded only where float32 values enter,
-before comparisons and as results. A float beyond an integer's range may give another integer than
-in TensorFlow, which leaves that undefined.
+Limits: A float beyond an integer's range may give another integer than in TensorFlow, which leaves
+that undefined.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Rules for decoding labels, and for histograms.
+"""Rules for decoding labels and making histograms.
 
 Limits: `CTCBeamSearchDecoder` is left to TensorFlow.
 """

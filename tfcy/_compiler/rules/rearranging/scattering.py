@@ -1,4 +1,4 @@
-"""Rules for scatters, and for updates of slices and rows."""
+"""Rules for scatters, and updates of slices and rows."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """Rules for complex numbers.
 
-Limits: complex128 is left to TensorFlow, and so are `Prod`, linear algebra and rarer functions,
+Limits: TensorFlow runs complex128, and also `Prod`, linear algebra and rarer functions,
 such as `Log1p`, on complex64. Where a product, a quotient or an exponential is not finite, a part
 may be NaN in place of an infinity.
 """

@@ -1,4 +1,4 @@
-"""Rules for cutting signals into frames, and for windows."""
+"""Rules for frames and windows of signals."""
 
 from __future__ import annotations
 

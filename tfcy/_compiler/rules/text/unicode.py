@@ -1,4 +1,4 @@
-"""Rules for Unicode, and for the case of letters.
+"""Rules for Unicode and the case of letters.
 
 Limits: Input must be in UTF-8. Cases and scripts are those of Unicode 16, in no particular locale.
 """

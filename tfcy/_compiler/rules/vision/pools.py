@@ -1,4 +1,4 @@
-"""Rules for pooling, and for other windows over images and volumes.
+"""Rules for pooling and other windows over images and volumes.
 
 Limits: Channels may come first. A window with more than 65,536 elements along its sides, or 128 for
 32-bit integers and 64-bit numbers, is left to TensorFlow, as is fractional pooling.
