@@ -152,7 +152,7 @@ def triton_messages():
             "int32 max_batch_size; repeated ModelInput input; repeated ModelOutput output; "
             "ModelDynamicBatching dynamic_batching=11; string backend=17"
         ),
-        "ModelInput": "string name; DataType data_type; repeated int64 dims=4",
+        "ModelInput": "string name; DataType data_type; repeated int64 dims=4; bool optional=8",
         "ModelOutput": "string name; DataType data_type; repeated int64 dims",
         "ModelVersionPolicy": "; ".join(
             f"ModelVersionPolicy.{kind} {kind.lower()}" for kind in ("Latest", "All", "Specific")

@@ -96,3 +96,22 @@ def test_every_route_stays(tmp_path):
         ):
             with pytest.raises(grpc.RpcError, match="the bytes are no"):
                 client.call(method, b"\xff", "PredictResponse")
+        for model in ("/v2/models/m", "/v2/models/m/versions/1"):
+            assert "inputs" in client.ok(model)
+            assert client.ok(f"{model}/ready")["ready"]
+            x = {"name": "x", "datatype": "FP32", "shape": [1], "data": [1]}
+            assert client.ok(f"{model}/infer", {"inputs": [x]})["outputs"][0]["data"] == [2]
+            assert "max_batch_size" in client.ok(f"{model}/config")
+            assert "model_stats" in client.ok(f"{model}/stats")
+        for path in ("/v2", "/v2/health/live", "/v2/health/ready", "/v2/models/stats"):
+            assert client.ok(path)
+        assert client.ok("/v2/repository/index", b"")
+        service = "/inference.GRPCInferenceService"
+        for method in (
+            *("ServerLive", "ServerReady", "ServerMetadata", "ModelReady", "ModelMetadata"),
+            *("ModelInfer", "ModelConfig", "ModelStatistics", "RepositoryIndex"),
+        ):
+            with pytest.raises(grpc.RpcError, match="the bytes are no"):
+                client.channel.unary_unary(f"{service}/{method}")(b"\xff")
+        [answer] = client.channel.stream_stream(f"{service}/ModelStreamInfer")(iter([b"\xff"]))
+        assert b"the bytes are no" in answer

@@ -4,6 +4,7 @@ from libc.stdint cimport int64_t, uint64_t
 from tfcy._backends.caller cimport Caller
 from tfcy._backends.executable cimport Outcome
 from tfcy._batching.gather cimport Slice
+from tfcy._batching.tally cimport Tally
 from tfcy._core.scratch cimport Scratch
 from tfcy._core.status cimport Status
 from tfcy._run.plan cimport Plan
@@ -55,6 +56,9 @@ cdef void describe_job(Job* job, Plan plan, Feed* feeds, const Policy* policy) n
 cdef bint jobs_join(Job* a, Job* b, Plan plan, const Policy* policy) noexcept nogil
 cdef void run_jobs(
     Plan plan, Job** jobs, int count, const Policy* policy, Caller* caller
+) noexcept nogil
+cdef void count_runs(
+    Tally tally, Plan plan, Job** jobs, size_t count, int64_t nanoseconds
 ) noexcept nogil
 cdef object job_error(Plan plan, Job* job)
 cdef void release_job(Job* job) noexcept nogil

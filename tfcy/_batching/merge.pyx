@@ -10,6 +10,7 @@ from tfcy._backends.caller cimport check_signals, is_interrupted, raise_interrup
 from tfcy._backends.executable cimport DECLINED, DONE, FAILED, NEEDS_WHOLE_FEEDS, NO_MEMORY, Run
 from tfcy._batching.gather cimport can_join, count_rows, gather, locate_rows, shape_key
 from tfcy._core.status cimport clear_status, was_interrupted
+from tfcy._platform.clock cimport now
 from tfcy._platform.sync cimport atomic_add
 from tfcy._run.plan cimport Requests, at_index
 from tfcy._values.feed cimport free_feed, close_feed
@@ -213,6 +214,23 @@ cdef inline bint succeeded(Job* job) noexcept nogil:
     return job.batch != NULL and job.batch.outcome == DONE and job.batch.unbatched_result < 0
 
 
+cdef void count_runs(
+    Tally tally, Plan plan, Job** jobs, size_t count, int64_t nanoseconds
+) noexcept nogil:
+    """Count the runs in which jobs have succeeded. Several runs share the time by their jobs."""
+    cdef size_t i, first = 0
+    cdef int64_t rows = 0
+    for i in range(count):
+        rows += jobs[i].rows.count
+        if i + 1 < count and jobs[i + 1].batch == jobs[i].batch:
+            continue
+        if succeeded(jobs[i]):
+            if rows < 0:
+                rows = count_rows(jobs[i].rows.feeds, plan.feed_count)
+            tally.add_run(rows, i + 1 - first, nanoseconds * (i + 1 - first) // count)
+        first, rows = i + 1, 0
+
+
 cdef object job_error(Plan plan, Job* job):
     """Return the error of a job that has run, or None if it succeeded."""
     if succeeded(job):
@@ -352,8 +370,13 @@ cdef bint may_merge(Plan plan, tuple ranks, bint assume_independent, size_t coun
     return plan.merge_check.allows(ranks, assume_independent)
 
 
-def run_merged(Plan plan not None, requests, max_batch_size, bint assume_independent):
-    """Run a list of requests in as few batches as possible, and return their results in order."""
+def run_merged(
+    Plan plan not None, requests, max_batch_size, bint assume_independent, Tally tally=None
+):
+    """Run a list of requests in as few batches as possible, and return their results in order.
+
+    If all of them succeed, their runs are added to `tally`.
+    """
     cdef int64_t max_rows = positive_integer("max_batch_size", max_batch_size, 2**30)
     check_mergeable(plan)
     cdef Requests bound = Requests(plan, requests)
@@ -362,6 +385,7 @@ def run_merged(Plan plan not None, requests, max_batch_size, bint assume_indepen
     cdef Job* jobs = <Job*>memory.ptr
     cdef Job** order = <Job**>(jobs + count)
     cdef Job* failed
+    cdef int64_t start
     cdef Policy policy = Policy(NULL, 0, NULL)
     cdef Caller caller = Caller(NULL, 0, NULL)
     cdef bint ranks_vary = bool(plan.merge_check.open_ranks)
@@ -375,6 +399,7 @@ def run_merged(Plan plan not None, requests, max_batch_size, bint assume_indepen
                     plan, open_ranks(plan, feeds), assume_independent, count
                 )
             describe_job(&jobs[i], plan, feeds, &policy if merges else NULL)
+        start = now()
         with nogil:
             failed = run_all(plan, order, count, max_rows, &caller)
         raise_interruption(&caller)
@@ -382,6 +407,8 @@ def run_merged(Plan plan not None, requests, max_batch_size, bint assume_indepen
             error = job_error(plan, failed)
             is_unbatched = failed.batch != NULL and failed.batch.unbatched_result >= 0
             raise error if is_unbatched else at_index(error, failed - jobs, "batch")
+        if tally is not None:
+            count_runs(tally, plan, order, count, now() - start)
         splitter = Splitter(plan)
         return [splitter.result(&jobs[i]) for i in range(count)]
     finally:

@@ -5,6 +5,7 @@ from libc.stdint cimport int64_t
 
 from tfcy._backends.caller cimport Caller
 from tfcy._batching.merge cimport Job, Policy
+from tfcy._batching.tally cimport Tally
 from tfcy._core.scratch cimport Scratch
 from tfcy._platform.sync cimport pthread_cond_t, pthread_mutex_t
 from tfcy._run.plan cimport Plan
@@ -82,6 +83,7 @@ cdef class Queue:
     cdef RequestState* unreported  # the finished requests that `take_finished` has yet to return
     cdef RequestState** unreported_end
     cdef QueueStats totals
+    cdef readonly Tally tally
 
     cdef void init_lock(self) noexcept nogil
     cdef bint lacks_threads(self) noexcept nogil

@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from typing import Any, final
 
 from tfcy._batching.pending import PendingRequest
+from tfcy._batching.tally import Tally
 from tfcy._run.plan import Plan
 from tfcy._tensor import Tensor
 from tfcy.errors import OpError
@@ -26,6 +27,8 @@ class Queue:
     ) -> Queue: ...
     @property
     def plan(self) -> Plan: ...
+    @property
+    def tally(self) -> Tally: ...
     @property
     def needs_replacing(self) -> bool: ...
     def work(self) -> None: ...

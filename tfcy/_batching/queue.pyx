@@ -7,7 +7,7 @@ from cpython.ref cimport Py_DECREF, Py_INCREF
 
 from tfcy._backends.caller cimport handles_signals, raise_interruption
 from tfcy._batching.gather cimport count_rows
-from tfcy._batching.merge cimport check_mergeable, jobs_join, open_ranks, run_jobs
+from tfcy._batching.merge cimport check_mergeable, count_runs, jobs_join, open_ranks, run_jobs
 from tfcy._core.run_counter cimport closed_error, fork_count, forked_without_threads
 from tfcy._platform.clock cimport NEVER, now
 from tfcy._platform.sync cimport (
@@ -101,6 +101,7 @@ cdef class Queue:
         self.max_rows = max_rows
         self.max_wait = <int64_t>(max_wait * 1e9)
         self.size_counts = Scratch(max_rows + 1, sizeof(int64_t))
+        self.tally = Tally(max_rows)
         self.allowed_sizes = Scratch(len(allowed_sizes), sizeof(int64_t))
         self.padding = Scratch(plan.feed_count, sizeof(void*))
         self.pad_tensors = list(padding)
@@ -424,10 +425,13 @@ cdef class Queue:
         (<int64_t*>self.size_counts.ptr)[max(rows, 0)] += 1
         self.runners += 1
         pthread_mutex_unlock(&self.lock)
+        cdef int64_t start = now()
         run_jobs(self.plan, <Job**>batch, count, &self.policy, caller)
+        cdef int64_t nanoseconds = now() - start
         if self.fork_count != fork_count:  # a signal handler forked during the run
             self.init_lock()
         pthread_mutex_lock(&self.lock)
+        count_runs(self.tally, self.plan, <Job**>batch, count, nanoseconds)
         for i in range(count):
             self.finish(batch[i], &to_wake)
         if to_wake != NULL:

@@ -3,18 +3,25 @@
 
 cimport cython
 from cpython cimport array
+from cpython.time cimport time
 
 import array
 
 
 @cython.final
 cdef class Histogram:
-    """Counts values by the first of the rising `bounds` that they do not exceed."""
+    """Counts values by the first of the rising `bounds` that they do not exceed.
+
+    If it `is_timed`, `last_time` is when it last counted one, in seconds since the epoch.
+    """
 
     cdef array.array bounds, counts
     cdef double total
+    cdef bint is_timed
+    cdef readonly double last_time
 
-    def __cinit__(self, bounds):
+    def __cinit__(self, bounds, bint is_timed=False):
+        self.is_timed = is_timed
         self.bounds = array.array("d", bounds)
         self.counts = array.array("q", [0] * (len(bounds) + 1))
 
@@ -25,6 +32,8 @@ cdef class Histogram:
             i += 1
         self.counts.data.as_longlongs[i] += times
         self.total += value * times
+        if self.is_timed:
+            self.last_time = time()
 
     @cython.critical_section
     def figures(self):

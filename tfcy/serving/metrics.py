@@ -98,6 +98,12 @@ _FAMILIES = {
     "process_open_fds": _Family("gauge", "", "Open file descriptors"),
     "process_max_fds": _Family("gauge", "", "The limit on file descriptors"),
     "process_start_time_seconds": _Family("gauge", "", "When the oldest process started"),
+    # These are for Triton's statistics, and are not on the page.
+    "successes": _Family("hidden", "model version", "Requests, seconds, seconds queued or running"),
+    "failures": _Family("hidden", "model version", "The same"),
+    "last_request": _Family("hidden", "model version", "Seconds since the epoch"),
+    "runs": _Family("hidden", "model version", "Runs, rows, nanoseconds that requests ran"),
+    "runs_of_size": _Family("hidden", "model version rows", "Runs, their nanoseconds"),
 }
 
 
@@ -105,7 +111,7 @@ class Series:
     """The histograms for the requests of one version, protocol, method and outcome."""
 
     def __init__(self) -> None:
-        self.seconds, self.examples = Histogram(_SECONDS), Histogram(_POWERS_OF_TWO)
+        self.seconds, self.examples = Histogram(_SECONDS, is_timed=True), Histogram(_POWERS_OF_TWO)
         self.latency, self.runtime = Histogram(_MICROSECONDS), Histogram(_MICROSECONDS)
 
 
@@ -203,6 +209,11 @@ def _request_figures(
     if method not in _GRPC_NAMES:
         return figures
     figures[f"{_TFS}request_count", (model, status)] = [sum(seconds[:-1])]
+    if version is not None:
+        labels = (model, str(version))
+        totals = [sum(seconds[:-1]), seconds[-1], series.runtime.figures()[-1] / 1e6]
+        figures["failures" if code else "successes", labels] = totals
+        figures["last_request", labels] = [series.seconds.last_time]
     if not code:
         api = _GRPC_NAMES[method] if protocol == "grpc" else method
         figures[f"{_TFS}request_latency", (model, api, protocol.upper())] = series.latency.figures()
@@ -230,6 +241,10 @@ def _version_figures(servable: Servable) -> Snapshot:
         ("tfcy_queue_seconds", labels): [*counts, waited],
         ("tfcy_batch_size", labels): sizes.figures(),
     }
+    for tally in servable.tallies():
+        _add(figures, {("runs", labels): [tally.runs, tally.rows, tally.request_nanoseconds]})
+        for rows, totals in tally.sizes().items():
+            _add(figures, {("runs_of_size", (*labels, str(rows))): list(totals)})
     if (batching := servable.options.batching) is not None:
         pool = batching.get("thread_pool_name", "batch_threads")
         figures[f"{_TFS}batching_session:queuing_latency", (pool,)] = [*counts, waited * 1e6]
@@ -257,12 +272,16 @@ def _add(total: Snapshot, more: Snapshot) -> None:
             total[key] = figures
         elif key[0] == "process_start_time_seconds":
             total[key] = min(total[key], figures)
+        elif key[0] == "last_request":
+            total[key] = max(total[key], figures)
         else:
             total[key] = [a + b for a, b in zip(total[key], figures, strict=True)]
 
 
 def _families(snapshot: Snapshot) -> Iterator[Metric]:
     for name, (kind, label_names, text, bounds) in _FAMILIES.items():
+        if kind == "hidden":
+            continue
         family = Metric(name.removesuffix("_total") if kind == "counter" else name, text, kind)
         for (_, values), figures in sorted(item for item in snapshot.items() if item[0][0] == name):
             labels = dict(zip(label_names.split(), values, strict=True))

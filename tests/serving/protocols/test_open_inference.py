@@ -8,43 +8,16 @@ import pytest
 import tritonclient.grpc
 import tritonclient.http
 from tritonclient.grpc import service_pb2, service_pb2_grpc
-from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+from tritonclient.utils import InferenceServerException
 
 import tfcy
+from tests.serving.protocols.triton import Triton
 from tests.serving.support import serving, write_config
 from tests.support import DIGITS, assert_same, floats
 from tfcy._values.composite import spread_parts
 
 INFER = "/v2/models/{}/infer"
 HEADER_LENGTH = "Inference-Header-Content-Length"
-
-
-class Triton:
-    def __init__(self, kind, server):
-        self.kind, self.module = kind, tritonclient.grpc if kind == "grpc" else tritonclient.http
-        if kind == "grpc":
-            arguments = [("grpc.enable_http_proxy", 0)]
-            self.client = self.module.InferenceServerClient(
-                f"127.0.0.1:{server.port}", channel_args=arguments
-            )
-        else:
-            self.client = self.module.InferenceServerClient(f"127.0.0.1:{server.rest_port}")
-
-    def infer(self, model, arrays, wanted=None, **options):
-        form = {} if self.kind == "grpc" else {"binary_data": self.kind == "binary"}
-        inputs = []
-        for name, array in arrays.items():
-            inputs.append(
-                self.module.InferInput(name, array.shape, np_to_triton_dtype(array.dtype))
-            )
-            inputs[-1].set_data_from_numpy(array, **form)
-        outputs = wanted and [self.module.InferRequestedOutput(name, **form) for name in wanted]
-        return self.client.infer(model, inputs, outputs=outputs, **options)
-
-    def as_json(self, method, *arguments):
-        return getattr(self.client, method)(
-            *arguments, **({"as_json": True} if self.kind == "grpc" else {})
-        )
 
 
 @pytest.fixture(params=["json", "binary", "grpc"])
@@ -59,7 +32,8 @@ def test_health_and_metadata(triton):
     assert (client.is_server_live(), client.is_server_ready()) == (True, True)
     asked = [("digits", ""), ("digits", "1"), ("digits", "2"), ("absent", "")]
     assert [client.is_model_ready(*model) for model in asked] == [True, True, False, False]
-    assert triton.as_json("get_server_metadata")["extensions"] == ["binary_tensor_data"]
+    extensions = ["binary_tensor_data", "model_configuration", "model_repository", "statistics"]
+    assert triton.as_json("get_server_metadata")["extensions"] == extensions
     metadata = triton.as_json("get_model_metadata", "digits")
     [image] = metadata["inputs"]
     assert (metadata["versions"], image["name"], image["datatype"]) == (["1"], "image", "FP32")

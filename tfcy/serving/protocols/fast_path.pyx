@@ -38,7 +38,7 @@ cdef class FastPath:
     """
 
     cdef readonly object models
-    cdef object repository, runner, output, sizes
+    cdef object repository, runner, output
     cdef Plan plan
     cdef object observe_seconds, observe_latency, observe_runtime
     cdef int rank
@@ -59,7 +59,6 @@ cdef class FastPath:
             return
         [spec], [self.output] = queue.inputs.values(), queue.signature.outputs
         self.runner, self.plan = queue.loop_runner, queue.signature._plan
-        self.sizes = self.runner.sizes
         self.rank = len(spec.shape or ())
         max_bytes = min(servable.options.max_tensor_bytes, queue.loop_runner.max_bytes)
         self.max_numbers = max_bytes / spec.dtype.itemsize
@@ -109,8 +108,7 @@ cdef class FastPath:
             answer = dumps(document, option=WITH_ARRAYS)
         else:
             answer = json_writing.dump(document)
-        runner.requests += 1
-        self.sizes[array.shape[0]] += 1
+        runner.record(array.shape[0], run_seconds)
         cdef double seconds = now() / 1e9 - start
         self.observe_seconds(seconds)
         self.observe_latency(seconds * 1e6)

@@ -55,7 +55,8 @@ class Input(NamedTuple):
 
 
 def server_metadata() -> dict[str, Any]:
-    return {"name": "tfcy", "version": tfcy.__version__, "extensions": ["binary_tensor_data"]}
+    extensions = ["binary_tensor_data", "model_configuration", "model_repository", "statistics"]
+    return {"name": "tfcy", "version": tfcy.__version__, "extensions": extensions}
 
 
 def is_ready(repository: Repository, name: str, version: int | None) -> bool:

@@ -21,12 +21,13 @@ from tfcy.serving.protocols import open_inference_extensions as extensions
 from tfcy.serving.protocols import tensors, wire
 from tfcy.serving.protocols.request import size_in_bytes
 from tfcy.serving.repository.repository import Repository
+from tfcy.serving.repository.servable import Servable
 from tfcy.serving.work_threads import LARGE_BYTES
 
 Method = Callable[[Any, Reservation], Awaitable[Any]]  # It returns a message, or its bytes.
 SERVICE = "inference.GRPCInferenceService"
 _REFUSED = {  # Each method comes with the extension that it needs.
-    **dict.fromkeys(("RepositoryModelLoad", "RepositoryModelUnload"), "model_control"),
+    **dict.fromkeys(("RepositoryModelLoad", "RepositoryModelUnload"), "model_repository"),
     **{
         f"{memory}SharedMemory{action}": f"{memory.lower()}_shared_memory"
         for memory in ("System", "Cuda")
@@ -35,7 +36,7 @@ _REFUSED = {  # Each method comes with the extension that it needs.
     "TraceSetting": "trace",
     "LogSettings": "logging",
 }
-_CONTENTS = {  # For each datatype, the field that holds its values, and that field's dtype.
+CONTENTS = {  # For each datatype, the field that holds its values, and that field's dtype.
     "BOOL": ("bool_contents", "?"),
     **dict.fromkeys(("INT8", "INT16", "INT32"), ("int_contents", "i4")),
     "INT64": ("int64_contents", "i8"),
@@ -51,7 +52,7 @@ def _response(method: str, **fields: Any) -> Any:
     return messages.find(f"inference.{method}Response")(**fields)
 
 
-def _version(text: str) -> int | None:
+def version_of(text: str) -> int | None:
     if text and not (text.isascii() and text.isdigit() and len(text) < 20):
         raise InvalidArgumentError(f"the version must be an integer, got {text!r}")
     return int(text) if text else None
@@ -74,9 +75,9 @@ class OpenInference:
             "ModelInfer": ("infer", self.model_infer),
             "ModelStreamInfer": ("infer", self.model_infer),
             "ModelConfig": ("config", self.model_config),
-            "ModelStatistics": ("stats", partial(_refuse, "statistics")),
+            "ModelStatistics": ("stats", self.model_statistics),
             "RepositoryIndex": ("index", self.repository_index),
-            **{name: ("unsupported", partial(_refuse, needs)) for name, needs in _REFUSED.items()},
+            **{name: (needs, partial(_refuse, needs)) for name, needs in _REFUSED.items()},
         }
 
     async def server_live(self, request: Any, reservation: Reservation) -> Any:
@@ -89,19 +90,24 @@ class OpenInference:
         return _response("ServerMetadata", **v2.server_metadata())
 
     async def model_ready(self, request: Any, reservation: Reservation) -> Any:
-        is_ready = v2.is_ready(self._repository, request.name, _version(request.version))
+        is_ready = v2.is_ready(self._repository, request.name, version_of(request.version))
         return _response("ModelReady", ready=is_ready)
 
     async def model_metadata(self, request: Any, reservation: Reservation) -> Any:
-        version = _version(request.version)
+        version = version_of(request.version)
         with self._repository.acquire(request.name, version) as servable:
             metadata = v2.model_metadata(self._repository, servable, version)
         return _response("ModelMetadata", **metadata)
 
     async def model_config(self, request: Any, reservation: Reservation) -> Any:
-        version = _version(request.version)
+        version = version_of(request.version)
         config = await extensions.model_config(self._repository, request.name, version)
         return _response("ModelConfig", config=config)
+
+    async def model_statistics(self, request: Any, reservation: Reservation) -> Any:
+        name, version = request.name, version_of(request.version)
+        entries = await extensions.model_statistics(self._repository, self._metrics, name, version)
+        return _response("ModelStatistics", model_stats=entries)
 
     async def repository_index(self, request: Any, reservation: Reservation) -> Any:
         if request.repository_name:
@@ -122,25 +128,32 @@ class OpenInference:
         chosen = request.parameters.get("signature_name")
         name = chosen.string_param if chosen else ""
         wanted = [item.name for item in request.outputs]
-        version = _version(request.model_version)
+        version = version_of(request.model_version)
         with self._repository.acquire(request.model_name, version) as servable:
             reservation.version = servable.version
             if previous is not None and servable.signature(name)._effects & MAY_CHANGE:
                 await previous
             outputs = await v2.run(servable, name, inputs, wanted, reservation)
-        response = _response(
-            "ModelInfer",
-            model_name=servable.name,
-            model_version=str(servable.version),
-            id=request.id,
-        )
-        for name, array in outputs.items():
-            response.outputs.add(name=name, datatype=v2.datatype_of(name, array), shape=array.shape)
-        if (nbytes := size_in_bytes(outputs)) >= LARGE_BYTES:
-            return await reservation.work(nbytes, _with_large_outputs, response, outputs)
-        for array in outputs.values():
-            response.raw_output_contents.append(b"".join(v2.raw_pieces(array)))
-        return response
+        return await write_answer(servable, request.id, outputs, reservation)
+
+
+async def write_answer(
+    servable: Servable, request_id: str, outputs: dict[str, v2.Array], reservation: Reservation
+) -> Any:
+    """Return the ModelInferResponse for some outputs, or its bytes."""
+    response = _response(
+        "ModelInfer",
+        model_name=servable.name,
+        model_version=str(servable.version),
+        id=request_id,
+    )
+    for name, array in outputs.items():
+        response.outputs.add(name=name, datatype=v2.datatype_of(name, array), shape=array.shape)
+    if (nbytes := size_in_bytes(outputs)) >= LARGE_BYTES:
+        return await reservation.work(nbytes, _with_large_outputs, response, outputs)
+    for array in outputs.values():
+        response.raw_output_contents.append(b"".join(v2.raw_pieces(array)))
+    return response
 
 
 async def _refuse(extension: str, request: Any, reservation: Reservation) -> Any:
@@ -164,9 +177,9 @@ def _inputs(request: Any) -> list[v2.Input]:
 
 
 def _values(item: Any, dtype: np.dtype[Any]) -> v2.Array:
-    if item.datatype not in _CONTENTS:
+    if item.datatype not in CONTENTS:
         raise InvalidArgumentError(f"{item.datatype} values must be in raw_input_contents")
-    name, stored = _CONTENTS[item.datatype]
+    name, stored = CONTENTS[item.datatype]
     for field, _ in item.contents.ListFields():
         if field.name != name:
             raise InvalidArgumentError(

@@ -1,4 +1,4 @@
-"""Inference by the Open Inference Protocol over HTTP: JSON, and Triton's binary extension."""
+"""The Open Inference Protocol over HTTP: inference in JSON or binary, and Triton's extensions."""
 
 from __future__ import annotations
 
@@ -12,9 +12,13 @@ from tfcy._tables.matching import json_values
 from tfcy._tensor import Tensor
 from tfcy.errors import InvalidArgumentError
 from tfcy.serving.budget import Reservation
+from tfcy.serving.metrics import Metrics
 from tfcy.serving.protocols import json_arrays, json_text, json_writing, tensors
 from tfcy.serving.protocols import open_inference as v2
+from tfcy.serving.protocols import open_inference_extensions as extensions
 from tfcy.serving.protocols.request import size_in_bytes
+from tfcy.serving.protocols.routes import Route
+from tfcy.serving.repository.repository import Repository
 from tfcy.serving.repository.servable import Servable
 from tfcy.specs import TensorSpec
 
@@ -26,6 +30,30 @@ _KINDS = {
     bool: "true or false",
     int: "an integer",
 }
+# Triton's JSON spells out the fields that have their default values, and clients look these up.
+_CONFIG_DEFAULTS = {"batch_input": [], "batch_output": [], "instance_group": [], "parameters": {}}
+_INPUT_DEFAULTS = {"format": "FORMAT_NONE", "is_shape_tensor": False, "allow_ragged_batch": False}
+_OUTPUT_DEFAULTS = {"label_filename": "", "is_shape_tensor": False}
+_STATISTICS_DEFAULTS = {"response_stats": {}, "memory_usage": []}
+
+
+async def describe(repository: Repository, metrics: Metrics, route: Route, body: bytes) -> Any:
+    """Return the JSON value that answers a route of Triton's extensions."""
+    name, version, _, method = route
+    if method == "config":
+        config = await extensions.model_config(repository, name, version)
+        config["input"] = [item | _INPUT_DEFAULTS for item in config["input"]]
+        config["output"] = [item | _OUTPUT_DEFAULTS for item in config["output"]]
+        return config | _CONFIG_DEFAULTS
+    if method == "stats":
+        entries = await extensions.model_statistics(repository, metrics, name, version)
+        return {"model_stats": [entry | _STATISTICS_DEFAULTS for entry in entries]}
+    if method == "index":
+        if len(body) >= json_text.SHORT_TEXT:
+            raise InvalidArgumentError("the body is too long for a request of the index")
+        document = json_text.parse_with_arrays(body) if body else {}
+        return extensions.repository_index(repository, _get(document, "ready", bool, False))
+    raise extensions.refusal(method)
 
 
 async def infer(

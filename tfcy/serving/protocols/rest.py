@@ -127,6 +127,8 @@ class RestApp:
         try:
             if route is None:
                 answer = await self._answer_other(verb, path)
+            elif verb == "GET" and route.method in routes.EXTENSION_METHODS:
+                answer = await self._answer_extension(route, b"")
             elif verb == "GET":
                 answer = self._describe(route, reservation)
             else:
@@ -134,7 +136,7 @@ class RestApp:
                     body = await self._read_small_body(exchange, received, reservation)
                 else:
                     body = await self._read_large_body(parts, headers, reservation)
-                answer = await self._run_model(route, headers, body, reservation)
+                answer = await self._answer_post(route, headers, body, reservation)
         except Exception as cause:
             code, answer = _answer_for_error(cause)
         finally:
@@ -153,18 +155,24 @@ class RestApp:
         if parts is not None and self._on_granian:
             await self._discard(parts, start)
 
-    async def _run_model(
+    async def _answer_post(
         self, route: Route, headers: Any, body: bytes, reservation: Reservation
     ) -> Answer:
         encoding = headers.get("content-encoding")
         if encoding is not None and (coding := compression.coding_of(encoding)):
             body = await asyncio.to_thread(self._unpack, body, coding, reservation)
         name, version, label, method = route
+        if method in routes.EXTENSION_METHODS:
+            return await self._answer_extension(route, body)
         with self._repository.acquire(name, version, label) as servable:
             reservation.version = servable.version
             if method == "infer":
                 return 200, *await open_inference_http.infer(servable, body, reservation, headers)
             return 200, _JSON, await _METHODS[method](servable, body, reservation)
+
+    async def _answer_extension(self, route: Route, body: bytes) -> Answer:
+        document = await open_inference_http.describe(self._repository, self._metrics, route, body)
+        return 200, _JSON, json_writing.dump(document)
 
     def _send(self, exchange: Any, status: int, headers: Headers, body: bytes) -> None:
         if self._options.cors:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from collections import Counter
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tfcy._batching.futures import set_outcome
+from tfcy._batching.merge import run_merged
+from tfcy._batching.tally import Tally
 from tfcy.batcher import BatcherStats
 from tfcy.models.signature import Signature
 
@@ -44,18 +44,14 @@ class EventLoopRunner:
         assume_independent: bool,
     ) -> None:
         self._signature = signature
-        self._run_batch = partial(
-            signature.run_batch,
-            merge=bool(merge_rows),
-            max_batch_size=merge_rows or 1,
-            assume_independent=assume_independent,
-        )
+        self._assume_independent = assume_independent
         self.max_bytes = size_of(sample) * HANDOVER_SECONDS / seconds
         self.paused_until = 0.0
         self.is_instant = not merge_rows or seconds < _INSTANT_SECONDS
         self._merge_rows = merge_rows
-        self.requests = 0
-        self.sizes: Counter[int] = Counter()  # The number of runs of each batch size.
+        self.tally = Tally(merge_rows)
+        specs = signature.inputs.items()
+        self._inputs_with_rows = [key for key, spec in specs if (spec.shape or [None])[0] is None]
         self._groups: dict[Any, list[tuple[Values, asyncio.Future[Values]]]] = {}
 
     def submit(self, inputs: Values) -> asyncio.Future[Values] | None:
@@ -75,10 +71,8 @@ class EventLoopRunner:
     def _run_group(self, loop: asyncio.AbstractEventLoop) -> None:
         group = self._groups.pop(loop)
         start = time.monotonic()
-        requests = [inputs for inputs, _ in group]
-        self._count(requests)
         try:
-            results = self._run_batch(requests)
+            results = self._run_together([inputs for inputs, _ in group])
         except Exception:  # Run each alone, so that only the call at fault fails.
             for inputs, future in group:
                 self._run_alone(inputs, future)
@@ -93,26 +87,43 @@ class EventLoopRunner:
         """Decline calls for a while, after a run at `start` took `excess` seconds too long."""
         self.paused_until = max(self.paused_until, start - _WINDOW_SECONDS) + excess * _PAUSE_FACTOR
 
-    def _count(self, requests: list[Values]) -> None:
-        firsts = [next(iter(inputs.values()), None) for inputs in requests]
-        rows = [len(first) if first is not None and first.ndim else 1 for first in firsts]
-        if self._merge_rows:
-            full, rest = divmod(sum(rows), self._merge_rows)
-            rows = [self._merge_rows] * full
-            if rest:
-                rows.append(rest)
-        self.requests += len(requests)
-        self.sizes.update(rows)
+    def record(self, rows: int, seconds: float) -> None:
+        """Count a successful run of one request, whose first dimension was `rows`."""
+        self.tally.add(rows if self._inputs_with_rows else 1, seconds)
 
     def stats(self) -> BatcherStats:
         """Return the counts in a batcher's form, with a wait of zero for every request."""
-        return BatcherStats(self.requests, 0, 0, self.sizes.copy(), {0: self.requests}, 0, 0)
+        count, sizes = self.tally.requests, self.tally.sizes()
+        return BatcherStats(count, 0, 0, {k: v[0] for k, v in sizes.items()}, {0: count}, 0, 0)
+
+    def _run_together(self, requests: list[Values]) -> list[Values]:
+        plan = self._signature._plan
+        if self._merge_rows:
+            return run_merged(
+                plan, requests, self._merge_rows, self._assume_independent, self.tally
+            )
+        start = time.monotonic()
+        results: list[Values] = plan.run_many(requests)
+        seconds = (time.monotonic() - start) / len(requests)
+        for inputs in requests:
+            self.tally.add(self._count_rows(inputs), seconds)
+        return results
 
     def _run_alone(self, inputs: Values, future: asyncio.Future[Values]) -> None:
+        start = time.monotonic()
         try:
-            set_outcome(future, (self._signature(inputs), None))
+            result = self._signature(inputs)
         except Exception as error:
             set_outcome(future, (None, error.with_traceback(None)))
+        else:
+            self.tally.add(self._count_rows(inputs), time.monotonic() - start)
+            set_outcome(future, (result, None))
+
+    def _count_rows(self, inputs: Values) -> int:
+        for key in self._inputs_with_rows:
+            if key in inputs and inputs[key].ndim:
+                return len(inputs[key])
+        return 1
 
 
 def size_of(inputs: Values) -> float:

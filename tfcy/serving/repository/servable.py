@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from tfcy._batching.queue import RunLimit
+from tfcy._batching.tally import Tally
 from tfcy._messages import list_names
 from tfcy._tensorflow import locate
 from tfcy.batcher import BatcherStats
@@ -115,6 +116,9 @@ class Servable:
 
     def stats(self) -> list[BatcherStats]:
         return [stats for queue in self._all_queues() for stats in queue.stats()]
+
+    def tallies(self) -> list[Tally]:
+        return [tally for queue in self._all_queues() for tally in queue.tallies()]
 
     def queued(self) -> int:
         return sum(stats.queued for stats in self.stats())

@@ -14,6 +14,7 @@ import numpy as np
 
 from tfcy import dtypes
 from tfcy._batching.queue import RunLimit
+from tfcy._batching.tally import Tally
 from tfcy._ir.op_effects import CHANGES, MAY_CHANGE, MAY_WRITE, Effect
 from tfcy._platform.cpus import usable_cpus
 from tfcy.batcher import DEFAULT_BATCH_SIZE, Batcher, BatcherStats
@@ -155,6 +156,10 @@ class SignatureQueue:
         if self.loop_runner is not None:
             stats.append(self.loop_runner.stats())
         return stats
+
+    def tallies(self) -> list[Tally]:
+        on_threads = self._batcher._queue.tally
+        return [on_threads] if self.loop_runner is None else [on_threads, self.loop_runner.tally]
 
     def close(self) -> None:
         self._batcher.close(cancel_futures=True)

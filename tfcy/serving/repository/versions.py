@@ -148,6 +148,8 @@ class Loader:
             run_limit = self._run_limit(options)
             servable = Servable(name, version, path, _with_own_batching(options, path), run_limit)
             self._warm_up(servable)
+            for tally in servable.tallies():  # Only the requests of clients count.
+                tally.clear()
             if _fingerprint(path) != candidate.fingerprint:
                 raise UnavailableError("its files changed while it was loading")
         except Exception as cause:
