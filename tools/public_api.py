@@ -32,8 +32,8 @@ RETURNED = {
     "runtime info": "library.RuntimeInfo",
     "batcher stats": "batcher.BatcherStats",
     "scoring summary": "_tables.scoring.scores.Summary",
-    "sparse spec": "models.composite.SparseSpec",
-    "ragged spec": "models.composite.RaggedSpec",
+    "sparse spec": "_values.composite.SparseSpec",
+    "ragged spec": "_values.composite.RaggedSpec",
 }
 NEVER_CONSTRUCTED = {
     *("Model", "Operation", "Output", "Signature", "Dataset", "Iterator", "SummaryWriter"),
