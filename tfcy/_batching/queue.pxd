@@ -14,6 +14,7 @@ from tfcy._values.feed cimport Feed
 
 cdef enum:
     WAIT_BUCKETS = 40  # powers of two of microseconds
+    LARGEST_UNMERGED = 1 << 14  # a run of more rows is counted under this size
 
 
 cdef enum EndReason:
@@ -68,7 +69,7 @@ cdef class Queue:
     cdef readonly Plan plan
     cdef bint merges, ranks_vary, assume_independent
     cdef Policy policy
-    cdef int64_t max_rows, max_wait, max_requests, max_runners
+    cdef int64_t max_rows, max_wait, max_requests, max_runners, largest_size
     cdef Scratch allowed_sizes, padding, size_counts
     cdef list pad_tensors
     cdef RunLimit run_limit

@@ -100,7 +100,8 @@ cdef class Queue:
         self.max_requests = max_requests
         self.max_rows = max_rows
         self.max_wait = <int64_t>(max_wait * 1e9)
-        self.size_counts = Scratch(max_rows + 1, sizeof(int64_t))
+        self.largest_size = max_rows or LARGEST_UNMERGED
+        self.size_counts = Scratch(self.largest_size + 1, sizeof(int64_t))
         self.tally = Tally(max_rows)
         self.allowed_sizes = Scratch(len(allowed_sizes), sizeof(int64_t))
         self.padding = Scratch(plan.feed_count, sizeof(void*))
@@ -342,15 +343,15 @@ cdef class Queue:
         """Return the totals, the number of queued requests, and the number of runs by size."""
         if self.lacks_threads():
             raise fork_error()
-        cdef Scratch copy = Scratch(self.max_rows + 1, sizeof(int64_t))
+        cdef Scratch copy = Scratch(self.largest_size + 1, sizeof(int64_t))
         cdef int64_t* counts = <int64_t*>copy.ptr
         pthread_mutex_lock(&self.lock)
         cdef QueueStats totals = self.totals
         cdef int64_t rows, queued = self.queued_requests
-        for rows in range(self.max_rows + 1):
+        for rows in range(self.largest_size + 1):
             counts[rows] = (<int64_t*>self.size_counts.ptr)[rows]
         pthread_mutex_unlock(&self.lock)
-        sizes = {rows: counts[rows] for rows in range(self.max_rows + 1) if counts[rows]}
+        sizes = {rows: counts[rows] for rows in range(self.largest_size + 1) if counts[rows]}
         return totals, queued, sizes
 
     # The remaining methods are called with the lock held.
@@ -421,8 +422,8 @@ cdef class Queue:
         for i in range(count):
             rows += batch[i].job.rows.count
         if rows < 0:
-            rows = min(count_rows(batch[0].job.rows.feeds, self.plan.feed_count), self.max_rows)
-        (<int64_t*>self.size_counts.ptr)[max(rows, 0)] += 1
+            rows = count_rows(batch[0].job.rows.feeds, self.plan.feed_count)
+        (<int64_t*>self.size_counts.ptr)[min(max(rows, 0), self.largest_size)] += 1
         self.runners += 1
         pthread_mutex_unlock(&self.lock)
         cdef int64_t start = now()

@@ -167,6 +167,14 @@ def test_statistics_by_version_include_the_other_protocol(batching, connect):
     assert [entry["name"] for entry in everything[2:]] == ["float32", "int32"]
 
 
+def test_rows_are_counted_on_threads_without_batching(server, connect):
+    triton = connect(server)
+    before, rows = _counts(triton, "string"), server.figure("tfcy_batch_size_sum", model="string")
+    triton.infer("string", {"x": np.full(2000, b"a", object)})
+    assert list(_counts(triton, "string") - before) == [2000, 1, 1, 0]
+    assert server.figure("tfcy_batch_size_sum", model="string") == rows + 2000
+
+
 def test_statistics_are_summed_over_workers(tmp_path):
     add_version(tmp_path, 1)
     with serving(tmp_path, "--workers=2") as client:

@@ -28,7 +28,7 @@ _SHUTTING_DOWN = (UnavailableError.error_code, "the server is shutting down")
 _Head = messages.find("inference.ModelInferHead")
 _Response = messages.find("inference.ModelStreamInferResponse")
 # Triton marks the last answer to each request, and here every request has one answer.
-_FINAL = {"triton_final_response": {"bool_param": True}}
+_FINAL = {"triton_final_response": messages.find("inference.InferParameter")(bool_param=True)}
 _FINAL_BYTES = messages.find("inference.ModelInferResponse")(parameters=_FINAL).SerializeToString()
 
 
