@@ -62,7 +62,7 @@ def test_killing_a_ray_worker_still_gives_every_row_once(tmp_path):
     assert (tmp_path / "killed").exists()
 
 
-def test_spark_map_in_arrow():
+def test_spark_maps_batches_and_reads_a_jobs_folder(tmp_path):
     installed("pyspark")
     code = """
         import sys, numpy as np, tfcy
@@ -81,5 +81,12 @@ def test_spark_map_in_arrow():
         expected = tfcy.load(sys.argv[1])(images)
         assert list(zip(ids, digits)) == list(enumerate(expected["digit"]))
         np.testing.assert_allclose(probabilities, expected["probabilities"], atol=1e-4)
+
+        source, output = sys.argv[2:]
+        pixels = table.selectExpr("id % 2 AS day", "id", "to_json(image)")
+        pixels.write.partitionBy("day").csv(source)
+        predictor.score_files(source, output, names=["id", "image"], output_format="parquet")
+        rows = spark.read.parquet(output).select("id", "day", "digit").collect()
+        assert sorted(map(tuple, rows)) == [(at, at % 2, digit) for at, digit in enumerate(digits)]
     """
-    run_isolated("-c", textwrap.dedent(code), DIGITS)
+    run_isolated("-c", textwrap.dedent(code), DIGITS, tmp_path / "in", tmp_path / "out")

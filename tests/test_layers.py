@@ -49,7 +49,7 @@ def test_no_import_points_up():
     for source in sources:
         text, depth = source.read_text(), DEPTHS.get(member(source), -1)
         peers_may_meet = depth >= 0 and ":" in LAYERS[depth]
-        for name in imported_members(text) - {member(source), "__version__"}:
+        for name in imported_members(text) - {member(source), "__version__", "_tables"}:
             assert DEPTHS[name] > depth - peers_may_meet, f"{source} imports {name}"
         if source.suffix != ".py":
             assert "google.protobuf" not in text

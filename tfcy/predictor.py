@@ -8,15 +8,17 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterable, Mapping
-from contextlib import closing
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tfcy import _tables
 from tfcy._formats import sources
+from tfcy._formats.identity import ModelIdentity
 from tfcy._run.options import SessionOptions, with_precision
 from tfcy._tables.columns.containers import Table
 from tfcy._tables.formats import paths
+from tfcy._tables.jobs.options import JobOptions
 from tfcy._tables.scoring import frames, in_memory
 from tfcy._tables.scoring import scorer as scoring
 from tfcy._tables.scoring.inputs import check_rows
@@ -38,6 +40,7 @@ class _SharedModel:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.scorer: scoring.Scorer | None = None
+        self.identity: ModelIdentity  # It is set with the scorer.
 
 
 _shared_models_lock = threading.Lock()
@@ -235,10 +238,17 @@ class Predictor:
         separator: str | None = None,
         decimal: str = ".",
         encoding: str = "utf-8",
+        names: Sequence[str] | None = None,
+        output_format: str | None = None,
         raw_csv: bool = False,
+        rename: Mapping[str, str] | None = None,
+        source_column: str | None = None,
+        row_column: str | None = None,
+        max_bad_rows: int | None = None,
+        resume: bool = False,
         progress: bool = True,
     ) -> Summary:
-        """Score files, and write the results to one file, with the rows in the same order.
+        """Score files, and write the results to one file or to a folder, in the same order.
 
         The files are read a batch at a time, so memory stays bounded unless all rows must run
         together. This needs the ``tables`` extra.
@@ -247,11 +257,13 @@ class Predictor:
         ----------
         source : path or iterable of paths
             Files, glob patterns or folders of Parquet, CSV, TSV, JSON Lines, Arrow IPC or TFRecord.
-            All the files must have the same format. In a folder, only hidden files, marks such as
+            All but TFRecord can be mixed. In a folder, only hidden files, marks such as
             ``_SUCCESS``, checksums and earlier outputs are passed over.
         output : path
-            The file to write. Its ending gives the format: .parquet, .csv, .tsv, .jsonl or .arrow.
-            An existing file is replaced only once the new one is complete, and an input never.
+            A file, whose ending gives the format: .parquet, .csv, .tsv, .jsonl or .arrow. Or a
+            folder, which gets a file for each input, under the same relative path. A new folder's
+            name has a final slash or no ending. Each file appears only once it is complete, and
+            never replaces an input.
         format : {'parquet', 'csv', 'tsv', 'jsonl', 'arrow', 'tfrecord'}, optional
             The format of the source. By default, it is taken from the files' names.
         separator : str, optional
@@ -261,22 +273,45 @@ class Predictor:
             The decimal mark in the source's text.
         encoding : str, default 'utf-8'
             The encoding of the source's text.
+        names : sequence of str, optional
+            The columns of CSV and TSV files that have no header, in their order.
+        output_format : {'parquet', 'csv', 'tsv', 'jsonl', 'arrow'}, optional
+            The format of the files in an output folder. By default, that in the folder's name, or
+            else the one that all inputs have, or else Parquet.
         raw_csv : bool, default False
             Whether to write text to CSV or TSV unchanged. By default, text that a spreadsheet would
             run as a formula gets an apostrophe in front, and the ``tfcy`` logger says how often.
+        rename : mapping, optional
+            Maps an output to the name of its column.
+        source_column : str, optional
+            The name of a new column with the path of each row's file.
+        row_column : str, optional
+            The name of a new column with each row's number in its file, from 0.
+        max_bad_rows : int, optional
+            The most bad rows that the job may have. They are set apart, whatever `on_error` says.
+        resume : bool, default False
+            Whether to leave those files of an output folder alone that are finished, and whose
+            inputs have not changed.
         progress : bool, default True
             Whether to show a progress bar, if standard error is a terminal.
 
         Returns
         -------
         Summary
-            A named tuple of the numbers of `rows` and of `bad_rows` that were written.
+            A named tuple of the numbers of `rows` and of `bad_rows` in the results, with those
+            of the files that were already finished.
 
         Raises
         ------
         InvalidArgumentError
             For the same reasons as `score`, with the file's name in the message. Also if a file's
-            format is unknown, its text is not in `encoding`, or the output would replace it.
+            format is unknown, its text is not in `encoding`, or the output would replace it, and if
+            all rows are bad, or more than `max_bad_rows`.
+        FailedPreconditionError
+            If the output folder would mix the results of two models or two sets of options, or
+            might get the same rows twice.
+        AbortedError
+            If an input changes while its result is computed for a folder.
         NotFoundError
             If a source does not exist, or holds no file.
         DataLossError
@@ -296,25 +331,25 @@ class Predictor:
         1  11      8
         """
         _tables.require("pyarrow")
-        from tfcy._tables.formats import writers
-        from tfcy._tables.jobs import streaming
+        from tfcy._tables.jobs.job import Job
 
-        target = sources.as_path(output)
-        kind, _ = writers.format_for(target)
-        found = paths.find(source, format, target)
-        scorer = self._scorer()
-        dataset = streaming.open_dataset(
-            scorer,
-            found.files,
-            kind,
-            _warn,
+        options = JobOptions(
+            format=format,
             separator=separator,
             decimal=decimal,
             encoding=encoding,
+            names=names,
+            output_format=output_format,
+            raw_csv=raw_csv,
+            rename=rename,
+            source_column=source_column,
+            row_column=row_column,
+            max_bad_rows=max_bad_rows,
+            resume=resume,
+            progress=progress,
         )
-        with closing(streaming.score(scorer, dataset, progress)) as scored:
-            summary = streaming.write(scorer, scored, dataset.kept_schema, target, raw_csv, _warn)
-        found.mark_output(target)
+        job = Job(self._scorer(), options, partial(_log.warning, "%s"), partial(_log.info, "%s"))
+        summary = job.run(source, output, self._shared.identity)
         _warn_of_bad_rows(*summary)
         return summary
 
@@ -411,6 +446,10 @@ class Predictor:
         """Return the scorer, and load the model if this is its first use in the process."""
         with self._shared.lock:
             if self._shared.scorer is None:
+                loading = self._state["options"]
+                self._shared.identity = ModelIdentity(
+                    self._state["path"], loading.get("weights"), loading["tags"]
+                )
                 options = self._state.get("scoring", {})  # Pickles from 0.1.0 lack this key.
                 self._shared.scorer = scoring.Scorer(
                     self._load(), keep=self._state["keep"], **options
@@ -448,10 +487,6 @@ def _listed(names: str | Iterable[str] | None) -> list[str] | None:
     if names is None:
         return None
     return [names] if isinstance(names, str) else list(names)
-
-
-def _warn(message: str) -> None:
-    _log.warning("%s", message)
 
 
 def _warn_of_bad_rows(rows: int, bad_rows: int) -> None:

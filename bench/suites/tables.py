@@ -14,6 +14,7 @@ from bench import report, workloads
 from bench.timing import duration, looped, race
 
 ROWS, LOOP_BATCH = 500_000, 4096
+FILES, ROWS_IN_A_FILE = 100, 5000
 _PEAK = """
 import pathlib, sys, tfcy
 tfcy.Predictor(sys.argv[1], keep=["id"]).score_files(*sys.argv[2:])
@@ -58,7 +59,7 @@ def _files(model, folder):
     }
     result = race(rivals, rounds=5)
     np.testing.assert_allclose(*(pq.read_table(p)["output_0"] for p in (ours, theirs)), atol=1e-5)
-    return report.faster(f"Parquet to Parquet, {ROWS:,} rows", result, *rivals, 2)
+    return report.faster(f"Parquet to Parquet, {ROWS:,} rows", result, *rivals, 4)
 
 
 def _one_row(model):
@@ -86,23 +87,30 @@ def _one_row(model):
         )
 
 
-def _memory(model, folder):
+def _memory(model, what, small, large, output):
     small, large = (
-        int(
-            subprocess.check_output(
-                [sys.executable, "-c", _PEAK, model, path, folder / "o.parquet"]
-            )
-        )
-        for path in (folder / "small.parquet", folder / "large.parquet")
+        int(subprocess.check_output([sys.executable, "-c", _PEAK, model, path, output]))
+        for path in (small, large)
     )
     return report.Row(
-        f"Peak memory, {10 * ROWS:,} rows",
+        f"Peak memory, {what}",
         f"{large / 1024:.0f} MiB",
-        f"a tenth of the rows: {small / 1024:.0f} MiB",
+        f"a tenth as many: {small / 1024:.0f} MiB",
         f"{large / small:.2f}×",
         "at most 1.1×",
         large <= 1.1 * small,
     )
+
+
+def _many_files(model, folder):
+    table = clicks(ROWS_IN_A_FILE)
+    for name, count in (("few", FILES), ("many", 10 * FILES)):
+        for number in range(count):
+            partition = folder / name / f"day={number // 10}"
+            partition.mkdir(parents=True, exist_ok=True)
+            pq.write_table(table, partition / f"part-{number}.parquet")
+    paths = (folder / name for name in ("few", "many", "out"))
+    return _memory(model, f"{10 * FILES:,} files", *paths)
 
 
 def section():
@@ -111,5 +119,10 @@ def section():
         folder = Path(name)
         pq.write_table(clicks(ROWS), folder / "small.parquet")
         pq.write_table(clicks(10 * ROWS), folder / "large.parquet")
-        shown = [_files(model, folder), _memory(model, folder)]
+        paths = (folder / f"{name}.parquet" for name in ("small", "large", "out"))
+        shown = [
+            _files(model, folder),
+            _memory(model, f"{10 * ROWS:,} rows", *paths),
+            _many_files(model, folder),
+        ]
         return report.Section(report.comparison_table(shown), [*shown, *_one_row(model)])

@@ -101,6 +101,16 @@ class Pattern(os.PathLike[str]):
         return self._pattern
 
 
+def of_graph(file: Path, asked_for: Prefix | None) -> Prefix:
+    """Return the checkpoint for a graph's file: its own, or else the latest one without a graph."""
+    name = file.name.rpartition(".")[0] if "." in file.name else file.name
+    beside = asked_for or Prefix(file.parent, name)
+    if beside.exists():
+        return beside
+    newest = latest(file.parent)
+    return newest if newest and not newest.file(".meta").exists() and newest.exists() else beside
+
+
 def latest(folder: Path) -> Prefix | None:
     """Return the prefix that the folder's `checkpoint` file names."""
     state_file = folder / "checkpoint"

@@ -18,14 +18,18 @@ _RENAME_EXCHANGE = 2
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Yield a new file, which takes the place of `path` only once it is whole."""
+def replacing(path: Path, tidies: bool = True) -> Iterator[IO[bytes]]:
+    """Yield a new file, which takes the place of `path` only once it is whole.
+
+    A writer of many files calls `remove_abandoned` once for their folder, and turns `tidies` off.
+    """
     if path.exists() and not path.is_file():  # a pipe or a device can only be written to
         with path.open("wb") as stream:
             yield stream
         return
     path = path.resolve()
-    _remove_abandoned(path)
+    if tidies:
+        remove_abandoned(path.parent, path.name)
     partial = _hidden_sibling(path, "partial")
     try:
         with _create(partial) as stream:
@@ -72,7 +76,7 @@ def replacing_folder(path: Path, own_entries: Container[str]) -> Iterator[Path]:
 def scratch_folder(beside: Path) -> Iterator[Path]:
     """Yield a hidden folder. If the process is killed, the next write to `beside` removes it."""
     beside.parent.mkdir(parents=True, exist_ok=True)
-    _remove_abandoned(beside)
+    remove_abandoned(beside.parent, beside.name)
     partial = _hidden_sibling(beside, "partial")
     partial.mkdir()
     try:
@@ -113,11 +117,14 @@ def _opened(path: Path) -> Iterator[int]:
 
 
 def _create(path: Path) -> IO[bytes]:
-    """Open a new file for `path`. If possible it has no name yet, so a kill leaves nothing."""
+    """Open a new file for `path`. If possible it has no name yet, so a kill leaves nothing.
+
+    Its descriptor can be read too.
+    """
     if Path("/proc/self/fd").is_dir():
         with suppress(OSError):
-            return os.fdopen(os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
-    return path.open("xb")
+            return os.fdopen(os.open(path.parent, os.O_TMPFILE | os.O_RDWR, 0o666), "wb")
+    return path.open("x+b")
 
 
 def _give_name(descriptor: int, path: Path) -> None:
@@ -128,15 +135,16 @@ def _give_name(descriptor: int, path: Path) -> None:
 
 
 def _lock(descriptor: int) -> None:
-    """Lock a file or a folder while it is open, so that `_remove_abandoned` leaves it alone."""
+    """Lock a file or a folder while it is open, so that `remove_abandoned` leaves it alone."""
     with suppress(OSError):  # where there are no locks, nothing is taken to be abandoned
         fcntl.flock(descriptor, fcntl.LOCK_EX)
 
 
-def _remove_abandoned(path: Path) -> None:
-    """Remove what killed writes to `path` have left."""
-    pattern = rf"\.{re.escape(path.name[:100])}\.[0-9a-f]{{8}}\.partial"
-    for entry in path.parent.glob(".*.partial"):
+def remove_abandoned(folder: Path, name: str | None = None) -> None:
+    """Remove what killed writes have left in a folder: those to `name`, or else all."""
+    written = ".+" if name is None else re.escape(name[:100])
+    pattern = rf"\.{written}\.[0-9a-f]{{8}}\.partial"
+    for entry in folder.glob(".*.partial"):
         if re.fullmatch(pattern, entry.name):
             with suppress(OSError), _opened(entry) as descriptor:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,9 +13,12 @@ import numpy as np
 
 from tfcy import _tables
 from tfcy._formats import sources
+from tfcy._formats.identity import ModelIdentity
 from tfcy._tables.columns import containers
 from tfcy._tables.columns.containers import Table
 from tfcy._tables.formats import exact_json, paths
+from tfcy._tables.jobs.options import JobOptions
+from tfcy._tables.jobs.tally import Tally
 from tfcy._tables.matching import json_values
 from tfcy._tables.matching.column_rule import Match
 from tfcy._tables.scoring import frames, in_memory, scores
@@ -29,7 +31,7 @@ from tfcy.models.signature import Signature
 from tfcy.specs import TensorSpec
 
 if TYPE_CHECKING:
-    from tfcy._tables.jobs.dataset import Dataset
+    from tfcy._tables.jobs.job import Job
 
 _LONGEST_FIRST_LINE = 16 << 20
 
@@ -44,17 +46,14 @@ class Flags(NamedTuple):
     fill: tuple[str, ...]
     pad: tuple[str, ...]
     on_error: str
-    format: str | None
-    separator: str | None
-    decimal: str
-    encoding: str
-    raw_csv: bool
+    job: JobOptions
 
     @property
     def are_for_tables(self) -> bool:
         """Whether an option is set that only the scoring of a table can honour."""
-        has_names = self.keep or self.column or self.fill or self.pad
-        return bool(has_names) or self.on_error != "raise" or self.encoding != "utf-8"
+        has_names = self.keep or self.column or self.fill or self.pad or self.job.added_columns
+        allows_bad_rows = self.on_error != "raise" or self.job.max_bad_rows is not None
+        return bool(has_names) or allows_bad_rows or self.job.encoding != "utf-8"
 
 
 def are_streamed(
@@ -69,7 +68,7 @@ def are_streamed(
         if argument == "-" or name in signature.inputs or (name and not paths.is_pattern(argument)):
             continue
         path = sources.as_path(argument)
-        if flags.format or path.is_dir() or paths.is_pattern(argument):
+        if flags.job.format or path.is_dir() or paths.is_pattern(argument):
             return True
         kind, compression = paths.format_of(path) if path.is_file() else (None, None)
         if kind not in (None, "jsonl") or (kind and compression):
@@ -112,27 +111,28 @@ def _have_same_keys(inputs: Sequence[str]) -> bool:
     return all(isinstance(row, dict) for row in rows) and bool(rows[0].keys() & rows[-1].keys())
 
 
-def write_table(signature: Signature, inputs: Sequence[str], target: Path, flags: Flags) -> None:
-    """Score the inputs, and write the results in one of the formats for tables."""
-    _tables.require("pyarrow")
-    from tfcy._tables.formats import writers
-    from tfcy._tables.jobs import streaming
+def write_tables(
+    signature: Signature, inputs: Sequence[str], output: str, flags: Flags, model: ModelIdentity
+) -> None:
+    """Score the inputs, and write the results to a folder or to one file, as tables."""
+    job = _job(signature, flags, list(flags.keep) or None)
+    from tfcy._tables.jobs.streaming import Scored
 
-    kind, _ = writers.format_for(target)
-    scorer = _scorer(signature, flags, list(flags.keep) or None)
-    write = partial(streaming.write, scorer, path=target, raw_csv=flags.raw_csv, warn=_warn)
     if are_streamed(inputs, signature, flags, prefers_table=True):
-        found = paths.find(inputs, flags.format, target)
-        dataset = _dataset(scorer, found, flags, kind)
-        with closing(streaming.score(scorer, dataset, progress=True)) as scored:
-            summary = write(scored, dataset.kept_schema)
-        found.mark_output(target)
-    else:
-        values = reading.read_files(inputs, signature, as_table=True, output=target)
-        kept, result = _score(scorer, values)
-        batch = _kept_batch(kept, kind)
-        summary = write([streaming.Scored(result, batch.columns)], batch.schema)
-    _report_bad_rows(*summary)
+        _report_bad_rows(*job.run(inputs, output, model))
+        return
+    if paths.means_folder(output):
+        raise InvalidArgumentError(
+            f"{output!r} is a folder, which takes the results of table files; for arrays or "
+            "standard input, give a file such as 'scores.parquet'"
+        )
+    target = sources.as_path(output)
+    kind = job.format_of_file(target)
+    values = reading.read_files(inputs, signature, as_table=True, output=target)
+    kept, result = _score(job.scorer, values, flags)
+    batch = _kept_batch(kept, kind)
+    job.write([Scored(result, batch.columns), None], batch.schema, target)
+    _report_bad_rows(result.rows, len(result.reasons))
 
 
 def _kept_batch(kept: dict[str, Any], output_format: str) -> Any:
@@ -163,19 +163,16 @@ def score_files(
     signature: Signature, found: paths.Found, target: Path | None, flags: Flags
 ) -> dict[str, Any]:
     """Return the results of all rows, for a .npz or a JSON document."""
-    _tables.require("pyarrow")
+    job = _job(signature, flags, list(flags.keep))
     import pyarrow as pa
 
-    from tfcy._tables.jobs import streaming
-
-    scorer = _scorer(signature, flags, list(flags.keep))
-    dataset = _dataset(scorer, found, flags, None)
-    parts = list(streaming.score(scorer, dataset, progress=True))
+    dataset = job.open(found.files, None)
+    parts = list(filter(None, job.score_together(dataset)))
     kept = {
         field.name: pa.chunked_array([part.kept[i] for part in parts], field.type)
         for i, field in enumerate(dataset.kept_schema)
     }
-    return _document(scorer, kept, scores.join([part.scores for part in parts]), target)
+    return _document(job.scorer, kept, scores.join([part.scores for part in parts]), target)
 
 
 def score_values(
@@ -186,18 +183,34 @@ def score_values(
     if flags.batch_size is None and has_composite:
         # Joining batches would turn sparse and ragged outputs into lists.
         flags = flags._replace(batch_size=ALL_AT_ONCE)
-    scorer = _scorer(signature, flags, list(flags.keep))
-    return _document(scorer, *_score(scorer, values), target)
+    scorer = flags.job.adapt(_scorer(signature, flags, list(flags.keep)))
+    return _document(scorer, *_score(scorer, values, flags), target)
 
 
-def _score(scorer: Scorer, values: dict[str, Any]) -> tuple[dict[str, Any], Scores]:
-    """Return the kept columns and the scores."""
+def renamed(signature: Signature, outputs: dict[str, Any], flags: Flags) -> dict[str, Any]:
+    """Give the outputs of a plain call the names from --rename."""
+    if not flags.job.rename:
+        return outputs
+    scorer = flags.job.adapt(Scorer(signature))
+    return {scorer.column_name(key): value for key, value in outputs.items()}
+
+
+def _score(scorer: Scorer, values: dict[str, Any], flags: Flags) -> tuple[dict[str, Any], Scores]:
+    """Return the kept columns and the scores of values that have been read whole."""
+    if flags.job.added_columns:
+        raise InvalidArgumentError(
+            "--source-column and --row-column need table files, and not arrays or standard input"
+        )
     table = Table(values)
     match = scorer.rule.match_table(table, is_named=not isinstance(values, reading.Rows))
     kept = {name: values[name] for name in scorer.kept_names(table.names, match)}
     if isinstance(values, reading.Rows):
         table = Table({**values, **dict(_decoded(table, match))})
-    return kept, in_memory.score(scorer, table, match, splits=True)
+    result = in_memory.score(scorer, table, match, splits=True)
+    tally = Tally(flags.job.max_bad_rows)
+    tally.add(result)
+    tally.finish()
+    return kept, result
 
 
 def _decoded(table: Table, match: Match) -> Iterator[tuple[str, Any]]:
@@ -220,7 +233,8 @@ def _document(
     """Return the kept columns, the outputs and the reasons in the form that `target` takes."""
     is_archive = target is not None and target.suffix.lower() == ".npz"
     document = {name: _kept_values(name, column, is_archive) for name, column in kept.items()}
-    document.update(result.arrays(scorer.outputs))
+    outputs = result.arrays(scorer.outputs)
+    document.update({scorer.column_name(key): value for key, value in outputs.items()})
     if not scorer.raises and not is_archive:
         document[scores.reason_name(list(document))] = result.reason_column().tolist()
     _report_bad_rows(result.rows, len(result.reasons))
@@ -297,20 +311,11 @@ def _parse_value(text: str, spec: TensorSpec) -> Any:
     return text
 
 
-def _dataset(
-    scorer: Scorer, found: paths.Found, flags: Flags, output_format: str | None
-) -> Dataset:
-    from tfcy._tables.jobs import streaming
+def _job(signature: Signature, flags: Flags, keep: list[str] | None) -> Job:
+    _tables.require("pyarrow")
+    from tfcy._tables.jobs.job import Job
 
-    return streaming.open_dataset(
-        scorer,
-        found.files,
-        output_format,
-        _warn,
-        separator="\t" if flags.separator == "\\t" else flags.separator,
-        decimal=flags.decimal,
-        encoding=flags.encoding,
-    )
+    return Job(_scorer(signature, flags, keep), flags.job, _warn, _warn)
 
 
 def _warn(message: str) -> None:

@@ -5,6 +5,7 @@ import json
 import signal
 import threading
 import uuid
+from concurrent.futures import Future
 from decimal import Decimal
 from pathlib import Path
 
@@ -31,8 +32,8 @@ from tests.tables.support import (
 )
 from tfcy import ops, raw_ops
 from tfcy._tables.columns.containers import read
-from tfcy._tables.formats import duckdb_queries, paths, writers
-from tfcy._tables.jobs import dataset, streaming
+from tfcy._tables.formats import duckdb_queries, opening, paths, writers
+from tfcy._tables.jobs import streaming
 from tfcy._tables.matching import column_values
 from tfcy._values.composite import SparseSpec
 
@@ -212,13 +213,13 @@ def test_an_interrupt_does_not_wait_for_the_rest_of_a_batch(monkeypatch):
         stop.wait(5 if len(calls) == 1 else 0)
         return call(signature, request)
 
-    def interrupted(future, result=streaming.Future.result):
+    def interrupted(future, result=Future.result):
         if begun.wait(0.5):
             raise KeyboardInterrupt
         return result(future)
 
     monkeypatch.setattr(streaming, "Event", lambda: stop)
-    monkeypatch.setattr(streaming.Future, "result", interrupted)
+    monkeypatch.setattr(Future, "result", interrupted)
     monkeypatch.setattr(tfcy.Signature, "__call__", slow_call)
     with pytest.raises(KeyboardInterrupt):
         predictor.score_files(parquet("in.parquet", x=np.ones(1000)), "out.parquet")
@@ -235,7 +236,7 @@ def test_an_interrupted_query_is_an_interrupt(request):
     with duckdb_queries.connect() as connection:
         endless = connection.sql("SELECT sum(hash(range)) FROM range(1000000000000)")
         ctrl_c.start()
-        with pytest.raises(KeyboardInterrupt), dataset.naming(file):
+        with pytest.raises(KeyboardInterrupt), opening.naming(file):
             endless.fetchall()
         connection.interrupt()
 

@@ -50,7 +50,7 @@ def test_sources_that_are_refused():
     for source, output, words in [
         (path, path, "would replace the input"),
         (path, "out.txt", "must end in"),
-        ([path, written("csv", {"x": [1.0]})], "out.csv", "different formats"),
+        ([path, written("tfrecord", {"x": [1.0]})], "out.csv", "cannot be mixed"),
         (
             [path, written("parquet", {"x": [1.0], "id": ["a"]})],
             "out.csv",

@@ -25,8 +25,8 @@ def map_ahead(
     pending: deque[Future[_Item]] = deque()
     pool = ThreadPoolExecutor(threads, "tfcy tables")
     try:
-        for items in arguments:
-            pending.append(pool.submit(function, *items))
+        for future in _submitted(pool, function, arguments):
+            pending.append(future)
             if len(pending) > count:
                 yield pending.popleft().result()
         while pending:
@@ -35,3 +35,16 @@ def map_ahead(
         if stop is not None:
             stop.set()
         pool.shutdown(cancel_futures=True)
+
+
+def _submitted(
+    pool: ThreadPoolExecutor, function: Callable[..., _Item], arguments: Iterable[Any]
+) -> Generator[Future[_Item]]:
+    """Yield a future for each call. An error in `arguments` waits its turn, as a last future."""
+    try:
+        for items in arguments:
+            yield pool.submit(function, *items)
+    except Exception as error:
+        failed: Future[_Item] = Future()
+        failed.set_exception(error)
+        yield failed

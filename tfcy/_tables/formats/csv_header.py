@@ -56,6 +56,8 @@ def find_header(text: IO[str], settings: Settings) -> Header:
     head = _Head(text, settings)
     if not head.filled:
         return Header([], _NO_SEPARATOR, False, 0, 1, 0, 0, [])
+    if settings.names:
+        return _given_header(head, list(settings.names))
     named = _by_names(head)
     at, separator, (cells, *sample) = named or _by_shape(head)
     names = [head.name_in(cell) for cell in cells]
@@ -73,11 +75,44 @@ def find_header(text: IO[str], settings: Settings) -> Header:
         separator,
         is_spaced=len(cells) > 1 and all(cell[:1] == " " for cell in cells[1:]),
         data_start=len(above),
-        data_line=len(re.findall(r"\r\n?|\n", above)) + 1,
+        data_line=_next_line(above),
         title_rows=sum(any(head.words(row)) for row in head.rows[:at]),
         empty_rows=sum(separator in row for row in empty),
         sample=[[row[column] for row in sample] for column in range(len(names))],
     )
+
+
+def _given_header(head: _Head, names: list[str]) -> Header:
+    """Take every row for data, but a first one that spells the names."""
+    rows = [head.rows[at] for at in head.filled]
+    by_separator = {
+        mark: head.cells(rows, mark, len(names)) for mark in head.separators(len(names))
+    }
+    separator, sample = max(by_separator.items(), key=lambda item: len(item[1]))
+    if 2 * len(sample) < len(rows):
+        raise InvalidArgumentError(
+            f"`names` has {len(names)} name(s), but most rows have another number of cells, such "
+            f"as {rows[-1].strip()[:100]!r}"
+        )
+    first = head.cells(rows[:1], separator, len(names))
+    has_header = first and list(map(fold, first[0])) == list(map(fold, names))
+    above = "".join(head.rows[: head.filled[0] + 1]) if has_header else ""
+    later_cells = [cell for row in sample for cell in row[1:]]
+    sample = sample[bool(has_header) :]
+    return Header(
+        names,
+        separator,
+        is_spaced=bool(later_cells) and all(cell[:1] == " " for cell in later_cells),
+        data_start=len(above),
+        data_line=_next_line(above),
+        title_rows=0,
+        empty_rows=0,
+        sample=[[row[column] for row in sample] for column in range(len(names))],
+    )
+
+
+def _next_line(text: str) -> int:
+    return len(re.findall(r"\r\n?|\n", text)) + 1
 
 
 class _Head:
@@ -92,6 +127,12 @@ class _Head:
         start = text.read(csv_syntax.BLOCK_SIZE) + csv_syntax.read_line(text)
         self.rows = [match[0] for match in islice(row.finditer(start), HEAD_ROWS)]
         self.filled = [at for at, row in enumerate(self.rows) if row.strip()]
+
+    def separators(self, width: int) -> str:
+        """Return the characters that may part `width` cells. The decimal mark comes last."""
+        if self._separator or width == 1:
+            return self._separator or _NO_SEPARATOR
+        return "".join(sorted(_SEPARATORS, key=lambda mark: mark == self._decimal))
 
     def words(self, text: str) -> list[str]:
         """Split text at everything that might be a separator."""
@@ -210,5 +251,5 @@ def _is_header(cells: Sequence[str], below: Sequence[Sequence[str]], settings: S
         return True  # These are years or the like, beside an index.
     raise InvalidArgumentError(
         f"its first row, which begins with {cells[0][:50]!r}, could be a header or data; put a "
-        "header with names above the data"
+        "header with names above the data, or give the columns' `names` (--names)"
     )

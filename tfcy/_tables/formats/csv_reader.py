@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
 from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
@@ -39,12 +41,12 @@ class CsvReader(Reader):
     def __init__(self, file: TableFile, settings: Settings) -> None:
         super().__init__(file, settings)
         with open_text(file, settings.encoding) as text:
-            self._header = header = find_header(text, settings)
+            header = find_header(text, settings)
+        self._header = header._replace(names=[], sample=[])  # A job may hold thousands of readers.
         # pandas writes its index without a name, and gives it this one when it reads the file.
         names = [name or f"Unnamed: {at}" for at, name in enumerate(header.names)]
         self.index = [name for name, own in zip(names, header.names, strict=True) if not own]
         self.schema = pa.schema([(name, pa.string()) for name in names])
-        self.sample = header.sample
         self._dialect, blocks = self._choose_dialect()
         self._block_sizes = blocks.sizes
         if not blocks.sizes:
@@ -56,6 +58,12 @@ class CsvReader(Reader):
                 f"{file.path}: {blocks.empty_rows} empty row(s) above or below the data are left "
                 "out; with `fill` or `on_error`, they are rows of nulls"
             )
+
+    @cached_property
+    def sample(self) -> list[Any]:
+        """The first cells of each column."""
+        with open_text(self.file, self.settings.encoding) as text:
+            return find_header(text, replace(self.settings, warn=lambda _: None)).sample
 
     def _choose_dialect(self) -> tuple[Dialect, _Blocks]:
         """Return the first dialect that fits all of the file's quotes."""
@@ -145,6 +153,7 @@ class CsvReader(Reader):
         positions = [at for at, name in enumerate(self.schema.names) if name in wanted] or [0]
         schema = pa.schema(map(self.schema.field, positions))
         width, size = len(self.schema), self.settings.max_rows
+        names_from = "`names`" if self.settings.names else "the header"
         with closing(self._blocks(self._block_sizes)) as blocks:
             for block in blocks:
                 columns, uneven = csv_syntax.parse(block, self._dialect, width, positions)
@@ -156,7 +165,7 @@ class CsvReader(Reader):
                     raise DataLossError("it is cut short, in the middle of its last row")
                 for start in range(0, len(table), size):
                     damaged = {
-                        row - start: f"has {cells} cell(s), but the header has {width}"
+                        row - start: f"has {cells} cell(s), but {names_from} has {width}"
                         for row, cells in uneven.items()
                         if start <= row < start + size
                     }

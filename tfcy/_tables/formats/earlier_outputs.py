@@ -6,18 +6,20 @@ receipt beside it, with its checksum and the path of one of its inputs.
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 from pathlib import Path
 
-from tfcy._formats import files
+from tfcy._formats import files, identity
 
 
 def record(output: Path, source: Path) -> None:
     """Write the receipt for a finished output, which was computed from `source` among others."""
     output = output.resolve()
-    receipt = {"sha256": _checksum(output), "source": os.path.relpath(source, output.parent)}
+    receipt = {
+        "checksum": identity.checksum(output),
+        "source": os.path.relpath(source, output.parent),
+    }
     with files.replacing(_receipt_path(output)) as stream:
         stream.write(json.dumps(receipt).encode())
 
@@ -28,18 +30,10 @@ def source_of(path: Path) -> Path | None:
     try:
         receipt = json.loads(_receipt_path(path).read_bytes())
         source = Path(os.path.normpath(path.parent / receipt["source"]))
-        return source if receipt["sha256"] == _checksum(path) else None
+        return source if receipt["checksum"] == identity.checksum(path) else None
     except (OSError, ValueError, KeyError, TypeError):
         return None
 
 
 def _receipt_path(output: Path) -> Path:
     return output.with_name(f".{output.name}.tfcy")
-
-
-def _checksum(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as stream:
-        while block := stream.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()

@@ -117,7 +117,7 @@ class JsonReader(Reader):
         """Keep a column as text if a float would round one of its numbers, or if it stays JSON."""
         with self._opened() as (connection, arguments):
             self._inexact = self._find_inexact(connection, arguments, names)
-            if self.settings.output_format == "jsonl":
+            if self.settings.copies_json:
                 self._kept_types = dict.fromkeys(names, "JSON")
             else:
                 structs = (
@@ -184,7 +184,7 @@ class JsonReader(Reader):
         if lines is None:
             return {}
         rows = list(map(_exact_row, lines.to_pylist()))
-        write = exact_json.dumps if self.settings.output_format == "jsonl" else exact_json.as_text
+        write = exact_json.dumps if self.settings.copies_json else exact_json.as_text
         return {
             name: pa.array([write(row.get(name)) for row in rows], pa.string())
             for name in self._inexact

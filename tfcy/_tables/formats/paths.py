@@ -44,6 +44,7 @@ _PASSED_OVER = re.compile(
     r"|.*\.(crc(32c?)?|md5|sha\d*)(sums?)?|((md5|sha\d+)sums?|checksums?)(\.txt)?",
     re.IGNORECASE | re.DOTALL,
 )
+_PARTITION = re.compile(r"\w[\w.%-]*=.*", re.DOTALL)
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -55,6 +56,8 @@ class TableFile(NamedTuple):
     compression: str | None
     partition: dict[str, str | None]
     """The columns that the names of its folders give, as in `day=2024-01-02`."""
+    label: str = ""
+    """Its path as text, which is relative if its source was given so."""
 
 
 def format_by_name(path: Path) -> tuple[str | None, str | None]:
@@ -92,6 +95,8 @@ class Found(NamedTuple):
     """The files that a job reads."""
 
     files: list[TableFile]
+    locations: list[Path]
+    """The files, patterns and folders that were given."""
     beside_output: Path | None
     """The input that lies nearest to the output, if a later job could take that for an input."""
 
@@ -105,35 +110,49 @@ def find(source: Location | Iterable[Location], format: str | None, output: Path
     """List the files in the order in which they are read, and check that none is the output."""
     if format is not None and format.lower() not in FORMATS:
         raise InvalidArgumentError(f"format must be one of {list_names(FORMATS)}, got {format!r}")
-    given = [source] if isinstance(source, str | os.PathLike) else source
+    given = [source] if isinstance(source, str | os.PathLike) else list(source)
     locations = list(map(sources.as_path, given))
     listed = [(file, location) for location in locations for file in _expand(location)]
-    real = {_real_folder(file) for file, _ in listed}
+    real = {real_folder(file) for file, _ in listed}
+    roots = {location: table_root(location) for location in locations}
+    relative = {
+        location
+        for location, typed in zip(locations, given, strict=True)
+        if not os.fsdecode(typed).startswith(("/", "~"))
+    }
     files = []
     for file, location in listed:
         made_from = earlier_outputs.source_of(file)
-        if not made_from or not (made_from in real or _takes_in(location, made_from)):
+        if not made_from or not (made_from in real or takes_in(location, made_from)):
             check_not_replaced(file, output)
-            files.append(_table_file(file, _root(location), format and format.lower()))
+            files.append(_table_file(file, roots[location], format, location in relative))
     if not listed:
         raise InvalidArgumentError("no file is given to read")
     if not files:
         raise InvalidArgumentError("no file is given to read, but earlier outputs")
-    by_format = {file.format: str(file.path) for file in files}
-    if len(by_format) > 1:
+    by_kind = {file.format == "tfrecord": str(file.path) for file in files}
+    if len(by_kind) > 1:
         raise InvalidArgumentError(
-            f"the files have different formats, as {list_names(by_format.values())} show; choose "
-            "those of one with a pattern such as '*.parquet'"
+            f"TFRecord cannot be mixed with other formats, as in {list_names(by_kind.values())}; "
+            "choose the files with a pattern such as '*.parquet'"
         )
-    return Found(files, output and _beside(_real_folder(output), locations, files))
+    return Found(files, locations, output and _beside(real_folder(output), locations, files))
+
+
+def means_folder(output: Location) -> bool:
+    """Tell whether an output is a folder, or is new and has a final slash or no ending."""
+    path = sources.as_path(output)
+    return os.fsdecode(output).endswith("/") or (
+        path.is_dir() if path.exists() else not path.suffix
+    )
 
 
 def _beside(output: Path, locations: list[Path], files: list[TableFile]) -> Path | None:
     """Return the input that lies nearest to an output, if that lies among the inputs."""
-    inputs = [_real_folder(file.path) for file in files]
+    inputs = [real_folder(file.path) for file in files]
     is_one_file = locations == [files[0].path]
     if (
-        any(_takes_in(location, output) for location in locations)
+        any(takes_in(location, output) for location in locations)
         or (not is_one_file and any(path.parent == output.parent for path in inputs))
         or earlier_outputs.source_of(output)
     ):
@@ -166,29 +185,53 @@ def _root(location: Path) -> Path:
     return next(parent for parent in location.parents if not is_pattern(str(parent)))
 
 
-def _real_folder(path: Path) -> Path:
+def table_root(location: Path) -> Path:
+    """Return the folder at which a source begins, or its table's if that is one partition."""
+    return above_partitions(_root(location))
+
+
+def above_partitions(folder: Path) -> Path:
+    """Return a folder's path without the names such as `day=3` at its end."""
+    folder = normal(folder)
+    while _PARTITION.fullmatch(folder.name):
+        folder = folder.parent
+    return folder
+
+
+def normal(path: Path) -> Path:
+    """Take '..' out of a path, and leave its links, whose names may be those of partitions."""
+    return Path(os.path.normpath(path))
+
+
+def real_folder(path: Path) -> Path:
     """Resolve the links above a file. The file itself may be a link to another place."""
     return path.parent.resolve() / path.name
 
 
-def _takes_in(location: Path, file: Path) -> bool:
+def takes_in(location: Path, file: Path) -> bool:
     """Tell whether a folder or a pattern would list a file, which need not exist."""
     if not is_pattern(str(location)):
         return location.resolve() in file.parents
     root = _root(location)
-    pattern = Path(glob.escape(str(root.resolve())), location.relative_to(root))
-    return any(fnmatchcase(str(p), str(pattern).replace("**/", "*")) for p in (file, *file.parents))
+    pattern = str(Path(glob.escape(str(root.resolve())), location.relative_to(root)))
+    if "**" not in pattern:
+        return any(path.match(pattern) for path in (file, *file.parents))
+    return any(
+        fnmatchcase(str(path), pattern.replace("**/", "*")) for path in (file, *file.parents)
+    )
 
 
-def _table_file(path: Path, root: Path, format: str | None) -> TableFile:
+def _table_file(path: Path, root: Path, format: str | None, is_relative: bool) -> TableFile:
     if not path.exists():
         raise NotFoundError(f"{path}: No such file or directory")
     if not path.is_file():
         raise InvalidArgumentError(f"{path}: a table is read from a file, not a pipe or a device")
     own_format, compression = format_of(path)
-    if not (format := format or own_format):
+    if not (format := format.lower() if format else own_format):
         raise _unknown_format(path)
-    return TableFile(path, format, compression, _partition(path.relative_to(root).parts[:-1]))
+    label = os.fsencode(os.path.relpath(path) if is_relative else path)
+    partition = partition_of(path, root)
+    return TableFile(path, format, compression, partition, label.decode(errors="backslashreplace"))
 
 
 def _unknown_format(path: Path) -> InvalidArgumentError:
@@ -236,6 +279,8 @@ def _order(path: Location) -> tuple[str, str]:
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), str(path)), str(path)
 
 
-def _partition(folders: Iterable[str]) -> dict[str, str | None]:
+def partition_of(file: Path, root: Path) -> dict[str, str | None]:
+    """Return the columns that the folders between `root` and a file stand for."""
+    folders = Path(os.path.relpath(file.parent, root)).parts
     pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
     return {unquote(k): None if v == _NULL_PARTITION else unquote(v) for k, v in pairs}

@@ -22,13 +22,17 @@ class Settings:
     scores_empty_rows: bool
     """Whether the options say what becomes of a null, so that no empty row need be left out."""
     keep: Sequence[Any] | None
-    output_format: str | None
-    """The format in which kept columns will be written, if that is one of `paths.FORMATS`."""
+    writes_text: bool
+    """Whether the output is CSV or TSV, so that kept text needs no type."""
+    copies_json: bool
+    """Whether all inputs and the output are JSON Lines, so that kept values need no type."""
     warn: Callable[[str], None]
     max_rows: int = BATCH_ROWS
     separator: str | None = None
     decimal: str = "."
     encoding: str = "utf-8"
+    names: Sequence[str] | None = None
+    """The columns of CSV files that have no header."""
     record_input: str | None = None
     """The input that takes serialized Examples, if the model has one."""
 

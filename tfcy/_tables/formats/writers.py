@@ -33,9 +33,9 @@ def format_for(path: Path) -> tuple[str, str | None]:
     kind, compression = paths.format_by_name(path)
     if kind is None or kind not in paths.WRITTEN_FORMATS or compression == "zip":
         endings = list_names(f".{name}" for name in paths.WRITTEN_FORMATS)
-        raise InvalidArgumentError(f"the output's name must end in one of {endings}: {str(path)!r}")
-    if path.is_dir():
-        raise InvalidArgumentError(f"the output {str(path)!r} is a folder")
+        raise InvalidArgumentError(
+            f"the output's name must end in '/' or in one of {endings}: {str(path)!r}"
+        )
     return kind, compression
 
 

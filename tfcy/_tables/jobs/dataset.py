@@ -3,13 +3,8 @@
 from __future__ import annotations
 
 import json
-import lzma
-import sys
-import zipfile
-import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from itertools import count
 from typing import Any
@@ -18,83 +13,54 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfcy._formats import identity
 from tfcy._messages import list_names
 from tfcy._tables.columns import containers
 from tfcy._tables.columns.containers import Table
 from tfcy._tables.columns.nested import Column, Report
 from tfcy._tables.formats import text
-from tfcy._tables.formats.arrow_readers import ArrowReader, ParquetReader
 from tfcy._tables.formats.csv_reader import CsvReader
-from tfcy._tables.formats.json_reader import JsonReader
+from tfcy._tables.formats.opening import naming, open_reader
 from tfcy._tables.formats.paths import TableFile
 from tfcy._tables.formats.readers import Batch, Reader, Settings
 from tfcy._tables.jobs import kept
+from tfcy._tables.jobs.options import JobOptions
 from tfcy._tables.matching import column_rule, column_values
 from tfcy._tables.matching.column_rule import Holds, Match, fold
 from tfcy._tables.matching.column_values import Source
 from tfcy._tables.scoring.inputs import BadRows, Inputs
 from tfcy._tables.scoring.scorer import Scorer
-from tfcy.errors import DataLossError, InvalidArgumentError, OpError, _in_context
+from tfcy.errors import InvalidArgumentError
 
 _BATCHES_BETWEEN_RELEASES = 16
-_DAMAGE = pa.ArrowException, lzma.LZMAError, zipfile.BadZipFile, zlib.error, EOFError, OSError
 # A column in a file: its name, and the number of earlier columns of the same name.
 _ColumnId = tuple[str, int]
-
-
-def _open(file: TableFile, settings: Settings) -> Reader:
-    if file.compression and not file.path.stat().st_size:
-        raise DataLossError(f"it is empty, which no whole {file.compression} file is")
-    if file.format == "tfrecord":
-        from tfcy._tables.formats.example_reader import ExampleReader  # It is slow to import.
-
-        return ExampleReader(file, settings)
-    kinds = {"parquet": ParquetReader, "arrow": ArrowReader, "jsonl": JsonReader}
-    return kinds.get(file.format, CsvReader)(file, settings)
-
-
-@contextmanager
-def naming(file: TableFile) -> Iterator[None]:
-    """Put a file's name into the errors from reading it, and make them tfcy's errors."""
-    try:
-        yield
-    except OpError as error:
-        raise _in_context(error, str(file.path)) from None
-    except MemoryError:
-        raise
-    except Exception as error:
-        if isinstance(error, RuntimeError) and str(error) == "Query interrupted":
-            raise KeyboardInterrupt from None  # This is how DuckDB reports Ctrl-C.
-        duckdb_error = getattr(sys.modules.get("duckdb"), "Error", pa.ArrowException)
-        known = *_DAMAGE, duckdb_error, UnicodeError
-        if not isinstance(error, known) or getattr(error, "errno", None):
-            raise
-        cause = str(error).partition("\n")[0]
-        if isinstance(error, UnicodeError):
-            raise InvalidArgumentError(
-                f"{file.path}: it is not text in the expected encoding ({cause}); set `encoding`, "
-                "as to cp1252 or utf-16"
-            ) from None
-        raise DataLossError(f"{file.path}: it cannot be read as {file.format}: {cause}") from None
+Part = tuple[TableFile | None, Inputs, list[Any]]
+"""A batch's file, unless it is from several, with its inputs and its kept columns."""
 
 
 class Dataset:
     """Several files, read one after another as one table.
 
-    The columns are those of all files. A file may lack a kept column, and then has nulls in it.
+    The columns are those of all files. A file may lack a kept column, and then has nulls in it. The
+    partition columns in `implied` are not kept.
     """
 
-    def __init__(self, files: Sequence[TableFile], scorer: Scorer, settings: Settings) -> None:
-        self._scorer, self._settings = scorer, settings
-        self._readers: list[Reader] = []
-        for file in files:
-            with naming(file):
-                self._readers.append(_open(file, settings))
-        self._readers = [reader for reader in self._readers if len(reader.schema)]
-        counts = [reader.rows for reader in self._readers]
-        self.rows = None if None in counts else sum(rows or 0 for rows in counts)
+    def __init__(
+        self,
+        files: Sequence[TableFile],
+        scorer: Scorer,
+        settings: Settings,
+        options: JobOptions,
+        implied: Collection[str],
+    ) -> None:
+        self.files, self._scorer, self._settings, self._options = files, scorer, settings, options
         self._names: list[str] = []
-        self._column_ids = [self._add_columns(reader.schema.names) for reader in self._readers]
+        self._readers: list[Reader] = []
+        self._column_ids: list[dict[int, _ColumnId]] = []
+        self._open_files()
+        self._positions = {reader.file.path: at for at, reader in enumerate(self._readers)}
+        self._batch_numbers = count(1)
         stored = len(self._names)
         partitions = (name for reader in self._readers for name in reader.file.partition)
         self._names += [name for name in dict.fromkeys(partitions) if name not in self._names]
@@ -102,9 +68,49 @@ class Dataset:
         self._match = Match([], [])
         if self._readers:
             with naming(self._readers[0].file):
-                self._match = self._find_match()
+                self._match = self._find_match(implied)
             self._check_input_columns()
-        self.kept_schema = self._kept_schema()
+        self._copied_schema = self._kept_schema()
+        self.kept_schema = pa.schema([*self._copied_schema, *self._added_fields()])
+        fed = [(s.key, [self._names[at] for at in s.positions]) for s in self._match.sources]
+        self._digest = identity.digest(fed, [(f.name, str(f.type)) for f in self.kept_schema])
+
+    def _open_files(self) -> None:
+        """Open each file that has columns. Those with the same columns share one schema."""
+        known: dict[bytes, tuple[Any, dict[int, _ColumnId]]] = {}
+        for file in self.files:
+            with naming(file):
+                reader = open_reader(file, self._settings)
+            schema = reader.schema.remove_metadata()
+            if not len(schema):
+                continue
+            if (key := schema.serialize().to_pybytes()) not in known:
+                known[key] = schema, self._add_columns(schema.names)
+            reader.schema, column_ids = known[key]
+            self._readers.append(reader)
+            self._column_ids.append(column_ids)
+
+    def count_rows(self, files: Sequence[TableFile]) -> int | None:
+        """Return the number of rows in some of the files, if each of them tells."""
+        positions = (self._positions[file.path] for file in files if file.path in self._positions)
+        counts = [self._readers[at].rows for at in positions]
+        return None if None in counts else sum(rows or 0 for rows in counts)
+
+    def digest_columns(self, file: TableFile) -> str:
+        """Return a digest of the columns that feed the model, and of those kept for a file."""
+        return identity.digest(self._digest, self._options.source_column and file.label)
+
+    def _added_fields(self) -> list[Any]:
+        """Return the fields that say where each row comes from."""
+        options, scorer = self._options, self._scorer
+        taken = {*self._copied_schema.names, *map(scorer.column_name, scorer.outputs)}
+        if clashing := taken.intersection(options.added_columns):
+            raise InvalidArgumentError(
+                f"the result already has a column {list_names(clashing)}; choose another name for "
+                "the source file or the row number"
+            )
+        fields = (options.source_column, pa.string()), (options.row_column, pa.int64())
+        return [pa.field(name, kind) for name, kind in fields if name is not None]
 
     def _add_columns(self, names: Sequence[str]) -> dict[int, _ColumnId]:
         """Add a file's new columns to the dataset, and map positions to the file's columns.
@@ -124,7 +130,7 @@ class Dataset:
             found[position] = column_id
         return found
 
-    def _find_match(self) -> Match:
+    def _find_match(self, implied: Collection[str]) -> Match:
         index = {name for reader in self._readers for name in reader.index}
         by_name_only = [at for at, name in enumerate(self._names) if name in index]
         match = self._scorer.rule.match(
@@ -132,6 +138,8 @@ class Dataset:
         )
         if self._scorer.keep is None:
             match = match._replace(kept=[at for at in match.kept if not self._is_filler(at)])
+        left_out = [at for at in self._partitions if self._names[at] in implied]
+        match = match._replace(kept=[at for at in match.kept if at not in left_out])
         self._scorer.kept_names(self._names, match)
         return match
 
@@ -174,32 +182,46 @@ class Dataset:
 
     def _kept_schema(self) -> Any:
         """Choose for each kept column a type that holds its values from all the files."""
+        stored = {
+            at: kept.common_type(self._names[at], found) for at, found in self._stored_types()
+        }
+        spelled = {at: kept.TextType(stored.get(at)) for at in self._match.kept}
+        # Text that is written as text again needs no type, unless other files give it one.
+        surveyed = [at for at in spelled if at in stored or not self._settings.writes_text]
+        for reader, column_ids in zip(self._readers, self._column_ids, strict=True):
+            if isinstance(reader, CsvReader):
+                with naming(reader.file):
+                    in_file = {at: column_ids[at] for at in surveyed if at in column_ids}
+                    self._survey_text(reader, in_file, spelled)
+        for at in surveyed:
+            pairs = zip(self._readers, self._column_ids, strict=True)
+            values = {r.file.partition.get(self._names[at]) for r, ids in pairs if at not in ids}
+            spelled[at].add(pa.array(values, pa.string()))
+        return pa.schema(
+            pa.field(self._names[at], text_type.type, metadata=self._metadata(at))
+            for at, text_type in spelled.items()
+        )
+
+    def _stored_types(self) -> Iterator[tuple[int, dict[Any, TableFile]]]:
+        """Yield each kept column that has types in its files, and those types with a file each."""
         stored: dict[int, dict[Any, TableFile]] = {at: {} for at in self._match.kept}
-        spelled = {at: kept.TextType() for at in self._match.kept}
         for reader, column_ids in zip(self._readers, self._column_ids, strict=True):
             in_file = {at: column_ids[at] for at in stored if at in column_ids}
+            if isinstance(reader, CsvReader) or not in_file:
+                continue
             with naming(reader.file):
-                if isinstance(reader, CsvReader):
-                    self._survey_text(reader, in_file, spelled)
-                elif in_file:
-                    types = reader.kept_types([name for name, _ in in_file.values()])
-                    for at, column_id in in_file.items():
-                        own = reader.schema.field(_index(reader.schema, column_id)).type
-                        kind = kept.writable(types.get(column_id[0], own), len(self._readers) > 1)
-                        stored[at].setdefault(kind, reader.file)
-        fields = []
-        for at, found in stored.items():
-            name = self._names[at]
-            values = {reader.file.partition.get(name) for reader in self._readers}
-            if not self._writes_text:
-                spelled[at].add(pa.array(values, pa.string()))
-            kind = kept.common_type(name, found) if found else spelled[at].type
-            fields.append(pa.field(name, kind, metadata=self._metadata(at) if found else None))
-        return pa.schema(fields)
+                types = reader.kept_types([name for name, _ in in_file.values()])
+            for at, column_id in in_file.items():
+                own = reader.schema.field(_index(reader.schema, column_id)).type
+                kind = kept.writable(types.get(column_id[0], own), len(self._readers) > 1)
+                stored[at].setdefault(kind, reader.file)
+        return ((at, found) for at, found in stored.items() if found)
 
     def _metadata(self, position: int) -> Any:
         """Return a kept field's metadata, which may name a type such as pandas's periods."""
-        if self._readers[0].file.format == self._settings.output_format == "jsonl":
+        if position in self._partitions:
+            return None
+        if self._settings.copies_json:
             return text.HOLDS_JSON
         first, *others = (
             reader.schema.field(_index(reader.schema, column_id)).metadata or {}
@@ -208,17 +230,12 @@ class Dataset:
         is_shared = all(other == first for other in others)
         return first if is_shared and b"ARROW:extension:name" in first else None
 
-    @property
-    def _writes_text(self) -> bool:
-        """Whether kept text needs no type, since it will be written as text again."""
-        return self._settings.output_format in ("csv", "tsv")
-
     def _survey_text(
         self, reader: Reader, columns: dict[int, _ColumnId], types: dict[int, kept.TextType]
     ) -> None:
         """Show a CSV file's cells to the types of these columns, until all are known to be text."""
         columns = {at: column_id for at, column_id in columns.items() if not types[at].is_settled}
-        if self._writes_text or not columns:
+        if not columns:
             return
         for batch in reader.batches([name for name, _ in columns.values()]):
             for at, column_id in columns.items():
@@ -226,32 +243,40 @@ class Dataset:
             if all(types[at].is_settled for at in columns):
                 return
 
-    def __iter__(self) -> Iterator[tuple[TableFile, Inputs, Any]]:
-        """Yield the file, the inputs and the kept columns of each batch."""
-        numbers = count(1)
+    def parts(self, file: TableFile) -> Iterator[Part]:
+        """Yield the batches of one of the files."""
+        if (position := self._positions.get(file.path)) is None:
+            return
+        reader, column_ids = self._readers[position], self._column_ids[position]
         fed = {at for source in self._match.sources for at in source.positions}
-        for reader, column_ids in zip(self._readers, self._column_ids, strict=True):
-            input_names, kept_names = (
-                list(dict.fromkeys(column_ids[at][0] for at in sorted(group) if at in column_ids))
-                for group in (fed, self._match.kept)
-            )
-            first_row = 0
-            with naming(reader.file):
-                for batch in reader.batches_for(input_names, kept_names):
-                    table = self._with_all_columns(batch.table, reader, column_ids, fed)
-                    inputs = self._inputs(table, batch, reader, first_row)
-                    yield reader.file, inputs, list(self._kept_columns(batch, reader, column_ids))
-                    first_row += len(table)
-                    if not next(numbers) % _BATCHES_BETWEEN_RELEASES:
-                        # Arrow keeps the memory that one thread allocates and another frees.
-                        pa.default_memory_pool().release_unused()
+        input_names, kept_names = (
+            list(dict.fromkeys(column_ids[at][0] for at in sorted(group) if at in column_ids))
+            for group in (fed, self._match.kept)
+        )
+        first_row = 0
+        with naming(file):
+            for batch in reader.batches_for(input_names, kept_names):
+                table = self._with_all_columns(batch.table, reader, column_ids, fed)
+                inputs = self._inputs(table, batch, reader, first_row)
+                added = self._added_columns(file, first_row, len(table))
+                yield file, inputs, [*self._kept_columns(batch, reader, column_ids), *added]
+                first_row += len(table)
+                if not next(self._batch_numbers) % _BATCHES_BETWEEN_RELEASES:
+                    # Arrow keeps the memory that one thread allocates and another frees.
+                    pa.default_memory_pool().release_unused()
+
+    def _added_columns(self, file: TableFile, first_row: int, rows: int) -> Iterator[Any]:
+        if self._options.source_column is not None:
+            yield pa.repeat(file.label, rows)
+        if self._options.row_column is not None:
+            yield pa.array(np.arange(first_row, first_row + rows))
 
     def _kept_columns(
         self, batch: Batch, reader: Reader, column_ids: dict[int, _ColumnId]
     ) -> Iterator[Any]:
         """Yield a batch's kept columns, in the types that they have in the output."""
         table = batch.table
-        for at, field in zip(self._match.kept, self.kept_schema, strict=True):
+        for at, field in zip(self._match.kept, self._copied_schema, strict=True):
             if at not in column_ids:
                 value = reader.file.partition.get(field.name)
                 if value is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -25,9 +25,15 @@ class TextType:
     """Finds the type that all the cells of a column plainly have, so that nothing is lost.
 
     '007', '+49', '1.10' and a number of 30 digits stay text. So do '1' and '1.0' together.
+
+    `stored` is the column's type in the files that have types, if there are such. Cells are then
+    read as its floats, decimals, dates or times, if all of them can be.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, stored: Any = None) -> None:
+        self._stored = None if stored == pa.null() else stored
+        self._has_only_nulls = stored == pa.null()
+        self._parsed = _parsed_type(self._stored)
         self._possible = list(_PATTERNS)
         self._has_values = self._has_integers = self._has_point_zero = False
 
@@ -35,6 +41,11 @@ class TextType:
         if self.is_settled or not len(cells := _empty_as_null(cells).drop_null()):
             return
         self._has_values = True
+        if self._parsed is not None:
+            try:
+                cells.cast(self._parsed)
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+                self._parsed = None
         if pa.int64() in self._possible and _all_match(cells, _PATTERNS[pa.int64()]):
             fits_floats = pc.max(pc.binary_length(cells)).as_py() <= _DIGITS_OF_A_FLOAT
             wider = [pa.float64()] if fits_floats and pa.float64() in self._possible else []
@@ -61,11 +72,42 @@ class TextType:
     @property
     def is_settled(self) -> bool:
         """Whether the column is known to be text, so that more cells would change nothing."""
-        return not self._possible
+        return not self._possible and self._parsed is None
 
     @property
     def type(self) -> Any:
-        return self._possible[0] if self._possible and self._has_values else pa.string()
+        """The type that holds the cells and the stored values."""
+        if not self._has_values:
+            return pa.null() if self._has_only_nulls else self._stored or pa.string()
+        own = self._possible[0] if self._possible else pa.string()
+        if self._stored is None:
+            return own
+        stored = _decoded(self._stored)
+        if _takes_text(stored):
+            return stored
+        return self._parsed or _unified([stored, own]) or pa.string()
+
+
+def _parsed_type(stored: Any) -> Any:
+    """Return the type in which cells beside a stored type are parsed, or None for their own."""
+    if stored is None:
+        return None
+    if pa.types.is_floating(stored := _decoded(stored)):
+        return pa.float64()
+    return stored if pa.types.is_temporal(stored) or pa.types.is_decimal(stored) else None
+
+
+def _takes_text(kind: Any) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+
+
+def _unified(kinds: Iterable[Any]) -> Any:
+    """Return the type that holds the values of all these types, or None."""
+    try:
+        schemas = [pa.schema([("column", kind)]) for kind in kinds]
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except pa.ArrowException:
+        return None
 
 
 def _all_match(cells: Any, pattern: str) -> bool:
@@ -84,7 +126,10 @@ def _empty_as_null(cells: Any) -> Any:
 
 def from_text(cells: Any, kind: Any) -> Any:
     """Cast cells to the type that a `TextType` has found for them."""
-    return cells if kind == pa.string() else _empty_as_null(cells).cast(kind)
+    if _takes_text(kind):
+        return cells.cast(kind)
+    cells = _empty_as_null(cells)
+    return pa.nulls(len(cells), kind) if cells.null_count == len(cells) else cells.cast(kind)
 
 
 def writable(kind: Any, has_more_files: bool) -> Any:
@@ -123,22 +168,20 @@ def _decoded(kind: Any) -> Any:
 
 def common_type(name: str, found: Mapping[Any, TableFile]) -> Any:
     """Return the type for a column. `found` has each of its types, with a file of that type."""
-    source = next(iter(found.values())).format
-    if source == "tfrecord" and any(map(pa.types.is_list, found)):
+    sources = {file.format for file in found.values()}
+    if "tfrecord" in sources and any(map(pa.types.is_list, found)):
         found = {k if pa.types.is_list(k) else pa.list_(k): v for k, v in found.items()}
     if len(found.keys() - {pa.null()}) > 1:
         found = {_decoded(kind): file for kind, file in found.items()}
     if any(map(pa.types.is_decimal, found)):  # Arrow would leave no room for an integer's digits.
         found = {pa.decimal128(20) if pa.types.is_integer(k) else k: v for k, v in found.items()}
-    try:
-        schemas = [pa.schema([("column", kind)]) for kind in found]
-        common = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
-    except pa.ArrowException:
-        if source != "jsonl":
-            kinds = " and ".join(f"{kind} in {file.path}" for kind, file in found.items())
-            raise InvalidArgumentError(f"the column {name!r} has the type {kinds}") from None
-        return pa.string()
-    return pa.string() if source == "jsonl" and common == pa.null() else common
+    common = _unified(found)
+    if "jsonl" in sources:
+        return pa.string() if common in (None, pa.null()) else common
+    if common is None:
+        kinds = " and ".join(f"{kind} in {file.path}" for kind, file in found.items())
+        raise InvalidArgumentError(f"the column {name!r} has the type {kinds}")
+    return common
 
 
 def cast(column: Any, field: Any, source: str) -> Any:
@@ -151,7 +194,7 @@ def cast(column: Any, field: Any, source: str) -> Any:
     if pa.types.is_run_end_encoded(column.type):
         column = pc.run_end_decode(column)
     if pa.types.is_nested(column.type) and not pa.types.is_nested(field.type):
-        if source == "jsonl":
+        if source != "tfrecord":
             return json_cells.Encoder(is_strict=False).encode(column).cast(field.type)
         column = only_values(column)
     # Arrow cannot decode a dictionary of views in one step.

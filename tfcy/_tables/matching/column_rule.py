@@ -154,6 +154,11 @@ class ColumnRule:
             for name in _listed(self._columns.get(key, key))
         }
 
+    def chosen_columns(self) -> list[tuple[str, Any]]:
+        """Return the option `columns` in one spelling."""
+        pairs = self._columns.items()
+        return sorted((key, list(v) if isinstance(v, tuple) else v) for key, v in pairs)
+
     def match_table(self, table: Table, is_named: bool | None = None) -> Match:
         """Match a table in memory, and cache the match if it follows from the names alone.
 

@@ -55,7 +55,9 @@ def arrow_outputs(scorer: Scorer, scores: Scores, kept: Collection[Any]) -> dict
             array = arrow_array(_as_scalars(column, key, scorer), not key.endswith("_bytes"))
         except InvalidArgumentError as error:
             raise _in_context(error, f"output {key!r}") from None
-        arrays[key] = array if places is None else array.take(pa.array(places, mask=places < 0))
+        if places is not None:
+            array = array.take(pa.array(places, mask=places < 0))
+        arrays[scorer.column_name(key)] = array
     if not scorer.raises:
         arrays[reason_name([*kept, *arrays])] = pa.array(scores.reason_column(), pa.string())
     return arrays

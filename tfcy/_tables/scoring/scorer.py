@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from functools import partial
 from threading import Event
@@ -61,6 +62,8 @@ class Scorer:
         self.signature, self.outputs = signature, dict(signature.outputs)
         self.rule = signature._column_rule(columns=columns, fill=fill, keep=keep)
         self.keep, self.raises, self.batch_size = keep, on_error == "raise", batch_size
+        self._assume_independent = assume_independent
+        self._new_names: Mapping[str, str] = {}
         self._splitter = Splitter(signature, batch_size, assume_independent)
         self._fill = self._fillers("fill", self.rule.fill)
         self._pad = self._fillers("pad", self.rule.by_input("pad", pad))
@@ -86,10 +89,59 @@ class Scorer:
                 raise InvalidArgumentError(f"{what} for {key!r}: {cause}") from None
         return fillers
 
+    def adapted(self, rename: Mapping[str, str] | None, allows_bad_rows: bool) -> Scorer:
+        """Return a copy for one job, which may rename outputs, and go on after a bad row."""
+        other = copy.copy(self)
+        other.raises, other._new_names = self.raises and not allows_bad_rows, dict(rename or {})
+        if unknown := [key for key in other._new_names if key not in self.outputs]:
+            raise InvalidArgumentError(
+                f"rename names {list_names(unknown)}, but the outputs are "
+                f"{list_names(self.outputs)}"
+            )
+        names = list(map(other.column_name, self.outputs))
+        if len(set(names)) < len(names):
+            raise InvalidArgumentError(
+                f"rename would give two outputs the name {max(names, key=names.count)!r}"
+            )
+        return other
+
+    def column_name(self, key: str) -> str:
+        """Return the column for an output, or for a part of a sparse one, such as 'x.values'."""
+        if key in self.outputs:
+            return self._new_names.get(key, key)
+        output, _, part = key.rpartition(".")
+        return f"{self._new_names.get(output, output)}.{part}"
+
+    def describe_options(self) -> list[object]:
+        """Return the options that bear on a result, as plain values in one spelling."""
+        fillers = [
+            sorted((key, np.asarray(item.leaves.values).tolist()) for key, item in given.items())
+            for given in (self._fill, self._pad)
+        ]
+        return [
+            self.signature.name,
+            self.signature.precision,
+            [(key, self.column_name(key)) for key in self.outputs],
+            self.rule.chosen_columns(),
+            fillers,
+            None if self.keep is None else list(self.keep),
+            self.raises,
+            self._assume_independent and [self.batch_size],  # Otherwise no split changes a row.
+        ]
+
+    def check_resumable(self) -> None:
+        """Raise if the rows that a job has already scored would have changed the later ones."""
+        if self.signature._effects & CHANGES and not self._assume_independent:
+            raise InvalidArgumentError(
+                "cannot resume, since each run changes the model's state. If you know that no row "
+                "affects another, set `assume_independent` (--assume-independent)"
+            )
+
     def kept_names(self, names: Sequence[Any], match: Match) -> list[Any]:
         """Return the names of the kept columns, and check that no output has one of them."""
         kept = [names[position] for position in match.kept]
-        if clashing := [name for name in kept if name in self.outputs]:
+        outputs = set(map(self.column_name, self.outputs))
+        if clashing := [name for name in kept if name in outputs]:
             raise InvalidArgumentError(
                 f"the column {list_names(clashing)} has the name of an output; rename it, or "
                 "leave it out of `keep`"
@@ -146,11 +198,12 @@ class Scorer:
         constants = {key: value for key, value in self._constants.items() if key not in columns}
         return Inputs(rows, columns, bad, constants)
 
-    def gather(self, parts: Iterable[_Part]) -> Generator[list[_Part]]:
+    def gather(self, parts: Iterable[_Part], split_by: str = "") -> Generator[list[_Part]]:
         """Yield each batch of a table alone, or else all of them, if they must be one run.
 
         A part is its source, its inputs and its kept Arrow arrays. A table that is too large for
-        one run is refused as soon as that shows.
+        one run is refused as soon as that shows. So is one that must be one run, if `split_by` says
+        why these parts are not all of it.
         """
         held: list[_Part] = []
         whole_values: Sequence[str] = ()
@@ -159,6 +212,8 @@ class Scorer:
         for part in parts:
             _, inputs, kept = part
             if self.batch_size == ALL_AT_ONCE:
+                if split_by and inputs.rows and not self._whole_values(inputs):
+                    self._require_apart(inputs, split_by)
                 held.append(part)
                 continue
             if not rows:
@@ -168,8 +223,8 @@ class Scorer:
                     has_split |= bool(inputs.rows)
                     yield [part]
                     continue
-            if has_split:
-                self._splitter.require(inputs.layout(), "the rows differ in rank")
+            if has_split or split_by:
+                self._require_apart(inputs, split_by or "the rows differ in rank")
             held.append(part)
             rows += inputs.rows
             nbytes += inputs.size_in_bytes() + sum(column.nbytes for column in kept)
@@ -238,6 +293,10 @@ class Scorer:
     def _may_run_apart(self, inputs: Inputs) -> bool:
         # A model that takes one row has no other way to run them.
         return self._fixed_size(inputs) == 1 or self._splitter.allows(inputs.layout())
+
+    def _require_apart(self, inputs: Inputs, cause: str) -> None:
+        if not self._may_run_apart(inputs):
+            self._splitter.require(inputs.layout(), cause)
 
     def _fixed_size(self, inputs: Inputs) -> int | None:
         return batches.fixed_size(item.spec for item in inputs.columns.values())

@@ -17,7 +17,7 @@ from tfcy.specs import TensorSpec
 
 
 class Summary(NamedTuple):
-    """The numbers of rows that `Predictor.score_files` has written.
+    """The numbers of rows in the results of `Predictor.score_files`.
 
     Parameters
     ----------

@@ -80,14 +80,7 @@ def plan_values(values: dict[str, Any], definition: ModelDefinition) -> None:
 def _checkpoint_prefix(source: sources.Source) -> Prefix:
     if source.kind == "SavedModel":
         return Prefix(source.path.parent / "variables", "variables")
-    name = source.path.name
-    beside = source.checkpoint or Prefix(
-        source.path.parent, name.rpartition(".")[0] if "." in name else name
-    )
-    if beside.exists():
-        return beside
-    latest = checkpoints.latest(source.path.parent)
-    return latest if latest and not latest.file(".meta").exists() and latest.exists() else beside
+    return checkpoints.of_graph(source.path, source.checkpoint)
 
 
 def _entry(node: Node, variable: Any) -> tuple[Node, str, str]:
