@@ -138,10 +138,8 @@ def test_the_readme_begins_with_an_editable_install():
 
 @for_each(OTHER_PAGES, "python")
 @pytest.mark.usefixtures("_own_files")
-def test_python_snippets(page, clone, request):
+def test_python_snippets(page, clone):
     code = "\n".join(blocks(page, "python"))
-    if "build/" in code:
-        (clone / "build").symlink_to(request.getfixturevalue("libraries"))
     run([sys.executable, "-W", "error::RuntimeWarning", "-c", code], clone)
 
 
