@@ -31,10 +31,15 @@ _KINDS = {
     int: "an integer",
 }
 # Triton's JSON spells out the fields that have their default values, and clients look these up.
-_CONFIG_DEFAULTS = {"batch_input": [], "batch_output": [], "instance_group": [], "parameters": {}}
+_CONFIG_DEFAULTS: dict[str, Any] = {
+    "batch_input": [],
+    "batch_output": [],
+    "instance_group": [],
+    "parameters": {},
+}
 _INPUT_DEFAULTS = {"format": "FORMAT_NONE", "is_shape_tensor": False, "allow_ragged_batch": False}
 _OUTPUT_DEFAULTS = {"label_filename": "", "is_shape_tensor": False}
-_STATISTICS_DEFAULTS = {"response_stats": {}, "memory_usage": []}
+_STATISTICS_DEFAULTS: dict[str, Any] = {"response_stats": {}, "memory_usage": []}
 
 
 async def describe(repository: Repository, metrics: Metrics, route: Route, body: bytes) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from tfcy.errors import UnavailableError
+from tfcy.errors import InternalError, UnavailableError
 from tfcy.serving import messages
 from tfcy.serving.budget import Reservation
 from tfcy.serving.options import Options
@@ -25,6 +25,7 @@ _Answer = Callable[[bytes, Any, Method], Awaitable[bytes | Failure]]
 _MOST_REQUESTS = 128  # of one stream, from their reading until their answers have been sent
 _FIRST_REQUESTS = 16  # The same, until an answer has shown how large answers are.
 _SHUTTING_DOWN = (UnavailableError.error_code, "the server is shutting down")
+_NOT_SENT = (InternalError.error_code, "an answer could not be sent")
 _Head = messages.find("inference.ModelInferHead")
 _Response = messages.find("inference.ModelStreamInferResponse")
 # Triton marks the last answer to each request, and here every request has one answer.
@@ -33,7 +34,11 @@ _FINAL_BYTES = messages.find("inference.ModelInferResponse")(parameters=_FINAL).
 
 
 class InferStreams:
-    """The open streams of a server. `read` receives a call's next message."""
+    """The open streams of a server. `read` receives a call's next message.
+
+    gRPC does not tell a silent client from one that is sending, so a stream always has room to
+    receive one message, with no timeout. It counts in the budget once it has arrived.
+    """
 
     def __init__(
         self,
@@ -102,8 +107,8 @@ class _Stream:
             for task, _ in self._requests:
                 task.cancel()
 
-    def stop_reading(self, failure: Failure | None) -> None:
-        if self._reader.cancel():
+    def stop_reading(self, failure: Failure) -> None:
+        if self._reader.cancel() and self._may_write:
             self._failure = failure
 
     async def _read_requests(self) -> None:
@@ -134,25 +139,29 @@ class _Stream:
         return count <= streams.most_requests and expected <= streams.most_bytes
 
     async def _reply(self, data: bytes, previous: asyncio.Task[None] | None) -> None:
-        result = await self._answer(data, self._context, partial(self._infer, previous))
-        message = _wrap_answer(result) if isinstance(result, bytes) else _wrap_error(result, data)
-        failure = None if isinstance(result, bytes) else result
-        del data, result
-        self._answer_bytes = max(len(message), (self._answer_bytes or 0) * 63 // 64)
-        if previous is not None:
-            await previous
-        if not self._may_write:
-            return
-        if failure and self._ends_at_error:
-            self._may_write, self._failure = False, failure
-            self.stop_reading(failure)
-            return
-        self._streams.unread.watch(self._context, len(message))
         try:
-            await self._context.write(message)
+            result = await self._answer(data, self._context, partial(self._infer, previous))
+            failure = None if isinstance(result, bytes) else result
+            message = (
+                _wrap_answer(result) if isinstance(result, bytes) else _wrap_error(result, data)
+            )
+            del data, result
+            self._answer_bytes = max(len(message), (self._answer_bytes or 0) * 63 // 64)
+            if previous is not None:
+                await previous
+            if failure and self._ends_at_error:
+                self._give_up(failure)
+            if self._may_write:
+                self._streams.unread.watch(self._context, len(message))
+                await self._context.write(message)
         except Exception:  # grpcio has several errors for a call that has ended.
-            self._may_write = False
-            self.stop_reading(None)
+            self._give_up(_NOT_SENT)
+
+    def _give_up(self, failure: Failure) -> None:
+        """End the stream without any further answers."""
+        if self._may_write:
+            self._may_write, self._failure = False, failure
+            self._reader.cancel()
 
     async def _infer(
         self, previous: asyncio.Task[None] | None, request: Any, reservation: Reservation

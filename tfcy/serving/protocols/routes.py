@@ -52,6 +52,7 @@ def find(verb: str, path: str, models: Container[str]) -> Route | None:
     """
     if len(path) > LONGEST_PATH:
         return None
+    # For a model that is named "stats", the same path asks for its metadata.
     if (verb, path) == ("GET", "/v2/models/stats") and "stats" not in models:
         return Route("", None, None, "stats")
     for pattern, default in _PATTERNS.get(verb, ()):
