@@ -48,7 +48,13 @@ cdef class StringViews:
     @property
     def nbytes(self):
         """The total size of the strings."""
-        return int(np.ascontiguousarray(self.views).reshape(-1).view(np.uintp)[1::2].sum())
+        cdef cnp.ndarray flat = cnp.PyArray_GETCONTIGUOUS(self.views)
+        cdef const StringView* views = <StringView*>cnp.PyArray_DATA(flat)
+        cdef size_t total = 0
+        cdef Py_ssize_t i
+        for i in range(cnp.PyArray_SIZE(flat)):
+            total += views[i].size
+        return total
 
     def __len__(self):
         return len(self.views)

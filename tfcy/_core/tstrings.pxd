@@ -39,11 +39,26 @@ cdef inline const char* string_data(const TF_TString* string) noexcept nogil:
     return string.u.view.ptr
 
 
+cdef inline void copy_short(char* target, const char* data, size_t size) noexcept nogil:
+    """Copy up to 32 bytes in pieces that may overlap. A call of memcpy would take longer."""
+    if size >= 16:
+        memcpy(target, data, 16)
+        memcpy(target + size - 16, data + size - 16, 16)
+    elif size >= 8:
+        memcpy(target, data, 8)
+        memcpy(target + size - 8, data + size - 8, 8)
+    elif size >= 4:
+        memcpy(target, data, 4)
+        memcpy(target + size - 4, data + size - 4, 4)
+    elif size:
+        target[0], target[size // 2], target[size - 1] = data[0], data[size // 2], data[size - 1]
+
+
 cdef inline bint set_string(TF_TString* empty, const char* data, size_t size) noexcept nogil:
     """Copy `data` into a string that is all zeros. Return False if memory ran out."""
     if size <= TF_TString_SmallCapacity:
         empty.u.smll.size = size << 2 | TF_TSTR_SMALL
-        memcpy(&empty.u.smll.str[0], data, size)
+        copy_short(&empty.u.smll.str[0], data, size)
         return True
     cdef char* copy = <char*>malloc(size + 1)
     if copy == NULL:

@@ -31,7 +31,13 @@ cdef extern from "Python.h":
     bint PyUnicode_IS_COMPACT_ASCII(object text)
 
 
-cdef Py_ssize_t MANY_STRINGS = 512  # copying fewer takes less time than releasing the GIL
+cdef extern from * nogil:
+    void prefetch "__builtin_prefetch"(const void* address)
+
+cdef enum:
+    STRINGS_AHEAD = 32
+
+cdef Py_ssize_t MANY_STRINGS = 8192  # copying fewer takes less time than taking the GIL back
 
 
 cdef bint holds_strings(value) except -1:
@@ -180,6 +186,8 @@ cdef void* encode_views(StringViews source) except NULL:
 cdef bint copy_views(TF_TString* strings, const StringView* views, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(count):
+        if i + STRINGS_AHEAD < count:  # those of a categorical column lie far apart
+            prefetch(views[i + STRINGS_AHEAD].data)
         if views[i].size and not set_string(&strings[i], views[i].data, views[i].size):
             return False
     return True

@@ -148,7 +148,7 @@ def test_a_tsv_file_of_one_column_need_not_quote():
 
 
 def test_quoted_lines_across_blocks():
-    cells = [f'{i}\r\n"\n' * (i % 50) for i in range(12_000)]
+    cells = [f'{i}\r\n"\n' * (i % 50) for i in range(20_000)]
     pd.DataFrame({"id": 1, "x": [f"<{cell}>" for cell in cells]}).to_csv("in.csv", index=False)
     assert [cell[1:-1] for cell in scored(echo(), "in.csv")["y"]] == cells
 

@@ -43,6 +43,7 @@ from tests.tables.support import (
     summing,
     weighing,
 )
+from tfcy._tables.formats.readers import BATCH_ROWS
 
 ROWS = {
     "id": [1, 2, 3],
@@ -231,13 +232,27 @@ def test_a_signal_is_not_split_between_batches_or_files():
 
 
 def test_the_first_good_row_decides_an_open_type():
-    path = written("parquet", {"x": [None] * 10_000 + [[1.0, 2.0]]})
+    path = written("parquet", {"x": [None] * BATCH_ROWS + [[1.0, 2.0]]})
     assert scored(doubling(None), path, on_error="null")["y"][-2:] == [None, [2, 4]]
 
 
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string()])
+def test_strings_that_repeat(kind):
+    """Parquet's dictionaries are read as they are, and the second one has other words."""
+    words = [f"{at // (2 * BATCH_ROWS)} {'é' * (at % 20)}" for at in range(4 * BATCH_ROWS)]
+    words[-3] = None
+    table = pa.table({"nest": [{"a": 1, "b": 2}] * len(words), "x": pa.array(words, kind)})
+    pq.write_table(table, "in.parquet", row_group_size=2 * BATCH_ROWS)
+    expected = [word or "none" for word in words]
+    assert scored(echo(), "in.parquet", keep=[], fill={"x": "none"}) == {"y": expected}
+    assert scored(echo(), "in.parquet", keep=[], on_error="null")["y"] == words
+    assert scored(echo(), "in.parquet", keep=["x"], on_error="null")["x"] == words
+    assert pq.read_schema("out.parquet").field("x").type == kind
+
+
 def test_a_failed_op_names_its_row():
-    with invalid("in.parquet: row 9000: .*not in"):
-        scored(looking_up(), written("parquet", {"x": [0] * 9000 + [5, 0]}))
+    with invalid(f"in.parquet: row {BATCH_ROWS + 9}: .*not in"):
+        scored(looking_up(), written("parquet", {"x": [0] * (BATCH_ROWS + 9) + [5, 0]}))
 
 
 def test_a_model_that_parses_examples_gets_the_records():

@@ -13,6 +13,7 @@ import tfcy
 from tests.support import invalid
 from tests.tables.formats.writing import each_format, written
 from tests.tables.support import doubling, echo, printed, run, scored, shop
+from tfcy._tables.formats.readers import BATCH_ROWS
 
 OUTPUTS = ["out.parquet", "out/", "out.json"]
 
@@ -107,7 +108,7 @@ def test_a_renamed_output_makes_room_for_a_column():
 
 @each_format
 def test_the_source_file_and_the_row_number(kind):
-    rows = 9000  # This is more than one batch.
+    rows = BATCH_ROWS + 1
     paths = [written(kind, {"x": [1.0] * count}, f"in/{count}") for count in (2, rows)]
     result = scored(doubling(), "in", {"source_column": "file", "row_column": "row"})
     assert list(result) == ["file", "row", "y"]

@@ -209,3 +209,10 @@ def test_pandas_and_polars_columns_need_no_pyarrow(tmp_path):
             predictor.score_files("in.csv", "out.csv")
     """
     run_python(code, tmp_path / doubling())
+
+
+def test_a_slice_of_a_categorical_column_of_strings():
+    known = pa.array(["unused", "a", "", "long" * 9]).slice(1)
+    column = pa.DictionaryArray.from_arrays(pa.array([1, 2, 0, 1], pa.int32()), known).slice(1)
+    result = tfcy.Predictor(echo()).score(pa.table({"x": column}))
+    assert result["y"].to_pylist() == ["long" * 9, "a", ""]

@@ -12,9 +12,10 @@ import tfcy
 from tests.support import invalid
 from tests.tables.support import as_lists, printed, run, saved, scored
 from tfcy import ops, raw_ops
+from tfcy._tables.formats.readers import BATCH_ROWS
 from tfcy._tables.scoring.splitting import MAX_BYTES_AT_ONCE, MAX_ROWS_AT_ONCE
 
-ROWS = 9000  # This is more than a run takes, and more than a file's batch.
+ROWS = BATCH_ROWS + 800  # This is more than a run takes, and more than a file's batch.
 NAMES_THE_WAY_OUT = r"UniqueWithCounts \('.*'\).*`assume_independent` \(--assume-independent\)"
 
 

@@ -101,6 +101,21 @@ static bool bincount(const Task *task, int64_t begin, int64_t end) {
     return true;
 }
 
+enum { FEW_BOUNDARIES = 16 * LANES }; /* Comparing with all of these is faster than a search. */
+
+/* Finds the buckets of contiguous floats in whole vectors, and returns how many it has done. */
+INLINE int64_t count_boundaries(char *buckets, const char *values, int64_t width,
+                                const char *boundaries, int64_t count) {
+    int64_t i = 0;
+    for (; i + LANES <= width; i += LANES) {
+        f32 x = VECTOR_AT(f32, values + i * sizeof(float));
+        i32 reached = (int32_t)count + (i32){0};
+        for (int64_t k = 0; k < count; k++) reached += x < ELEMENT_AT(f32, boundaries, k);
+        VECTOR_AT(i32, buckets + i * sizeof(int32_t)) = reached;
+    }
+    return i;
+}
+
 /* Finds the bucket of each number. Operands: the result as int32, floats or doubles, and sorted
  * floats as boundaries, of which the parameter is the number. The loops are those of an elementwise
  * step. NaN goes into the last bucket. */
@@ -109,8 +124,14 @@ static bool bucketize(const Task *task, int64_t begin, int64_t end) {
     for (Block block; begin < end;) {
         begin += find_block(task->step, begin, end - begin, &block);
         Window result = window_on(task, 0, &block), values = window_on(task, 1, &block);
+        bool counts = !is_wide && values.stride == sizeof(float) &&
+                      result.stride == sizeof(int32_t) && task->parameters[0] <= FEW_BOUNDARIES;
         for (int64_t row = 0; row < block.rows; row++) {
-            for (int64_t i = 0; i < block.width; i++) {
+            int64_t i = 0;
+            if (counts)
+                i = count_boundaries(moved(result, row, 0).data, moved(values, row, 0).data,
+                                     block.width, task->data[2], task->parameters[0]);
+            for (; i < block.width; i++) {
                 const char *at = moved(values, row, i).data;
                 double x = is_wide ? ELEMENT_AT(f64, at, 0) : ELEMENT_AT(f32, at, 0);
                 int64_t low = 0;

@@ -33,7 +33,7 @@ typedef struct {
     Text text;
 } Key;
 
-enum { MAX_STRING_BYTES = (1 << 30) - 1 };
+enum { MAX_STRING_BYTES = (1 << 30) - 1, KEYS_AT_ONCE = 64 };
 
 static uint64_t *slots_of(const Table *table) { return (uint64_t *)(table + 1); }
 static char *keys_of(const Table *table) { return (char *)table + table->keys_at; }
@@ -51,18 +51,19 @@ static inline uint64_t load(const char *bytes, int count) {
     return word;
 }
 
+/* Returns a word for the last eight bytes of a text. Texts of one size up to 8 differ in it. */
+static inline uint64_t last_word(Text text) {
+    const char *at = text.data, *end = at + text.size;
+    if (text.size >= 8) return load(end - 8, 8);
+    if (text.size >= 4) return load(at, 4) << 32 | load(end - 4, 4);
+    return text.size ? load(at, 1) << 16 | load(at + text.size / 2, 1) << 8 | load(end - 1, 1) : 0;
+}
+
 static inline uint64_t hash_text(Text text) {
     const char *at = text.data, *end = at + text.size;
-    uint64_t hash = fold(~text.size), last = 0;
+    uint64_t hash = fold(~text.size);
     for (; end - at > 8; at += 8) hash = fold(hash ^ load(at, 8));
-    if (text.size >= 8) {
-        last = load(end - 8, 8);
-    } else if (text.size >= 4) {
-        last = load(at, 4) << 32 | load(end - 4, 4);
-    } else if (text.size) {
-        last = load(at, 1) << 16 | load(at + text.size / 2, 1) << 8 | load(end - 1, 1);
-    }
-    return fold(hash ^ last);
+    return fold(hash ^ last_word(text));
 }
 
 static inline Key key_at(const Array *keys, int64_t i) {
@@ -75,22 +76,33 @@ static inline Key key_at(const Array *keys, int64_t i) {
 }
 
 static inline bool same_text(Text a, Text b) {
-    return a.size == b.size && !memcmp(a.data, b.data, a.size);
+    if (a.size != b.size || last_word(a) != last_word(b)) return false;
+    if (a.size <= 16) return a.size <= 8 || load(a.data, 8) == load(b.data, 8);
+    return !memcmp(a.data, b.data, a.size);
 }
 
 static inline int64_t row_in(uint64_t slot) { return (int64_t)(uint32_t)slot - 1; }
 
+/* Returns the first slot from `at` on that is free, or has the upper half of this hash. */
+static inline uint64_t *next_candidate(const Table *table, uint64_t hash, uint64_t at) {
+    for (;; at++) {
+        uint64_t *slot = slots_of(table) + (at & table->mask);
+        if (!((*slot ^ hash) >> 32) || !*slot) return slot;
+    }
+}
+
+static inline bool has_key(const Table *table, int64_t row, Key key) {
+    return table->key_dtype == DT_STRING
+               ? same_text(key.text, text_of(string_at(keys_of(table), row)))
+               : key.number == ((int64_t *)keys_of(table))[row];
+}
+
 /* Returns the slot that has a key, or else the free one in which it belongs. */
 static inline uint64_t *slot_for(const Table *table, Key key) {
-    for (uint64_t at = key.hash;; at++) {
-        uint64_t *slot = slots_of(table) + (at & table->mask);
-        if (!*slot) return slot;
-        if ((*slot ^ key.hash) >> 32) continue;
-        if (table->key_dtype == DT_STRING
-                ? same_text(key.text, text_of(string_at(keys_of(table), row_in(*slot))))
-                : key.number == ((int64_t *)keys_of(table))[row_in(*slot)])
-            return slot;
-    }
+    uint64_t *slot = next_candidate(table, key.hash, key.hash);
+    while (*slot && !has_key(table, row_in(*slot), key))
+        slot = next_candidate(table, key.hash, slot - slots_of(table) + 1);
+    return slot;
 }
 
 static void set_slot(uint64_t *slot, Key key, int64_t row) {
@@ -204,6 +216,30 @@ static inline void read_value(const Table *table, int64_t row, char *target, int
         ((String *)target)[i] = string_at(values_of(table), row * table->width + i);
 }
 
+/* Finds the row of each of some keys, or -1, and returns the bytes of their texts.
+ *
+ * Each stage is a loop of its own. A branch that goes astray then does not first have to wait for
+ * the loads of the stages before it, and the loads for many keys overlap. */
+static inline int64_t find_rows(const Table *table, const Array *keys, int64_t first, int64_t count,
+                                int64_t *rows) {
+    Key wanted[KEYS_AT_ONCE];
+    int64_t text_bytes = 0;
+    for (int64_t i = 0; i < count; i++) {
+        wanted[i] = key_at(keys, first + i);
+        text_bytes += wanted[i].text.size;
+        __builtin_prefetch(slots_of(table) + (wanted[i].hash & table->mask));
+    }
+    for (int64_t i = 0; i < count; i++) {
+        rows[i] = row_in(*next_candidate(table, wanted[i].hash, wanted[i].hash));
+        __builtin_prefetch((int64_t *)keys_of(table) + rows[i]);
+    }
+    for (int64_t i = 0; i < count; i++) {
+        if (rows[i] >= 0 && !has_key(table, rows[i], wanted[i]))
+            rows[i] = row_in(*slot_for(table, wanted[i]));
+    }
+    return text_bytes;
+}
+
 /* Takes a table, keys, and one default or one for each key. The parameter is a value's width. */
 ROUTINE(find_in_table) {
     const Table *table = call->inputs[0].data;
@@ -216,15 +252,19 @@ ROUTINE(find_in_table) {
     if (!found) return false;
     /* Only this kind of table looks beyond the first default. */
     const int64_t step = table->kind == MUTABLE && defaults->count > width ? bytes : 0;
-    for (int64_t i = 0; i < keys->count; i++, found += bytes) {
-        const Key key = key_at(keys, i);
-        if (!may_work_on(call, key.text.size)) return false;
-        const int64_t row = row_in(*slot_for(table, key));
-        if (row >= table->rows)
-            return INVALID("Using the %s_key as a table key is not allowed",
-                           row == table->rows ? "empty" : "deleted");
-        if (row >= 0) read_value(table, row, found, bytes);
-        if (row < 0) copy_row(found, (const char *)defaults->data + i * step, bytes);
+    for (int64_t first = 0; first < keys->count; first += KEYS_AT_ONCE) {
+        const int64_t count =
+            keys->count - first < KEYS_AT_ONCE ? keys->count - first : KEYS_AT_ONCE;
+        int64_t rows[KEYS_AT_ONCE];
+        if (!may_work_on(call, find_rows(table, keys, first, count, rows))) return false;
+        for (int64_t i = 0; i < count; i++, found += bytes) {
+            if (rows[i] >= table->rows)
+                return INVALID("Using the %s_key as a table key is not allowed",
+                               rows[i] == table->rows ? "empty" : "deleted");
+            if (rows[i] >= 0) read_value(table, rows[i], found, bytes);
+            if (rows[i] < 0)
+                copy_row(found, (const char *)defaults->data + (first + i) * step, bytes);
+        }
     }
     return true;
 }

@@ -191,6 +191,22 @@ cdef class Chunk:
                 views[i] = string_at(array, kind, width, at)
         return strings
 
+    cdef StringViews decoded_strings(self):
+        """Return the strings of a categorical column in the usual layout, or else None."""
+        cdef Chunk known = self.dictionary
+        if self.format != "i" or known.format not in ("u", "U", "z", "Z") or known.may_have_nulls():
+            return None
+        cdef StringViews strings = new_views(self.length, self, known.format in ("u", "U"))
+        cdef StringView* views = <StringView*>cnp.PyArray_DATA(strings.views)
+        cdef char kind = known.schema.format[0]
+        cdef int64_t i, at
+        for i in range(self.length):
+            at = (<const int32_t*>self.array.buffers[1])[self.offset + i]
+            if not 0 <= at < known.length:
+                return None
+            views[i] = string_at(known.array, kind, 0, known.offset + at)
+        return strings
+
 
 cdef extern from "numpy/arrayobject.h":
     object PyArray_NewFromDescr(
@@ -258,6 +274,6 @@ cpdef plain_values(column):
     """Return a column's numbers or strings in place, if it is one chunk without nulls, or None."""
     cdef list chunks = import_chunks(column)
     cdef Chunk chunk = chunks[0]
-    if len(chunks) > 1 or chunk.schema.dictionary != NULL or chunk.may_have_nulls():
+    if len(chunks) > 1 or chunk.may_have_nulls():
         return None
-    return chunk.values()
+    return chunk.values() if chunk.schema.dictionary == NULL else chunk.decoded_strings()

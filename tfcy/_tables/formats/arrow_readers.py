@@ -12,10 +12,11 @@ import pyarrow.parquet as pq
 
 from tfcy._tables.formats.compression import unpacked
 from tfcy._tables.formats.paths import TableFile
-from tfcy._tables.formats.readers import Batch, Reader, Settings
+from tfcy._tables.formats.readers import BATCH_ROWS, Batch, Reader, Settings
 from tfcy.errors import DataLossError, InvalidArgumentError
 
 _BUFFER_BYTES = 256 << 10
+_MAX_DICTIONARY_BYTES = 256 << 10  # pyarrow copies the dictionary for each batch.
 _UNNAMED_INDEX = "__index_level_0__"
 _END_OF_STREAM = bytes(4)  # A message of no length.
 
@@ -68,19 +69,22 @@ class ParquetReader(_TypedReader):
             self.rows = parquet.metadata.num_rows
             self._set_schema(parquet.schema_arrow)
             self._has_int96 = any(column.physical_type == "INT96" for column in parquet.schema)
+            self._repetitive = _repetitive_strings(parquet) if self.rows > BATCH_ROWS else []
         self._in_nanoseconds: list[str] = []
+        self._encoded: list[int] = []
 
     def _count_rows(self) -> int:
         return self.rows or 0
 
     @contextmanager
-    def _opened(self, int96_unit: str = "us") -> Iterator[Any]:
+    def _opened(self, int96_unit: str = "us", encoded: Sequence[int] = ()) -> Iterator[Any]:
         # With a buffer, pyarrow reads a large row group a page at a time.
         with (
             unpacked(self.file) as (path, _),
             pa.OSFile(str(path)) as stream,
             pq.ParquetFile(
                 stream,
+                read_dictionary=encoded,
                 buffer_size=_BUFFER_BYTES,
                 pre_buffer=False,
                 page_checksum_verification=True,
@@ -89,8 +93,10 @@ class ParquetReader(_TypedReader):
         ):
             yield parquet
 
-    def _read(self, names: Sequence[str], int96_unit: str = "us") -> Iterator[Any]:
-        with self._opened(int96_unit) as parquet:
+    def _read(
+        self, names: Sequence[str], int96_unit: str = "us", encoded: Sequence[int] = ()
+    ) -> Iterator[Any]:
+        with self._opened(int96_unit, encoded) as parquet:
             for number in range(parquet.num_row_groups):
                 group = parquet.metadata.row_group(number)
                 chunks = map(group.column, range(group.num_columns))
@@ -99,12 +105,16 @@ class ParquetReader(_TypedReader):
                 size = self.batch_rows(group.num_rows, nbytes)
                 yield from parquet.iter_batches(size, [number], names, False)
 
+    def batches_for(self, inputs: Sequence[str], kept: Sequence[str]) -> Iterator[Batch]:
+        self._encoded = [at for at, name in self._repetitive if name not in kept]
+        return super().batches_for(inputs, kept)
+
     def _stored_batches(self, names: Sequence[str]) -> Iterator[Batch]:
+        tables = self._read(names, encoded=self._encoded)
         if not self._in_nanoseconds:
-            yield from map(Batch, self._read(names))
+            yield from map(Batch, tables)
             return
-        exact = self._read(self._in_nanoseconds, "ns")
-        for table, kept in zip(self._read(names), exact, strict=True):
+        for table, kept in zip(tables, self._read(self._in_nanoseconds, "ns"), strict=True):
             yield Batch(table, kept=dict(zip(kept.schema.names, kept.columns, strict=True)))
 
     def kept_types(self, names: Sequence[str]) -> Mapping[str, Any]:
@@ -133,6 +143,26 @@ class ParquetReader(_TypedReader):
                 "no timestamp of Arrow's holds; leave it out of `keep`"
             )
         return has_nanoseconds
+
+
+def _repetitive_strings(parquet: Any) -> list[tuple[int, str]]:
+    """List the position and name of each flat column of strings that has small dictionaries.
+
+    Those are faster to read as categories. A plain string takes at least four bytes, for its size.
+    """
+
+    def is_repetitive(chunk: Any) -> bool:
+        if not chunk.has_dictionary_page or chunk.total_uncompressed_size >= 4 * chunk.num_values:
+            return False
+        return bool(chunk.data_page_offset - chunk.dictionary_page_offset <= _MAX_DICTIONARY_BYTES)
+
+    plain = {f.name for f in parquet.schema_arrow if f.type in (pa.string(), pa.large_string())}
+    found = [(at, c.name) for at, c in enumerate(parquet.schema) if c.name == c.path in plain]
+    groups = list(map(parquet.metadata.row_group, range(parquet.num_row_groups)))
+    large = [group for group in groups if group.num_rows > BATCH_ROWS]
+    if 2 * len(large) < len(groups):
+        return []
+    return [(at, name) for at, name in found if all(is_repetitive(g.column(at)) for g in large)]
 
 
 def _times(column: Any) -> Iterator[Any]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tfcy._tables.formats.paths import TableFile
 from tfcy.specs import TensorSpec
 
-BATCH_ROWS, BATCH_BYTES = 8192, 8 << 20
+BATCH_ROWS, BATCH_BYTES = 1 << 14, 8 << 20
 
 
 @dataclass(frozen=True)

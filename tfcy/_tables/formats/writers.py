@@ -21,6 +21,8 @@ from tfcy.errors import InvalidArgumentError
 
 ROW_GROUP_BYTES, ROW_GROUP_ROWS = 8 << 20, 1 << 17
 _MAX_WAITING_BYTES = 64 << 20
+# Scores and IDs hardly repeat. At this size the writer gives up looking for those that do.
+_MAX_DICTIONARY_BYTES = 128 << 10
 _FORMULA = r"^([\t\r]|\s*[-+=@])"
 _NUMBER = r"^\s*[-+](\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?$"
 
@@ -101,7 +103,9 @@ def _parquet(sink: Any, schema: Any, codec: str) -> Iterator[Write]:
         if rows >= ROW_GROUP_ROWS or nbytes >= ROW_GROUP_BYTES:
             flush()
 
-    with pq.ParquetWriter(sink, schema, compression=codec) as writer:
+    with pq.ParquetWriter(
+        sink, schema, compression=codec, dictionary_pagesize_limit=_MAX_DICTIONARY_BYTES
+    ) as writer:
         yield write
         flush()
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import sys
+import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, nullcontext
 from functools import partial
 from itertools import chain, repeat
-from threading import Event
+from threading import Event, Lock
 from typing import Any, NamedTuple
 
 import click
@@ -24,6 +25,7 @@ from tfcy._tables.scoring.scorer import Scorer
 from tfcy._tables.scoring.scores import Scores
 
 _BATCHES_AHEAD = 2
+_SECONDS_OF_A_LIGHT_ROW = 10e-6
 
 
 class Scored(NamedTuple):
@@ -72,18 +74,17 @@ def _score(
         hidden=not (progress and sys.stderr.isatty()),
     )
     stop = Event()
+    run_batch = _Runner(scorer, stop)
 
     def run(part: Part | None) -> tuple[Scored, object, int] | None:
         if part is None:
             return None
         file, batch, kept = part
         with nullcontext() if file is None else naming(file):
-            scored = Scored(scorer.run(batch, stop=stop), kept)
+            scored = Scored(run_batch(batch), kept)
         return scored, file and file.path, batch.bad.first_row
 
-    # TensorFlow runs ops on strings and tables on one core, so two such runs go side by side.
-    signature = scorer.signature
-    runners = 1 if signature.backend == "compiled" or signature._effects & MAY_CHANGE else 2
+    runners = 1 if scorer.signature._effects & MAY_CHANGE else 2
     # The reading thread gives the arguments for each call of `run`, and then None.
     read_next = partial(next, ((part,) for part in parts), None)
     with (
@@ -100,6 +101,26 @@ def _score(
             tally.add(scored.scores, path, first_row)
             bar.update(scored.scores.rows)
             yield scored
+
+
+class _Runner:
+    """Scores batches for two threads, side by side where that is faster.
+
+    TensorFlow runs ops on strings and tables on one core, and a light model spends much of its time
+    in Python. But a heavy compiled one keeps all cores busy, so its runs take turns.
+    """
+
+    def __init__(self, scorer: Scorer, stop: Event) -> None:
+        self._scorer, self._stop, self._turn = scorer, stop, Lock()
+        self._is_compiled = self._takes_turns = scorer.signature.backend == "compiled"
+
+    def __call__(self, batch: inputs.Inputs) -> Scores:
+        with self._turn if self._takes_turns else nullcontext():
+            start = time.perf_counter()
+            scores = self._scorer.run(batch, stop=self._stop)
+            is_heavy = time.perf_counter() - start > batch.rows * _SECONDS_OF_A_LIGHT_ROW
+        self._takes_turns = self._is_compiled and is_heavy
+        return scores
 
 
 def _in_whole_batches(scorer: Scorer, parts: Iterator[Part], split_by: str) -> Generator[Part]:

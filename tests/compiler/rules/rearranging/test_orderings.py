@@ -12,6 +12,13 @@ from tfcy import raw_ops as raw
 REALS = ["f4", "f8", "i4", "f2", "i8", "u1", "i2"]
 
 
+@pytest.mark.parametrize("count", [1, 20, 300])
+def test_buckets_of_many_numbers(count):
+    boundaries = sorted([0.0, *floats(count)[1:].tolist()])
+    graph = Agreement(lambda x: raw.Bucketize(input=x, boundaries=boundaries), ("f4", [None]))
+    graph.on([np.nan, np.inf, -np.inf, -0.0, -1e-40, *boundaries, *floats(70)])
+
+
 def test_rolls_and_reversals():
     def model(x, shifts):
         return [

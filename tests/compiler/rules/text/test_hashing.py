@@ -14,7 +14,7 @@ SPARSE = [("i8", [None, 2]), VECTOR, ("i8", [2])]
 SPARSE_INTEGERS = [("i8", [None, 2]), ("i8", [None]), ("i8", [2])]
 
 
-@pytest.mark.parametrize("buckets", [1, 1000, 2**63 - 1])
+@pytest.mark.parametrize("buckets", [1, 1000, 2**32, 2**62 + 1, 2**63 - 1])
 def test_strings_fall_into_tensorflows_buckets(buckets):
     def model(x):
         return [

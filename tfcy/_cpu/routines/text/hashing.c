@@ -9,12 +9,15 @@ ROUTINE(hash_to_buckets) {
     const Array *x = &call->inputs[0];
     const int64_t *p = call->parameters;
     int64_t *buckets = call->outputs[0].data;
+    const uint64_t count = p[1], reciprocal = UINT64_MAX / count;
     for (int64_t i = 0; i < x->count; i++) {
         Text text = text_at(x, i);
         uint64_t hash = p[0] == FARM_HASH  ? farm_hash(text)
                         : p[0] == SIP_HASH ? sip_hash(text, p[2], p[3])
                                            : murmur_hash(text);
-        buckets[i] = hash % (uint64_t)p[1];
+        /* This quotient is right or 1 too low, and takes a tenth of a division's time. */
+        uint64_t rest = hash - (uint64_t)((__uint128_t)hash * reciprocal >> 64) * count;
+        buckets[i] = rest < count ? rest : rest - count;
         if (!may_work_on(call, text.size)) return false;
     }
     return true;
