@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Generator, Iterable, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from tfcy._formats import files, identity, sources
 from tfcy._tables.columns import nested
@@ -20,6 +20,7 @@ from tfcy._tables.jobs.folder import OutputFolder, Result
 from tfcy._tables.jobs.options import JobOptions
 from tfcy._tables.jobs.streaming import Scored
 from tfcy._tables.jobs.tally import Tally
+from tfcy._tables.jobs.writing import Piece
 from tfcy._tables.scoring import batches
 from tfcy._tables.scoring.scorer import Scorer
 from tfcy._tables.scoring.scores import Summary
@@ -131,14 +132,19 @@ class Job:
         with closing(scoring) as scored:
             earlier = self._schema_of(finished, chosen.format)
             pieces = writing.typed_pieces(self.scorer, scored, dataset.kept_schema, earlier)
-            for result in to_do:
-                folder.add(
-                    result,
-                    dataset.digest_columns(result.input),
-                    partial(self._write_result, pieces, result.path),
-                )
+            for count, result in enumerate(to_do, len(finished)):
+                write = partial(self._write_result, pieces, result.path)
+                try:
+                    folder.add(result, dataset.digest_columns(result.input), write)
+                except BaseException:
+                    if count:
+                        self._inform(
+                            f"{count} of {len(found.files)} files are finished, and `resume` "
+                            "(--resume) goes on from there"
+                        )
+                    raise
 
-    def _write_result(self, pieces: Any, path: Path, stream: Any) -> Summary:
+    def _write_result(self, pieces: Iterator[Piece], path: Path, stream: IO[bytes]) -> Summary:
         def warn(message: str) -> None:
             self._warn(f"{path}: {message}")
 
