@@ -29,7 +29,7 @@ SUITES = (
     "building",
     "training",
 )
-SELECTIVE = ("models", "precision")
+SELECTIVE = ("models", "precision", "serving")
 PAGE = workloads.ROOT / "docs" / "performance.md"
 
 
@@ -67,12 +67,12 @@ def main():
         "--only",
         metavar="ROWS",
         type=lambda text: text.split(","),
-        help="race some rows of one suite, such as resnet,minilm:1x16, in fewer rounds and with "
-        "the setting that was last the best for each peer",
+        help="race some rows of one suite, such as resnet,minilm:1x16 or grpc:predict. Those of "
+        "models take fewer rounds, and the setting that was last the best for each peer",
     )
     arguments = parser.parse_args()
     if arguments.only and (arguments.write or arguments.suites not in [[x] for x in SELECTIVE]):
-        parser.error(f"--only needs one suite, {' or '.join(SELECTIVE)}, and no --write")
+        parser.error(f"--only needs one suite of {', '.join(SELECTIVE)}, and no --write")
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")
     os.environ["TF_OVERRIDE_GLOBAL_THREADPOOL"] = "1"  # so that each session's thread count holds

@@ -1,13 +1,22 @@
-"""The servers of the `serving` suite: `python -m bench.servers KIND MODEL PORT SETTING`."""
+"""The servers of the `serving` suite: `python -m bench.servers KIND MODEL PORT SETTING`.
 
+For those of grpcio, MODEL is a file with the bytes of every answer.
+"""
+
+import gc
 import json
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 
 ROUTE = "/v1/models/default:predict"
 HOST = "127.0.0.1"
+GRPC_PREDICT = "/tensorflow.serving.PredictionService/Predict"
+GRPC_INFER = "/inference.GRPCInferenceService/ModelInfer"
+_GRPC_OPTIONS = [("grpc.enable_channelz", 0), ("grpc.http2.bdp_probe", 0)]
 
 
 def _tensorflow_call():
@@ -52,6 +61,44 @@ def run_granian(port, workers):
         await Server(empty, HOST, port, http="1", websockets=False, log_enabled=False).serve()
 
     uvloop.run(serve())
+
+
+def _add_grpc_methods(server, port, method):
+    import grpc
+
+    gc.set_threshold(20_000)  # as in `tfcy serve`
+    for path in (GRPC_PREDICT, GRPC_INFER):
+        _, service, name = path.split("/")
+        handlers = {name: grpc.unary_unary_rpc_method_handler(method)}
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
+    server.add_insecure_port(f"{HOST}:{port}")
+
+
+def run_grpc_aio(port, workers):
+    import grpc
+    import uvloop
+
+    answer = Path(os.environ["BENCH_MODEL"]).read_bytes()
+
+    async def fixed(request, context):
+        return answer
+
+    async def serve():
+        _add_grpc_methods(server := grpc.aio.server(options=_GRPC_OPTIONS), port, fixed)
+        await server.start()
+        await server.wait_for_termination()
+
+    uvloop.run(serve())
+
+
+def run_grpc_threads(port, workers):
+    import grpc
+
+    answer = Path(os.environ["BENCH_MODEL"]).read_bytes()
+    server = grpc.server(ThreadPoolExecutor(workers), options=_GRPC_OPTIONS)
+    _add_grpc_methods(server, port, lambda request, context: answer)
+    server.start()
+    server.wait_for_termination()
 
 
 if sys.argv[1:2] == ["mosec"]:  # its workers import this module to find their class

@@ -1,4 +1,4 @@
-"""`tfcy serve` beside other servers under wrk, and under more load than it can hold."""
+"""`tfcy serve` beside other servers under wrk and h2load, and under more load than it can hold."""
 
 import asyncio
 import http.client
@@ -19,18 +19,23 @@ from typing import NamedTuple
 
 import grpc
 import numpy as np
-import uvloop
 
 import tfcy
 from bench import report, workloads
 from bench.report import Row
-from bench.servers import HOST, ROUTE
+from bench.selection import chosen
+from bench.servers import GRPC_INFER, GRPC_PREDICT, HOST, ROUTE
 from bench.timing import Race, duration
-from tests.serving.support import predict_request
+from tests.serving.support import infer_request, predict_request
+from tfcy.serving import messages
+from tfcy.serving.protocols import tensors
 
 CONNECTIONS, ROUNDS, TURN_SECONDS, OVERLOAD_SECONDS = 32, 7, 2, 28
 OURS, EMPTY, MOSEC = "`tfcy serve`", "an empty application on uvicorn", "mosec with TensorFlow"
-INFER, GRPC_PREDICT = "/v2/models/default/infer", "/tensorflow.serving.PredictionService/Predict"
+INFER = "/v2/models/default/infer"
+GRPC_CALLS, GRPC_ROUNDS = 4096, 15
+AIO, THREADS = "`grpc.aio`", "grpcio on threads"
+_CHANNEL_OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
 _SCRIPT = """
 wrk.method, wrk.body = "POST", io.open("%s", "rb"):read("*a")
 function done(summary, latency)
@@ -41,11 +46,16 @@ end
 """
 
 
-def _post(port, body):
+def _post(body, port, _):
     with closing(http.client.HTTPConnection(HOST, port, timeout=60)) as connection:
         connection.request("POST", ROUTE, body)
         response = connection.getresponse()
         return json.load(response) if response.status == 200 else None
+
+
+def _call(method, request, _, port):
+    with grpc.insecure_channel(f"{HOST}:{port}", _CHANNEL_OPTIONS) as channel:
+        return channel.unary_unary(method)(request, 60)
 
 
 def _free_ports():
@@ -57,16 +67,17 @@ class Server(NamedTuple):
     process: subprocess.Popen
     port: int
     grpc_port: int
-    answer: dict
+    answer: dict | bytes
 
 
 @contextmanager
-def _started(kind, path, workers, body):
+def _started(kind, path, workers, ask):
+    """Run a server, and yield it once `ask`, which takes its two ports, has got an answer."""
     port, grpc_port = _free_ports()
-    arguments = ["bench.servers", kind, path, port, workers]
+    arguments = ["bench.servers", kind, path, grpc_port if "grpc" in kind else port, workers]
     if kind == "tfcy":
         arguments = ["tfcy", "serve", path, f"--port={grpc_port}", f"--rest_api_port={port}"]
-        arguments += [f"--workers={workers}"]
+        arguments += [f"--host={HOST}", f"--workers={workers}"]
     command = [sys.executable, "-m", *map(str, arguments)]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(command, start_new_session=True, **quiet) as process:
@@ -76,8 +87,8 @@ def _started(kind, path, workers, body):
                 assert process.poll() is None, f"{kind} has ended"
                 assert time.monotonic() < deadline, f"{kind} does not answer"
                 time.sleep(0.2)
-                with suppress(ConnectionError):
-                    answer = _post(port, body)
+                with suppress(ConnectionError, grpc.RpcError):
+                    answer = ask(port, grpc_port)
             time.sleep(5 * (workers - 1) if kind == "mosec" else 0.5)  # for its other workers
             yield Server(process, port, grpc_port, answer)
         finally:
@@ -108,29 +119,6 @@ def _turn(server, body, route=ROUTE, header="Accept: */*"):
     return [value / 1e6 for value in microseconds]
 
 
-def _channel(server):
-    options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
-    return grpc.aio.insecure_channel(f"{HOST}:{server.grpc_port}", options)
-
-
-def _grpc_turn(server, request):
-    latencies = []
-
-    async def call_in_a_loop(predict, end):
-        while (start := time.monotonic()) < end:
-            await predict(request)
-            latencies.append(time.monotonic() - start)
-
-    async def load():
-        async with _channel(server) as channel:
-            predict, end = channel.unary_unary(GRPC_PREDICT), time.monotonic() + TURN_SECONDS
-            await asyncio.gather(*(call_in_a_loop(predict, end) for _ in range(CONNECTIONS)))
-
-    with _awake(server):
-        uvloop.run(load())
-    return [TURN_SECONDS / len(latencies), *np.percentile(latencies, [50, 99])]
-
-
 def _only_input(path):
     [name] = tfcy.load(path, backend="tensorflow").default_signature.inputs
     return name
@@ -155,16 +143,15 @@ def _compare():
         for name, (kind, settings) in kinds.items():
             tried = []
             for workers in settings:
-                server = stack.enter_context(_started(kind, path, workers, body))
+                server = stack.enter_context(_started(kind, path, workers, partial(_post, body)))
                 if "empty" not in name:
                     np.testing.assert_allclose(server.answer["predictions"], expected, atol=1e-5)
                 tried.append((_turn(server, body), server.port, server))
             rivals[name] = partial(_turn, min(tried)[-1], body)
-        request = predict_request(as_content=True, **{_only_input(path): x}).SerializeToString()
-        rivals["`tfcy serve`, over gRPC"] = partial(_grpc_turn, rivals[OURS].args[0], request)
 
         path, image = workloads.saved_model("mobilenet"), workloads.ordinary((1, 224, 224, 3))
-        server = stack.enter_context(_started("tfcy", path, 1, text := _as_json(image)))
+        text = _as_json(image)
+        server = stack.enter_context(_started("tfcy", path, 1, partial(_post, text)))
         item = {"name": _only_input(path), "datatype": "FP32", "shape": image.shape}
         item["parameters"] = {"binary_data_size": image.nbytes}
         head = json.dumps({"inputs": [item], "parameters": {"binary_data_output": True}}).encode()
@@ -181,18 +168,121 @@ def _compare():
     return turns
 
 
-def _resident_megabytes(server):
+def _metric(server, pattern):
+    """Return the sum of the samples whose names and labels match."""
     with closing(http.client.HTTPConnection(HOST, server.port, timeout=60)) as connection:
         connection.request("GET", "/monitoring/prometheus/metrics")
         page = connection.getresponse().read().decode()
-    return float(re.search("^process_resident_memory_bytes (.*)", page, re.M)[1]) / 1e6
+    return sum(map(float, re.findall(f"^{pattern} (.*)", page, re.M)))
+
+
+def _resident_megabytes(server):
+    return _metric(server, "process_resident_memory_bytes") / 1e6
+
+
+class GrpcCase(NamedTuple):
+    key: str
+    label: str
+    model: str = "small"
+    method: str = GRPC_PREDICT
+    as_content: bool = True
+    connections: int = 4
+    streams: int = 8  # of each connection
+
+
+GRPC_CASES = [
+    GrpcCase("grpc:predict", "`Predict`, 32 calls at a time"),
+    GrpcCase("grpc:one", "one call at a time", connections=1, streams=1),
+    GrpcCase("grpc:infer", "Triton's `ModelInfer`", method=GRPC_INFER),
+    GrpcCase("grpc:ranker", "the ranker", "ranker", as_content=False),
+    GrpcCase("grpc:clicks", "the click model", "clicks"),
+]
+
+
+def _h2load_turn(server, case, file):
+    """Return the seconds for each call. A call that fails has status 200 too, but no message."""
+    command = ["h2load", f"-n{GRPC_CALLS}", f"-c{case.connections}", f"-m{case.streams}"]
+    command += ["-d", file, "-H", "content-type: application/grpc", "-H", "te: trailers"]
+    with _awake(server):
+        url = f"http://{HOST}:{server.grpc_port}{case.method}"
+        printed = subprocess.check_output([*command, url], text=True)
+    received = int(re.search(r"\((\d+)\) data", printed)[1])
+    assert received == GRPC_CALLS * len(_framed(server.answer)), printed
+    return 1 / float(re.search(r"([\d.]+) req/s", printed)[1])
+
+
+def _framed(message):
+    return len(message).to_bytes(5, "big") + message  # The first byte says "not compressed".
+
+
+def _grpc_request(case):
+    """Return a request of one row, and the model's only output for it."""
+    signature = tfcy.load(workloads.saved_model(case.model)).default_signature
+    inputs = {}
+    for key, spec in signature.inputs.items():
+        values = 10 * workloads.ordinary((1, *spec.shape[1:]))
+        is_text = spec.dtype.hasobject
+        inputs[key] = np.full(values.shape, b"w7", object) if is_text else values.astype(spec.dtype)
+    build = partial(predict_request, as_content=case.as_content)
+    request = (infer_request if case.method == GRPC_INFER else build)(**inputs)
+    [output] = signature(inputs).values()
+    return request.SerializeToString(), output
+
+
+def _only_output(case, answer):
+    if case.method == GRPC_INFER:
+        [raw] = messages.find("inference.ModelInferResponse").FromString(answer).raw_output_contents
+        return np.frombuffer(raw, np.float32)[None]
+    [output] = tensors.decode_all(messages.PredictResponse.FromString(answer).outputs).values()
+    return output
+
+
+def _race_grpc(case):
+    """Race `tfcy serve` against grpcio's two servers, which answer with the same bytes."""
+    request, expected = _grpc_request(case)
+    request_file, answer_file = workloads.CACHE / "grpc.request", workloads.CACHE / "grpc.answer"
+    request_file.write_bytes(_framed(request))
+    ask, path = partial(_call, case.method, request), workloads.saved_model(case.model)
+    turn = partial(_h2load_turn, case=case, file=request_file)
+    with ExitStack() as stack:
+        ours = stack.enter_context(_started("tfcy", path, 1, ask))
+        answer_file.write_bytes(ours.answer)
+
+        def start(kind, workers):
+            return stack.enter_context(_started(kind, answer_file, workers, ask))
+
+        servers = {OURS: ours, AIO: start("grpc_aio", 1)}
+        for server in servers.values():
+            turn(server)
+        servers[THREADS] = min([start("grpc_threads", n) for n in (1, 2, 8)], key=turn)
+        rounds = [list(map(turn, servers.values())) for _ in range(GRPC_ROUNDS)]
+        with _awake(ours):
+            answer = ask(ours.port, ours.grpc_port)
+            succeeded = _metric(ours, 'tfcy_request_seconds_count{code="OK".*"grpc"}')
+    np.testing.assert_allclose(_only_output(case, answer), expected, atol=1e-5)
+    assert succeeded == (GRPC_ROUNDS + 1) * GRPC_CALLS + 2
+    return Race(dict(zip(servers, zip(*rounds, strict=True), strict=True)))
+
+
+def _grpc_section(cases):
+    rows, targets = [], []
+    for case in cases:
+        race = _race_grpc(case)
+        ratios = [f"{race.ratio(rival, OURS):.2f}" for rival in (AIO, THREADS)]
+        rows.append([case.label, f"{1 / race.seconds(OURS):,.0f}", *ratios])
+        if case is GRPC_CASES[0]:
+            rival = min(AIO, THREADS, key=race.seconds)
+            targets.append(report.faster("gRPC Predict", race, OURS, rival, 0.8))
+    header = ["gRPC", "Calls a second", f"Share of {AIO}", f"Of {THREADS}"]
+    return report.Section(report.table(header, rows), targets)
 
 
 async def _offer(server, body, request, rate):
     """Send requests at a fixed rate, whatever comes back, over the two protocols in turn."""
     head = f"POST {ROUTE} HTTP/1.1\r\nConnection: close\r\nContent-Length: {len(body)}\r\n\r\n"
     outcomes, memory, tasks = Counter(), [], []
-    channels = [_channel(server) for _ in range(16)]
+    target = f"{HOST}:{server.grpc_port}"
+    channels = [grpc.aio.insecure_channel(target, _CHANNEL_OPTIONS) for _ in range(16)]
 
     async def over_rest(_):
         reader, writer = await asyncio.open_connection(HOST, server.port)
@@ -219,7 +309,7 @@ def _overload(workers):
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
     path, x = workloads.saved_model("heavy"), np.float32([1])
     request = predict_request(**{_only_input(path): x}).SerializeToString()
-    with _started("tfcy", path, workers, body := _as_json(x)) as server:
+    with _started("tfcy", path, workers, partial(_post, body := _as_json(x))) as server:
         capacity = 1 / min(_turn(server, body) for _ in range(2))[0]
         with _awake(server):
             time.sleep(1)
@@ -241,7 +331,10 @@ def _overload(workers):
     yield Row("the requests of that load", "", "", figure, "the excess is refused", met)
 
 
-def section():
+def section(only=None):
+    over_grpc = _grpc_section(chosen(GRPC_CASES, only))
+    if only:
+        return over_grpc
     turns = _compare()
     race = Race({name: [turn[0] for turn in results] for name, results in turns.items()})
     rows = []
@@ -251,8 +344,9 @@ def section():
     targets = [
         report.faster("each request", race, OURS, EMPTY, 1),
         report.faster("each request", race, OURS, MOSEC, 2),
+        *over_grpc.targets,
         *_overload(1),
         *_overload(2),
     ]
     servers = report.table(["Server", "Requests a second", "p50", "p99"], rows)
-    return report.Section(servers, targets)
+    return report.Section(f"{servers}\n\n{over_grpc.text}", targets)

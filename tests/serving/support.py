@@ -20,9 +20,11 @@ import tfcy
 from tests.support import ROOT, const, op, placeholder, shared_model, wait_for, write_graph
 from tfcy._values import tensor_protos
 from tfcy.serving import messages
+from tfcy.serving.protocols import open_inference
 
 PREDICT = "/v1/models/default:predict"
 GRPC_PREDICT = "/tensorflow.serving.PredictionService/Predict"
+GRPC_INFER = "/inference.GRPCInferenceService/ModelInfer"
 
 
 def free_ports(count):
@@ -140,6 +142,15 @@ def predict_request(name="default", signature="", as_content=False, **arrays):
     request = messages.PredictRequest(model_spec={"name": name, "signature_name": signature})
     for key, array in arrays.items():
         tensor_protos.encode(np.asarray(array), request.inputs[key], as_content)
+    return request
+
+
+def infer_request(name="default", **arrays):
+    request = messages.find("inference.ModelInferRequest")(model_name=name)
+    for key, array in arrays.items():
+        datatype = open_inference.datatype_of(key, array)
+        request.inputs.add(name=key, datatype=datatype, shape=array.shape)
+        request.raw_input_contents.append(b"".join(open_inference.raw_pieces(array)))
     return request
 
 

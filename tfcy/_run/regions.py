@@ -13,10 +13,14 @@ from tfcy._backends.executable import Executable
 from tfcy._backends.variables import Borrower, VariableState
 from tfcy._cpu.compiled import Compiled, StepSummary
 from tfcy._cpu.linked import CompiledRun, LinkedProgram
+from tfcy._cpu.program import CONTROLS
+from tfcy._cpu.routine_calls import ROUTINES
 from tfcy._run.precisions import FULL, CompiledOp, Lowered, compiled_ops
 from tfcy._run.profiles import OpTime
 
 _MAX_LINES = 200  # An explanation has at most this many lines of detail for each region.
+_LINEAR_ROUTINES = {"fed_strings", "find_in_table", "hash_to_buckets", "strings_to_numbers"}
+_UNSTEADY_STEPS = {*CONTROLS, *ROUTINES} - _LINEAR_ROUTINES
 
 
 class Trace:
@@ -72,6 +76,13 @@ class Choice(ABC):
         """
         return self.executable if self.lowered.precision == FULL else self._without_fallback()
 
+    def for_steady_runs(self) -> Executable | None:
+        """Return an executable whose time follows the size of the feeds, if there can be one.
+
+        It declines each call that the kernels cannot answer.
+        """
+        return None
+
     @abstractmethod
     def _without_fallback(self) -> Executable: ...
 
@@ -124,6 +135,10 @@ class OnKernels(Region):
 
     def compiled_ops(self) -> list[CompiledOp]:
         return compiled_ops(self._steps[0].values(), self._op_types)
+
+    def is_steady(self) -> bool:
+        """Tell whether no step's time depends on values, other than on the lengths of strings."""
+        return not any(x.kernel in _UNSTEADY_STEPS for steps in self._steps for x in steps.values())
 
     def explain_stage(self, number: int) -> list[str]:
         return [f"Region {number}: {self._summary()}.", *self._step_lines()]

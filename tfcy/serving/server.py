@@ -114,7 +114,7 @@ class ModelServer:
         ...     await server.start()
         ...     await server.wait_for_termination()
         """
-        from tfcy.serving.protocols.rpc import Services
+        from tfcy.serving.protocols.rpc.services import Services
 
         services = Services(self._repository, self._budget, self._metrics, self._reload)
         server.add_generic_rpc_handlers(services.handlers())

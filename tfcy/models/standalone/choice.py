@@ -161,13 +161,18 @@ class StandaloneChoice(Choice):
         """Spare the other requests the interpreter, if one of them needs it."""
         return self._without_fallback()
 
+    def for_steady_runs(self) -> Executable | None:
+        if not self._region.is_steady():
+            return None
+        return self._executable(self._settings._replace(may_fall_back=False), lambda *_: None)
+
     def _without_fallback(self) -> Executable:
         return self._executable(self._settings._replace(may_fall_back=False))
 
-    def _executable(self, settings: Settings) -> Executable:
+    def _executable(self, settings: Settings, decline: Answer | None = None) -> Executable:
         fallback, use = self._fallback, self._use
         compiled, limit_ms = self._region.executable(settings), settings.limit_ms
-        answer: Answer = fallback if settings.may_fall_back else fallback.decline
+        answer: Answer = fallback if settings.may_fall_back else decline or fallback.decline
         if use.fed and settings.may_fall_back:
             # The interpreter's values are stored as the programs' are, and a session has its own.
             compiled = StandaloneRun(compiled, fallback.interpret, self._executor, limit_ms)

@@ -24,9 +24,10 @@ from tfcy.serving import messages
 from tfcy.serving.options import Options
 from tfcy.serving.ports import Ports, TlsText
 from tfcy.serving.process.stopping import Stop, seconds_to_stop
-from tfcy.serving.protocols import rpc, workarounds
-from tfcy.serving.protocols.receiving import WINDOW_BYTES
+from tfcy.serving.protocols import workarounds
 from tfcy.serving.protocols.rest import RestApp
+from tfcy.serving.protocols.rpc.receiving import WINDOW_BYTES
+from tfcy.serving.protocols.rpc.services import SERVICES, Services
 from tfcy.serving.protocols.workarounds import HttpServer
 from tfcy.serving.server import ModelServer
 
@@ -56,12 +57,12 @@ def listen(server: ModelServer, ports: Ports, stop: Stop) -> None:
 
 
 async def _start_grpc(
-    server: ModelServer, ports: Ports, services: rpc.Services, health_service: Any
+    server: ModelServer, ports: Ports, services: Services, health_service: Any
 ) -> Any:
     workarounds.hide_late_grpc_answers()
     grpc_server = grpc.aio.server(options=list(_grpc_arguments(server._options, ports).items()))
     grpc_server.add_generic_rpc_handlers(services.handlers())
-    names = [*rpc.SERVICES, reflection.SERVICE_NAME]
+    names = [*SERVICES, reflection.SERVICE_NAME]
     if ports.grpc_health:
         health_pb2_grpc.add_HealthServicer_to_server(health_service, grpc_server)
         names.append(health.SERVICE_NAME)
@@ -85,6 +86,7 @@ def _grpc_arguments(options: Options, ports: Ports) -> dict[str, int | str]:
         "grpc.server.max_pending_requests": _GRPC_BACKLOG,
         "grpc.server.max_pending_requests_hard_limit": _GRPC_BACKLOG,
         "grpc.server_handshake_timeout_ms": int(handshake_seconds * 1000),
+        "grpc.enable_channelz": 0,  # Nothing reads its counts.
         "grpc.so_reuseport": int(ports.is_shared),
         **ports.grpc_arguments,
     }
@@ -133,7 +135,7 @@ async def _report_health(server: ModelServer, health_service: Any) -> None:
     """Set the state of the whole server, and of each service under its full and its short name."""
     states = health_pb2.HealthCheckResponse
     state = states.SERVING if server._repository.ready else states.NOT_SERVING
-    for name in ("", *rpc.SERVICES, *(name.rpartition(".")[2] for name in rpc.SERVICES)):
+    for name in ("", *SERVICES, *(name.rpartition(".")[2] for name in SERVICES)):
         await health_service.set(name, state)
 
 
@@ -165,7 +167,7 @@ class _Listeners:
     def __init__(self, server: ModelServer, ports: Ports) -> None:
         self._server, self._ports = server, ports
         self._health_service = health.aio.HealthServicer()
-        self._services = rpc.Services(
+        self._services = Services(
             server._repository, server._budget, server._metrics, server._reload, ports.grpc_socket
         )
         self._grpc: Any = None

@@ -5,26 +5,22 @@ answered without a pause needs none of them, and they would take several times a
 """
 
 cimport cython
-from cpython.object cimport PyObject
 from libc.math cimport fabs, isfinite
 
 cimport numpy as cnp
 
 from tfcy._platform.clock cimport now
-from tfcy._run.plan cimport Plan
 
 import orjson
 
 from tfcy.errors import OpError
 from tfcy.serving.protocols import json_bodies, json_writing
 from tfcy.serving.protocols.json_arrays import extract
-from tfcy.serving.repository import event_loop_runner
 
 cnp.import_array()
 
 cdef Py_ssize_t MAX_RESULTS = 1 << 15
 cdef object dumps = orjson.dumps, WITH_ARRAYS = orjson.OPT_SERIALIZE_NUMPY
-cdef double HANDOVER_SECONDS = event_loop_runner.HANDOVER_SECONDS
 cdef dict PLAIN_BODIES = json_bodies.PLAIN_BODIES
 
 
@@ -33,13 +29,12 @@ cdef class FastPath:
     """Answers small predictions for one route, on the event loop.
 
     It applies if the default signature has one input of floats and one output, and is short enough
-    for an `EventLoopRunner`. Otherwise `runner` is None, and it accepts no request. It is valid
-    until the repository's `models` is replaced.
+    for an `EventLoopRunner`. Otherwise it accepts no request. It is valid until the
+    repository's `models` is replaced.
     """
 
     cdef readonly object models
-    cdef object repository, runner, output
-    cdef Plan plan
+    cdef object repository, run_at_once, input, output
     cdef object observe_seconds, observe_latency, observe_runtime
     cdef int rank
     cdef Py_ssize_t max_body_bytes
@@ -57,18 +52,17 @@ cdef class FastPath:
             return
         if queue.loop_runner is None or not queue.loop_runner.is_instant:
             return
-        [spec], [self.output] = queue.inputs.values(), queue.signature.outputs
-        self.runner, self.plan = queue.loop_runner, queue.signature._plan
+        [(self.input, spec)], [self.output] = queue.inputs.items(), queue.signature.outputs
+        self.run_at_once = queue.loop_runner.run_at_once
         self.rank = len(spec.shape or ())
-        max_bytes = min(servable.options.max_tensor_bytes, queue.loop_runner.max_bytes)
-        self.max_numbers = max_bytes / spec.dtype.itemsize
+        self.max_numbers = servable.options.max_tensor_bytes / spec.dtype.itemsize
         series = metrics.series(servable.name, servable.version, "rest", "predict", 0)
         self.observe_seconds, self.observe_latency = series.seconds.observe, series.latency.observe
         self.observe_runtime = series.runtime.observe
 
     def accepts(self, scope):
         """Tell from its head whether a request is a small, uncompressed one for these models."""
-        if self.runner is None or self.repository.models is not self.models:
+        if self.run_at_once is None or self.repository.models is not self.models:
             return False
         header = scope.headers.get
         return (
@@ -79,8 +73,7 @@ cdef class FastPath:
 
     def answer(self, bytes body not None, double start):
         """Return the answer's body, or None to leave an unusual or failing request to `RestApp`."""
-        runner = self.runner
-        if runner is None or start < <double>runner.paused_until:
+        if self.run_at_once is None:
             return None
         text, arrays = extract(body)
         as_rows = PLAIN_BODIES.get(text)
@@ -90,25 +83,20 @@ cdef class FastPath:
         if array.ndim != self.rank or cnp.PyArray_SIZE(array) > self.max_numbers:
             return None
         cdef double begun = now() / 1e9
-        cdef PyObject* value = <PyObject*>array
-        try:
-            outputs = self.plan.run(None, &value, self.plan.executable, NULL)
-        except Exception:
+        outputs = self.run_at_once({self.input: array})
+        if outputs is None:
             return None
         result = outputs[self.output]
         cdef double run_seconds = now() / 1e9 - begun
-        if run_seconds > HANDOVER_SECONDS:
-            runner.pause(start, run_seconds - HANDOVER_SECONDS)
         cdef bint is_large = cnp.PyArray_SIZE(result) > MAX_RESULTS
         if not result.ndim or is_large or not has_plain_dtype(result):
-            self.runner = None  # Otherwise every such request would run twice.
+            self.run_at_once = None  # Otherwise every such request would run twice.
             return None
         document = {"predictions" if as_rows else "outputs": result}
         if has_ordinary_digits(result):
             answer = dumps(document, option=WITH_ARRAYS)
         else:
             answer = json_writing.dump(document)
-        runner.record(array.shape[0], run_seconds)
         cdef double seconds = now() / 1e9 - start
         self.observe_seconds(seconds)
         self.observe_latency(seconds * 1e6)

@@ -15,6 +15,7 @@ from tfcy.serving.budget import Reservation
 from tfcy.serving.protocols import tensors, wire
 from tfcy.serving.protocols.request import Request, size_in_bytes
 from tfcy.serving.repository.servable import Servable
+from tfcy.serving.repository.signature_queue import SignatureQueue
 from tfcy.serving.work_threads import LARGE_BYTES
 
 Array = np.ndarray[Any, Any]
@@ -40,8 +41,19 @@ async def predict(servable: Servable, request: Any, reservation: Reservation) ->
     reservation.add_tensors(nbytes)
     arrays = await reservation.work(nbytes, tensors.decode_all, request.inputs)
     outputs = await Request(queue, composite.gather_parts(arrays, queue.inputs)).run(reservation)
+    return await write_prediction(servable, queue, outputs, reservation)
+
+
+def empty_prediction(servable: Servable, queue: SignatureQueue) -> Any:
     response = messages.PredictResponse()
     _fill_model_spec(response.model_spec, servable, queue.signature.name)
+    return response
+
+
+async def write_prediction(
+    servable: Servable, queue: SignatureQueue, outputs: dict[str, Any], reservation: Reservation
+) -> bytes:
+    response = empty_prediction(servable, queue)
     parts, as_content = composite.spread_parts(outputs), servable.options.tensor_content
     if (nbytes := size_in_bytes(parts)) >= LARGE_BYTES:
         return await reservation.work(nbytes, _with_large_outputs, response, parts, as_content)

@@ -137,16 +137,16 @@ class OpenInference:
         return await write_answer(servable, request.id, outputs, reservation)
 
 
+def empty_answer(servable: Servable, request_id: str = "") -> Any:
+    name, version = servable.name, str(servable.version)
+    return _response("ModelInfer", model_name=name, model_version=version, id=request_id)
+
+
 async def write_answer(
     servable: Servable, request_id: str, outputs: dict[str, v2.Array], reservation: Reservation
 ) -> Any:
     """Return the ModelInferResponse for some outputs, or its bytes."""
-    response = _response(
-        "ModelInfer",
-        model_name=servable.name,
-        model_version=str(servable.version),
-        id=request_id,
-    )
+    response = empty_answer(servable, request_id)
     for name, array in outputs.items():
         response.outputs.add(name=name, datatype=v2.datatype_of(name, array), shape=array.shape)
     if (nbytes := size_in_bytes(outputs)) >= LARGE_BYTES:

@@ -16,7 +16,7 @@ from tfcy.serving.budget import Reservation
 from tfcy.serving.options import Options
 from tfcy.serving.protocols import wire
 from tfcy.serving.protocols.open_inference_grpc import Method, OpenInference
-from tfcy.serving.protocols.unread import UnreadAnswers
+from tfcy.serving.protocols.rpc.unread import UnreadAnswers
 
 Failure = tuple[int, str]
 """An error's code and its text."""

@@ -6,6 +6,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "tfcy/serving/protocols/wire.h"
+
 enum { OBJECT_BYTES = 64, CONTAINER_BYTES = 128, NUMBER_BYTES = 16 };
 /* A string that is a value counts twice, since it is copied on its way into a tensor. */
 enum { STRING_COPY_BYTES = 64 };
@@ -72,19 +74,7 @@ typedef struct {
 } Field;
 
 enum { FIELDS = 1024 };
-enum { WIRE_VARINT = 0, WIRE_FIXED64 = 1, WIRE_DELIMITED = 2, WIRE_FIXED32 = 5 };
 enum { MAX_MESSAGE_DEPTH = 128 }; /* Protobuf refuses more than 100. */
-
-static inline uint64_t read_varint(const uint8_t **at, const uint8_t *end) {
-    uint64_t value = 0;
-    for (int shift = 0; *at < end && shift < 64; shift += 7) {
-        value |= (uint64_t)(**at & 127) << shift;
-        if (*(*at)++ < 128) {
-            break;
-        }
-    }
-    return value;
-}
 
 static int64_t count_varints(const uint8_t *at, int64_t length) {
     int64_t count = 0;

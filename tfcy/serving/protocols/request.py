@@ -38,6 +38,7 @@ class Request:
         """
         start = monotonic()
         queue, inputs = self.queue, self.inputs
+        reservation.queue = queue
         vectors = []
         for key in queue.columns:
             if getattr(inputs.get(key), "ndim", 0) == 1:
@@ -47,7 +48,8 @@ class Request:
         if self.has_instances and queue.takes_one_row:
             outputs = await self._run_each_row(reservation)
         else:
-            outputs = await queue.run(inputs, reservation)
+            at_once = queue.run_at_once(inputs, reservation)
+            outputs = at_once or await queue.run(inputs, reservation)
         reservation.run_seconds += monotonic() - start
         if vectors and len(vectors) == len(inputs):
             column = inputs[vectors[0]].shape

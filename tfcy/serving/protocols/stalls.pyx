@@ -18,9 +18,6 @@ cdef class StallWatch:
     One timer for each event loop checks all the waits, since a timer for each wait is slow.
     """
 
-    cdef double timeout
-    cdef dict waits_by_loop  # For each event loop, the time at which each task began to wait.
-
     def __cinit__(self, double timeout):
         self.timeout = timeout
         self.waits_by_loop = {}
@@ -31,12 +28,27 @@ cdef class StallWatch:
         wait.watch, wait.what, wait.since = self, what, since
         return wait
 
-    cdef dict waits_on(self, loop):
+    cdef dict begin(self, task, since):
+        """Begin a task's wait, and return the waits that `end` takes."""
+        if not self.timeout or task is None:
+            return None
+        loop = task.get_loop()
         cdef dict waits = self.waits_by_loop.get(loop)
         if waits is None:
             waits = self.waits_by_loop[loop] = {}
             self.check_later(loop)
+        waits[task] = since
         return waits
+
+    cdef int end(self, dict waits, task, error, str what) except -1:
+        """End a wait, and raise if its timeout was the cause of `error`, which may be None."""
+        has_expired = waits is not None and waits.pop(task, None) is None
+        if has_expired and isinstance(error, CancelledError):
+            if hasattr(task, "uncancel"):  # since Python 3.11
+                task.uncancel()
+            message = f"{what} did not arrive within {self.timeout:g} s"
+            raise DeadlineExceededError(message) from None
+        return 0
 
     cdef check_later(self, loop):
         loop.call_later(min(self.timeout / 8, 1), self._check, loop)
@@ -66,17 +78,8 @@ cdef class Wait:
     def __enter__(self):
         if self.watch.timeout:
             self.task = current_task()
-        if self.task is not None:
-            self.waits = self.watch.waits_on(self.task.get_loop())
-            self.waits[self.task] = self.since
+        self.waits = self.watch.begin(self.task, self.since)
 
     def __exit__(self, kind, error, traceback):
         task, self.task = self.task, None
-        if task is None:
-            return
-        has_expired = self.waits.pop(task, None) is None
-        if has_expired and isinstance(error, CancelledError):
-            if hasattr(task, "uncancel"):  # since Python 3.11
-                task.uncancel()
-            message = f"{self.what} did not arrive within {self.watch.timeout:g} s"
-            raise DeadlineExceededError(message) from None
+        self.watch.end(self.waits, task, error, self.what)

@@ -22,7 +22,8 @@ from tfcy.errors import CancelledError, OpError, _is_placement_failure
 from tfcy.models.signature import Signature
 from tfcy.serving.budget import Reservation
 from tfcy.serving.options import Options
-from tfcy.serving.repository.event_loop_runner import HANDOVER_SECONDS, EventLoopRunner, size_of
+from tfcy.serving.repository.event_loop_runner import EventLoopRunner
+from tfcy.serving.repository.inline_runner import HANDOVER_SECONDS, size_of
 from tfcy.specs import TensorSpec
 
 _log = logging.getLogger("tfcy.serving")
@@ -130,18 +131,31 @@ class SignatureQueue:
 
     def _make_loop_runner(self, sample: dict[str, Any]) -> EventLoopRunner | None:
         """Return a runner for the event loop, if calls are short and their time is predictable."""
-        # Only in a compiled run without a loop does the time follow from the shapes alone. An
-        # integer that is out of range would make it hand the call to TensorFlow.
-        has_no_integers = all(spec.dtype.kind in "fb" for spec in self.inputs.values())
-        is_steady = self.signature.backend == "compiled" and not self._may_not_end
-        if not has_no_integers or not is_steady or self._needs_batcher:
+        # Only in a compiled run without a loop does the time follow from the shapes alone.
+        if self.signature.backend != "compiled" or self._may_not_end or self._needs_batcher:
             return None
+        steady = None
+        # An integer or a string could set a size, or be one that the kernels hand to TensorFlow.
+        if any(spec.dtype.kind not in "fb" for spec in self.inputs.values()):
+            steady = self.signature._plan.choice.for_steady_runs()
+            if steady is None:
+                return None
         seconds = min(self._time(sample) for _ in range(5))
         if seconds >= HANDOVER_SECONDS or size_of(sample) == math.inf:
             return None
         return EventLoopRunner(
-            self.signature, sample, seconds, self.merge_rows, self._assume_independent
+            self.signature, sample, seconds, self.merge_rows, self._assume_independent, steady
         )
+
+    def run_at_once(
+        self, inputs: dict[str, Any], reservation: Reservation
+    ) -> dict[str, Any] | None:
+        """Return the outputs of a short call that cannot run in a group, or else None."""
+        runner = self.loop_runner
+        if runner is None or runner.takes_groups or not runner.is_instant:
+            return None
+        reservation.time_left()
+        return runner.run_at_once(inputs)
 
     def run(self, inputs: dict[str, Any], reservation: Reservation) -> Awaitable[dict[str, Any]]:
         seconds = reservation.time_left()

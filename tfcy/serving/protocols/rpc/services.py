@@ -8,12 +8,10 @@ from functools import partial
 from typing import Any
 
 import grpc
-from google.protobuf.message import DecodeError
 
 from tfcy.errors import (
     CancelledError,
     DeadlineExceededError,
-    InvalidArgumentError,
     OpError,
     PermissionDeniedError,
 )
@@ -21,17 +19,19 @@ from tfcy.serving import config, logs, messages
 from tfcy.serving.budget import Budget, Reservation
 from tfcy.serving.failures import as_op_error, fill_status, short_message
 from tfcy.serving.metrics import Metrics
-from tfcy.serving.protocols import inference, parsed_size
+from tfcy.serving.protocols import inference
 from tfcy.serving.protocols.open_inference_grpc import SERVICE, Method, OpenInference
 from tfcy.serving.protocols.open_inference_streams import Failure, InferStreams
-from tfcy.serving.protocols.receiving import MessageReceiver
-from tfcy.serving.protocols.unread import UnreadAnswers
+from tfcy.serving.protocols.rpc.fast_path import FastPath
+from tfcy.serving.protocols.rpc.gathering import Gathering
+from tfcy.serving.protocols.rpc.parsing import SHORT_MESSAGE, MessageParser
+from tfcy.serving.protocols.rpc.plain_reading import PlainRequest
+from tfcy.serving.protocols.rpc.receiving import MessageReceiver
+from tfcy.serving.protocols.rpc.unread import UnreadAnswers
 from tfcy.serving.repository.repository import Repository
 
 _STATUS_CODES = {code.value[0]: code for code in grpc.StatusCode}
 SERVICES = (f"{messages.PACKAGE}.PredictionService", f"{messages.PACKAGE}.ModelService", SERVICE)
-_SHORT_MESSAGE = 8 << 10  # Whatever it holds, such a message is parsed in a moment.
-_PARSED_ON_THE_LOOP = 4 << 20  # Copying this many bytes is over before a thread is worth it.
 _PROBES = ("live", "server_ready", "ready")  # These must not wait behind large messages.
 
 
@@ -49,16 +49,6 @@ def _model_of(request: Any) -> tuple[str, int | None, str | None]:
     )
 
 
-async def _parse_within_limits(
-    data: bytes, schema: parsed_size.MessageSchema, parse: Any, reservation: Reservation
-) -> Any:
-    if len(data) <= _PARSED_ON_THE_LOOP:
-        reservation.expect_parsed(schema.parsed_size(data))
-        return await reservation.work(0, parse, data)
-    reservation.expect_parsed(await asyncio.to_thread(schema.parsed_size, data))
-    return await reservation.work(len(data), parse, data)
-
-
 def _failure(error: OpError) -> Failure:
     return error.error_code, short_message(error)
 
@@ -72,6 +62,16 @@ def _log_call(call: str, code: int, context: Any, reservation: Reservation) -> N
     metadata = dict(context.invocation_metadata() or ())
     status = _STATUS_CODES[code].name
     logs.log_access("grpc", call, status, context.peer(), metadata.get, reservation)
+
+
+class _ByPath(grpc.GenericRpcHandler):
+    """The handlers of all services, which gRPC would otherwise ask one after another."""
+
+    def __init__(self, handlers: dict[str, Any]) -> None:
+        self._handlers = handlers
+
+    def service(self, handler_call_details: grpc.HandlerCallDetails) -> Any:
+        return self._handlers.get(handler_call_details.method)
 
 
 class Services:
@@ -90,10 +90,10 @@ class Services:
     ) -> None:
         self._repository, self._budget, self._metrics = repository, budget, metrics
         self._configure = reload
-        self._receiver = MessageReceiver(budget)
+        self._receiver, self._gathering = MessageReceiver(budget), Gathering()
         self.unread = UnreadAnswers(budget.options.timeout, socket_path)
         self._v2 = OpenInference(repository, metrics)
-        self.streams = InferStreams(self._v2, budget.options, self._receiver._read, self.unread)
+        self.streams = InferStreams(self._v2, budget.options, self._receiver.read, self.unread)
 
     def handlers(self) -> list[Any]:
         methods: dict[str, tuple[str, Method]] = {  # Each comes with its label in the metrics.
@@ -106,41 +106,46 @@ class Services:
             "HandleReloadConfigRequest": ("reload", self._reload),
             **self._v2.methods(),
         }
-        return [
-            grpc.method_handlers_generic_handler(
-                service,
-                {
-                    method.name: self._handler(method, *methods[method.name])
-                    for method in messages.POOL.FindServiceByName(service).methods
-                },
-            )
+        handlers = {
+            f"/{service}/{method.name}": self._handler(method, *methods[method.name])
             for service in SERVICES
-        ]
+            for method in messages.POOL.FindServiceByName(service).methods
+        }
+        return [_ByPath(handlers)]
 
     def _handler(self, descriptor: Any, label: str, method: Method) -> Any:
         """Wrap a method in the parsing, the limits and the records that all calls share."""
-        request_type = descriptor.input_type
-        parse = messages.find(request_type.full_name).FromString
-        schema = parsed_size.MessageSchema(request_type)
+        parser = MessageParser(descriptor.input_type)
+        repository, fast_path = self._repository, FastPath(self._repository, parser)
         is_probe = label in _PROBES
+
+        async def answer_in_full(
+            data: bytes, plain: PlainRequest | None, method: Method, reservation: Reservation
+        ) -> Any:
+            request = await parser.parse(data, reservation)
+            reservation.model = _model_of(request)[0]
+            served = repository.models.get(reservation.model)
+            response = await method(request, reservation)
+            if plain is not None:
+                fast_path.learn(plain, request, served, reservation)
+            return response
 
         async def answer(data: bytes | None, context: Any, method: Method) -> bytes | Failure:
             """Answer one request. If `data` is None, its message has yet to be received."""
-            model, code = "", 0
+            code = 0
             reservation = Reservation(self._budget, context.time_remaining())
             try:
                 if data is None:
-                    data = await self._receiver.receive(context)
+                    data = await self._receiver.receive(context, asyncio.current_task())
+                    if len(data) < SHORT_MESSAGE and (group := self._gathering.join()):
+                        await group
                 reservation.add(0 if is_probe else len(data))
-                try:
-                    if len(data) < _SHORT_MESSAGE:
-                        request = parse(data)
-                    else:
-                        request = await _parse_within_limits(data, schema, parse, reservation)
-                except (DecodeError, UnicodeDecodeError):
-                    raise InvalidArgumentError(f"the bytes are no {request_type.name}") from None
-                model = _model_of(request)[0]
-                response = await method(request, reservation)
+                plain = fast_path.read(data)
+                response: Any = None if plain is None else fast_path.answer(plain, reservation)
+                if response is None:
+                    response = await answer_in_full(data, plain, method, reservation)
+                elif not isinstance(response, bytes):
+                    response = await response
                 return response if type(response) is bytes else response.SerializeToString()
             except asyncio.CancelledError:  # The client has gone, or its deadline has passed.
                 is_late = context.time_remaining() == 0
@@ -151,9 +156,9 @@ class Services:
                 return failure
             finally:
                 reservation.release()
-                self._metrics.record(model, "grpc", label, code, reservation)
-                if self._repository.options.access_log:
-                    _log_call(f"{descriptor.name} {model}", code, context, reservation)
+                self._metrics.record(reservation.model, "grpc", label, code, reservation)
+                if repository.options.access_log:
+                    _log_call(f"{descriptor.name} {reservation.model}", code, context, reservation)
 
         async def handle(message: Any, context: Any) -> bytes:
             result = await answer(message if is_probe else None, context, method)

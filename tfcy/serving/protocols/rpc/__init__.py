@@ -1,0 +1,1 @@
+"""The gRPC side of both protocols: receiving, parsing and answering calls."""
