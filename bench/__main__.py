@@ -83,8 +83,7 @@ def main():
         text, targets = measure(name, arguments.only)
         print(f"\n{text}\n\n{report.target_table(targets) if targets else ''}", flush=True)
         if arguments.write:
-            write_section(name, text)
-            write_section("machine", f"*Measured on {machine()}.*")
+            write_section(name, f"{text}\n\n*{machine()}.*")
         if arguments.write and name == "models":
             chart.draw(text)
 
