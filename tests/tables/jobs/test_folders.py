@@ -1,10 +1,13 @@
 """Jobs that write a file for each input, and resume."""
 
+import logging
 import os
 import shutil
 import signal
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
@@ -18,6 +21,7 @@ from tests.support import invalid
 from tests.tables.formats.writing import written
 from tests.tables.support import doubling, echo, normalizing, run, saved, scored
 from tfcy import ops
+from tfcy._tables.jobs import turns
 from tfcy.errors import AbortedError, FailedPreconditionError
 
 
@@ -179,7 +183,8 @@ def test_resuming_goes_by_content(days):
     assert Path(days[1]).stat().st_size == status.st_size
     Path("out/day=3/part-0.parquet").unlink()
     os.truncate("out/day=4/part-0.parquet", 10)
-    run(shutil.copytree(model, "moved"), "in", "-o", "out/", "--resume", "--batch-size", 1)
+    done = run(shutil.copytree(model, "moved"), "in", "-o", "out/", "--resume", "--batch-size", 1)
+    assert "2 result(s) such as" in done.stderr
     assert rewritten(before) == ["day=2", "day=3", "day=4"]
     assert column() == [2, 3, 14, 16, 6, 7, 8, 9, 10, 11]
 
@@ -276,6 +281,120 @@ def test_results_whose_inputs_are_gone(days, caplog):
     assert column("id") == [10, 11, 20, 21, 30, 30, 31, 31]
 
 
+def test_an_input_does_not_get_a_second_result():
+    predictor = tfcy.Predictor(doubling())
+    for number, name in enumerate(["jan/a.csv", "jan/a.parquet", "feb/b.parquet"]):
+        stem, kind = name.split(".")
+        written(kind, {"id": [number], "x": [1.0]}, f"in/{stem}")
+    predictor.score_files("in", "out/")
+    with refused("in/feb/b.parquet already has the result .*out/feb/b.parquet, and .*out/b.parq"):
+        predictor.score_files("in/feb", "out/", resume=True)
+    Path("in/jan/a.parquet").unlink()
+    with refused("a.csv already has the result .*a.csv.parquet"):
+        predictor.score_files("in", "out/", resume=True)
+    assert column("id") == [0, 1, 2]
+    Path("out/jan/a.csv.parquet").unlink()
+    predictor.score_files("in", "out/", resume=True)
+    assert column("id") == [0, 2]
+
+
+def test_two_partitions_may_link_to_one_file(days):
+    Path("in/day=4").symlink_to("day=1")
+    for number in (1, 4):
+        run(doubling(), f"in/day={number}", "-o", "out/", "--resume")
+    assert column("day") == [1, 4, 1, 4]
+
+
+@pytest.mark.parametrize("options", [{}, {"source_column": "file"}])
+def test_partitions_that_are_scored_alone_get_one_schema(options, caplog):
+    predictor = tfcy.Predictor(doubling())
+    for number, row in enumerate(["a1,1,0.5,7", "2,1,3,", None]):
+        Path(f"in/day={number}").mkdir(parents=True)
+        Path(f"in/day={number}/part.csv").write_text(f"{row}\n" if row else "")
+        options = options | {"names": ["id", "x", "price", "count"], "output_format": "parquet"}
+        predictor.score_files(f"in/day={number}", "out/", **options)
+    expected = {"id": ["a1", "2"], "price": [0.5, 3], "count": [7, None]}
+    assert pl.read_parquet("out")[list(expected)].to_dict(as_series=False) == expected
+    before = results()
+    for source in ("in", "in/day=1"):
+        predictor.score_files(source, "out/", resume=True, **options)
+    assert not rewritten(before)
+    assert not caplog.text
+
+
+def test_a_partition_takes_the_wider_types_of_the_others():
+    first = {"id": [1], "x": [1.0], "count": [0.5], "tags": [["a"]], "place": [{"zip": 1}]}
+    written("parquet", first, "in/day=1/a")
+    second = {"id": pa.array([2], pa.int8()), "x": [1.0], "count": [3], "tags": [None]}
+    written("parquet", second | {"place": [None]}, "in/day=2/a")
+    for number in (1, 2):
+        assert not run(doubling(), f"in/day={number}", "-o", "out/").stderr
+    assert pl.read_parquet("out").row(1) == (2, 3.0, None, None, 2.0, 2)
+
+
+def test_a_partition_that_does_not_fit_the_others_gets_a_warning():
+    for number, value in enumerate(["1", "007"]):
+        written("csv", {"id": [value], "x": [1.0]}, f"in/day={number}/a")
+    flags = "-o", "out/", "--output-format", "parquet", "--resume"
+    run(model := doubling(), "in/day=0", *flags)
+    assert "day=0/a.parquet have other columns or types" in run(model, "in/day=1", *flags).stderr
+    run(model, "in", *flags)
+    assert column("id") == ["007", "1"]
+
+
+def test_results_without_a_good_row_do_not_decide_the_outputs_types():
+    written("parquet", {"x": pa.array([], pa.binary())}, "in/a")
+    predictor = tfcy.Predictor(echo())
+    predictor.score_files("in", "out/")
+    written("parquet", {"x": [b"\xff"]}, "in/b")
+    predictor.score_files("in", "out/", resume=True)
+    assert pl.read_parquet("out")["y"].to_list() == [b"\xff"]
+
+
+def test_results_that_were_copied_without_hidden_files_get_a_warning(days):
+    assert not run(scaling(2.0), "in", "-o", "./").stderr
+    shutil.copytree("day=1", "out/day=1", ignore=shutil.ignore_patterns(".*"))
+    message = run(scaling(10.0), "in/day=2", "-o", "out/", "--resume").stderr
+    assert "day=1/part-0.parquet have changed or lack their .tfcy-* file" in message
+
+
+def test_a_new_input_that_changes_the_default_format():
+    day(1, kind="csv")
+    run(model := doubling(), "in", "-o", "out/")
+    day(2)
+    message = run(model, "in", "-o", "out/", "--resume", status=1).stderr
+    assert "this job writes parquet; see `output_format`" in message
+    run(model, "in", "-o", "out/", "--resume", "--output-format", "csv")
+    assert pl.read_csv("out/*/*")["y"].to_list() == [2, 3, 4, 5]
+
+
+@pytest.mark.parametrize(("source", "output"), [("in", "out/"), ("in/day=3", "out/day=3/")])
+def test_jobs_on_one_folder_take_turns(days, monkeypatch, source, output):
+    first, second = tfcy.Predictor(scaling(2.0)), tfcy.Predictor(scaling(10.0))
+    is_waiting, jobs = threading.Event(), []
+
+    def start_second(path, touch=Path.touch):
+        if not jobs:
+            jobs.append(None)
+            jobs.append(thread.submit(second.score_files, source, output, resume=True))
+            assert is_waiting.wait(30)
+        touch(path)
+
+    monkeypatch.setattr(Path, "touch", start_second)
+    monkeypatch.setattr(logging.getLogger("tfcy"), "warning", lambda *_: is_waiting.set())
+    with ThreadPoolExecutor(1) as thread:
+        first.score_files("in", "out/")
+        with refused("another model"):
+            jobs[1].result()
+    assert column() == [2, 3, 4, 5, 6, 7]
+
+
+def test_jobs_on_two_partition_folders_run_side_by_side():
+    first, second = (turns.taking_turn(Path.cwd() / f"out/day={n}", pytest.fail) for n in (1, 2))
+    with first, second:
+        assert sorted(path.name for path in Path("out").iterdir()) == ["day=1", "day=2"]
+
+
 def test_results_behind_a_link_are_found(days):
     Path("disk").mkdir(), Path("out").mkdir()
     Path("out/day=1").symlink_to("../disk")
@@ -302,6 +421,9 @@ def test_outputs_that_are_refused(days):
         ("in/day=1", "link", {}, "would replace the input"),
         ("in", "link/scores/", {}, "lies in the source"),
         ("in/**/*.parquet", "in/scores/", {}, "lies in the source"),
+        ("in", f"{days[0]}/", {}, "is a file, and not a folder"),
+        ("in", "out/", {"rename": {"y": "day"}}, "folders give the column 'day'"),
+        ("in", "out/", {"row_column": "day"}, "folders give the column 'day'"),
         ("in", "out.csv", {"resume": True}, "only a job that writes a folder"),
         ("in", "out.csv", {"output_format": "parquet"}, "the output is csv"),
         ("in", "out/", {"output_format": "xls"}, "output_format must be one of"),

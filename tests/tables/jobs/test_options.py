@@ -12,7 +12,7 @@ import pytest
 import tfcy
 from tests.support import invalid
 from tests.tables.formats.writing import each_format, written
-from tests.tables.support import doubling, echo, printed, run, scored, shop
+from tests.tables.support import doubling, echo, printed, run, scored, shop, weighing
 from tfcy._tables.formats.readers import BATCH_ROWS
 
 OUTPUTS = ["out.parquet", "out/", "out.json"]
@@ -68,6 +68,7 @@ def test_limits_hold_for_rows_from_standard_input():
         "007;1.5;2\r\nprice;2;3",
         '\ufeff"007"\t1.5\t2\n\nprice\t2\t3\n',
         "007, 1.5, 2\nprice, 2, 3\n",
+        "007|1.5|2|\nprice|2|3|\n",
         "Zip_Code,price,count\n007,1.5,2\nprice,2,3\n",
     ],
 )
@@ -86,6 +87,21 @@ def test_names_for_one_column_or_a_decimal_comma():
     Path("in.csv").write_text("1,5;a\n2,5;b\n")
     options = {"names": ["x", "id"], "decimal": ","}
     assert scored(doubling(), "in.csv", options) == {"id": ["a", "b"], "y": [3, 5]}
+
+
+def test_a_header_in_another_order_than_the_names_is_no_row():
+    Path("in.csv").write_text("x,id\nword,1\n")
+    with invalid("'x,id', is a header with another order than `names`"):
+        scored(echo(), "in.csv", {"names": ["id", "x"]})
+
+
+def test_an_empty_file_has_the_named_columns():
+    Path("in").mkdir()
+    Path("in/a.csv").write_text("")
+    options = {"names": ["id", "x", "note"]}
+    assert scored(doubling(), "in", options) == {"id": [], "note": [], "y": []}
+    Path("in/b.csv").write_text('1,"[1,2,3]",new\n')
+    assert scored(weighing(), "in", options) == {"id": [1], "note": ["new"], "y": [321]}
 
 
 def test_names_that_do_not_fit():

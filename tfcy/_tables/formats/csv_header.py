@@ -55,7 +55,10 @@ def find_header(text: IO[str], settings: Settings) -> Header:
     """Choose the first row with the most of the model's names, or else the first full row."""
     head = _Head(text, settings)
     if not head.filled:
-        return Header([], _NO_SEPARATOR, False, 0, 1, 0, 0, [])
+        # Without cells, only the model's names can show which of the columns it takes.
+        names = list(settings.names or ())
+        names = names if head.expected & set(map(fold, names)) else []
+        return Header(names, head.separators(len(names))[0], False, 0, 1, 0, 0, [[]] * len(names))
     if settings.names:
         return _given_header(head, list(settings.names))
     named = _by_names(head)
@@ -89,16 +92,26 @@ def _given_header(head: _Head, names: list[str]) -> Header:
         mark: head.cells(rows, mark, len(names)) for mark in head.separators(len(names))
     }
     separator, sample = max(by_separator.items(), key=lambda item: len(item[1]))
+    for mark in () if sample else by_separator:
+        if all(row.rstrip().endswith(mark) for row in rows):  # It ends each line too.
+            separator, names = mark, [*names, ""]
+            sample = head.cells(rows, separator, len(names))
+            break
     if 2 * len(sample) < len(rows):
         raise InvalidArgumentError(
-            f"`names` has {len(names)} name(s), but most rows have another number of cells, such "
-            f"as {rows[-1].strip()[:100]!r}"
+            f"`names` has {sum(map(bool, names))} name(s), but most rows have another number of "
+            f"cells, such as {rows[-1].strip()[:100]!r}"
         )
-    first = head.cells(rows[:1], separator, len(names))
-    has_header = first and list(map(fold, first[0])) == list(map(fold, names))
+    first = [fold(cell) for row in head.cells(rows[:1], separator, len(names)) for cell in row]
+    has_header = first == list(map(fold, names))
+    if not has_header and set(first) == set(map(fold, names)):
+        raise InvalidArgumentError(
+            f"its first row, {rows[0].strip()[:100]!r}, is a header with another order than "
+            "`names`; leave out `names` (--names), or give them in that order"
+        )
     above = "".join(head.rows[: head.filled[0] + 1]) if has_header else ""
-    later_cells = [cell for row in sample for cell in row[1:]]
-    sample = sample[bool(has_header) :]
+    later_cells = [cell for row in sample for cell in row[1 : sum(map(bool, names))]]
+    sample = sample[has_header:]
     return Header(
         names,
         separator,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import count
 from typing import Any
@@ -43,7 +43,8 @@ class Dataset:
     """Several files, read one after another as one table.
 
     The columns are those of all files. A file may lack a kept column, and then has nulls in it. The
-    partition columns in `implied` are not kept.
+    partition columns in `implied` are not kept. `beside` is the schema of the results that others
+    will read with this one's. A kept column gets its type from there, if that holds its values.
     """
 
     def __init__(
@@ -53,6 +54,7 @@ class Dataset:
         settings: Settings,
         options: JobOptions,
         implied: Collection[str],
+        beside: Any = None,
     ) -> None:
         self.files, self._scorer, self._settings, self._options = files, scorer, settings, options
         self._names: list[str] = []
@@ -70,10 +72,12 @@ class Dataset:
             with naming(self._readers[0].file):
                 self._match = self._find_match(implied)
             self._check_input_columns()
-        self._copied_schema = self._kept_schema()
+        self._check_names_are_free(implied)
+        self._copied_schema = self._kept_schema({field.name: field.type for field in beside or ()})
         self.kept_schema = pa.schema([*self._copied_schema, *self._added_fields()])
         fed = [(s.key, [self._names[at] for at in s.positions]) for s in self._match.sources]
-        self._digest = identity.digest(fed, [(f.name, str(f.type)) for f in self.kept_schema])
+        digest = identity.digest(fed, [(f.name, str(f.type)) for f in self.kept_schema])
+        self._digest = digest[: len(digest) // 2]
 
     def _open_files(self) -> None:
         """Open each file that has columns. Those with the same columns share one schema."""
@@ -97,8 +101,22 @@ class Dataset:
         return None if None in counts else sum(rows or 0 for rows in counts)
 
     def digest_columns(self, file: TableFile) -> str:
-        """Return a digest of the columns that feed the model, and of those kept for a file."""
-        return identity.digest(self._digest, self._options.source_column and file.label)
+        """Return a digest of the columns that are fed and kept. Its second half is the file's."""
+        label = identity.digest(self._options.source_column and file.label)
+        return self._digest + label[len(self._digest) :]
+
+    def has_columns(self, digest: str) -> bool:
+        """Tell whether a digest from `digest_columns` is that of any file with these columns."""
+        return digest.startswith(self._digest)
+
+    def _check_names_are_free(self, implied: Collection[str]) -> None:
+        """Raise if a reader would put a partition's value in the place of a new column."""
+        outputs = map(self._scorer.column_name, self._scorer.outputs)
+        if clashing := {*outputs, *self._options.added_columns}.intersection(implied):
+            raise InvalidArgumentError(
+                f"the results' folders give the column {list_names(clashing)}, so no new column "
+                "can have that name; an output gets another with `rename` (--rename)"
+            )
 
     def _added_fields(self) -> list[Any]:
         """Return the fields that say where each row comes from."""
@@ -169,8 +187,9 @@ class Dataset:
                 )
 
     def _holds(self, position: int) -> Holds:
-        """Say what a column holds, judging by the first file that has it."""
-        for reader, column_id in self._files_with(position):
+        """Say what a column holds, judging by the first file that has it, and has rows."""
+        files = sorted(self._files_with(position), key=lambda found: found[0].rows == 0)
+        for reader, column_id in files:
             at = _index(reader.schema, column_id)
             if isinstance(reader, CsvReader):
                 return text.holds(reader.sample[at])
@@ -180,7 +199,7 @@ class Dataset:
             return column_rule.holds(pa.nulls(0, reader.schema.field(at).type))
         return Holds.OTHER
 
-    def _kept_schema(self) -> Any:
+    def _kept_schema(self, beside: Mapping[str, Any]) -> Any:
         """Choose for each kept column a type that holds its values from all the files."""
         stored = {
             at: kept.common_type(self._names[at], found) for at, found in self._stored_types()
@@ -197,9 +216,10 @@ class Dataset:
             pairs = zip(self._readers, self._column_ids, strict=True)
             values = {r.file.partition.get(self._names[at]) for r, ids in pairs if at not in ids}
             spelled[at].add(pa.array(values, pa.string()))
+        types = {at: own.type_beside(beside.get(self._names[at])) for at, own in spelled.items()}
         return pa.schema(
-            pa.field(self._names[at], text_type.type, metadata=self._metadata(at))
-            for at, text_type in spelled.items()
+            pa.field(self._names[at], kind, metadata=self._metadata(at))
+            for at, kind in types.items()
         )
 
     def _stored_types(self) -> Iterator[tuple[int, dict[Any, TableFile]]]:

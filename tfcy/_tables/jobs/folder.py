@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from tfcy._formats import files, identity
+from tfcy._tables.formats import paths
 from tfcy._tables.formats.paths import TableFile
 from tfcy._tables.jobs import receipts
 from tfcy._tables.jobs.receipts import Receipt
@@ -46,21 +47,26 @@ class OutputFolder:
         options: str,
         resume: bool,
     ) -> None:
-        self._path, self._source = path, targets.source
+        self._path, self._source, self._format = path, targets.source, targets.format
         self._model, self._options, self._resume = model, options, resume
         self.results = [
             Result(target, file, identity.stamp(file.path))
             for file, target in zip(inputs, targets.paths, strict=True)
         ]
         self._has_other_results = False
+        self.staying: dict[Path, Receipt] = {}
+        """The earlier results of this model and these options that the job does not write."""
         self.without_input: list[Path] = []
-        """The earlier results whose inputs are no longer there."""
-        path.mkdir(parents=True, exist_ok=True)
+        """Those of them whose inputs are no longer there."""
+        self.unknown: list[Path] = []
+        """The files that look like results, but that no receipt describes."""
         self._read_receipts()
         self._check_none_is_doubled()
+        self._check_none_has_moved()
 
     def _read_receipts(self) -> None:
         by_path = {result.path: result for result in self.results}
+        inputs = {paths.normal(result.input.path) for result in self.results}
         input_names: dict[Path, set[str]] = {}
         for path, found in receipts.find(self._path, {path.parent for path in by_path}):
             valid = [receipt for receipt in found if receipt.describes(path)]
@@ -69,6 +75,10 @@ class OutputFolder:
             if valid and not own:
                 self._check_replaceable(path, valid[0], is_target=result is not None)
                 self._has_other_results = True
+            # A damaged result needs no word if it is about to be computed again.
+            is_known = valid or (found and result) or paths.normal(path) in inputs
+            if not is_known and path.name[0] != "." and self._has_format(path):
+                self.unknown.append(path)
             if result is not None:
                 result.receipts = found
                 if self._resume:
@@ -77,15 +87,22 @@ class OutputFolder:
                     )
                     result.finished = next(is_fresh, None)
             elif own:
+                self.staying[path] = own[0]
                 folder = self._source / path.parent.relative_to(self._path)
                 if folder not in input_names:
                     input_names[folder] = {identity.digest(p.name) for p in folder.glob("*")}
                 if own[0].input_name not in input_names[folder]:
                     self.without_input.append(path)
 
+    def _has_format(self, path: Path) -> bool:
+        return paths.format_by_name(path)[0] == self._format
+
     def _check_replaceable(self, path: Path, receipt: Receipt, is_target: bool) -> None:
         """Raise unless this job may replace a result of another model or of other options."""
         other = "another model" if receipt.model != self._model else "other options"
+        if receipt.model == self._model and not self._has_format(path):
+            # The default format follows the inputs, so it can change although no option has.
+            other += f" (this job writes {self._format}; see `output_format`, --output-format)"
         if self._resume:
             raise FailedPreconditionError(
                 f"cannot resume, since {path} was computed with {other}; to score all files anew, "
@@ -96,6 +113,21 @@ class OutputFolder:
                 f"{path} was computed with {other}, and this job would not replace it; delete it, "
                 "or write to another folder"
             )
+
+    def _check_none_has_moved(self) -> None:
+        """Raise if an input has a result under another path, as after a job on a subfolder."""
+        by_name = {(r.path.parent, identity.digest(r.input.path.name)): r for r in self.results}
+        by_stamp = {result.input_stamp: result for result in self.results}
+        gone = set(self.without_input)
+        for path, receipt in self.staying.items():
+            result = by_name.get((path.parent, receipt.input_name))
+            if path in gone:  # Otherwise the same stamp means that two inputs link to one file.
+                result = by_stamp.get(receipt.input_stamp)
+            if result is not None and receipt.rows:
+                raise FailedPreconditionError(
+                    f"{result.input.path} already has the result {path}, and {result.path} would "
+                    "repeat its rows; give the source as before, or delete that result"
+                )
 
     def _check_none_is_doubled(self) -> None:
         """Raise if an input has gone and a new one is beside it, as when Spark writes anew."""

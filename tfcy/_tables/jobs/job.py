@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -14,10 +14,11 @@ from tfcy._tables.formats import paths, writers
 from tfcy._tables.formats.opening import open_reader
 from tfcy._tables.formats.paths import Location, TableFile
 from tfcy._tables.formats.readers import BATCH_BYTES, BATCH_ROWS, Settings
-from tfcy._tables.jobs import streaming, targets, writing
+from tfcy._tables.jobs import streaming, targets, turns, writing
 from tfcy._tables.jobs.dataset import Dataset
 from tfcy._tables.jobs.folder import OutputFolder, Result
 from tfcy._tables.jobs.options import JobOptions
+from tfcy._tables.jobs.receipts import Receipt
 from tfcy._tables.jobs.streaming import Scored
 from tfcy._tables.jobs.tally import Tally
 from tfcy._tables.jobs.writing import Piece
@@ -46,7 +47,10 @@ class Job:
         """Score the source into a folder, if `output` stands for one, and else into a file."""
         target = sources.as_path(output)
         if paths.means_folder(output):
-            self._into_folder(paths.find(source, self._options.format, None), target, model)
+            found = paths.find(source, self._options.format, None)
+            chosen = targets.choose(found, target, self._options.output_format)
+            with turns.taking_turn(target, self._warn):
+                self._into_folder(found, chosen, target, model)
             return self._tally.finish()
         kind = self.format_of_file(target)
         found = paths.find(source, self._options.format, target)
@@ -63,12 +67,15 @@ class Job:
         return kind
 
     def open(
-        self, found: Sequence[TableFile], output_format: str | None, implied: Collection[str] = ()
+        self,
+        found: Sequence[TableFile],
+        output_format: str | None,
+        implied: Collection[str] = (),
+        beside: Any = None,
     ) -> Dataset:
         """Open the files with a batch size that suits the outputs."""
-        return Dataset(
-            found, self.scorer, self._settings(found, output_format), self._options, implied
-        )
+        settings = self._settings(found, output_format)
+        return Dataset(found, self.scorer, settings, self._options, implied, beside)
 
     def score_together(self, dataset: Dataset) -> Generator[Scored | None]:
         """Yield the scores of each batch of all files, and then None."""
@@ -113,24 +120,26 @@ class Job:
             record_input=scorer.signature._required_inputs()[0] if takes_records else None,
         )
 
-    def _into_folder(self, found: paths.Found, path: Path, model: identity.ModelIdentity) -> None:
-        chosen = targets.choose(found, path, self._options.output_format)
+    def _into_folder(
+        self, found: paths.Found, chosen: targets.Targets, path: Path, model: identity.ModelIdentity
+    ) -> None:
         options = self._digest_options(chosen.format)
         folder = OutputFolder(
             path, found.files, chosen, model.digest, options, self._options.resume
         )
-        if gone := folder.without_input:
-            self._warn(f"{len(gone)} result(s) stay although their inputs are gone, as {gone[0]}")
         # The results' paths have these columns, and pandas would refuse to find them twice.
         implied = {name for file in found.files for name in file.partition}
-        dataset = self.open(found.files, chosen.format, implied)
+        beside = self._schema_of(folder.staying, chosen.format)
+        dataset = self.open(found.files, chosen.format, implied, beside)
+        self._warn_of_other_files(folder, dataset)
         finished, to_do = self._divide(folder.results, dataset)
         inputs = [result.input for result in to_do]
         scoring = streaming.score_apart(
             self.scorer, dataset, inputs, self._tally, self._options.progress
         )
         with closing(scoring) as scored:
-            earlier = self._schema_of(finished, chosen.format)
+            receipts = {result.path: result.finished for result in finished if result.finished}
+            earlier = self._schema_of(receipts, chosen.format)
             pieces = writing.typed_pieces(self.scorer, scored, dataset.kept_schema, earlier)
             for count, result in enumerate(to_do, len(finished)):
                 write = partial(self._write_result, pieces, result.path)
@@ -144,6 +153,23 @@ class Job:
                         )
                     raise
 
+    def _warn_of_other_files(self, folder: OutputFolder, dataset: Dataset) -> None:
+        """Name the files that a reader of the folder may get with this job's results."""
+        if gone := folder.without_input:
+            self._warn(f"{len(gone)} result(s) stay although their inputs are gone, as {gone[0]}")
+        if unknown := folder.unknown:
+            self._warn(
+                f"{len(unknown)} file(s) such as {unknown[0]} have changed or lack their .tfcy-* "
+                "file, so they may be from another model; they stay unless this job replaces them"
+            )
+        staying = folder.staying.items()
+        if unlike := [path for path, old in staying if not dataset.has_columns(old.columns)]:
+            self._warn(
+                f"{len(unlike)} result(s) such as {unlike[0]} have other columns or types than "
+                "this job's, so the folder may not be readable as one table; score all of its "
+                "inputs in one job, with `resume` (--resume)"
+            )
+
     def _write_result(self, pieces: Iterator[Piece], path: Path, stream: IO[bytes]) -> Summary:
         def warn(message: str) -> None:
             self._warn(f"{path}: {message}")
@@ -154,31 +180,41 @@ class Job:
         self, results: Sequence[Result], dataset: Dataset
     ) -> tuple[list[Result], list[Result]]:
         """Return the finished results, which are counted now, and those to compute."""
-        finished, to_do = [], []
-        for result in results:
-            receipt = result.finished
-            if receipt and receipt.columns == dataset.digest_columns(result.input):
-                finished.append(result)
-                self._tally.add_counts(receipt.rows, receipt.bad_rows)
-            else:
-                to_do.append(result)
+        fresh = {
+            result.path: receipt
+            for result in results
+            if (receipt := result.finished)
+            and receipt.columns == dataset.digest_columns(result.input)
+        }
+        outdated = sum(result.finished is not None for result in results) - len(fresh)
+        if len(fresh) < len(results) and not any(r.has_good_rows for r in fresh.values()):
+            fresh = {}  # Only a good row shows the outputs' types, so theirs were a guess.
+        for receipt in fresh.values():
+            self._tally.add_counts(receipt.rows, receipt.bad_rows)
+        finished = [result for result in results if result.path in fresh]
+        to_do = [result for result in results if result.path not in fresh]
         if finished and to_do:
             self.scorer.check_resumable()
         if finished:
             self._inform(f"{len(finished)} of {len(results)} files are already finished")
-        if outdated := sum(result.finished is not None for result in to_do):
+        changed = [result.path for result in to_do if result.receipts and not result.finished]
+        if changed and self._options.resume:
+            self._inform(
+                f"{len(changed)} result(s) such as {changed[0]} are replaced, since they are "
+                "damaged or their inputs differ"
+            )
+        if outdated:
             self._warn(
                 f"{outdated} finished file(s) are scored again, since the columns have changed"
             )
         return finished, to_do
 
-    def _schema_of(self, finished: Sequence[Result], format: str) -> Any:
-        """Return the schema of a finished result that has good rows, if its format has types."""
-        good = (r for r in finished if r.finished and r.finished.rows > r.finished.bad_rows)
-        result = next(good, None)
-        if result is None or format not in ("parquet", "arrow"):
+    def _schema_of(self, results: Mapping[Path, Receipt], format: str) -> Any:
+        """Return the schema of a result that has good rows, if its format has types."""
+        path = next((path for path, receipt in results.items() if receipt.has_good_rows), None)
+        if path is None or format not in ("parquet", "arrow"):
             return None
-        file = TableFile(result.path, format, paths.format_of(result.path)[1], {})
+        file = TableFile(path, format, paths.format_of(path)[1], {})
         return open_reader(file, self._settings([file], None)).schema
 
     def _digest_options(self, output_format: str) -> str:

@@ -87,6 +87,17 @@ class TextType:
             return stored
         return self._parsed or _unified([stored, own]) or pa.string()
 
+    def type_beside(self, other: Any) -> Any:
+        """Return the column's type in earlier results if that holds the values, or else its own."""
+        own = self.type
+        if other is None or other == own:
+            return own
+        if self._stored is None:
+            fits = not self._has_values or _takes_text(other) or other in self._possible
+        else:
+            fits = not self._has_values and _unified([own, other]) == other
+        return other if fits else own
+
 
 def _parsed_type(stored: Any) -> Any:
     """Return the type in which cells beside a stored type are parsed, or None for their own."""

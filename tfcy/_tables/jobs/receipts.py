@@ -39,6 +39,10 @@ class Receipt(NamedTuple):
     def file_name(self) -> str:
         return "-".join([".tfcy", *map(str, self)])
 
+    @property
+    def has_good_rows(self) -> bool:
+        return self.rows > self.bad_rows
+
     def describes(self, result: Path) -> bool:
         """Tell whether a result is still as it was written. It is read only if it looks changed."""
         is_untouched = output_stamp(result.stat()) == self.output_stamp
@@ -55,7 +59,7 @@ def output_stamp(status: os.stat_result) -> str:
 
 
 def find(root: Path, more: Iterable[Path]) -> Iterator[tuple[Path, list[Receipt]]]:
-    """Yield each result in a folder, below it, or in `more` folders, with its receipts.
+    """Yield each file in a folder, below it, or in `more` folders, with its receipts, if any.
 
     A receipt is made before its result appears, so a result may have several.
     """
@@ -68,7 +72,7 @@ def find(root: Path, more: Iterable[Path]) -> Iterator[tuple[Path, list[Receipt]
 
 
 def _in_folder(folder: Path) -> Iterator[tuple[Path, list[Receipt]]]:
-    """Yield the results in one folder, and tidy up after killed jobs and deleted results."""
+    """Yield the files in one folder, and tidy up after killed jobs and deleted results."""
     files.remove_abandoned(folder)
     entries = sorted(folder.iterdir())
     by_name = defaultdict(list)
@@ -76,7 +80,7 @@ def _in_folder(folder: Path) -> Iterator[tuple[Path, list[Receipt]]]:
         fields = *match[1].split("-")[1:], int(match[2]), int(match[3])
         by_name[fields[0]].append(Receipt._make(fields))
     for entry in entries:
-        if entry.is_file() and (receipts := by_name.pop(identity.digest(entry.name), None)):
-            yield entry, receipts
+        if entry.is_file() and not _NAME.fullmatch(entry.name):
+            yield entry, by_name.pop(identity.digest(entry.name), [])
     for receipt in chain.from_iterable(by_name.values()):
         (folder / receipt.file_name).unlink(missing_ok=True)

@@ -25,6 +25,8 @@ class Targets(NamedTuple):
 
 def choose(found: Found, output: Path, format: str | None) -> Targets:
     """Give each result its input's relative path, and check that none would touch an input."""
+    if output.exists() and not output.is_dir():
+        raise InvalidArgumentError(f"the output {str(output)!r} is a file, and not a folder")
     format = format or _default_format(found.files, output)
     source = _mirrored_folder(found, output)
     inputs = [paths.normal(file.path).relative_to(source) for file in found.files]
