@@ -45,9 +45,9 @@ def complaints(done):
     return [line for line in done.stderr.splitlines() if not any(text in line for text in known)]
 
 
-def run_script(path, *arguments):
+def run_script(path, *arguments, env=None):
     code = f"import runpy; runpy.run_path({str(path)!r}, run_name='__main__')"
-    return run_python(code, *arguments, prelude="", timeout=280)
+    return run_python(code, *arguments, env=env, prelude="", timeout=280)
 
 
 def path_from_environment(variable, what):

@@ -15,8 +15,13 @@ pytestmark = pytest.mark.slow
 def test_layers_give_tensorflows_results_without_it(made_once, library, family):
     if not importlib.util.find_spec(library):
         pytest.skip(f"{library} is not installed")
-    script = "tests/oracle/keras_layers.py"
-    folder = made_once(f"layers_of_{library}", lambda folder: run_script(script, folder, library))
+
+    def save(folder):
+        # With oneDNN, TensorFlow itself fails on tf-keras's layer normalization over two axes.
+        env = {"TF_ENABLE_ONEDNN_OPTS": "0"}
+        run_script("tests/oracle/keras_layers.py", folder, library, env=env)
+
+    folder = made_once(f"layers_of_{library}", save)
     run_without_tensorflow(
         """
         from pathlib import Path
