@@ -1,8 +1,8 @@
 """Build tfcy with GCC's sanitizers in a temporary folder, and run tests there.
 
-`address` runs the core tests and those of the routines under AddressSanitizer and UBSan. `thread`
-runs those of the queues, pools and closing under ThreadSanitizer. Further arguments replace the
-tests, and go to pytest.
+`address` runs the core tests, and those of the routines and of gRPC's fast path, under
+AddressSanitizer and UBSan. `thread` runs those of the queues, pools and closing under
+ThreadSanitizer. Further arguments replace the tests, and go to pytest.
 """
 
 import argparse
@@ -45,6 +45,7 @@ SANITIZERS = {
         "marker": b"__asan_report_load",
         "tests": [
             *CORE_TESTS,
+            "tests/serving/protocols/rpc",
             *(f"tests/compiler/rules/{name}.py" for name in _ROUTINES),
             *(f"--deselect={_AUDIO}::{name}" for name in _WHOLE_MODELS),
         ],

@@ -16,7 +16,7 @@ from tfcy.errors import (
     ResourceExhaustedError,
     UnavailableError,
 )
-from tfcy.serving.work_threads import LARGE_BYTES, WorkThreads
+from tfcy.serving import work_threads
 
 FEW_PARSED_BYTES = 1 << 20  # Fewer objects than fill this are made in a moment.
 _LEAST_PARSED_LIMIT = 16 << 20  # A low limit on tensors must not refuse their ordinary spelling.
@@ -30,7 +30,7 @@ cdef class Budget:
     """
 
     def __cinit__(self, options):
-        self.options, self.threads, self.pending = options, WorkThreads(), 0
+        self.options, self.threads, self.pending = options, work_threads.WorkThreads(), 0
         self.max_pending_bytes = options.max_pending_bytes
         self.max_tensor_bytes = options.max_tensor_bytes
 
@@ -92,7 +92,7 @@ cdef class Reservation:
     async def work(self, nbytes, work, *arguments):
         """Call `work` on a thread if it handles many bytes or the request has many objects."""
         nbytes += self.parsed_bytes
-        if nbytes < LARGE_BYTES:
+        if nbytes < work_threads.LARGE_BYTES:
             return work(*arguments)
         return await self.budget.threads.run(nbytes, partial(work, *arguments))
 

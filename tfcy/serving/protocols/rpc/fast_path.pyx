@@ -72,6 +72,7 @@ cdef class FastPath:
         self.routes[request.address] = kind(served.versions[reservation.version], queue, message)
 
 
+@cython.internal
 cdef class Route:
     """The version and the queue to which an address leads. Subclasses write the answer."""
 
@@ -122,6 +123,7 @@ cdef class Route:
 
 
 @cython.final
+@cython.internal
 cdef class PredictRoute(Route):
     cdef bytes model_spec
     cdef bint as_content
@@ -139,6 +141,7 @@ cdef class PredictRoute(Route):
 
 
 @cython.final
+@cython.internal
 cdef class InferRoute(Route):
     cdef bytes name_and_version
     cdef list wanted

@@ -31,6 +31,7 @@ cdef enum:
 
 
 @cython.final
+@cython.internal
 cdef class Turns:
     """A semaphore that is fair, and whose free turns can be taken without a coroutine."""
 
@@ -150,6 +151,7 @@ cdef class MessageReceiver:
 
 
 @cython.final
+@cython.internal
 cdef class Reading:
     """Awaits `context.read()`, but pauses first if a huge message has just been read.
 
