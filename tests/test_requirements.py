@@ -1,6 +1,7 @@
 """What pyproject.toml admits is what is built, tested and documented."""
 
 import re
+import subprocess
 import sys
 from importlib.metadata import version
 
@@ -36,6 +37,22 @@ def test_every_runtime_requirement_has_one_minimum_which_the_manual_gives():
 def test_the_gpu_extra_has_the_minimum_that_is_tested():
     extras = PROJECT["optional-dependencies"]
     assert len({Requirement(line).specifier for line in extras["cpu"] + extras["gpu"]}) == 1
+
+
+def test_a_pin_keeps_its_marker_and_needs_no_upper_bound():
+    lines = ["granian>=2.8,<3", "uvloop>=0.18; os_name == 'posix'"]
+    assert minimums.pins(lines) == ["granian==2.8", "uvloop==0.18; os_name == 'posix'"]
+
+
+def test_a_granian_that_the_extra_refuses_is_named_on_import(tmp_path):
+    [granian] = [line for line in minimums.runtime_requirements() if line.startswith("granian")]
+    assert "3.0.0" not in Requirement(granian).specifier
+    metadata = tmp_path / "granian-3.0.0.dist-info" / "METADATA"
+    metadata.parent.mkdir()
+    metadata.write_text("Name: granian\nVersion: 3.0.0\n")
+    code = "import sys; sys.path.insert(0, sys.argv[1]); import tfcy.serving"
+    done = subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True, text=True)
+    assert "ImportError: serving needs granian 2, not 3.0.0" in done.stderr
 
 
 @pytest.mark.parametrize("lines", [["uvloop"], ["uvloop>0.18"], ["protobuf>=4", "protobuf>=5"]])

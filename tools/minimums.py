@@ -54,13 +54,13 @@ def runtime_requirements():
 
 
 def pins(requirements):
-    """Turn each `name>=X.Y` into `name==X.Y`. Raise if a package has no minimum, or two."""
+    """Pin each `name>=X.Y` or `name>=X.Y,<Z` to X.Y. Raise if a package has no minimum, or two."""
     pinned = {}
     for line in requirements:
-        match = re.fullmatch(r"([\w.-]+)>=([\d.]+)(;.*)?", line)
+        match = re.fullmatch(r"([\w.-]+)>=([\d.]+)(?:,<[\d.]+)?(;.*)?", line)
         if match is None:
             raise ValueError(f"the requirement {line!r} must have the form name>=X.Y")
-        pin = line.replace(">=", "==", 1)
+        pin = f"{match[1]}=={match[2]}{match[3] or ''}"
         if pinned.setdefault(match[1], pin) != pin:
             raise ValueError(f"{match[1]} has two minimums, and only one could be tested")
     return list(pinned.values())
