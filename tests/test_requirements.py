@@ -1,7 +1,6 @@
 """What pyproject.toml admits is what is built, tested and documented."""
 
 import re
-import subprocess
 import sys
 from importlib.metadata import version
 
@@ -9,7 +8,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from tests.support import ROOT
+from tests.support import ROOT, run_python
 from tools import minimums
 
 PYPROJECT = minimums.pyproject()
@@ -44,15 +43,17 @@ def test_a_pin_keeps_its_marker_and_needs_no_upper_bound():
     assert minimums.pins(lines) == ["granian==2.8", "uvloop==0.18; os_name == 'posix'"]
 
 
-def test_a_granian_that_the_extra_refuses_is_named_on_import(tmp_path):
+def test_a_granian_that_the_extra_refuses_is_named_on_import():
     [granian] = [line for line in minimums.runtime_requirements() if line.startswith("granian")]
     assert "3.0.0" not in Requirement(granian).specifier
-    metadata = tmp_path / "granian-3.0.0.dist-info" / "METADATA"
-    metadata.parent.mkdir()
-    metadata.write_text("Name: granian\nVersion: 3.0.0\n")
-    code = "import sys; sys.path.insert(0, sys.argv[1]); import tfcy.serving"
-    done = subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True, text=True)
-    assert "ImportError: serving needs granian 2, not 3.0.0" in done.stderr
+    run_python(
+        """
+        import granian
+        granian.__version__ = "3.0.0"
+        with pytest.raises(ImportError, match=r"^serving needs granian 2, not 3[.]0[.]0"):
+            import tfcy.serving
+        """
+    )
 
 
 @pytest.mark.parametrize("lines", [["uvloop"], ["uvloop>0.18"], ["protobuf>=4", "protobuf>=5"]])

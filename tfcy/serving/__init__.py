@@ -3,7 +3,6 @@
 It needs the `serve` extra.
 """
 
-from importlib.metadata import version
 from importlib.util import find_spec
 
 _NEEDED = (
@@ -20,7 +19,10 @@ if _missing := [name for name in _NEEDED if find_spec(name) is None]:
         f"serving needs {', '.join(_missing)}; install tfcy with its `serve` extra, as in "
         '`pip install ".[serve]"`'
     )
-if not (_granian := version("granian")).startswith("2."):
+
+from granian import __version__ as _granian  # noqa: E402
+
+if not _granian.startswith("2."):
     raise ImportError(f'serving needs granian 2, not {_granian}; run `pip install "granian<3"`')
 
 from tfcy.serving.options import Options  # noqa: E402
